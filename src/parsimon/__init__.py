@@ -1,0 +1,40 @@
+"""Sparse and structured models, fitted exactly, with a certificate for the structure that they find."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from parsimon.estimators.linear import SparseClassifier as SparseClassifier
+    from parsimon.estimators.linear import SparseRegressor as SparseRegressor
+    from parsimon.penalties.l1 import L1 as L1
+    from parsimon.trust.certificate import Certificate as Certificate
+    from parsimon.trust.certify import certify as certify
+    from parsimon.tuning.path import Path as Path
+    from parsimon.tuning.path import alpha_max as alpha_max
+    from parsimon.tuning.path import path as path
+
+# Imported on first use, so that `parsimon --help` waits for none of the numerical libraries.
+_HOMES = {
+    "Certificate": "trust.certificate",
+    "L1": "penalties.l1",
+    "Path": "tuning.path",
+    "SparseClassifier": "estimators.linear",
+    "SparseRegressor": "estimators.linear",
+    "alpha_max": "tuning.path",
+    "certify": "trust.certify",
+    "path": "tuning.path",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("parsimon")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'parsimon' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"parsimon.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,117 @@
+"""The columns behind a set of coefficients, held in memory.
+
+Coefficient `j * outputs + k` multiplies column `j` in output `k`. Arrays over the rows have shape (points, outputs,
+rows), so that one BLAS call serves several points of a path.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.kernels.sparse import correlate_rows
+from parsimon.runtime.threads import slices
+from parsimon.runtime.types import Array, Indices, Sparse
+
+_CHUNK_ENTRIES = 2**21
+_DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
+
+
+class Curvature(NamedTuple):
+    """A loss's Hessian in the predictors: for each row, `diag(diagonal) - outer(coupling, coupling)`."""
+
+    diagonal: Array  # (outputs, rows)
+    coupling: Array | None = None
+
+    def times(self, change: Array) -> Array:
+        product = self.diagonal * change
+        if self.coupling is not None:
+            product -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)
+        return product
+
+
+def cross_product(left: Array | Sparse, weights: Array, right: Array | Sparse | None = None) -> Array:
+    """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
+    other = left if right is None else right
+    count, n = left.shape
+    if sp.issparse(left):
+        if left.nnz + other.nnz < _DENSE_PRODUCT_FILL * n * (count + other.shape[0]):
+            return (scale_entries(left, weights[None]) @ other.T).toarray()
+        left, other = left.tocsc(), other.tocsc()
+    uniform = weights[0] == weights[-1] and (weights == weights[0]).all()
+    total = None
+    for part in slices(n, max(512, _CHUNK_ENTRIES // max(1, count))):
+        chunk = _dense(left[:, part])
+        if right is not None:
+            product = (chunk * weights[part]) @ _dense(other[:, part]).T
+        else:
+            chunk = chunk if uniform else chunk * np.sqrt(weights[part])
+            product = chunk @ chunk.T
+        total = product if total is None else np.add(total, product, out=total)
+    assert total is not None
+    return np.multiply(total, weights[0], out=total) if uniform and right is None else total
+
+
+def _dense(block: Array | Sparse) -> Array:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def scale_entries(block: Array | Sparse, factors: Array, which: Indices | None = None) -> Array | Sparse:
+    """Multiply row `j` of the block, entry by entry, by `factors[which[j]]`."""
+    if isinstance(block, np.ndarray):
+        return block * factors[0 if which is None else which]
+    chosen = 0 if which is None else np.repeat(which, np.diff(block.indptr))
+    return sp.csr_array((block.data * factors[chosen, block.indices], block.indices, block.indptr), shape=block.shape)
+
+
+class Block:
+    def __init__(self, columns: Array | Sparse, slots: Indices, outputs: int) -> None:
+        """`columns` has a row for each distinct column; coefficient `i` is entry `slots[i]` of (columns, outputs)."""
+        self.columns, self.outputs = columns, outputs
+        self.column_of, self.output_of = np.divmod(slots, outputs)
+        self.is_sparse = sp.issparse(columns)
+        self._slots = self.output_of * columns.shape[0] + self.column_of
+
+    @property
+    def entries(self) -> int:
+        """How many values a sweep over the coefficients reads."""
+        if self.is_sparse:
+            return int(np.diff(self.columns.indptr)[self.column_of].sum())
+        return len(self.column_of) * self.columns.shape[1]
+
+    def predict(self, coefs: Array) -> Array:
+        count = len(coefs)
+        if self.outputs > 1:
+            spread = np.zeros((count, self.outputs * self.columns.shape[0]))
+            spread[:, self._slots] = coefs
+            coefs = spread.reshape(count * self.outputs, -1)
+        eta = np.ascontiguousarray((self.columns.T @ coefs.T).T) if self.is_sparse else coefs @ self.columns
+        return eta.reshape(count, self.outputs, -1)
+
+    def correlate(self, derivatives: Array) -> Array:
+        flat = derivatives.reshape(-1, derivatives.shape[-1])
+        products = correlate_rows(self.columns, flat) if self.is_sparse else flat @ self.columns.T
+        return products if self.outputs == 1 else products.reshape(len(derivatives), -1).take(self._slots, axis=1)
+
+    def gram(self, curvature: Curvature) -> Array:
+        """The Hessian in the coefficients."""
+        if self.outputs == 1:
+            return cross_product(self.columns, curvature.diagonal[0])
+        if curvature.coupling is None:
+            gram = np.zeros((len(self._slots),) * 2)
+        else:
+            coupled = scale_entries(self.columns[self.column_of], curvature.coupling, self.output_of)
+            gram = cross_product(coupled, np.ones(coupled.shape[1]))
+            np.negative(gram, out=gram)
+        for output in np.unique(self.output_of):
+            own = np.flatnonzero(self.output_of == output)
+            weights = curvature.diagonal[output]
+            if curvature.coupling is not None:
+                weights = np.maximum(weights - curvature.coupling[output] ** 2, 0)
+            gram[np.ix_(own, own)] = cross_product(self.columns[self.column_of[own]], weights)
+        return gram
+
+    def squared_norms(self, curvature: Curvature) -> Array:
+        """The diagonal of `gram`."""
+        weights = curvature.diagonal - (0 if curvature.coupling is None else curvature.coupling**2)
+        return ((self.columns * self.columns) @ np.maximum(weights, 0).T)[self.column_of, self.output_of]

@@ -1,0 +1,135 @@
+"""A dense X, in the order and the type that it came in."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from parsimon.designs.matrix import ColumnSummary, Matrix
+from parsimon.designs.moments import Moments, merge
+from parsimon.runtime.threads import cores, map_threads, slices
+from parsimon.runtime.types import Array, Indices
+
+_CACHE_ENTRIES = 2**16
+_COPY_ENTRIES = 2**20
+_PRODUCT_ENTRIES = 2**26
+
+
+class DenseMatrix(Matrix):
+    is_sparse = False
+
+    def __init__(self, values: Array, rows: Indices | None = None) -> None:
+        contiguous = values.flags.c_contiguous or values.flags.f_contiguous
+        self._blas_ready = values.dtype == float and contiguous
+        if not self._blas_ready and values.size <= 4 * _COPY_ENTRIES:
+            values, self._blas_ready = values.astype(float), True
+        self._values, self._rows = values, rows
+        self._row_major = abs(values.strides[0]) > abs(values.strides[1])
+        self.shape = (len(values if rows is None else rows), values.shape[1])
+
+    def take_rows(self, rows: Indices) -> "DenseMatrix":
+        return DenseMatrix(self._values, rows if self._rows is None else self._rows[rows])
+
+    def _tiles(self, entries: int) -> Iterator[tuple[slice, slice, Array]]:
+        """All stored rows, cut along the slow axis into float64 tiles."""
+        n, p = self._values.shape
+        entries = entries if self._blas_ready else min(entries, _COPY_ENTRIES)
+        for part in slices(n, entries // p) if self._row_major else slices(p, entries // n):
+            rows, columns = (part, slice(None)) if self._row_major else (slice(None), part)
+            tile = self._values[rows, columns]
+            yield rows, columns, tile if self._blas_ready else tile.astype(float)
+
+    def _on_stored_rows(self, vectors: Array) -> Array:
+        if self._rows is None:
+            return vectors
+        padded = np.zeros((*vectors.shape[:-1], len(self._values)))
+        padded[..., self._rows] = vectors
+        return padded
+
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        for rows, columns, tile in self._tiles(_COPY_ENTRIES):
+            flat = tile.ravel("K")
+            if not is_finite(flat):
+                i, j = np.argwhere(~np.isfinite(tile))[0]
+                return (rows.start or 0) + i, (columns.start or 0) + j, tile[i, j]
+        return None
+
+    def correlate(self, residuals: Array, out: Array) -> None:
+        residuals = self._on_stored_rows(residuals)
+        for rows, columns, tile in self._tiles(_PRODUCT_ENTRIES):
+            if rows.start:
+                out += residuals[:, rows] @ tile
+            else:
+                np.matmul(residuals[:, rows], tile, out=out[:, columns])
+
+    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array:
+        stored = np.minimum(indices, self.shape[1] - 1)
+        values = self._values
+        block = values.take(stored, axis=1).T if values.flags.c_contiguous else values.T[stored]
+        if self._rows is not None:
+            block = block.T[self._rows].T if self._row_major else block.take(self._rows, axis=1)
+        block = np.ascontiguousarray(block, dtype=float)
+        if shift is not None:
+            block -= shift[stored, None]
+        if scale is not None:
+            block *= scale[stored, None]
+        block[indices == self.shape[1]] = 1.0
+        return block
+
+    def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary:
+        weights = weights / weights.sum()
+        mean = np.empty((1, self.shape[1]))
+        self.correlate(weights[None], mean)
+        centre, constant = mean[0], np.zeros(self.shape[1], dtype=bool)
+        first = self._values[0 if self._rows is None else self._rows[0]].astype(float)
+        suspects = np.flatnonzero(np.abs(centre - first) <= 1e-9 * np.abs(first))
+        for part in slices(len(suspects), _COPY_ENTRIES // self.shape[0]):
+            constant[suspects[part]] = ~self.columns(suspects[part], first).any(axis=1)
+        centre[constant] = first[constant]
+        if not with_sd:
+            return ColumnSummary(centre, constant, None)
+        weights, variance = self._on_stored_rows(weights), np.zeros(self.shape[1])
+        for rows, columns, tile in self._tiles(_CACHE_ENTRIES):
+            deviations = tile - centre[columns]
+            variance[columns] += weights[rows] @ np.square(deviations, out=deviations)
+        return ColumnSummary(centre, constant, np.sqrt(variance))
+
+    def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:
+        n, p = self.shape
+        uniform = bool((weights == weights[0]).all())
+
+        def of_chunk(part: slice) -> Moments:
+            X = self._values[part] if self._rows is None else self._gather_rows(self._rows[part])
+            y, w = targets[part], weights[part]
+            mean = np.zeros(p + y.shape[1])
+            if centred:  # about the first row: exact for a constant column, and close enough to the mean for the rest
+                mean = np.concatenate([X[0], y[0]])
+                X, y = X - mean[:p], y - mean[p:]
+                step = np.concatenate([w @ X, w @ y]) / w.sum()
+                X -= step[:p]
+                y -= step[p:]
+                mean += step
+            if not uniform:
+                X, y = X * np.sqrt(w)[:, None], y * np.sqrt(w)[:, None]
+            X = X.astype(float, copy=False)
+            cross = y.T @ X
+            scatter = np.block([[X.T @ X, cross.T], [cross, y.T @ y]])
+            return Moments(float(w.sum()), mean, scatter * w[0] if uniform else scatter)
+
+        def of_share(share: slice) -> Moments:
+            pieces: list[Moments] = []
+            for part in slices(share.stop - share.start, max(5 * p, 4 * _CACHE_ENTRIES // p)):
+                pieces.append(of_chunk(slice(share.start + part.start, share.start + part.stop)))
+                if len(pieces) * p * p > _COPY_ENTRIES:
+                    pieces = [merge(pieces)]
+            return merge(pieces)
+
+        workers = min(n, cores()) if n * p * (p + 50) > 1e8 else 1
+        return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
+
+    def _gather_rows(self, rows: Indices) -> Array:
+        return self._values.T.take(rows, axis=1).T if self._values.flags.f_contiguous else self._values[rows]
+
+
+def is_finite(flat: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(flat.sum()) or np.isfinite(flat).all())

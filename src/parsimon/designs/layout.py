@@ -1,0 +1,152 @@
+"""From what users pass as X to a `Matrix`, and the names of its columns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from parsimon.designs.dense import DenseMatrix
+from parsimon.designs.matrix import Matrix
+from parsimon.designs.sparse import SparseMatrix
+from parsimon.runtime.errors import listing
+from parsimon.runtime.types import Array, Indices, Sparse
+
+_DENSE_INDICATOR_ENTRIES = 2**24
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The user's columns. A categorical one becomes an indicator for each of its levels, so none is a baseline."""
+
+    count: int
+    labels: list[Any] | None = None  # a data frame's column names
+    levels: dict[int, list[Any]] = field(default_factory=dict)
+
+    @cached_property
+    def sources(self) -> Indices:
+        """For each column of the matrix, the user's column that it came from."""
+        widths = np.ones(self.count, dtype=int)
+        widths[list(self.levels)] = [len(levels) for levels in self.levels.values()]
+        return np.repeat(np.arange(self.count), widths)
+
+    @cached_property
+    def names(self) -> list[Any] | range:
+        """For each column of the matrix, its name or else its index."""
+        if self.labels is None:
+            return range(self.count)
+        names = []
+        for j, label in enumerate(self.labels):
+            names += [f"{label}={level}" for level in self.levels[j]] if j in self.levels else [label]
+        return names
+
+    def positions(self, columns: list[Any], owner: str) -> Indices:
+        """Where these columns are, each given by its name or its index."""
+        by_label = {label: j for j, label in enumerate(self.labels or ())}
+        for column in columns:
+            is_index = isinstance(column, int | np.integer) and not isinstance(column, bool)
+            if column not in by_label and not (is_index and 0 <= column < self.count):
+                where = f"X has columns 0 to {self.count - 1}" if is_index else "X has no such column"
+                raise ValueError(f"{owner} names column {column!r}, but {where}.")
+        return np.array([by_label.get(column, column) for column in columns], dtype=int)
+
+    def encode(self, X: Any) -> Matrix:
+        """Check `X` against this layout, and return it as numbers."""
+        frame = X if isinstance(X, pd.DataFrame) else None
+        if self.levels and frame is None:
+            raise ValueError("X must be a data frame, because the model has categorical columns.")
+        values = _numbers(X if frame is None else self._expand(frame))
+        matrix = SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
+        if matrix.shape[1] != len(self.sources):
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {len(self.sources)}.")
+        if bad := matrix.first_non_finite():
+            row, column, value = bad
+            raise _bad_cell("NaN" if np.isnan(value) else "infinity", self.names[column], row, frame)
+        return matrix
+
+    def _expand(self, frame: pd.DataFrame) -> Array | Sparse:
+        if frame.shape[1] != self.count:
+            raise ValueError(f"X has {frame.shape[1]} columns, but the model was fitted on {self.count}.")
+        if unexpected := [frame.columns[j] for j in _categorical_columns(frame) if j not in self.levels]:
+            raise ValueError(f"Column {unexpected[0]!r} holds categories, but the model was fitted on numbers there.")
+        if not self.levels:
+            return _frame_numbers(frame)
+        numeric = ~np.isin(self.sources, list(self.levels))
+        numbers = _frame_numbers(frame.iloc[:, self.sources[numeric]])
+        n, width = len(frame), len(self.sources)
+        rows = np.tile(np.arange(n), len(self.levels))
+        columns = np.concatenate([np.searchsorted(self.sources, j) + self._codes(frame, j) for j in self.levels])
+        if sp.issparse(numbers) or (n * width > _DENSE_INDICATOR_ENTRIES and width > 4 * self.count):
+            placed = sp.csc_array(numbers) @ sp.eye_array(width, format="csr")[numeric]
+            return placed + sp.csc_array((np.ones(len(rows)), (rows, columns)), shape=(n, width))
+        values = np.zeros((n, width), order="F")
+        values[:, numeric] = numbers
+        values[rows, columns] = 1.0
+        return values
+
+    def _codes(self, frame: pd.DataFrame, j: int) -> Indices:
+        column = frame.iloc[:, j].astype(object)
+        if column.isna().any():
+            raise _bad_cell("NaN", column.name, int(column.isna().argmax()), frame)
+        codes = pd.Index(self.levels[j], dtype=object).get_indexer(column)
+        if (codes < 0).any():
+            unseen = listing(map(repr, column[codes < 0].unique()))
+            raise ValueError(f"Column {column.name!r} has categories that the model has not seen: {unseen}.")
+        return codes
+
+
+def read_design(X: Any) -> tuple[Matrix, Layout]:
+    if isinstance(X, pd.DataFrame):
+        if not X.columns.is_unique:
+            raise ValueError(f"X has more than one column named {X.columns[X.columns.duplicated()][0]!r}.")
+        levels = {j: _levels(X.iloc[:, j]) for j in _categorical_columns(X)}
+        layout = Layout(X.shape[1], X.columns.tolist(), levels)
+    else:
+        X = _numbers(X)
+        layout = Layout(X.shape[1])
+    return layout.encode(X), layout
+
+
+def _numbers(X: Any) -> Array | Sparse:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
+    if np.ma.is_masked(X):
+        X = X.astype(float).filled(np.nan)
+    return check_array(X, accept_sparse=["csc", "csr", "coo"], ensure_all_finite=False, input_name="X")
+
+
+def _frame_numbers(frame: pd.DataFrame) -> Array | Sparse:
+    dtypes = set(frame.dtypes)
+    if dtypes and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
+        return frame.sparse.to_coo()
+    if len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return frame.to_numpy()
+    return frame.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _categorical_columns(frame: pd.DataFrame) -> list[int]:
+    dtypes = frame.dtypes.tolist()
+    others = {dtype for dtype in set(dtypes) if dtype.kind not in "biuf"}
+    return [j for j, dtype in enumerate(dtypes) if others and dtype in others and _is_categorical(frame.iloc[:, j])]
+
+
+def _is_categorical(column: pd.Series) -> bool:
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind in ("categorical", "string"):
+        return True
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
+        return False
+    what = "mixes numbers and text" if kind.startswith("mixed") else f"holds {kind} values"
+    raise ValueError(f"Column {column.name!r} {what}. Convert it to numbers or to categories.")
+
+
+def _levels(column: pd.Series) -> list[Any]:
+    return pd.Categorical(column).remove_unused_categories().categories.tolist()
+
+
+def _bad_cell(what: str, column: Any, row: int, frame: pd.DataFrame | None) -> ValueError:
+    label = row if frame is None else frame.index[row]
+    return ValueError(f"X contains {what} in column {column!r}, row {label}. Drop the row or fill the value in.")

@@ -1,0 +1,59 @@
+"""What the solvers may ask of X, however it is stored."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.designs.moments import Moments
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
+
+
+class ColumnSummary(NamedTuple):
+    centre: Array  # what to subtract from each column to keep it away from the intercept
+    constant: Mask
+    sd: Array | None
+
+
+class Matrix(ABC):
+    """The user's X, never modified. Weights, where asked for, are positive and have one entry for each row."""
+
+    shape: tuple[int, int]
+    is_sparse: bool
+
+    @abstractmethod
+    def take_rows(self, rows: Indices) -> "Matrix": ...
+
+    @abstractmethod
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        """The row, column and value of a NaN or an infinity."""
+
+    @abstractmethod
+    def correlate(self, residuals: Array, out: Array) -> None:
+        """`out[:] = residuals @ X`."""
+
+    @abstractmethod
+    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array | Sparse:
+        """`((X[:, indices] - shift) * scale).T`, as a new array. Index `shape[1]` is a column of ones."""
+
+    @abstractmethod
+    def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary: ...
+
+    @abstractmethod
+    def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:
+        """Of `[X, targets]`. Unless `centred`, the mean may be left at zero and the scatter taken about that."""
+
+    @property
+    def entries(self) -> int:
+        """How many values one pass reads."""
+        return self.shape[0] * self.shape[1]
+
+    def predict(self, coef: Array) -> Array:
+        """`X @ coef`, reading only the columns that matter."""
+        used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
+        total = np.zeros((self.shape[0], *coef.shape[1:]))
+        step = max(1, 2**22 * self.shape[1] // max(1, self.entries))
+        for start in range(0, len(used), step):
+            part = used[start : start + step]
+            total += self.columns(part).T @ coef[part]
+        return total

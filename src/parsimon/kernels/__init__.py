@@ -1,0 +1,1 @@
+"""Compiled inner loops. They see arrays only, and allocate nothing."""

@@ -1,0 +1,62 @@
+"""A Hessian that coordinate descent can use without forming it.
+
+It is `H = Read @ Write'`. A sweep keeps the image `Write' @ (coef - start)`, from which any one gradient entry is a
+dot product. This file alone knows how the rows are stored.
+"""
+
+from typing import NamedTuple
+
+from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.types import Array, Indices
+
+SPARSE, DENSE, GRAM = range(3)
+
+
+class Operator(NamedTuple):
+    storage: int
+    rows: Array  # DENSE: the weighted columns, both read and written. GRAM: the Gram's rows, written only
+    row_of: Indices  # each coefficient's row of `rows`
+    offset_of: Indices  # where in the image that row lands: outputs share the rows
+    read: Array  # SPARSE: a CSR matrix with two sets of values
+    write: Array
+    indices: Indices
+    starts: Indices
+
+
+@helper
+def gradient_change(operator: Operator, j: int, image: Array) -> float:
+    total = 0.0
+    if operator.storage == SPARSE:
+        for entry in span(operator.starts[j], operator.starts[j + 1]):
+            total += operator.read[entry] * image[operator.indices[entry]]
+    elif operator.storage == DENSE:
+        row, part = operator.rows[operator.row_of[j]], image[operator.offset_of[j] :]
+        for i in range(len(row)):
+            total += row[i] * part[i]
+    else:
+        total = image[operator.offset_of[j] + operator.row_of[j]]
+    return total
+
+
+@helper
+def move(operator: Operator, j: int, step: float, image: Array) -> None:
+    if operator.storage == SPARSE:
+        for entry in span(operator.starts[j], operator.starts[j + 1]):
+            image[operator.indices[entry]] += step * operator.write[entry]
+    else:
+        row, part = operator.rows[operator.row_of[j]], image[operator.offset_of[j] :]
+        for i in range(len(row)):
+            part[i] += step * row[i]
+
+
+@kernel
+def move_all(operator: Operator, steps: Array, image: Array) -> None:
+    for j in range(len(steps)):
+        if steps[j] != 0:
+            move(operator, j, steps[j], image)
+
+
+@kernel
+def add_gradient_changes(operator: Operator, image: Array, gradient: Array) -> None:
+    for j in range(len(gradient)):
+        gradient[j] += gradient_change(operator, j, image)

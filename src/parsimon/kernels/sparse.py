@@ -1,0 +1,50 @@
+"""Products of a compressed sparse matrix with several vectors at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.runtime.jit import kernel, span
+from parsimon.runtime.types import Array, Indices, Sparse
+
+_LANES = 4
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix in the one set of types that kernels are compiled for."""
+
+    data: Array
+    indices: Indices
+    starts: Indices
+
+    @classmethod
+    def of(cls, matrix: Sparse) -> "SparseRows":
+        indices = np.require(matrix.indices, np.int32, "CW").view(np.uint32)
+        return cls(np.require(matrix.data, float, "CW"), indices, np.require(matrix.indptr, np.int64, "CW"))
+
+
+@kernel
+def _dot_four(matrix: SparseRows, vectors: Array, out: Array) -> None:
+    for row in range(out.shape[1]):
+        a = b = c = d = 0.0
+        for entry in span(matrix.starts[row], matrix.starts[row + 1]):
+            i, value = matrix.indices[entry], matrix.data[entry]
+            a += value * vectors[i, 0]
+            b += value * vectors[i, 1]
+            c += value * vectors[i, 2]
+            d += value * vectors[i, 3]
+        out[0, row], out[1, row], out[2, row], out[3, row] = a, b, c, d
+
+
+def correlate_rows(matrix: Sparse, vectors: Array) -> Array:
+    """`vectors @ matrix.T`. Four vectors share each pass, and each cache line."""
+    count = len(vectors)
+    if count == 1:
+        return (matrix @ vectors[0])[None]
+    rows, lanes = SparseRows.of(matrix), np.zeros((matrix.shape[1], _LANES))
+    out = np.empty((count + -count % _LANES, matrix.shape[0]))
+    for start in range(0, count, _LANES):
+        part = vectors[start : start + _LANES]
+        lanes[:, : len(part)] = part.T
+        _dot_four(rows, lanes, out[start : start + _LANES])
+    return out[:count]

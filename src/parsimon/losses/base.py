@@ -1,0 +1,92 @@
+"""What the solvers ask of a loss."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from parsimon.designs.block import Curvature
+from parsimon.runtime.types import Array, Indices
+
+
+class Loss(ABC):
+    """A weighted mean over rows, measured above a perfect fit, as a function of the predictors `eta`.
+
+    `eta` has shape (points, outputs, rows): several candidate fits are evaluated in one call.
+    """
+
+    name: ClassVar[str]
+    is_quadratic: ClassVar[bool] = False
+    for_classes: ClassVar[bool] = False
+    is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
+
+    def __init__(self, targets: Array, weights: Array) -> None:
+        """`targets` is (rows, outputs), as `encode` gives it, and the weights are positive."""
+        self.targets = np.array(targets.T, order="C")
+        self.weights = weights / weights.sum()
+        self.outputs = len(self.targets)
+
+    @classmethod
+    def encode(cls, y: Array) -> tuple[Array, Any]:
+        """The targets as a (rows, outputs) array of numbers, and the classes if there are any."""
+        return as_numbers(y), None
+
+    @classmethod
+    def usable(cls, targets: Array, train: Indices, test: Indices) -> tuple[Indices | slice, Indices]:
+        """The outputs that a fold can fit, and the held-out rows that it can then score."""
+        return slice(None), test
+
+    @abstractmethod
+    def best_constant(self) -> Array:
+        """The intercepts of the empty model. Raises `NoSolutionError` if they are infinite."""
+
+    def is_fitted_by_constant(self, intercept: bool) -> bool:
+        """Whether an intercept alone leaves nothing to explain."""
+        return intercept and bool((self.targets == self.targets[:, :1]).all())
+
+    @abstractmethod
+    def evaluate(self, eta: Array) -> tuple[Array, Array]:
+        """The value at each point, and the derivative in `eta`."""
+
+    @abstractmethod
+    def curvature(self, eta: Array) -> Curvature:
+        """The Hessian in `eta`. For several points, one that is no larger than any of theirs."""
+
+    @abstractmethod
+    def divergence(self, eta: Array, change: Array) -> Array:
+        """The loss's share of the duality gap at the dual point `derivative + change`; infinite if not feasible."""
+
+    def deviance(self, value: float, observations: float) -> float:
+        """Minus twice the log-likelihood, up to a constant."""
+        return 2 * observations * value
+
+
+def as_numbers(y: Array) -> Array:
+    try:
+        numbers = y.astype(float).reshape(len(y), -1)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers for this loss ({error}). For classes, use a classifier.") from None
+    if not np.isfinite(numbers).all():
+        row, output = np.argwhere(~np.isfinite(numbers))[0]
+        raise ValueError(f"y contains {'NaN' if np.isnan(numbers[row, output]) else 'infinity'} in row {row}.")
+    return numbers
+
+
+def class_codes(y: Array) -> tuple[Indices, Array]:
+    if y.ndim != 1:
+        raise ValueError(f"y must be one column of class labels; got shape {y.shape}.")
+    try:
+        classes, codes = np.unique(y, return_inverse=True)
+    except TypeError:
+        raise ValueError("y mixes labels of different types, such as numbers and text.") from None
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class ({classes.tolist()[0]!r}); a classifier needs at least two.")
+    return codes, classes
+
+
+def relative_entropy(mean: Array, change: Array) -> Array:
+    """`m log(m / mean) - m + mean` at `m = mean + change`, with no cancellation for a small change."""
+    mean = np.maximum(mean, 1e-290)
+    ratio = change / mean
+    # Rounding can leave `m` a hair below zero; further down, the point is outside the conjugate's domain.
+    return np.where(ratio < -1 - 1e-9, np.inf, (mean + change) * np.log1p(np.maximum(ratio, 1e-16 - 1)) - change)

@@ -1,0 +1,59 @@
+"""The logistic loss, `log(1 + exp(eta)) - y * eta` for y in {0, 1}."""
+
+import math
+
+import numpy as np
+from scipy.special import expit
+
+from parsimon.designs.block import Curvature
+from parsimon.losses.base import Loss, class_codes, relative_entropy
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.jit import kernel
+from parsimon.runtime.types import Array
+
+
+@kernel
+def _evaluate(eta: Array, signs: Array, weights: Array, values: Array, derivative: Array) -> None:
+    for point in range(len(eta)):
+        total = 0.0
+        for i in range(len(weights)):
+            wrongness = signs[i] * eta[point, 0, i]
+            tail = math.exp(-abs(wrongness))
+            total += weights[i] * (max(wrongness, 0.0) + math.log1p(tail))
+            derivative[point, 0, i] = weights[i] * signs[i] * (1.0 if wrongness > 0 else tail) / (1 + tail)
+        values[point] = total
+
+
+class Logistic(Loss):
+    name = "logistic"
+    for_classes = True
+
+    def __init__(self, targets: Array, weights: Array) -> None:
+        super().__init__(targets, weights)
+        self._signs = 1 - 2 * self.targets[0]
+
+    @classmethod
+    def encode(cls, y: Array) -> tuple[Array, Array]:
+        codes, classes = class_codes(y)
+        if len(classes) > 2:
+            raise ValueError(f"The logistic loss needs two classes, but y has {len(classes)}. Use 'multinomial'.")
+        return codes[:, None].astype(float), classes
+
+    def best_constant(self) -> Array:
+        positive, negative = self.targets @ self.weights, (1 - self.targets) @ self.weights
+        if not (positive[0] and negative[0]):
+            raise NoSolutionError("The rows with positive weight hold only one class.")
+        return np.log(positive / negative)
+
+    def evaluate(self, eta: Array) -> tuple[Array, Array]:
+        values, derivative = np.empty(len(eta)), np.empty(eta.shape)
+        _evaluate(eta, self._signs, self.weights, values, derivative)
+        return values, derivative
+
+    def curvature(self, eta: Array) -> Curvature:
+        tail = np.exp(-np.abs(eta).max(axis=0))
+        return Curvature(self.weights * tail / (1 + tail) ** 2)
+
+    def divergence(self, eta: Array, change: Array) -> Array:
+        change = change / self.weights
+        return (relative_entropy(expit(eta), change) + relative_entropy(expit(-eta), -change))[:, 0] @ self.weights

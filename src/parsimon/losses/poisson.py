@@ -1,0 +1,53 @@
+"""The Poisson loss, `exp(eta) - y * eta`, less its value at `eta = log(y)`."""
+
+import numpy as np
+
+from parsimon.designs.block import Curvature
+from parsimon.designs.moments import exact_mean
+from parsimon.losses.base import Loss, as_numbers, relative_entropy
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array
+
+_LARGEST_EXPONENT = 300.0  # a trial step may overshoot; its value need only be huge
+
+
+def _exp(eta: Array) -> Array:
+    return np.exp(np.minimum(eta, _LARGEST_EXPONENT))
+
+
+class Poisson(Loss):
+    name = "poisson"
+
+    def __init__(self, targets: Array, weights: Array) -> None:
+        super().__init__(targets, weights)
+        self._log_targets = np.log(np.where(self.targets > 0, self.targets, 1.0))
+        self._weighted_targets = self.targets * self.weights
+
+    @classmethod
+    def encode(cls, y: Array) -> tuple[Array, None]:
+        counts = as_numbers(y)
+        if (counts < 0).any():
+            row, output = np.argwhere(counts < 0)[0]
+            raise ValueError(f"y has a negative count ({counts[row, output]:g} in row {row}); Poisson needs y >= 0.")
+        return counts, None
+
+    def best_constant(self) -> Array:
+        mean = exact_mean(self.targets.T, self.weights)
+        if not mean.all():
+            raise NoSolutionError("Every count in y is zero, so the Poisson fit has no finite intercept.")
+        return np.log(mean)
+
+    def evaluate(self, eta: Array) -> tuple[Array, Array]:
+        derivative = _exp(eta)
+        derivative *= self.weights
+        derivative -= self._weighted_targets
+        terms = self._log_targets - eta
+        terms *= self._weighted_targets
+        terms += derivative
+        return terms.reshape(len(eta), -1).sum(axis=1), derivative
+
+    def curvature(self, eta: Array) -> Curvature:
+        return Curvature(self.weights * _exp(eta.min(axis=0)))
+
+    def divergence(self, eta: Array, change: Array) -> Array:
+        return relative_entropy(_exp(eta), change / self.weights).sum(axis=1) @ self.weights

@@ -1,0 +1,32 @@
+"""Least squares: half the mean squared residual, summed over the outputs."""
+
+import math
+
+import numpy as np
+
+from parsimon.designs.block import Curvature
+from parsimon.designs.moments import exact_mean
+from parsimon.losses.base import Loss
+from parsimon.runtime.types import Array
+
+
+class Squared(Loss):
+    name = "squared"
+    is_quadratic = True
+
+    def best_constant(self) -> Array:
+        return exact_mean(self.targets.T, self.weights)
+
+    def evaluate(self, eta: Array) -> tuple[Array, Array]:
+        residuals = eta - self.targets
+        derivative = residuals * self.weights
+        return np.einsum("kqn,kqn->k", residuals, derivative) / 2, derivative
+
+    def curvature(self, eta: Array) -> Curvature:
+        return Curvature(np.tile(self.weights, (self.outputs, 1)))
+
+    def divergence(self, eta: Array, change: Array) -> Array:
+        return np.einsum("kqn,kqn->k", change, change / self.weights) / 2
+
+    def deviance(self, value: float, observations: float) -> float:
+        return observations * self.outputs * math.log(max(value, 1e-300))

@@ -1,0 +1,1 @@
+"""The penalties, one to a file."""

@@ -1,0 +1,188 @@
+"""Weighted l1 and the elastic net."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from parsimon.designs.layout import Layout
+from parsimon.kernels.operator import Operator, gradient_change, move
+from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
+from parsimon.penalties.face import Face, Subspace, selected_names
+from parsimon.quadratic.active_set import ActiveSetSolver
+from parsimon.quadratic.descent import DescentSolver
+from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.errors import check_number
+from parsimon.runtime.jit import kernel
+from parsimon.runtime.types import Array, Indices, Sparse
+
+_RIDGE_GRID_RATIO = 1e-3  # ridge has no empty model, so its grid starts where this l1_ratio's would
+
+
+class L1(Penalty):
+    """The sum of `weight * (l1_ratio * abs(coef) + (1 - l1_ratio) * coef**2 / 2)`.
+
+    Parameters
+    ----------
+    weights : array or mapping, optional
+        One for each column, or a mapping from column names, where the rest get 1. A weight of 0 leaves its column
+        unpenalised, and `inf` excludes it.
+    l1_ratio : float
+        1 is the lasso; below 1, the elastic net.
+    """
+
+    def __init__(self, weights: Any = None, l1_ratio: float = 1.0) -> None:
+        self.weights = weights
+        self.l1_ratio = l1_ratio
+
+    def bind(self, coefficients: Coefficients) -> "L1Term":
+        ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
+        return L1Term(coefficients.spread(_column_weights(self.weights, coefficients.layout), 0.0), ratio)
+
+
+def _column_weights(weights: Any, layout: Layout) -> Array:
+    if weights is None:
+        return np.ones(len(layout.sources))
+    if isinstance(weights, Mapping) or (isinstance(weights, pd.Series) and not isinstance(weights.index, pd.RangeIndex)):
+        given = dict(weights)
+        weights = np.ones(layout.count)
+        weights[layout.positions(list(given), "weights")] = weight_vector("weights", list(given.values()))
+    values = weight_vector("weights", weights)
+    if len(values) != layout.count:
+        raise ValueError(f"weights has {len(values)} entries, but X has {layout.count} columns.")
+    return values[layout.sources]
+
+
+@kernel
+def _largest_ratios(gradients: Array, reciprocals: Array, out: Array) -> None:
+    # Magnitudes order like their bits, and only an integer maximum vectorises.
+    for point in range(len(gradients)):
+        largest = 0
+        for j in range(len(reciprocals)):
+            largest = max(largest, np.float64(abs(gradients[point, j]) * reciprocals[j]).view(np.int64))
+        out[point] = np.int64(largest).view(np.float64)
+
+
+class L1Term(Term):
+    def __init__(self, weights: Array, ratio: float) -> None:
+        self.weights, self.ratio = weights, ratio
+        self.free = np.flatnonzero(weights == 0)
+        self.excluded = np.flatnonzero(weights == np.inf)
+        self.count = len(weights) - len(self.free) - len(self.excluded)
+        self.empties = ratio > 0
+        with np.errstate(divide="ignore"):
+            self.reciprocals = 1 / (weights * (ratio or _RIDGE_GRID_RATIO))
+        self.reciprocals[self.free] = 0.0
+
+    @cached_property
+    def l1(self) -> Array:
+        return np.where(self.weights == np.inf, 0.0, self.weights) * self.ratio
+
+    @cached_property
+    def l2(self) -> Array:
+        return np.where(self.weights == np.inf, 0.0, self.weights) * (1 - self.ratio)
+
+    def take(self, coords: Indices) -> "L1Term":
+        return L1Term(self.weights[coords], self.ratio)
+
+    def value(self, coefs: Array) -> Array:
+        total = np.abs(coefs) @ self.l1
+        return total if self.ratio == 1 else total + coefs**2 @ self.l2 / 2
+
+    def dual_norm(self, gradients: Array) -> Array:
+        norms = np.empty(len(gradients))
+        _largest_ratios(np.ascontiguousarray(gradients), self.reciprocals, norms)
+        return norms
+
+    def pressure(self, gradient: Array, alpha: float) -> Array:
+        pressure = np.abs(gradient) * self.reciprocals / alpha if self.empties else np.full(len(gradient), np.inf)
+        pressure[self.free], pressure[self.excluded] = np.inf, -1.0
+        return pressure
+
+    def dual_point(self, gradients: Array, norms: Array, alphas: Array) -> tuple[Array, Array]:
+        if self.ratio == 1:
+            return super().dual_point(gradients, norms, alphas)
+        excess = np.maximum(np.abs(gradients) - alphas[:, None] * self.l1, 0)
+        reciprocals = np.divide(1, self.l2, out=np.zeros(len(self.l2)), where=self.l2 > 0)
+        return np.ones(len(alphas)), np.square(excess, out=excess) @ reciprocals / (2 * alphas)
+
+    def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        size = len(self.weights)
+        if model.block is not None:
+            # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
+            exact = size**2 * (1.5 + size / 300)
+            sweeps = effort.sweeps_per_alpha * (2 * model.block.entries + 15_000)
+            if size > GRAM_LIMIT or (model.block.is_sparse and sweeps < exact):
+                return _L1Descent(self, model, goal, effort)
+        return ActiveSetSolver(model, self.l1, self.l2, goal)
+
+    def face(self, coef: Array) -> "L1Face":
+        return L1Face(self, coef)
+
+
+@kernel
+def _sweep(
+    operator: Operator, table: Array, coef: Array, start_gradient: Array, image: Array, alpha: float, accuracy: float
+) -> float:
+    residual = 0.0
+    for j in range(len(coef)):
+        curvature, l1, slack = table[j, 0] + alpha * table[j, 2], alpha * table[j, 1], table[j, 3]
+        pull = table[j, 0] * coef[j] - start_gradient[j] - gradient_change(operator, j, image)
+        target = 0.0 if abs(pull) <= l1 + (slack if coef[j] == 0 else 0.0) else (pull - np.copysign(l1, pull)) / curvature
+        if target != coef[j]:
+            residual = max(residual, abs(target - coef[j]) * curvature / (accuracy * l1 + slack))
+            move(operator, j, target - coef[j], image)
+            coef[j] = target
+    return residual
+
+
+class _L1Descent(DescentSolver):
+    def __init__(self, term: L1Term, model: Model, goal: Goal, effort: Effort) -> None:
+        super().__init__(model, goal, effort)
+        slack = model.norms * np.where(term.l1 > 0, goal.floor, goal.free_floor)
+        self._term, self._table = term, np.column_stack([model.norms**2, term.l1, term.l2, slack])
+
+    def sweep(self, coef: Array, start_gradient: Array, image: Array, alpha: float) -> float:
+        return _sweep(self.operator, self._table, coef, start_gradient, image, alpha, self.goal.accuracy)
+
+    def penalty(self, coef: Array) -> float:
+        return float(self._term.value(coef))
+
+
+class L1Face(Face):
+    def __init__(self, term: L1Term, coef: Array) -> None:
+        self._term, self._support = term, np.flatnonzero(coef)
+        coords = np.union1d(self._support, term.free)
+        self.subspace, self.is_flat = Subspace(coords), term.ratio == 1
+        self._l1, self._l2 = term.l1[coords], term.l2[coords]
+        self._signs = np.sign(coef[coords]) * (self._l1 > 0)
+
+    def centre(self, values: Array) -> Array:
+        return self._l1 * self._signs + self._l2 * values
+
+    def curvature(self, values: Array) -> Sparse:
+        return sp.diags_array(self._l2)
+
+    def gauge(self, excess: Array) -> float:
+        ratios = np.abs(excess) * self._term.reciprocals * self._term.empties
+        ratios[self.subspace.coords] = 0.0
+        return float(ratios.max())
+
+    def inequalities(self, values: Array) -> Array:
+        return (self._signs * values)[self._signs != 0]
+
+    def solution_span(self, subgradient: Array, tolerance: float) -> Subspace:
+        if not self.is_flat:  # the ridge is strictly convex
+            return Subspace(self._term.free)
+        tight = np.flatnonzero(np.abs(subgradient) * self._term.reciprocals >= 1 - tolerance)
+        return Subspace(np.union1d(tight, self.subspace.coords))
+
+    @property
+    def pattern(self) -> bytes:
+        return ((self.subspace.coords + 1) * self._signs)[self._signs != 0].tobytes()
+
+    def describe(self, features: Indices, names: Any) -> list[Any]:
+        return selected_names(self._support, features, names)

@@ -1,0 +1,75 @@
+"""The exact solver for weighted l1 and the elastic net, on a Gram matrix."""
+
+import numpy as np
+
+from parsimon.kernels.active_set import DAMPING, ActiveSet, follow_faces
+from parsimon.kernels.linalg import copy_submatrix
+from parsimon.quadratic.model import Goal, Model, QuadraticSolver
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array
+
+_STALE_RIDGE = 0.8  # a factor serves until alpha has fallen to this fraction of the one in its ridge
+
+
+class ActiveSetSolver(QuadraticSolver):
+    is_exact = True
+
+    def __init__(self, model: Model, l1: Array, l2: Array, goal: Goal) -> None:
+        self._gram, self._l1, self._l2, self._goal = model.gram, l1, l2, goal
+        self._norms, self._has_ridge = model.norms, bool(l2.any())
+        self._rank_bound = len(l1) if self._has_ridge else model.rank_bound
+        self._slack = self._norms * np.where((l1 > 0) | (l2 > 0), goal.floor, goal.free_floor)
+        self._state: ActiveSet | None = None
+        self._factored_at = 0.0
+        self._row = np.empty((1, len(l1)))
+
+    def _factor(self, coef: Array, alpha: float) -> ActiveSet:
+        if self._state is not None and not (self._has_ridge and alpha < _STALE_RIDGE * self._factored_at):
+            return self._state
+        size, active = len(coef), np.flatnonzero(coef)
+        count = len(active)
+        self._state = None
+        corner = np.empty((count, count))
+        copy_submatrix(self._gram, active, corner)
+        ridge, own, damping = alpha * self._l2, corner.diagonal().copy(), DAMPING
+        while True:
+            diagonal = damping * self._norms**2 + ridge
+            corner.flat[:: count + 1] = own + diagonal[active]
+            try:
+                corner = np.linalg.cholesky(corner.T)
+                break
+            except np.linalg.LinAlgError:
+                damping *= 30  # rounding in the Gram outweighed the damping
+        capacity = min(size, max(count, self._rank_bound) + 16)
+        factor = np.empty((capacity, capacity))
+        factor[:count, :count] = corner.T
+        order = np.full(size + 1, count)
+        order[:count] = active
+        self._factored_at = alpha
+        self._state = ActiveSet(
+            self._gram, self._norms, self._l1, self._l2, self._slack, diagonal,
+            factor, order, np.sign(coef), np.empty((3, size)), np.empty(size, dtype=np.int64),
+        )  # fmt: skip
+        return self._state
+
+    def _run(self, coef: Array, gradient: Array, alphas: Array, out: Array) -> float:
+        done, steps_left, first_residual = 0, self._goal.max_steps, None
+        while done < len(alphas):
+            checkpoint()
+            state = self._factor(coef, alphas[done])
+            end = np.count_nonzero(alphas >= _STALE_RIDGE * self._factored_at) if self._has_ridge else len(alphas)
+            finished, steps, residual = follow_faces(
+                state, coef, gradient, alphas[done:end], self._goal.accuracy, steps_left, out[done:]
+            )
+            done += finished
+            steps_left = (self._goal.max_steps if finished else steps_left) - steps
+            first_residual = residual if first_residual is None else first_residual
+        return first_residual or 0.0
+
+    def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
+        return self._run(coef, gradient, np.array([alpha]), self._row)
+
+    def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
+        out = np.empty((len(alphas), len(coef)))
+        self._run(coef, gradient, alphas, out)
+        return out

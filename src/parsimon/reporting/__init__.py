@@ -1,0 +1,1 @@
+"""Fits as text and as JSON."""

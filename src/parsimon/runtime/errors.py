@@ -1,0 +1,49 @@
+"""Errors and checks on scalar arguments."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class NoSolutionError(ValueError):
+    """The objective has no minimiser on these rows."""
+
+
+def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, strict: bool = False) -> float:
+    """Return `value` as a float if it is finite and in range. `strict` leaves out both ends."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if low < number < high or (not strict and number in (low, high)):
+            return number
+    if high < math.inf:
+        wanted = f"{'strictly ' if strict else ''}between {low:g} and {high:g}"
+    else:
+        wanted = f"above {low:g}" if strict else f"of at least {low:g}"
+    raise ValueError(f"{name} must be a number {wanted}; got {value!r}.")
+
+
+def check_count(name: str, value: Any, low: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
+        raise ValueError(f"{name} must be a whole number of at least {low}; got {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    options = list(choices)
+    if not isinstance(value, str | None) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """The first few items in words: "a, b and c", or "a, b and 5 more"."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

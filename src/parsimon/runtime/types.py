@@ -1,0 +1,13 @@
+"""Names for the kinds of array that pass between layers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]  # of float64
+Indices: TypeAlias = NDArray[Any]  # of int64
+Mask: TypeAlias = NDArray[Any]  # of bool
+Sparse: TypeAlias = Any  # a SciPy sparse array
+
+EPS = float(np.finfo(float).eps)

@@ -1,0 +1,1 @@
+"""From a problem and its alphas to solutions with duality gaps."""

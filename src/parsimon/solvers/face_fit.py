@@ -1,0 +1,53 @@
+"""Newton's method on a subspace: the empty model, a refit without shrinkage, or the witness's restricted problem."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.penalties.face import Face, Subspace
+from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array
+from parsimon.solvers.objective import Restriction
+
+DIMENSION_LIMIT = 10_000  # the Hessian is dense
+
+
+class FaceFit(NamedTuple):
+    values: Array  # on the subspace's coordinates
+    loss: float
+    is_bounded: bool  # if not, the loss is the infimum, which the coefficients reach only at infinity
+
+
+def fit_subspace(
+    restriction: Restriction, subspace: Subspace, start: Array, scale: float, face: Face | None = None, alpha: float = 0
+) -> FaceFit:
+    """Minimise the loss, plus `alpha` times the penalty as it is on `face`. `scale` is a typical value of the loss."""
+
+    def slope(values: Array, gradient: Array) -> Array:
+        return subspace.reduce(gradient if face is None else gradient + alpha * face.centre(values))
+
+    values = start
+    loss, gradient = restriction.evaluate(values)
+    for _ in range(200):
+        checkpoint()
+        hessian = restriction.model(values).gram
+        if face is not None and not face.is_flat:
+            hessian = hessian + alpha * face.curvature(values)
+        downhill = -slope(values, gradient)
+        direction = solve_semidefinite(subspace.reduce_both(hessian), downhill)
+        step, decrement = subspace.expand(direction), float(direction @ downhill)
+        is_last = decrement <= 1e-13 * scale
+        # On an exponential tail, steps keep their length while the gain vanishes.
+        if is_last and restriction.reach(step) > 0.3:
+            return FaceFit(values, loss, False)
+        for _ in range(40):
+            trial_loss, trial_gradient = restriction.evaluate(values + step)
+            # Past the minimum along the step, but not far: the slope tells without the penalty's value.
+            if is_last or slope(values + step, trial_gradient) @ direction <= decrement / 2:
+                break
+            step = step / 2
+        values, loss, gradient = values + step, trial_loss, trial_gradient
+        if is_last:
+            break
+    return FaceFit(values, loss, True)

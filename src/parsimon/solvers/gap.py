@@ -1,0 +1,35 @@
+"""The duality gap: an upper bound on how far an objective is above the best possible."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.penalties.base import Term
+from parsimon.runtime.types import Array
+from parsimon.solvers.objective import Restriction
+
+ROUNDING = 4e-15  # of a product, relative to the sizes that go into it
+
+
+class Checked(NamedTuple):
+    gaps: Array  # in the objective's units
+    gradients: Array  # in all coefficients
+    outside_excess: Array  # how far coefficients outside the working set push the dual norm past alpha, in proportion
+
+
+def check_points(
+    restriction: Restriction, term: Term, local: Term, coefs: Array, alphas: Array, norms: Array, magnitude: float
+) -> Checked:
+    """Gaps of the whole problem at points on a working set. `local` is the penalty there, `norms` its columns'."""
+    _, gradients, divergence = restriction.dual_points(coefs, local.free)
+    inside = gradients[:, restriction.coords]
+    # A gradient entry is known only to the rounding of its product, which at a tiny alpha would hide the optimum.
+    rounding = np.outer(ROUNDING * (magnitude + np.abs(coefs) @ norms), norms)
+    lenient = inside - np.clip(inside, -rounding, rounding)
+    gradients[:, restriction.coords] = lenient
+    dual_norms = term.dual_norm(gradients)
+    factors, conjugates = term.dual_point(gradients, dual_norms, alphas)
+    gradients[:, restriction.coords] = inside
+    gaps = divergence(factors) + alphas * local.value(coefs) + factors * np.einsum("kw,kw->k", coefs, inside) + conjugates
+    outside_excess = dual_norms / np.maximum(local.dual_norm(lenient), alphas) - 1
+    return Checked(np.maximum(gaps, 0), gradients, outside_excess)

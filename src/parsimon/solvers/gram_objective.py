@@ -1,0 +1,78 @@
+"""Least squares from its sufficient statistics, for data with few columns: the rows are read once."""
+
+import numpy as np
+
+from parsimon.quadratic.model import Model
+from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.objective import DualPoints, Objective, Restriction
+
+
+class GramObjective(Objective):
+    is_quadratic = True
+    resolution = 1e-15
+
+    def __init__(self, moments: Array, outputs: int) -> None:
+        """`moments` is the mean outer product of the rows of `[design, y]`."""
+        width = len(moments) - outputs
+        self.gram = np.ascontiguousarray(moments[:width, :width])
+        self.linear = moments[:width, width:].ravel()
+        self.constant = float(moments[width:, width:].trace()) / 2
+        self.outputs, self.size = outputs, width * outputs
+        self.point_entries = 3 * self.size
+        self.whole_limit = 600
+
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> "GramRestriction":
+        return GramRestriction(self, coords)
+
+    def gradients(self, coords: Indices, coefs: Array) -> Array:
+        """Of the quadratic part alone, in all coefficients."""
+        used = coefs.any(axis=0)
+        columns, outputs = np.divmod(coords[used], self.outputs)
+        if self.outputs == 1:
+            return coefs[:, used] @ self.gram[columns]
+        columns, position = np.unique(columns, return_inverse=True)
+        spread = np.zeros((len(coefs), self.outputs, len(columns)))
+        spread[:, outputs, position] = coefs[:, used]
+        return (spread @ self.gram[columns]).transpose(0, 2, 1).reshape(len(coefs), -1)
+
+    def hessian(self, coords: Indices) -> Array:
+        if self.outputs == 1 and len(coords) == self.size and (np.diff(coords) == 1).all():
+            return self.gram
+        columns, outputs = np.divmod(coords, self.outputs)
+        hessian = self.gram[columns].take(columns, axis=1)
+        return hessian if self.outputs == 1 else hessian * (outputs[:, None] == outputs)
+
+
+class GramRestriction(Restriction):
+    def __init__(self, objective: GramObjective, coords: Indices) -> None:
+        self.coords, self._objective = coords, objective
+        self._model: Model | None = None
+
+    def _values_and_gradients(self, coefs: Array) -> tuple[Array, Array]:
+        objective = self._objective
+        gradients = objective.gradients(self.coords, coefs)
+        gradients -= objective.linear
+        slopes = gradients[:, self.coords] - objective.linear[self.coords]
+        return np.maximum(objective.constant + np.einsum("kw,kw->k", coefs, slopes) / 2, 0), gradients
+
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        values, gradients = self._values_and_gradients(coef[None])
+        return values[0], gradients[0, self.coords]
+
+    def values(self, coefs: Array) -> Array:
+        return self._values_and_gradients(coefs)[0]
+
+    def model(self, coef: Array) -> Model:
+        self._model = self._model or Model(None, None, self._objective.hessian(self.coords))
+        return self._model
+
+    def dual_points(self, coefs: Array, free: Indices) -> DualPoints:
+        values, gradients = self._values_and_gradients(coefs)
+        gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
+        if len(free):
+            coords = self.coords[free]
+            steps = solve_semidefinite(self._objective.hessian(coords), gradients[:, coords].T).T
+            gain = np.einsum("kw,kw->k", steps, gradients[:, coords]) / 2
+            gradients -= self._objective.gradients(coords, steps)
+        return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * (values - gain) + gain)

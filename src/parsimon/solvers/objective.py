@@ -1,0 +1,53 @@
+"""The smooth part of a problem, as a function of the coefficients."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from parsimon.quadratic.model import Model
+from parsimon.runtime.types import Array, Indices
+
+
+class DualPoints(NamedTuple):
+    """The loss's derivative at each of several fits, adjusted to be orthogonal to the unpenalised columns."""
+
+    values: Array  # of the loss
+    gradients: Array  # in all coefficients
+    divergence: Callable[[Array], Array]  # the loss's share of the gap, once each point is scaled by a factor
+
+
+class Restriction(ABC):
+    """The objective on a working set of coefficients, with all others at zero."""
+
+    coords: Indices
+
+    @abstractmethod
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        """The value and the gradient."""
+
+    @abstractmethod
+    def values(self, coefs: Array) -> Array: ...
+
+    @abstractmethod
+    def model(self, coef: Array) -> Model:
+        """The Hessian at `coef`."""
+
+    @abstractmethod
+    def dual_points(self, coefs: Array, free: Indices) -> DualPoints:
+        """`free` gives the unpenalised coefficients, as positions in the working set."""
+
+    def reach(self, step: Array) -> float:
+        """The largest change that a step makes to a linear predictor, where the loss is not quadratic."""
+        return 0.0
+
+
+class Objective(ABC):
+    size: int
+    is_quadratic: bool
+    point_entries: int  # the memory that checking one point of a path takes
+    whole_limit: int  # up to this size, a working set costs more than it saves
+    resolution: float  # values below this fraction of the one at zero are rounding
+
+    @abstractmethod
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
+        """`previous` may lend its work, if the coefficients that it shares with `coords` come first there."""

@@ -1,0 +1,111 @@
+"""One problem, `loss + alpha * penalty`, in the solvers' units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.designs.design import Units
+from parsimon.losses.base import Loss
+from parsimon.penalties.base import Term
+from parsimon.penalties.face import Subspace
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.solvers.face_fit import DIMENSION_LIMIT, fit_subspace
+from parsimon.solvers.objective import Objective
+
+
+class Point(NamedTuple):
+    """Coefficients, zero outside `coords`, that are at or near the solution for `alpha`."""
+
+    alpha: float
+    coords: Indices
+    values: Array
+
+    def dense(self, size: int) -> Array:
+        coef = np.zeros(size)
+        coef[self.coords] = self.values
+        return coef
+
+
+class EmptyModel(NamedTuple):
+    """The best fit among those whose penalty is zero. Its alpha is the smallest at which it is the solution."""
+
+    point: Point
+    gradient: Array
+    scale: float  # its loss above a perfect fit's: gaps are fractions of this
+    magnitude: float  # the size of a residual, against which rounding is judged
+    gap: float  # in the objective's units
+
+
+@dataclass
+class Problem:
+    objective: Objective
+    term: Term
+    loss: Loss
+    units: Units
+    offset: Array  # what was taken from y, and belongs to the intercept
+
+    @cached_property
+    def empty(self) -> EmptyModel:
+        free, outputs = self.term.free, self.loss.outputs
+        if len(free) > DIMENSION_LIMIT:
+            raise ValueError(f"{len(free):,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
+        restriction, values = self.objective.restrict(free), np.zeros(len(free))
+        intercepts = outputs * self.units.intercept
+        if intercepts and not self.loss.is_quadratic:
+            values[-outputs:] = self.loss.best_constant()
+        baseline = restriction.values(values[None])[0] if len(free) > intercepts else 0.0
+        if len(free) > intercepts:
+            values, _, is_bounded = fit_subspace(restriction, Subspace(free), values, baseline)
+            if not is_bounded:
+                raise NoSolutionError(
+                    "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
+                    "finite value. Penalise them, with a weight and an alpha above zero."
+                )
+        losses, gradients, divergence = restriction.dual_points(values[None], np.arange(len(free)))
+        scale, gradient = float(losses[0]), gradients[0]
+        is_perfect = scale <= self.objective.resolution * baseline or self.loss.is_fitted_by_constant(intercepts > 0)
+        alpha_max = 0.0 if is_perfect else float(self.term.dual_norm(gradients)[0])
+        magnitude = np.sqrt(2 * max(scale, baseline))
+        gap = max(0.0, float(divergence(np.ones(1))[0]))
+        return EmptyModel(Point(alpha_max, free, values), gradient, 0.0 if is_perfect else scale, magnitude, gap)
+
+    @cached_property
+    def features(self) -> Indices:
+        """The column behind each coefficient."""
+        return np.arange(self.objective.size) // self.loss.outputs
+
+    def to_user(self, coords: Indices, coefs: Array) -> tuple[Sparse, Array]:
+        """Rows of coefficients in the user's units, flat and sparse, and their intercepts."""
+        units, outputs = self.units, self.loss.outputs
+        used = np.flatnonzero(coefs.any(axis=0))
+        used = used[np.argsort(coords[used])]
+        coords, coefs = coords[used], coefs[:, used]
+        columns, output_of = np.divmod(coords, outputs)
+        count = np.count_nonzero(columns < units.features)
+        intercepts = np.tile(self.offset, (len(coefs), 1))
+        intercepts[:, output_of[count:]] += coefs[:, count:]
+        columns, slopes = columns[:count], coefs[:, :count]
+        if units.scale is not None:
+            slopes = slopes * units.scale[columns]
+        if units.shift is not None:
+            intercepts -= (slopes * units.shift[columns]) @ (output_of[:count, None] == np.arange(outputs))
+        if self.loss.is_shift_invariant:
+            intercepts -= intercepts.mean(axis=1, keepdims=True)
+        nonzero = slopes != 0
+        starts = np.concatenate([[0], nonzero.sum(axis=1).cumsum()])
+        indices = np.broadcast_to(coords[:count], slopes.shape)[nonzero]
+        return sp.csr_array((slopes[nonzero], indices, starts), shape=(len(coefs), units.features * outputs)), intercepts
+
+    def from_user(self, coef: Array, intercept: Array, alpha: float) -> Point:
+        """`coef` is (features, outputs)."""
+        units = self.units
+        intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ coef)
+        if units.scale is not None:
+            coef = np.divide(coef.T, units.scale, out=np.zeros(coef.T.shape), where=units.scale > 0).T
+        flat = np.concatenate([coef.ravel(), intercept]) if units.intercept else coef.ravel()
+        coords = np.union1d(np.flatnonzero(flat), self.term.free)
+        return Point(alpha, coords, flat[coords])

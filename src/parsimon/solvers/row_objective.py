@@ -1,0 +1,114 @@
+"""A loss of the linear predictor, evaluated on the rows of a design."""
+
+import numpy as np
+
+from parsimon.designs.block import Block, cross_product
+from parsimon.designs.design import Design
+from parsimon.kernels.linalg import copy_submatrix
+from parsimon.losses.base import Loss
+from parsimon.quadratic.model import Model
+from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.objective import DualPoints, Objective, Restriction
+
+
+class RowObjective(Objective):
+    resolution = 1e-27
+
+    def __init__(self, design: Design, loss: Loss) -> None:
+        self.design, self.loss = design, loss
+        self.size = design.units.width * loss.outputs
+        self.is_quadratic = loss.is_quadratic
+        self.point_entries = self.size + 6 * loss.targets.size
+        self.whole_limit = 40
+        self._free: tuple[bytes, Block] | None = None
+
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> "RowRestriction":
+        if not isinstance(previous, RowRestriction) or self.loss.outputs > 1:
+            return RowRestriction(self, coords, self.design.block(coords))
+        position = np.full(self.size, -1)
+        position[previous.coords] = np.arange(len(previous.coords))
+        kept = position[coords]
+        kept = kept[kept >= 0]
+        if previous.block.is_sparse:
+            block = self.design.block(coords)
+        else:
+            columns = np.empty((len(coords), previous.block.columns.shape[1]))
+            previous.block.columns.take(kept, axis=0, out=columns[: len(kept)], mode="clip")
+            columns[len(kept) :] = self.design.block(coords[len(kept) :]).columns
+            block = Block(columns, np.arange(len(coords)), 1)
+        restriction = RowRestriction(self, coords, block)
+        known = None if previous.fixed_model is None else previous.fixed_model.known_gram
+        if known is not None and len(kept) > len(coords) // 4:
+            restriction.lent = known, kept
+        return restriction
+
+    def free_block(self, coords: Indices) -> Block:
+        if self._free is None or self._free[0] != coords.tobytes():
+            self._free = coords.tobytes(), self.design.block(coords)
+        return self._free[1]
+
+
+class _ExtendedModel(Model):
+    """Builds its Gram matrix, if asked for one, from the part that the last working set already had."""
+
+    lent: tuple[Array, Indices] | None = None
+
+    def build_gram(self) -> Array:
+        if self.lent is None or self.block is None or self.curvature is None:
+            return super().build_gram()
+        (known, kept), self.lent = self.lent, None
+        columns, count = self.block.columns, len(kept)
+        gram = np.empty((columns.shape[0],) * 2)
+        copy_submatrix(known, kept, gram)
+        gram[count:] = cross_product(columns[count:], self.curvature.diagonal[0], columns)
+        gram[:count, count:] = gram[count:, :count].T
+        return gram
+
+
+class RowRestriction(Restriction):
+    def __init__(self, objective: RowObjective, coords: Indices, block: Block) -> None:
+        self.coords, self.block = coords, block
+        self._objective, self._loss = objective, objective.loss
+        self.fixed_model: Model | None = None
+        self.lent: tuple[Array, Indices] | None = None
+
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        values, derivative = self._loss.evaluate(self.block.predict(coef[None]))
+        return values[0], self.block.correlate(derivative)[0]
+
+    def values(self, coefs: Array) -> Array:
+        return self._loss.evaluate(self.block.predict(coefs))[0]
+
+    def model(self, coef: Array) -> Model:
+        if self.fixed_model is not None:
+            return self.fixed_model
+        model = _ExtendedModel(self.block, self._loss.curvature(self.block.predict(coef[None])))
+        model.lent, self.lent = self.lent, None
+        if self._loss.is_quadratic:
+            self.fixed_model = model
+        return model
+
+    def reach(self, step: Array) -> float:
+        return 0.0 if self._loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())
+
+    def dual_points(self, coefs: Array, free: Indices) -> DualPoints:
+        design, loss = self._objective.design, self._loss
+        eta = self.block.predict(coefs)
+        values, derivative = loss.evaluate(eta)
+        dual, correction = derivative, None
+        if len(free):
+            # A linearised Newton step in the unpenalised coefficients, which stays inside the conjugate's domain.
+            block, curvature = self._objective.free_block(self.coords[free]), loss.curvature(eta)
+            steps = solve_semidefinite(block.gram(curvature), block.correlate(derivative).T).T
+            correction = curvature.times(block.predict(steps))
+            dual = derivative - correction
+        gradients = design.correlate(dual)
+        if design.units.shift is not None:  # the block was centred entry by entry, so it has lost no digits
+            gradients[:, self.coords] = self.block.correlate(dual)
+
+        def divergence(factors: Array) -> Array:
+            change = (factors - 1)[:, None, None] * dual
+            return loss.divergence(eta, change if correction is None else change - correction)
+
+        return DualPoints(values, gradients, divergence)

@@ -1,0 +1,31 @@
+"""What every path solver takes and gives."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from parsimon.runtime.errors import check_count, check_number
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.problem import Point
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: float = 1e-8
+    max_iter: int = 10_000
+
+    def __post_init__(self) -> None:
+        check_number("tol", self.tol, strict=True)
+        check_count("max_iter", self.max_iter)
+
+
+class Stretch(NamedTuple):
+    """Solutions at consecutive alphas, which are zero outside `coords`."""
+
+    alphas: Array
+    coords: Indices
+    coefs: Array
+    gaps: Array  # as fractions of the problem's scale
+    steps: int
+
+    def point(self, i: int) -> Point:
+        return Point(float(self.alphas[i]), self.coords, self.coefs[i])

@@ -1,0 +1,147 @@
+"""The user's data and model, checked once, from which a `Problem` is made for any subset of the rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from parsimon.designs.design import Design, Units, summary_of
+from parsimon.designs.layout import Layout, read_design
+from parsimon.designs.matrix import Matrix
+from parsimon.designs.moments import Moments, exact_mean
+from parsimon.losses import LOSSES, Loss
+from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
+from parsimon.penalties.l1 import L1
+from parsimon.runtime.errors import check_choice, check_flag
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.gram_objective import GramObjective
+from parsimon.solvers.objective import Objective
+from parsimon.solvers.problem import Problem
+from parsimon.solvers.row_objective import RowObjective
+
+_GRAM_COLUMNS = 3000
+
+
+@dataclass
+class Task:
+    matrix: Matrix
+    layout: Layout
+    targets: Array  # (rows, outputs)
+    weights: Array
+    classes: Array | None
+    is_single_output: bool
+    loss: type[Loss]
+    penalty: Penalty
+    intercept: bool
+    standardize: bool
+
+    @cached_property
+    def rows(self) -> Indices:
+        """Those with positive weight: the others are as good as absent."""
+        return np.flatnonzero(self.weights)
+
+    @cached_property
+    def observations(self) -> float:
+        """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
+        return float(self.weights.sum() if (self.weights == self.weights.round()).all() else len(self.rows))
+
+    @cached_property
+    def term(self) -> Term:
+        return self.penalty.bind(Coefficients(self.layout, self.targets.shape[1], self.intercept))
+
+    def prefers_moments(self, alphas: int) -> bool:
+        """Whether one product of X with itself costs less than the passes that solving at this many alphas takes."""
+        n, p = self.matrix.shape
+        if not self.loss.is_quadratic:
+            return False
+        if self.matrix.is_sparse:
+            return p <= min(n, 500)
+        return p <= min(max(n, 500), 150 + 12 * alphas, _GRAM_COLUMNS)
+
+    def _matrix_of(self, rows: Indices) -> Matrix:
+        return self.matrix if rows is self.rows and len(rows) == len(self.weights) else self.matrix.take_rows(rows)
+
+    def moments(self, rows: Indices) -> Moments:
+        return self._matrix_of(rows).moments(self.targets[rows], self.weights[rows], self.intercept or self.standardize)
+
+    def problem(self, rows: Indices, moments: Moments | None = None, outputs: Indices | slice = slice(None)) -> Problem:
+        """Shifts and scales come from these rows alone. Given their `moments`, X is not read."""
+        p, targets, weights = self.matrix.shape[1], self.targets[rows][:, outputs], self.weights[rows]
+        matrix = None if moments else self._matrix_of(rows)
+        units, offset = Units(p, self.intercept), np.zeros(targets.shape[1])
+        if moments and (self.intercept or self.standardize):
+            units = Units.of(summary_of(moments, p, self.standardize), self.intercept)
+        elif matrix and (self.intercept or self.standardize):
+            units = Units.of(matrix.summarise(weights, self.standardize), self.intercept)
+        if self.intercept and self.loss.is_quadratic:
+            offset = moments.mean[p:] if moments else exact_mean(targets, weights)
+        loss, term = self.loss(targets - offset, weights), self.term
+        if loss.outputs != self.targets.shape[1]:
+            term = self.penalty.bind(Coefficients(self.layout, loss.outputs, self.intercept))
+        return Problem(_objective(matrix, moments, units, loss, offset), term, loss, units, offset)
+
+    def whole_problem(self, alphas: int) -> Problem:
+        return self.problem(self.rows, self.moments(self.rows) if self.prefers_moments(alphas) else None)
+
+    def held_out(self, fitted: Problem, rows: Indices, moments: Moments | None, outputs: Indices | slice) -> Objective:
+        """The loss on other rows, as a function of the coefficients of `fitted`."""
+        loss = self.loss(self.targets[rows][:, outputs] - fitted.offset, self.weights[rows])
+        return _objective(None if moments else self._matrix_of(rows), moments, fitted.units, loss, fitted.offset)
+
+
+def _objective(matrix: Matrix | None, moments: Moments | None, units: Units, loss: Loss, offset: Array) -> Objective:
+    if moments:
+        return GramObjective(units.gram(moments, offset), loss.outputs)
+    assert matrix is not None
+    return RowObjective(Design(matrix, units, loss.outputs), loss)
+
+
+def make_task(
+    X: Any, y: Any, *, penalty: Any, loss: Any, fit_intercept: Any, standardize: Any, sample_weight: Any
+) -> Task:
+    """Check everything that the user passed."""
+    check_choice("loss", loss, LOSSES)
+    if not isinstance(penalty, Penalty | None):
+        raise ValueError(f"penalty must be a penalty object such as parsimon.L1(), or None; got {penalty!r}.")
+    y = _as_target(y)
+    matrix, layout = read_design(sp.eye_array(len(y), format="csc") if X is None else X)
+    if len(y) != matrix.shape[0]:
+        raise ValueError(f"X has {matrix.shape[0]} rows but y has {len(y)}: inconsistent numbers of samples.")
+    weights = _as_weights(sample_weight, len(y))
+    kept, loss_type = weights > 0, LOSSES[loss]
+    if loss_type.for_classes and not kept.all():  # a class with no weight is not a class
+        y = y.copy()
+        y[~kept] = y[kept.argmax()]
+    targets, classes = loss_type.encode(y)
+    return Task(
+        matrix, layout, targets, weights, classes, y.ndim == 1 and targets.shape[1] == 1, loss_type, penalty or L1(),
+        check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize),
+    )  # fmt: skip
+
+
+def _as_target(y: Any) -> Array:
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    values = y.toarray() if sp.issparse(y) else np.asarray(y)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"y must have one entry, or one row, for each sample; got shape {values.shape}.")
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y is complex.")
+    if values.dtype.kind in "fO" and (missing := pd.isna(values)).any():
+        raise ValueError(f"y contains NaN in row {np.argwhere(missing)[0, 0]}. Drop the row or fill the value in.")
+    return values
+
+
+def _as_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = weight_vector("sample_weight", np.asarray(given), allow_infinite=False)
+    if len(weights) != rows:
+        raise ValueError(f"sample_weight has {len(weights)} entries, but X has {rows} rows.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    return weights

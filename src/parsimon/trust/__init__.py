@@ -1,0 +1,1 @@
+"""How far a fitted structure can be trusted."""

@@ -1,0 +1,1 @@
+"""Alpha grids, paths, and the rules that choose one alpha."""

@@ -1,0 +1,123 @@
+"""`path` and `alpha_max`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.penalties.base import Penalty
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.types import Array, Sparse
+from parsimon.solvers.path_loop import solve_path, warn_if_short
+from parsimon.solvers.solution import Limits
+from parsimon.solvers.task import make_task
+from parsimon.tuning.grid import default_grid, grid_size, read_alphas
+
+_DENSE_ENTRIES = 2**22
+
+
+class LazyCoefs(Sequence[Array]):
+    """A large path's coefficients, kept sparse. Indexing builds dense arrays, and so does `numpy.asarray`."""
+
+    def __init__(self, rows: Sparse, shape: tuple[int, ...]) -> None:
+        self.sparse = rows
+        self.shape, self.ndim = (rows.shape[0], *shape), 1 + len(shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        first, *rest = index if isinstance(index, tuple) else (index,)
+        chosen = np.arange(len(self))[first]
+        if chosen.ndim and rest:
+            return np.array([self[(i, *rest)] for i in chosen])
+        return self.sparse[np.atleast_1d(chosen)].toarray().reshape(chosen.shape + self.shape[1:])[tuple(rest)]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype=dtype)
+
+    def __eq__(self, other: object) -> Any:
+        return self[:] == other
+
+    def __ne__(self, other: object) -> Any:
+        return self[:] != other
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Solutions in the user's units, one entry for each alpha."""
+
+    alphas: Array
+    coefs: Array | LazyCoefs = field(repr=False)  # each entry is (p,) or (p, q)
+    intercepts: Array = field(repr=False)
+    gaps: Array = field(repr=False)  # as fractions of the empty model's loss
+    names: Sequence[Any] = field(repr=False)  # of the p columns
+    classes: Array | None = None
+
+
+def path(
+    X: Any,
+    y: Any,
+    *,
+    penalty: Penalty | None = None,
+    loss: str = "squared",
+    alphas: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    sample_weight: Any = None,
+    tol: float = Limits.tol,
+    max_iter: int = Limits.max_iter,
+    verbose: bool | None = None,
+) -> Path:
+    """Minimise `loss + alpha * penalty` at each of many alphas.
+
+    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "logistic",
+    "multinomial" or "poisson". `X=None` is the identity. The other parameters are those of `SparseRegressor`.
+    """
+    limits, grid = Limits(tol, max_iter), read_alphas(alphas)
+    task = make_task(
+        X, y, penalty=penalty, loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight
+    )
+    problem = task.whole_problem(grid_size(grid))
+    if isinstance(grid, int):
+        grid = default_grid(problem, grid, task.observations)
+    order = np.argsort(-grid, kind="stable")
+    pieces = []
+    with Progress("Fitting the path", verbose) as progress:
+        progress.expect(len(grid))
+        for stretch in solve_path(problem, grid[order], limits):
+            pieces.append((*problem.to_user(stretch.coords, stretch.coefs), stretch.gaps))
+            progress.advance(len(stretch.alphas))
+    coefs, intercepts, gaps = zip(*pieces, strict=True)
+    back = np.argsort(order)
+    intercepts, gaps = np.concatenate(intercepts)[back], np.concatenate(gaps)[back]
+    warn_if_short(grid, gaps, limits)
+    shape = (problem.units.features,) if task.is_single_output else (problem.units.features, problem.loss.outputs)
+    lazy = LazyCoefs(sp.vstack(coefs, format="csr")[back], shape)
+    return Path(
+        grid, lazy[:] if np.prod(lazy.shape) <= _DENSE_ENTRIES else lazy,
+        intercepts[:, 0] if task.is_single_output else intercepts, gaps, task.layout.names, task.classes,
+    )  # fmt: skip
+
+
+def alpha_max(
+    X: Any,
+    y: Any,
+    *,
+    penalty: Penalty | None = None,
+    loss: str = "squared",
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    sample_weight: Any = None,
+) -> float:
+    """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
+    task = make_task(
+        X, y, penalty=penalty, loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight
+    )
+    alpha = task.problem(task.rows).empty.point.alpha
+    return alpha if task.term.empties or alpha == 0 else np.inf
