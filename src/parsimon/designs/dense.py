@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from parsimon.designs.matrix import ColumnSummary, Matrix
+from parsimon.designs.matrix import ColumnSummary, Matrix, first_unusable_entry
 from parsimon.designs.moments import Moments, merge
+from parsimon.designs.sketch import SKETCH_ENTRIES, Sketch
 from parsimon.runtime.threads import cores, map_threads, slices
 from parsimon.runtime.types import Array, Indices
 
@@ -17,17 +18,18 @@ _PRODUCT_ENTRIES = 2**26
 class DenseMatrix(Matrix):
     is_sparse = False
 
-    def __init__(self, values: Array, rows: Indices | None = None) -> None:
+    def __init__(self, values: Array, rows: Indices | None = None, sketch: list[Sketch] | None = None) -> None:
         contiguous = values.flags.c_contiguous or values.flags.f_contiguous
         self._blas_ready = values.dtype == float and contiguous
         if not self._blas_ready and values.size <= 4 * _COPY_ENTRIES:
             values, self._blas_ready = values.astype(float), True
         self._values, self._rows = values, rows
+        self._sketch = [] if sketch is None else sketch  # made when first needed, and shared with views of the rows
         self._row_major = abs(values.strides[0]) > abs(values.strides[1])
         self.shape = (len(values if rows is None else rows), values.shape[1])
 
     def take_rows(self, rows: Indices) -> "DenseMatrix":
-        return DenseMatrix(self._values, rows if self._rows is None else self._rows[rows])
+        return DenseMatrix(self._values, rows if self._rows is None else self._rows[rows], self._sketch)
 
     def _tiles(self, entries: int) -> Iterator[tuple[slice, slice, Array]]:
         """All stored rows, cut along the slow axis into float64 tiles."""
@@ -45,11 +47,10 @@ class DenseMatrix(Matrix):
         padded[..., self._rows] = vectors
         return padded
 
-    def first_non_finite(self) -> tuple[int, int, float] | None:
-        for rows, columns, tile in self._tiles(_COPY_ENTRIES):
-            flat = tile.ravel("K")
-            if not is_finite(flat):
-                i, j = np.argwhere(~np.isfinite(tile))[0]
+    def first_unusable(self) -> tuple[int, int, float] | None:
+        for rows, columns, tile in self._tiles(_PRODUCT_ENTRIES):
+            if (bad := first_unusable_entry(tile)) is not None:
+                i, j = bad
                 return (rows.start or 0) + i, (columns.start or 0) + j, tile[i, j]
         return None
 
@@ -60,6 +61,17 @@ class DenseMatrix(Matrix):
                 out += residuals[:, rows] @ tile
             else:
                 np.matmul(residuals[:, rows], tile, out=out[:, columns])
+
+    def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
+        if self._values.size not in SKETCH_ENTRIES or len(residuals) < (2 if self._sketch else 8):
+            return False
+        if not self._sketch:
+            self._sketch.append(Sketch(self._values))
+        sizes = np.sqrt(np.einsum("kn,kn->k", residuals, residuals))
+        if not (sizes * self._sketch[0].typical_error <= allowance).all():
+            return False
+        self._sketch[0].bound(self._on_stored_rows(residuals), sizes, out)
+        return True
 
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array:
         stored = np.minimum(indices, self.shape[1] - 1)
@@ -117,19 +129,17 @@ class DenseMatrix(Matrix):
 
         def of_share(share: slice) -> Moments:
             pieces: list[Moments] = []
-            for part in slices(share.stop - share.start, max(5 * p, 4 * _CACHE_ENTRIES // p)):
+            for part in slices(share.stop - share.start, chunk):
                 pieces.append(of_chunk(slice(share.start + part.start, share.start + part.stop)))
                 if len(pieces) * p * p > _COPY_ENTRIES:
                     pieces = [merge(pieces)]
             return merge(pieces)
 
-        workers = min(n, cores()) if n * p * (p + 50) > 1e8 else 1
+        # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
+        workers = min(n, cores()) if p < 128 and n * p * (p + 50) > 1e8 else 1
+        in_place = uniform and not centred and self._rows is None and self._blas_ready and p >= 128
+        chunk = 2**34 // p**2 if in_place else max(4 * p, 4 * _CACHE_ENTRIES // p)
         return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
 
     def _gather_rows(self, rows: Indices) -> Array:
         return self._values.T.take(rows, axis=1).T if self._values.flags.f_contiguous else self._values[rows]
-
-
-def is_finite(flat: Array) -> bool:
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(flat.sum()) or np.isfinite(flat).all())

@@ -1,6 +1,7 @@
 """X as the solvers see it: shifted, scaled, and with a last column of ones for the intercept."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class Units:
     @property
     def width(self) -> int:
         return self.features + self.intercept
+
+    @cached_property
+    def typical_scale(self) -> float:
+        return 1.0 if self.scale is None else float(self.scale.mean()) or 1.0
 
     def gram(self, moments: Moments, offset: Array) -> Array:
         """The mean of outer products of `[design, y - offset]`, from the moments of `[X, y]`."""
@@ -68,16 +73,22 @@ class Design:
             slots = position * self.outputs + coords % self.outputs
         return Block(self.matrix.columns(columns, self.units.shift, self.units.scale), slots, self.outputs)
 
-    def correlate(self, derivatives: Array) -> Array:
-        """The gradient in every coefficient, for each of several derivatives in the predictors. One pass over X."""
+    def correlate(self, derivatives: Array, allowance: Array | None = None) -> Array:
+        """The gradient in every coefficient, for each of several derivatives in the predictors. One pass over X.
+
+        With an `allowance` for each point, the derivatives must be orthogonal to the intercept, so that the shift has
+        no effect, and entries may come out too large in size by about that much.
+        """
         units, flat = self.units, derivatives.reshape(-1, derivatives.shape[-1])
         out = np.empty((len(flat), units.width))
         features = out[:, : units.features]
-        self.matrix.correlate(flat, features)
+        if allowance is None or not self.matrix.bound_correlations(
+            flat, out, np.repeat(allowance, self.outputs) / units.typical_scale
+        ):
+            self.matrix.correlate(flat, features)
         if units.intercept:
             out[:, -1] = totals = flat.sum(axis=1)
-            # Dual points sum to zero, and then the shift moves nothing but rounding.
-            if units.shift is not None and (np.abs(totals) > 1e-15 * np.abs(flat).sum(axis=1)).any():
+            if units.shift is not None and allowance is None:
                 features -= np.outer(totals, units.shift)
         if units.scale is not None:
             features *= units.scale

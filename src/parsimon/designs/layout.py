@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from parsimon.designs.dense import DenseMatrix
-from parsimon.designs.matrix import Matrix
+from parsimon.designs.matrix import Matrix, describe_unusable
 from parsimon.designs.sparse import SparseMatrix
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import Array, Indices, Sparse
@@ -62,9 +62,9 @@ class Layout:
         matrix = SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
         if matrix.shape[1] != len(self.sources):
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {len(self.sources)}.")
-        if bad := matrix.first_non_finite():
+        if bad := matrix.first_unusable():
             row, column, value = bad
-            raise _bad_cell("NaN" if np.isnan(value) else "infinity", self.names[column], row, frame)
+            raise _bad_cell(describe_unusable(value), self.names[column], row, frame)
         return matrix
 
     def _expand(self, frame: pd.DataFrame) -> Array | Sparse:
@@ -98,14 +98,24 @@ class Layout:
         return codes
 
 
+def as_input(X: Any) -> Any:
+    """X as a data frame, an array, a sparse matrix or None."""
+    if X is None or isinstance(X, pd.DataFrame):
+        return X
+    is_foreign_frame = hasattr(X, "columns") and hasattr(X, "__getitem__") and not isinstance(X, np.ndarray)
+    if is_foreign_frame:  # Polars or Arrow
+        return pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
+    return _numbers(X)
+
+
 def read_design(X: Any) -> tuple[Matrix, Layout]:
+    X = as_input(X)
     if isinstance(X, pd.DataFrame):
         if not X.columns.is_unique:
             raise ValueError(f"X has more than one column named {X.columns[X.columns.duplicated()][0]!r}.")
         levels = {j: _levels(X.iloc[:, j]) for j in _categorical_columns(X)}
         layout = Layout(X.shape[1], X.columns.tolist(), levels)
     else:
-        X = _numbers(X)
         layout = Layout(X.shape[1])
     return layout.encode(X), layout
 

@@ -8,6 +8,20 @@ import numpy as np
 from parsimon.designs.moments import Moments
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
+LARGEST = 1e140
+
+
+def first_unusable_entry(values: Array) -> Indices | None:
+    flat = values.ravel("K")
+    with np.errstate(all="ignore"):
+        if flat @ flat <= LARGEST**2:  # the quickest pass there is
+            return None
+    return next(iter(np.argwhere(~(np.abs(values) <= LARGEST))), None)
+
+
+def describe_unusable(value: float) -> str:
+    return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"a value too large to square ({value:g})"
+
 
 class ColumnSummary(NamedTuple):
     centre: Array  # what to subtract from each column to keep it away from the intercept
@@ -25,12 +39,17 @@ class Matrix(ABC):
     def take_rows(self, rows: Indices) -> "Matrix": ...
 
     @abstractmethod
-    def first_non_finite(self) -> tuple[int, int, float] | None:
-        """The row, column and value of a NaN or an infinity."""
+    def first_unusable(self) -> tuple[int, int, float] | None:
+        """The row, column and value of a NaN, an infinity, or a number whose square overflows."""
 
     @abstractmethod
     def correlate(self, residuals: Array, out: Array) -> None:
         """`out[:] = residuals @ X`."""
+
+    def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
+        """Like `correlate`, into the leading columns of `out`, but entries may be too large by about each row's
+        `allowance`. Returns False, and does nothing, if that would be no quicker."""
+        return False
 
     @abstractmethod
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array | Sparse:

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.designs.block import cross_product
-from parsimon.designs.matrix import ColumnSummary, Matrix
+from parsimon.designs.matrix import ColumnSummary, Matrix, first_unusable_entry
 from parsimon.designs.moments import Moments, exact_mean
 from parsimon.kernels.sparse import correlate_rows
 from parsimon.runtime.threads import slices
@@ -29,9 +29,9 @@ class SparseMatrix(Matrix):
     def take_rows(self, rows: Indices) -> "SparseMatrix":
         return SparseMatrix(self._columns[:, rows].T)
 
-    def first_non_finite(self) -> tuple[int, int, float] | None:
-        bad = np.flatnonzero(~np.isfinite(self._columns.data))
-        if not len(bad):
+    def first_unusable(self) -> tuple[int, int, float] | None:
+        bad = first_unusable_entry(self._columns.data)
+        if bad is None:
             return None
         column = np.searchsorted(self._columns.indptr, bad[0], side="right") - 1
         return self._columns.indices[bad[0]], int(column), self._columns.data[bad[0]]

@@ -104,7 +104,14 @@ def _descend(state: ActiveSet, coef: Array, gradient: Array) -> int:
 
 @kernel
 def follow_faces(
-    state: ActiveSet, coef: Array, gradient: Array, alphas: Array, accuracy: float, max_steps: int, out: Array
+    state: ActiveSet,
+    coef: Array,
+    gradient: Array,
+    alphas: Array,
+    accuracy: float,
+    max_steps: int,
+    crowd: int,
+    out: Array,
 ) -> tuple[int, int, float]:
     """Solve at each alpha in turn, updating `coef` and the quadratic's `gradient`, and writing rows of `out`.
 
@@ -153,4 +160,6 @@ def follow_faces(
             work += size * (len(coef) + size * (1.0 + added + dropped))
         for j in range(len(coef)):
             out[a, j] = coef[j]
+        if order[-1] > crowd:
+            return a + 1, 0, first_residual
     return len(alphas), 0, first_residual

@@ -18,7 +18,9 @@ def forward_solve(factor: Array, size: int, x: Array) -> None:
         a = x[i] / factor[i, i]
         b = (x[i + 1] - a * factor[i, i + 1]) / factor[i + 1, i + 1]
         c = (x[i + 2] - a * factor[i, i + 2] - b * factor[i + 1, i + 2]) / factor[i + 2, i + 2]
-        d = (x[i + 3] - a * factor[i, i + 3] - b * factor[i + 1, i + 3] - c * factor[i + 2, i + 3]) / factor[i + 3, i + 3]
+        d = (x[i + 3] - a * factor[i, i + 3] - b * factor[i + 1, i + 3] - c * factor[i + 2, i + 3]) / factor[
+            i + 3, i + 3
+        ]
         x[i], x[i + 1], x[i + 2], x[i + 3] = a, b, c, d
         for j in span(i + 4, size):
             x[j] -= a * factor[i, j] + b * factor[i + 1, j] + c * factor[i + 2, j] + d * factor[i + 3, j]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.runtime.jit import kernel, span
+from parsimon.runtime.threads import map_threads
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _LANES = 4
@@ -41,10 +42,12 @@ def correlate_rows(matrix: Sparse, vectors: Array) -> Array:
     count = len(vectors)
     if count == 1:
         return (matrix @ vectors[0])[None]
-    rows, lanes = SparseRows.of(matrix), np.zeros((matrix.shape[1], _LANES))
-    out = np.empty((count + -count % _LANES, matrix.shape[0]))
-    for start in range(0, count, _LANES):
-        part = vectors[start : start + _LANES]
+    rows, out = SparseRows.of(matrix), np.empty((count + -count % _LANES, matrix.shape[0]))
+
+    def run(start: int) -> None:
+        lanes, part = np.zeros((matrix.shape[1], _LANES)), vectors[start : start + _LANES]
         lanes[:, : len(part)] = part.T
         _dot_four(rows, lanes, out[start : start + _LANES])
+
+    map_threads(run, range(0, count, _LANES), None if matrix.nnz > 200_000 else 1)
     return out[:count]

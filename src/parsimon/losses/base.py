@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from parsimon.designs.block import Curvature
+from parsimon.designs.matrix import describe_unusable, first_unusable_entry
 from parsimon.runtime.types import Array, Indices
 
 
@@ -18,6 +19,7 @@ class Loss(ABC):
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False
     for_classes: ClassVar[bool] = False
+    has_free_scale: ClassVar[bool] = False  # the noise level is estimated, so the deviance has no lower bound
     is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
 
     def __init__(self, targets: Array, weights: Array) -> None:
@@ -66,9 +68,8 @@ def as_numbers(y: Array) -> Array:
         numbers = y.astype(float).reshape(len(y), -1)
     except (TypeError, ValueError) as error:
         raise ValueError(f"y must hold numbers for this loss ({error}). For classes, use a classifier.") from None
-    if not np.isfinite(numbers).all():
-        row, output = np.argwhere(~np.isfinite(numbers))[0]
-        raise ValueError(f"y contains {'NaN' if np.isnan(numbers[row, output]) else 'infinity'} in row {row}.")
+    if (bad := first_unusable_entry(numbers)) is not None:
+        raise ValueError(f"y contains {describe_unusable(numbers[*bad])} in row {bad[0]}.")
     return numbers
 
 

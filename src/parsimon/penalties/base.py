@@ -31,10 +31,11 @@ class Coefficients:
 
 
 class Term(ABC):
-    """Methods that take `coefs` or `gradients` take one row for each point of a path."""
+    """`coefs` and `gradients` have one row for each point of a path; `value` also takes a single point."""
 
     free: Indices  # the unpenalised coefficients
     count: int  # how many parameters selection chooses among
+    threshold: float  # a typical size of gradient entry, at alpha 1, at which a coefficient enters
     empties: bool = True  # whether a large enough alpha gives the empty model
 
     @abstractmethod
@@ -42,7 +43,7 @@ class Term(ABC):
         """The penalty on these coefficients, with all others at zero."""
 
     @abstractmethod
-    def value(self, coefs: Array) -> Array: ...
+    def value(self, coefs: Array) -> Any: ...
 
     @abstractmethod
     def dual_norm(self, gradients: Array) -> Array:
@@ -54,6 +55,10 @@ class Term(ABC):
 
         Coefficients that enter together have equal pressure.
         """
+
+    def hold(self, pressure: Array) -> int:
+        """Spread infinite pressure to coefficients that enter together, and count those that have it."""
+        return int(np.count_nonzero(pressure == np.inf))
 
     def dual_point(self, gradients: Array, norms: Array, alphas: Array) -> tuple[Array, Array]:
         """The factor that makes each gradient dual feasible, and the conjugate of `alpha * penalty` there."""

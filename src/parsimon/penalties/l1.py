@@ -46,7 +46,9 @@ class L1(Penalty):
 def _column_weights(weights: Any, layout: Layout) -> Array:
     if weights is None:
         return np.ones(len(layout.sources))
-    if isinstance(weights, Mapping) or (isinstance(weights, pd.Series) and not isinstance(weights.index, pd.RangeIndex)):
+    if isinstance(weights, Mapping) or (
+        isinstance(weights, pd.Series) and not isinstance(weights.index, pd.RangeIndex)
+    ):
         given = dict(weights)
         weights = np.ones(layout.count)
         weights[layout.positions(list(given), "weights")] = weight_vector("weights", list(given.values()))
@@ -76,6 +78,10 @@ class L1Term(Term):
         with np.errstate(divide="ignore"):
             self.reciprocals = 1 / (weights * (ratio or _RIDGE_GRID_RATIO))
         self.reciprocals[self.free] = 0.0
+
+    @cached_property
+    def threshold(self) -> float:
+        return self.count / (float(self.reciprocals.sum()) or 1.0)
 
     @cached_property
     def l1(self) -> Array:
@@ -131,7 +137,9 @@ def _sweep(
     for j in range(len(coef)):
         curvature, l1, slack = table[j, 0] + alpha * table[j, 2], alpha * table[j, 1], table[j, 3]
         pull = table[j, 0] * coef[j] - start_gradient[j] - gradient_change(operator, j, image)
-        target = 0.0 if abs(pull) <= l1 + (slack if coef[j] == 0 else 0.0) else (pull - np.copysign(l1, pull)) / curvature
+        target = (
+            0.0 if abs(pull) <= l1 + (slack if coef[j] == 0 else 0.0) else (pull - np.copysign(l1, pull)) / curvature
+        )
         if target != coef[j]:
             residual = max(residual, abs(target - coef[j]) * curvature / (accuracy * l1 + slack))
             move(operator, j, target - coef[j], image)
@@ -175,7 +183,9 @@ class L1Face(Face):
         return (self._signs * values)[self._signs != 0]
 
     def solution_span(self, subgradient: Array, tolerance: float) -> Subspace:
-        if not self.is_flat:  # the ridge is strictly convex
+        if not (
+            self.is_flat and self._signs.any()
+        ):  # the ridge is strictly convex, and all solutions share one penalty
             return Subspace(self._term.free)
         tight = np.flatnonzero(np.abs(subgradient) * self._term.reciprocals >= 1 - tolerance)
         return Subspace(np.union1d(tight, self.subspace.coords))

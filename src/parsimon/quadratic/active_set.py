@@ -21,7 +21,7 @@ class ActiveSetSolver(QuadraticSolver):
         self._slack = self._norms * np.where((l1 > 0) | (l2 > 0), goal.floor, goal.free_floor)
         self._state: ActiveSet | None = None
         self._factored_at = 0.0
-        self._row = np.empty((1, len(l1)))
+        self._alpha, self._row = np.empty(1), np.empty((1, len(l1)))
 
     def _factor(self, coef: Array, alpha: float) -> ActiveSet:
         if self._state is not None and not (self._has_ridge and alpha < _STALE_RIDGE * self._factored_at):
@@ -52,24 +52,26 @@ class ActiveSetSolver(QuadraticSolver):
         )  # fmt: skip
         return self._state
 
-    def _run(self, coef: Array, gradient: Array, alphas: Array, out: Array) -> float:
-        done, steps_left, first_residual = 0, self._goal.max_steps, None
-        while done < len(alphas):
-            checkpoint()
+    def _run(self, coef: Array, gradient: Array, alphas: Array, out: Array) -> tuple[int, float]:
+        accuracy, _, _, max_steps, crowd = self._goal
+        done, steps_left, first_residual = 0, max_steps, -1.0
+        while True:
             state = self._factor(coef, alphas[done])
             end = np.count_nonzero(alphas >= _STALE_RIDGE * self._factored_at) if self._has_ridge else len(alphas)
             finished, steps, residual = follow_faces(
-                state, coef, gradient, alphas[done:end], self._goal.accuracy, steps_left, out[done:]
+                state, coef, gradient, alphas[done:end], accuracy, steps_left, crowd, out[done:]
             )
             done += finished
-            steps_left = (self._goal.max_steps if finished else steps_left) - steps
-            first_residual = residual if first_residual is None else first_residual
-        return first_residual or 0.0
+            first_residual = residual if first_residual < 0 else first_residual
+            if done == len(alphas) or (finished and state.order[-1] > crowd):
+                return done, first_residual
+            steps_left = (max_steps if finished else steps_left) - steps
+            checkpoint()
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        return self._run(coef, gradient, np.array([alpha]), self._row)
+        self._alpha[0] = alpha
+        return self._run(coef, gradient, self._alpha, self._row)[1]
 
     def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
         out = np.empty((len(alphas), len(coef)))
-        self._run(coef, gradient, alphas, out)
-        return out
+        return out[: self._run(coef, gradient, alphas, out)[0]]

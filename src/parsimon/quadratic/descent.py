@@ -86,7 +86,9 @@ class DescentSolver(QuadraticSolver):
             if slot == _MEMORY:
                 mix = anderson_weights(coefs)
                 mixed = mix @ coefs[1:], mix @ images[1:]
-                if self._objective(start, gradient, *mixed, alpha) < self._objective(start, gradient, coef, image, alpha):
+                if self._objective(start, gradient, *mixed, alpha) < self._objective(
+                    start, gradient, coef, image, alpha
+                ):
                     coef[:], image[:] = mixed
         self._effort.sweeps_per_alpha += (sweeps + 1 - self._effort.sweeps_per_alpha) / 4
         add_gradient_changes(self.operator, image, gradient)
@@ -103,6 +105,8 @@ class DescentSolver(QuadraticSolver):
                 guess = (out[i - 1] - out[i - 2]) * (alpha - alphas[i - 1]) / (alphas[i - 1] - alphas[i - 2])
             self._minimise(coef, gradient, alpha, guess, 0.0)
             out[i] = coef
+            if np.count_nonzero(coef) > self.goal.crowd:
+                return out[: i + 1]
         return out
 
 

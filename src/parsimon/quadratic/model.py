@@ -50,6 +50,7 @@ class Goal(NamedTuple):
     floor: float  # an absolute allowance, for each unit of a column's norm: rounding
     free_floor: float  # the same for unpenalised coefficients, which have no subgradient to be in proportion to
     max_steps: int
+    crowd: int  # with more nonzeros than this the working set is probably too small, so a path ends early
 
 
 @dataclass
@@ -74,4 +75,4 @@ class QuadraticSolver(ABC):
 
     @abstractmethod
     def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
-        """The minimiser at each of the descending `alphas`."""
+        """The minimiser at each of the descending `alphas`, or at the first few if it passes `goal.crowd`."""

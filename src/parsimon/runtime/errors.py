@@ -41,6 +41,15 @@ def check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def printable(text: Any) -> str:
+    """The user's text with control characters escaped, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in str(text))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(items: Iterable[Any], most: int = 8) -> str:
     """The first few items in words: "a, b and c", or "a, b and 5 more"."""
     words = [str(item) for item in items]

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from parsimon.penalties.face import Face, Subspace
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint

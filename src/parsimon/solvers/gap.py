@@ -21,7 +21,7 @@ def check_points(
     restriction: Restriction, term: Term, local: Term, coefs: Array, alphas: Array, norms: Array, magnitude: float
 ) -> Checked:
     """Gaps of the whole problem at points on a working set. `local` is the penalty there, `norms` its columns'."""
-    _, gradients, divergence = restriction.dual_points(coefs, local.free)
+    _, gradients, divergence = restriction.dual_points(coefs, local.free, alphas * term.threshold / 100)
     inside = gradients[:, restriction.coords]
     # A gradient entry is known only to the rounding of its product, which at a tiny alpha would hide the optimum.
     rounding = np.outer(ROUNDING * (magnitude + np.abs(coefs) @ norms), norms)
@@ -30,6 +30,8 @@ def check_points(
     dual_norms = term.dual_norm(gradients)
     factors, conjugates = term.dual_point(gradients, dual_norms, alphas)
     gradients[:, restriction.coords] = inside
-    gaps = divergence(factors) + alphas * local.value(coefs) + factors * np.einsum("kw,kw->k", coefs, inside) + conjugates
+    gaps = (
+        divergence(factors) + alphas * local.value(coefs) + factors * np.einsum("kw,kw->k", coefs, inside) + conjugates
+    )
     outside_excess = dual_norms / np.maximum(local.dual_norm(lenient), alphas) - 1
     return Checked(np.maximum(gaps, 0), gradients, outside_excess)

@@ -20,7 +20,7 @@ class GramObjective(Objective):
         self.constant = float(moments[width:, width:].trace()) / 2
         self.outputs, self.size = outputs, width * outputs
         self.point_entries = 3 * self.size
-        self.whole_limit = 600
+        self.whole_limit, self.room = 600, 200
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "GramRestriction":
         return GramRestriction(self, coords)
@@ -67,7 +67,7 @@ class GramRestriction(Restriction):
         self._model = self._model or Model(None, None, self._objective.hessian(self.coords))
         return self._model
 
-    def dual_points(self, coefs: Array, free: Indices) -> DualPoints:
+    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
         values, gradients = self._values_and_gradients(coefs)
         gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
         if len(free):

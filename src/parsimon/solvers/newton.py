@@ -1,7 +1,11 @@
 """Proximal Newton along a stretch of the path, on one working set.
 
-Gradients are always exact, so the Hessian need only be close: it is kept until progress slows.
+Gradients are exact, so the Hessian need only be close: it is kept until progress slows. The last step at each alpha
+is not evaluated here, because the duality gap will check it.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,58 +15,93 @@ from parsimon.runtime.types import Array
 from parsimon.solvers.objective import Restriction
 
 _SLOW = 0.3  # a step that leaves more than this of the residual calls for a fresh Hessian
+_TYPICAL = 0.15  # what a step leaves, until it has been measured
+_MOST_STALLS = 3
 
 
-def follow_newton(
-    restriction: Restriction, term: Term, coef: Array, start_alpha: float, alphas: Array, goal: Goal, effort: Effort
-) -> Array:
-    """The solution at each of `alphas`, from `coef`, which is near the one at `start_alpha`."""
-    out = np.empty((len(alphas), len(coef)))
-    loss, gradient = restriction.evaluate(coef)
-    penalty = term.value(coef[None])[0]
-    solver = term.solver(restriction.model(coef), goal, effort)
-    # For each unit of log alpha: how the solution moved, and how far the true gradient left the model's.
-    velocity = drift = None
-    for i, alpha in enumerate(alphas):
-        distance = np.log(start_alpha / alpha)
-        start, error = coef, np.zeros(len(coef))
-        last_residual, age, stalls = np.inf, 1, 0
-        for step in range(goal.max_steps):
-            trial, modelled, guess = coef.copy(), gradient.copy(), None
-            predicts = step == 0 and velocity is not None
-            if predicts:
-                guess = velocity * distance
-                if drift is not None:
-                    error = drift * distance
-                    modelled += error
-            residual = solver.solve(trial, modelled, alpha, guess)
-            if residual <= 1 and not predicts:
+class _Evaluated(NamedTuple):
+    coef: Array
+    loss: float
+    gradient: Array
+    penalty: float
+
+
+class ProximalNewton:
+    def __init__(self, restriction: Restriction, term: Term, coef: Array, goal: Goal, effort: Effort) -> None:
+        self._restriction, self._term, self._goal, self._effort = restriction, term, goal, effort
+        self._noise = 1e15 * goal.floor**2  # in the objective
+        self._known = self._evaluate(coef)
+        self._refresh()
+
+    def _evaluate(self, coef: Array) -> _Evaluated:
+        return _Evaluated(coef, *self._restriction.evaluate(coef), self._term.value(coef))
+
+    def _refresh(self) -> None:
+        """Go back to the last evaluated point, and build the model there."""
+        self._coef, self._gradient = self._known.coef.copy(), self._known.gradient.copy()
+        model = self._restriction.model(self._coef)
+        self._solver, self.norms = self._term.solver(model, self._goal, self._effort), model.norms
+        self._is_fresh, self._rate = True, _TYPICAL
+
+    def _rise(self, trial: _Evaluated, alpha: float) -> float:
+        """How much worse than the last evaluated point, beyond rounding."""
+        before = self._known.loss + alpha * self._known.penalty
+        return trial.loss + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise
+
+    def _backtrack(self, trial: _Evaluated, alpha: float) -> None:
+        for _ in range(60):
+            trial = self._evaluate((self._known.coef + trial.coef) / 2)
+            if self._rise(trial, alpha) <= 0:
+                self._known = trial
+                return
+
+    def _solve(self, alpha: float, guess: Array | None, error: Array | None) -> Array | None:
+        """Solve at `alpha`, given a likely step and the model's likely error in the gradient after it.
+
+        Returns the error that the model did make, unless it was replaced on the way.
+        """
+        is_prediction = error is not None or guess is not None
+        error = np.zeros(len(self._coef)) if error is None else error
+        self._gradient += error
+        last_residual, stalls, is_same_model = math.inf, 0, True
+        for step in range(self._goal.max_steps):
+            self._effort.steps += 1
+            residual = self._solver.solve(self._coef, self._gradient, alpha, None if step else guess)
+            if last_residual < math.inf:
+                self._rate = min(1.0, max(residual / last_residual, self._rate / 2))
+            if (step and residual * self._rate <= 1) or (residual <= 1 and not is_prediction):
                 break
-            trial_loss, trial_gradient = restriction.evaluate(trial)
-            trial_penalty = term.value(trial[None])[0]
-            before = loss + alpha * penalty
-            allowed = before + 1e-13 * abs(before) + goal.floor**2 * 1e15
-            overshot = not trial_loss + alpha * trial_penalty <= allowed
-            if overshot and (predicts or age > 0):
-                trial, trial_loss, trial_gradient, trial_penalty = coef, loss, gradient, penalty
-            for _ in range(60 if overshot else 0):
-                if trial_loss + alpha * trial_penalty <= allowed:
-                    break
-                trial = (coef + trial) / 2
-                (trial_loss, trial_gradient), trial_penalty = restriction.evaluate(trial), term.value(trial[None])[0]
-            if before - trial_loss - alpha * trial_penalty <= 1e-15 * abs(before) and residual > 0.9 * last_residual:
-                stalls += 1
-            coef, loss, gradient, penalty = trial, trial_loss, trial_gradient, trial_penalty
-            error += gradient - modelled
-            age += 1
-            if overshot or (residual > _SLOW * last_residual and age > 1) or not solver.is_exact:
-                if stalls > 3:
-                    break
-                solver = term.solver(restriction.model(coef), goal, effort)
-                age, error = 0, np.full(len(coef), np.nan)
-            last_residual = np.inf if step == 0 else residual
-        effort.steps += step + 1
-        if distance > 1e-3:
-            velocity, drift = (coef - start) / distance, None if np.isnan(error[0]) else error / distance
-        out[i], start_alpha = coef, alpha
-    return out
+            trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
+            overshot = not self._rise(trial, alpha) <= 0
+            stalls += residual > 0.9 * last_residual and abs(trial.loss - self._known.loss) <= self._noise
+            if overshot and was_fresh and not is_prediction:
+                self._backtrack(trial, alpha)
+            elif not overshot:
+                self._known = trial
+                error += trial.gradient - self._gradient
+                self._gradient, self._is_fresh = trial.gradient.copy(), False
+            if overshot or self._rate > _SLOW:
+                self._refresh()
+                is_same_model = False
+            if stalls > _MOST_STALLS:
+                break
+            last_residual = residual if step and not overshot else math.inf
+            is_prediction = False
+        return error if is_same_model else None
+
+    def follow(self, start_alpha: float, alphas: Array) -> Array:
+        """The solution at each of `alphas`, or at the first few if it passes `goal.crowd`."""
+        out = np.empty((len(alphas), len(self._coef)))
+        start, last_distance, error = self._coef.copy(), 0.0, None
+        before = start
+        for i, alpha in enumerate(alphas.tolist()):
+            # The solution and the model's error are taken to move as they did over the last step in log alpha.
+            distance = math.log(start_alpha / alpha)
+            ratio = distance / last_distance if 0 < distance < 3 * last_distance else 0.0
+            guess = (start - before) * ratio if ratio and not self._solver.is_exact else None
+            error = self._solve(alpha, guess, error * ratio if ratio and error is not None else None)
+            out[i] = self._coef
+            before, start, start_alpha, last_distance = start, out[i], alpha, distance
+            if np.count_nonzero(start) > self._goal.crowd:
+                return out[: i + 1]
+        return out

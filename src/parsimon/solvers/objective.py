@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array, Indices
 
@@ -33,8 +35,15 @@ class Restriction(ABC):
         """The Hessian at `coef`."""
 
     @abstractmethod
-    def dual_points(self, coefs: Array, free: Indices) -> DualPoints:
-        """`free` gives the unpenalised coefficients, as positions in the working set."""
+    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
+        """`free` gives the unpenalised coefficients, as positions in the working set.
+
+        Outside the working set, a gradient entry may be too large in size by about its point's `allowance`.
+        """
+
+    def full_gradient(self, coef: Array) -> Array:
+        """In all coefficients, and exact."""
+        return self.dual_points(coef[None], np.arange(0)).gradients[0]
 
     def reach(self, step: Array) -> float:
         """The largest change that a step makes to a linear predictor, where the loss is not quadratic."""
@@ -46,6 +55,8 @@ class Objective(ABC):
     is_quadratic: bool
     point_entries: int  # the memory that checking one point of a path takes
     whole_limit: int  # up to this size, a working set costs more than it saves
+    room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
+    suits_threads: bool = True  # whether BLAS gains from them
     resolution: float  # values below this fraction of the one at zero are rounding
 
     @abstractmethod

@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from parsimon.designs.design import Units
 from parsimon.losses.base import Loss
 from parsimon.penalties.base import Term
 from parsimon.penalties.face import Subspace
 from parsimon.runtime.errors import NoSolutionError
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.face_fit import DIMENSION_LIMIT, fit_subspace
 from parsimon.solvers.objective import Objective
 
@@ -28,6 +27,9 @@ class Point(NamedTuple):
         coef = np.zeros(size)
         coef[self.coords] = self.values
         return coef
+
+    def on(self, coords: Indices, size: int) -> "Point":
+        return Point(self.alpha, coords, self.dense(size)[coords])
 
 
 class EmptyModel(NamedTuple):
@@ -47,6 +49,11 @@ class Problem:
     loss: Loss
     units: Units
     offset: Array  # what was taken from y, and belongs to the intercept
+    scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
+
+    def relative(self, gap: float) -> float:
+        scale = self.empty.scale if self.scale is None else self.scale
+        return gap / scale if scale else 0.0 if gap <= 1e-20 * (1 + self.empty.magnitude**2) else np.inf
 
     @cached_property
     def empty(self) -> EmptyModel:
@@ -78,8 +85,8 @@ class Problem:
         """The column behind each coefficient."""
         return np.arange(self.objective.size) // self.loss.outputs
 
-    def to_user(self, coords: Indices, coefs: Array) -> tuple[Sparse, Array]:
-        """Rows of coefficients in the user's units, flat and sparse, and their intercepts."""
+    def to_user(self, coords: Indices, coefs: Array) -> tuple[Indices, Array, Array]:
+        """In the user's units: the flat indices of the slopes in use, their values at each point, and intercepts."""
         units, outputs = self.units, self.loss.outputs
         used = np.flatnonzero(coefs.any(axis=0))
         used = used[np.argsort(coords[used])]
@@ -95,10 +102,7 @@ class Problem:
             intercepts -= (slopes * units.shift[columns]) @ (output_of[:count, None] == np.arange(outputs))
         if self.loss.is_shift_invariant:
             intercepts -= intercepts.mean(axis=1, keepdims=True)
-        nonzero = slopes != 0
-        starts = np.concatenate([[0], nonzero.sum(axis=1).cumsum()])
-        indices = np.broadcast_to(coords[:count], slopes.shape)[nonzero]
-        return sp.csr_array((slopes[nonzero], indices, starts), shape=(len(coefs), units.features * outputs)), intercepts
+        return coords[:count], slopes, intercepts
 
     def from_user(self, coef: Array, intercept: Array, alpha: float) -> Point:
         """`coef` is (features, outputs)."""

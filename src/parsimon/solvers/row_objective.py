@@ -20,7 +20,13 @@ class RowObjective(Objective):
         self.size = design.units.width * loss.outputs
         self.is_quadratic = loss.is_quadratic
         self.point_entries = self.size + 6 * loss.targets.size
-        self.whole_limit = 40
+        matrix = design.matrix
+        is_direct = loss.is_quadratic and not matrix.is_sparse
+        self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40
+        # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.
+        self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
+        self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
+        self.suits_threads = not matrix.is_sparse and matrix.entries > 700_000
         self._free: tuple[bytes, Block] | None = None
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "RowRestriction":
@@ -92,7 +98,7 @@ class RowRestriction(Restriction):
     def reach(self, step: Array) -> float:
         return 0.0 if self._loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())
 
-    def dual_points(self, coefs: Array, free: Indices) -> DualPoints:
+    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
         design, loss = self._objective.design, self._loss
         eta = self.block.predict(coefs)
         values, derivative = loss.evaluate(eta)
@@ -103,9 +109,9 @@ class RowRestriction(Restriction):
             steps = solve_semidefinite(block.gram(curvature), block.correlate(derivative).T).T
             correction = curvature.times(block.predict(steps))
             dual = derivative - correction
-        gradients = design.correlate(dual)
-        if design.units.shift is not None:  # the block was centred entry by entry, so it has lost no digits
-            gradients[:, self.coords] = self.block.correlate(dual)
+        inside = self.block.correlate(dual)
+        gradients = design.correlate(dual, allowance)
+        gradients[:, self.coords] = inside  # exact, and centred entry by entry, so that no digits are lost
 
         def divergence(factors: Array) -> Array:
             change = (factors - 1)[:, None, None] * dual

@@ -48,6 +48,13 @@ class Task:
         """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
         return float(self.weights.sum() if (self.weights == self.weights.round()).all() else len(self.rows))
 
+    @property
+    def labels(self) -> Array:
+        """y as a splitter wants it."""
+        if self.targets.shape[1] == 1:
+            return self.targets[:, 0].astype(int) if self.loss.for_classes else self.targets[:, 0]
+        return self.targets.argmax(axis=1) if self.loss.for_classes else self.targets
+
     @cached_property
     def term(self) -> Term:
         return self.penalty.bind(Coefficients(self.layout, self.targets.shape[1], self.intercept))
@@ -59,7 +66,7 @@ class Task:
             return False
         if self.matrix.is_sparse:
             return p <= min(n, 500)
-        return p <= min(max(n, 500), 150 + 12 * alphas, _GRAM_COLUMNS)
+        return p <= min(n, 150 + 12 * alphas, _GRAM_COLUMNS)
 
     def _matrix_of(self, rows: Indices) -> Matrix:
         return self.matrix if rows is self.rows and len(rows) == len(self.weights) else self.matrix.take_rows(rows)
@@ -100,18 +107,30 @@ def _objective(matrix: Matrix | None, moments: Moments | None, units: Units, los
 
 
 def make_task(
-    X: Any, y: Any, *, penalty: Any, loss: Any, fit_intercept: Any, standardize: Any, sample_weight: Any
+    X: Any,
+    y: Any,
+    *,
+    penalty: Any,
+    loss: Any,
+    fit_intercept: Any,
+    standardize: Any,
+    sample_weight: Any,
+    layout: Layout | None = None,
 ) -> Task:
-    """Check everything that the user passed."""
-    check_choice("loss", loss, LOSSES)
+    """Check everything that the user passed. The loss "classes" is logistic for two classes, else multinomial."""
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty must be a penalty object such as parsimon.L1(), or None; got {penalty!r}.")
-    y = _as_target(y)
-    matrix, layout = read_design(sp.eye_array(len(y), format="csc") if X is None else X)
+    y = as_target(y)
+    X = sp.eye_array(len(y), format="csc") if X is None else X
+    matrix, layout = read_design(X) if layout is None else (layout.encode(X), layout)
     if len(y) != matrix.shape[0]:
         raise ValueError(f"X has {matrix.shape[0]} rows but y has {len(y)}: inconsistent numbers of samples.")
     weights = _as_weights(sample_weight, len(y))
-    kept, loss_type = weights > 0, LOSSES[loss]
+    kept = weights > 0
+    if loss == "classes":
+        loss = "logistic" if len(pd.unique(y[kept].ravel())) <= 2 else "multinomial"
+    check_choice("loss", loss, LOSSES)
+    loss_type = LOSSES[loss]
     if loss_type.for_classes and not kept.all():  # a class with no weight is not a class
         y = y.copy()
         y[~kept] = y[kept.argmax()]
@@ -122,7 +141,7 @@ def make_task(
     )  # fmt: skip
 
 
-def _as_target(y: Any) -> Array:
+def as_target(y: Any) -> Array:
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     values = y.toarray() if sp.issparse(y) else np.asarray(y)

@@ -5,25 +5,30 @@ them against every column in one pass over X. A matrix product makes that pass c
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 
 from parsimon.quadratic.model import Effort, Goal
-from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import checkpoint, serial_blas
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.gap import ROUNDING, check_points
-from parsimon.solvers.newton import follow_newton
+from parsimon.solvers.gap import ROUNDING, Checked, check_points
+from parsimon.solvers.newton import ProximalNewton
 from parsimon.solvers.objective import Restriction
 from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.solution import Limits, Stretch
 
-_BATCH_ENTRIES = 2**23
+_SPAN = 0.3  # a round reaches down to this fraction of its first alpha
+_HORIZON = 0.7  # and its working set is chosen for this fraction
+_BATCH_ENTRIES = 2**22
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
-T = dict(span=.55, enter=.85, stay=.7, room=100, grow=1.0, gspan=.65)
+_LEAST_PRESSURE = 0.5
+_MOST_ATTEMPTS = 200
 
 
-def _with_waypoints(start: float, alphas: Array) -> tuple[Array, Array]:
+def with_waypoints(start: float, alphas: Array) -> tuple[Array, Array]:
     """The alphas to solve at, and which of them were asked for."""
     before = np.concatenate([[max(start, alphas[0])], alphas[:-1]])
     jumps = np.clip(np.ceil(np.log(alphas / before) / np.log(_LONGEST_JUMP)), 1, 40).astype(int)
@@ -31,90 +36,123 @@ def _with_waypoints(start: float, alphas: Array) -> tuple[Array, Array]:
     return np.repeat(alphas, jumps) * np.repeat((before / alphas) ** (1 / jumps), jumps) ** remaining, remaining == 0
 
 
-def _choose(pressure: Array, support: Indices, previous: Indices, whole_limit: int) -> Indices:
-    """The next working set: first the coefficients that stay from the last one, in their order, then the new ones."""
-    if len(pressure) <= whole_limit:
-        return np.flatnonzero(pressure >= 0)
-    pressure[support] = np.inf
-    pressure[previous] *= T["enter"] / T["stay"]
-    chosen = np.flatnonzero(pressure >= T["enter"])
-    most = len(support) + max(T["room"], int(T["grow"] * len(support)))
-    threshold = np.partition(pressure[chosen], -most)[-most] if len(chosen) > most else T["enter"]
-    wanted = pressure >= threshold
+def _most_pressed(pressure: Array, previous: Indices, most: int) -> Indices:
+    """First the coefficients that stay from the last working set, in their order, then the new ones."""
+    pressure[previous] *= 1.05  # their columns and products are already paid for
+    likely = pressure[pressure >= _LEAST_PRESSURE]
+    wanted = pressure >= (np.partition(likely, -most)[-most] if len(likely) > most else _LEAST_PRESSURE)
     kept = previous[wanted[previous]]
     wanted[kept] = False
     return np.concatenate([kept, np.flatnonzero(wanted)])
 
 
-def follow_working_sets(problem: Problem, alphas: Array, limits: Limits, start: Point | None) -> Iterator[Stretch]:
-    """Solve at descending alphas, all above zero."""
-    objective, term, empty = problem.objective, problem.term, problem.empty
-    point, gradient = empty.point, empty.gradient
-    if start is not None:
-        point = start
-        gradient = objective.restrict(start.coords).dual_points(start.values[None], np.arange(0)).gradients[0]
-    stops, wanted = _with_waypoints(point.alpha, alphas)
-    slope, missed = np.zeros(len(gradient)), None
-    restriction: Restriction | None = None
-    effort, done, tightening, attempts, best_gap = Effort(), 0, 1.0, 0, np.inf
-    is_whole = objective.size <= objective.whole_limit
-    while done < len(stops):
-        checkpoint()
-        span = T["span"] if objective.is_quadratic else T["gspan"]
-        count = len(stops) if is_whole else np.count_nonzero(stops[done:] >= span * min(point.alpha, stops[done]))
-        batch = stops[done : done + max(1, min(count, _BATCH_ENTRIES // objective.point_entries))]
-        is_wanted = wanted[done : done + len(batch)]
+class WorkingSetPath:
+    def __init__(self, problem: Problem, limits: Limits, start: Point | None) -> None:
+        self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
+        self._limits, self._effort = limits, Effort()
+        self._is_whole = self._objective.size <= self._objective.whole_limit
+        self._point, self._gradient = self._empty.point, self._empty.gradient
+        if start is not None:
+            self._point, self._gradient = start, self._objective.restrict(start.coords).full_gradient(start.values)
+        self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
+        self._missed: Array | None = None  # the pressures that the last round found too late
+        self._restriction: Restriction | None = None
+        self._tightening, self._attempts, self._best_gap = 1.0, 0, np.inf
 
-        pressure = term.pressure(gradient + slope * (batch[-1] - point.alpha), batch[-1])
-        if missed is not None:
-            pressure = np.maximum(pressure, missed)
-        previous = np.arange(0) if restriction is None else restriction.coords
-        coords = _choose(pressure, np.union1d(point.coords[point.values != 0], term.free), previous, objective.whole_limit)
-        if restriction is None or not np.array_equal(coords, previous):
-            restriction = objective.restrict(coords, restriction)
-        local, coef = term.take(coords), point.dense(objective.size)[coords]
+    def follow(self, alphas: Array, progress: Progress | None) -> Iterator[Stretch]:
+        """Solve at descending alphas, all above zero."""
+        stops, wanted = with_waypoints(self._point.alpha, alphas)
+        if progress:
+            progress.expect(len(stops) - len(alphas))
+        longest = max(2, _BATCH_ENTRIES // self._objective.point_entries)
+        while len(stops):
+            checkpoint()
+            count = len(stops) if self._is_whole else np.count_nonzero(stops >= _SPAN * stops[0])
+            batch = stops[: min(count, longest)]
+            with nullcontext() if self._objective.suits_threads else serial_blas():
+                coords, crowd = self._choose(batch)
+                coefs, checked = self._solve(coords, crowd, batch, wanted[: len(batch)].any())
+            batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
+            solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
+            self._move_on(batch, coords, coefs, checked.gradients, solved)
+            del checked
+            if progress:
+                progress.advance(np.count_nonzero(~wanted[:solved]))
+            if len(kept := np.flatnonzero(wanted[:solved])):
+                yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps)
+            stops, wanted = stops[solved:], wanted[solved:]
 
-        accuracy = tightening * min(limits.tol, _ROUGH) if is_wanted.any() else _ROUGH
+    def _choose(self, batch: Array) -> tuple[Indices, int]:
+        """The working set, and the number of nonzeros past which it is probably too small."""
+        point, size = self._point, self._objective.size
+        horizon = max(batch[-1], min(_HORIZON * point.alpha, batch[0]))
+        pressure = self._term.pressure(self._gradient + self._slope * (horizon - point.alpha), horizon)
+        if self._is_whole:
+            return np.flatnonzero(pressure >= 0), size
+        if self._missed is not None:
+            np.maximum(pressure, self._missed, out=pressure)
+        pressure[point.coords[point.values != 0]] = np.inf
+        held = self._term.hold(pressure)
+        room = (self._objective.room + held // 2) << min(self._attempts // 2, 20)
+        previous = np.arange(0) if self._restriction is None else self._restriction.coords
+        return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
+
+    def _solve(self, coords: Indices, crowd: int, batch: Array, is_wanted: bool) -> tuple[Array, Checked]:
+        objective, empty, limits = self._objective, self._empty, self._limits
+        if self._restriction is None or not np.array_equal(coords, self._restriction.coords):
+            self._restriction = objective.restrict(coords, self._restriction)
+        restriction, local, coef = self._restriction, self._term.take(coords), self._point.dense(objective.size)[coords]
+
+        accuracy = self._tightening * min(limits.tol, _ROUGH) if is_wanted else _ROUGH
         floor = ROUNDING / 4 * empty.magnitude
-        free_floor = floor + accuracy * np.sqrt(empty.scale) * min(1, batch[-1] / max(empty.point.alpha, 1e-300)) / 4
-        goal = Goal(accuracy, floor, free_floor, limits.max_iter)
+        depth = min(1, batch[-1] / empty.point.alpha)
+        goal = Goal(accuracy, floor, floor + accuracy * depth * np.sqrt(empty.scale) / 4, limits.max_iter, crowd)
         if objective.is_quadratic:
-            solver = local.solver(restriction.model(coef), goal, effort)
-            coefs = solver.follow(coef, restriction.evaluate(coef)[1], batch)
-            del solver
+            model = restriction.model(coef)
+            coefs = local.solver(model, goal, self._effort).follow(coef, restriction.evaluate(coef)[1], batch)
+            norms = model.norms
+            self._effort.steps += len(coefs)
         else:
-            coefs = follow_newton(restriction, local, coef, point.alpha, batch, goal, effort)
-        norms = restriction.model(coefs[-1]).norms
-        gaps, gradients, outside_excess = check_points(restriction, term, local, coefs, batch, norms, empty.magnitude)
-        gaps /= empty.scale
+            newton = ProximalNewton(restriction, local, coef, goal, self._effort)
+            coefs, norms = newton.follow(self._point.alpha, batch), newton.norms
+            del newton
+        return coefs, check_points(restriction, self._term, local, coefs, batch[: len(coefs)], norms, empty.magnitude)
 
-        is_complete = outside_excess <= np.where(is_wanted, max(limits.tol, 1e-10), 0.1)
-        is_solved = is_complete & ((gaps <= limits.tol) | ~is_wanted)
-        solved = len(batch) if is_solved.all() else int(is_solved.argmin())
+    def _accept(self, gaps: Array, outside_excess: Array, wanted: Array) -> int:
+        """How many leading points are done with. One that cannot be improved counts, and its gap tells."""
+        tol = self._limits.tol
+        # A small gap alone would let a weak variable go missing beside a strong one.
+        is_complete = outside_excess <= np.where(wanted, max(tol / 10, 1e-10), 0.1)
+        is_solved = is_complete & ((gaps <= tol) | ~wanted)
+        solved = len(gaps) if is_solved.all() else int(is_solved.argmin())
         if solved:
-            attempts, best_gap = 0, np.inf
-        if solved < len(batch):
-            attempts += 1
-            is_stuck = is_complete[solved] and tightening * limits.tol < 1e-15 and not gaps[solved] < best_gap / 2
-            best_gap = min(best_gap, gaps[solved])
-            if is_stuck or attempts >= min(limits.max_iter, 200):
-                solved, attempts, best_gap = solved + 1, 0, np.inf
-            elif is_complete[solved]:
-                tightening *= np.clip(0.3 * limits.tol / gaps[solved], 1e-3, 0.3)
-        if T.get("log"): print(done, len(batch), solved, len(coords), np.count_nonzero(coefs[-1]), tightening, effort)
-        if is_wanted[:solved].any():
-            kept = np.flatnonzero(is_wanted[:solved])
-            yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], effort.steps + 1)
+            self._attempts, self._best_gap = 0, np.inf
+        if solved == len(gaps):
+            return solved
+        gap, self._attempts = gaps[solved], self._attempts + 1
+        is_stuck = is_complete[solved] and self._tightening * tol < 1e-15 and not gap < self._best_gap / 2
+        if is_stuck or self._attempts >= min(self._limits.max_iter, _MOST_ATTEMPTS):
+            self._attempts, self._best_gap = 0, np.inf
+            return solved + 1
+        self._best_gap = min(self._best_gap, gap)
+        if is_complete[solved]:
+            self._tightening *= max(1e-3, min(0.3, 0.3 * tol / gap))
+        return solved
 
-        # Carry on from the first point that failed, if any: it is solved but for the coefficients that it lacked.
+    def _move_on(self, batch: Array, coords: Indices, coefs: Array, gradients: Array, solved: int) -> None:
+        """Carry on from the first point that failed, if any: it is solved but for the coefficients that it lacked."""
+        earlier = max(0, len(batch) - 4)
+        alpha, gradient = (
+            (batch[earlier], gradients[earlier]) if len(batch) > 1 else (self._point.alpha, self._gradient)
+        )
+        if alpha > 1.001 * batch[-1]:
+            self._slope = (gradients[-1] - gradient) / (batch[-1] - alpha)
         last = min(solved, len(batch) - 1)
-        earlier = max(0, len(batch) - 4) if len(batch) > 1 else None
-        earlier_alpha, earlier_gradient = (point.alpha, gradient) if earlier is None else (batch[earlier], gradients[earlier])
-        if earlier_alpha > batch[-1] * 1.001:
-            slope = (gradients[-1] - earlier_gradient) / (batch[-1] - earlier_alpha)
-        point, gradient = Point(batch[last], coords, coefs[last]), gradients[last].copy()
-        missed = None
+        self._point, self._gradient, self._missed = (
+            Point(batch[last], coords, coefs[last]),
+            gradients[last].copy(),
+            None,
+        )
         if solved < len(batch):
-            missed = term.pressure(gradient, batch[last])
-            missed = np.maximum(np.where(missed > 1, missed * 100, missed), term.pressure(gradients[-1], batch[-1]))
-        done += solved
+            now, ahead = (self._term.pressure(gradients[i], batch[i]) for i in (last, min(last + 5, len(batch) - 1)))
+            self._missed = np.maximum(np.where(now > 1, 100 * now, now), ahead)

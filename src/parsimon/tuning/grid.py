@@ -39,6 +39,6 @@ def default_grid(problem: Problem, count: int, observations: float) -> Array:
     return (problem.empty.point.alpha or 1.0) * np.geomspace(1, ratio, count)
 
 
-def continue_grid(alphas: Array) -> Array:
-    """Half as many alphas again, at the same spacing."""
-    return alphas[-1] * (alphas[1] / alphas[0]) ** np.arange(1, len(alphas) // 2 + 1)
+def continue_grid(alphas: Array, count: int) -> Array:
+    """The next `count` alphas, at the same spacing."""
+    return alphas[-1] * (alphas[1] / alphas[0]) ** np.arange(1, count + 1)

@@ -1,15 +1,15 @@
 """`path` and `alpha_max`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from parsimon.penalties.base import Penalty
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.types import Array, Sparse
+from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.path_loop import solve_path, warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import make_task
@@ -21,9 +21,9 @@ _DENSE_ENTRIES = 2**22
 class LazyCoefs(Sequence[Array]):
     """A large path's coefficients, kept sparse. Indexing builds dense arrays, and so does `numpy.asarray`."""
 
-    def __init__(self, rows: Sparse, shape: tuple[int, ...]) -> None:
-        self.sparse = rows
-        self.shape, self.ndim = (rows.shape[0], *shape), 1 + len(shape)
+    def __init__(self, entries: list[tuple[Indices, Array]], shape: tuple[int, ...]) -> None:
+        self._entries = entries
+        self.shape, self.ndim = (len(entries), *shape), 1 + len(shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -33,7 +33,11 @@ class LazyCoefs(Sequence[Array]):
         chosen = np.arange(len(self))[first]
         if chosen.ndim and rest:
             return np.array([self[(i, *rest)] for i in chosen])
-        return self.sparse[np.atleast_1d(chosen)].toarray().reshape(chosen.shape + self.shape[1:])[tuple(rest)]
+        dense = np.zeros((chosen.size, math.prod(self.shape[1:])))
+        for row, i in zip(dense, chosen.ravel(), strict=True):
+            indices, values = self._entries[i]
+            row[indices] = values
+        return dense.reshape(chosen.shape + self.shape[1:])[tuple(rest)]
 
     def __iter__(self) -> Iterator[Array]:
         return (self[i] for i in range(len(self)))
@@ -81,26 +85,33 @@ def path(
     """
     limits, grid = Limits(tol, max_iter), read_alphas(alphas)
     task = make_task(
-        X, y, penalty=penalty, loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight
+        X,
+        y,
+        penalty=penalty,
+        loss=loss,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        sample_weight=sample_weight,
     )
     problem = task.whole_problem(grid_size(grid))
     if isinstance(grid, int):
         grid = default_grid(problem, grid, task.observations)
     order = np.argsort(-grid, kind="stable")
-    pieces = []
+    entries: list[tuple[Indices, Array]] = []
+    intercepts, gaps = np.empty((len(grid), problem.loss.outputs)), np.empty(len(grid))
     with Progress("Fitting the path", verbose) as progress:
         progress.expect(len(grid))
         for stretch in solve_path(problem, grid[order], limits):
-            pieces.append((*problem.to_user(stretch.coords, stretch.coefs), stretch.gaps))
-            progress.advance(len(stretch.alphas))
-    coefs, intercepts, gaps = zip(*pieces, strict=True)
-    back = np.argsort(order)
-    intercepts, gaps = np.concatenate(intercepts)[back], np.concatenate(gaps)[back]
+            places = order[len(entries) : len(entries) + len(stretch.alphas)]
+            indices, slopes, intercepts[places] = problem.to_user(stretch.coords, stretch.coefs)
+            gaps[places] = stretch.gaps
+            entries += [(indices, row) for row in slopes]
+            progress.advance(len(places))
     warn_if_short(grid, gaps, limits)
     shape = (problem.units.features,) if task.is_single_output else (problem.units.features, problem.loss.outputs)
-    lazy = LazyCoefs(sp.vstack(coefs, format="csr")[back], shape)
+    lazy = LazyCoefs([entries[i] for i in np.argsort(order)], shape)
     return Path(
-        grid, lazy[:] if np.prod(lazy.shape) <= _DENSE_ENTRIES else lazy,
+        grid, lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy,
         intercepts[:, 0] if task.is_single_output else intercepts, gaps, task.layout.names, task.classes,
     )  # fmt: skip
 
@@ -117,7 +128,13 @@ def alpha_max(
 ) -> float:
     """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
     task = make_task(
-        X, y, penalty=penalty, loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight
+        X,
+        y,
+        penalty=penalty,
+        loss=loss,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        sample_weight=sample_weight,
     )
     alpha = task.problem(task.rows).empty.point.alpha
     return alpha if task.term.empties or alpha == 0 else np.inf

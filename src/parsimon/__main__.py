@@ -1,0 +1,3 @@
+from parsimon.cli import main
+
+main()

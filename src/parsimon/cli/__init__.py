@@ -1,0 +1,57 @@
+"""The `parsimon` command. These modules import nothing heavy until a command runs."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from parsimon.cli.demo import demo
+from parsimon.cli.fit import fit
+from parsimon.cli.output import note
+
+app = typer.Typer(
+    help="Fit sparse and structured models, and see how far their structure can be trusted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(fit)
+app.command()(demo)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        import parsimon
+
+        print(f"parsimon {parsimon.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
+) -> None:
+    pass
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    note(f"Warning: {message}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="parsimon")
+    except (ValueError, OSError, MemoryError) as error:
+        note(f"Error: {'Out of memory. ' * isinstance(error, MemoryError)}{error}")
+        sys.exit(1)
+    except SystemExit as ending:
+        if ending.code == 130:  # Ctrl-C: do not wait for worker threads
+            note("Interrupted.")
+            os._exit(130)
+        raise

@@ -1,0 +1,25 @@
+"""`parsimon demo`."""
+
+from parsimon.cli import options
+from parsimon.cli.output import note
+
+
+def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
+    """Run the main job on simulated genes, where the truth is known."""
+    import numpy as np
+    import pandas as pd
+
+    from parsimon.cli.fit_job import FitJob
+    from parsimon.tables.table import Table
+
+    truth = {"gene17": 2.0, "gene256": -1.5, "gene512": 1.2, "gene730": -1.0, "gene999": 0.8}
+    rng = np.random.default_rng(seed)
+    levels = rng.normal(size=(150, 1000)) + 0.5 * rng.normal(size=(150, 1))
+    frame = pd.DataFrame(levels, columns=[f"gene{j + 1}" for j in range(levels.shape[1])])
+    frame["yield"] = frame[list(truth)] @ list(truth.values()) + rng.normal(size=len(frame))
+    note(
+        "Simulated 150 samples of 1,000 correlated genes.",
+        "The truth: yield = " + " ".join(f"{value:+g} {name}" for name, value in truth.items()) + " + noise.",
+    )
+    FitJob("yield", seed=seed, as_json=as_json).run(Table(frame))
+    note("For your own data: parsimon fit FILE --target COLUMN")

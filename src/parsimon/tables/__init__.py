@@ -1,0 +1,1 @@
+"""Files in, data frames out: the one reader that every command shares."""

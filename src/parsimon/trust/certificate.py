@@ -1,0 +1,43 @@
+"""The result of `certify`, and how it reads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from parsimon.runtime.errors import listing, printable
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What is known about a fit. `kinds` says of each figure whether it is exact, a bound or an estimate."""
+
+    alpha: float
+    gap: float  # the objective is at most this far above the best, as a fraction of the empty model's loss
+    unique: bool  # true only when proved
+    margin: float  # how far, in proportion, everything left out is from entering; below 0, no solution has this pattern
+    alpha_interval: tuple[float, float]  # where the solution keeps this pattern; NaN if it does not have it
+    dependent: list[Any]  # the columns that stand in the way of uniqueness
+    kinds: dict[str, str]
+
+    def __str__(self) -> str:
+        lines = [f"Duality gap: {self.gap:.1e} of the empty model's loss.", self._uniqueness()]
+        if self.margin >= 0:
+            low, high = self.alpha_interval
+            how = "exact" if self.kinds["alpha_interval"] == "exact" else "found numerically; it may be wider"
+            lines += [
+                f"Margin: {self.margin:.3g} (how far the nearest change of structure is, from 0 to 1).",
+                f"The structure is the same for alpha from {low:.5g} to {high:.5g} ({how}).",
+            ]
+        return "\n".join(lines)
+
+    def _uniqueness(self) -> str:
+        if self.unique:
+            return "The solution is unique."
+        if self.dependent:
+            names = listing(map(printable, self.dependent), 20)
+            return f"The solution is not unique, or not provably: these columns are linearly dependent: {names}."
+        if self.kinds["margin"] == "estimate":
+            return "Uniqueness is not proved: too many coefficients are nonzero to check."
+        return (
+            "Uniqueness is not proved: no exact solution on these data has this structure. "
+            "Refit with a smaller tol, and check that these are the data that the model was fitted on."
+        )

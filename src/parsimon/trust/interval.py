@@ -1,0 +1,57 @@
+"""The alphas at which the solution keeps the pattern that it has."""
+
+import numpy as np
+from scipy.optimize import brentq
+
+from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.solvers.path_loop import solve_path
+from parsimon.solvers.problem import Problem
+from parsimon.solvers.solution import Limits
+from parsimon.trust.witness import ZERO_MARGIN, Witness, excess
+
+_BRACKET_PRECISION = 1e-3  # in log alpha
+_BRACKET_REACH = 14.0
+
+
+def exact_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
+    """For least squares on a flat face, where the solution and the gradient are linear in alpha."""
+    (alpha, _, values), face, restriction, gradient, margin = witness
+    subspace = face.subspace
+    hessian = subspace.reduce_both(restriction.model(values).gram)
+    # As alpha falls by the fraction t of itself, the solution moves by t * step.
+    step = alpha * subspace.expand(solve_semidefinite(hessian, subspace.reduce(face.centre(values))))
+    change = restriction.full_gradient(values + step) - gradient
+    room, rate = face.inequalities(values), face.inequalities(step)
+    furthest = (room[rate < 0] / -rate[rate < 0]).min(initial=1.0)
+    nearest = (room[rate > 0] / -rate[rate > 0]).max(initial=1 - problem.empty.point.alpha / alpha)
+
+    def violation(t: float) -> float:  # convex, and piecewise linear
+        at = alpha * (1 - t)
+        return (excess(face, values, gradient + t * change, at) - at * (1 + (0 if margin else 2 * ZERO_MARGIN))) / alpha
+
+    ends = (t if violation(t) <= 1e-12 else brentq(violation, 0, t, xtol=1e-15) for t in (furthest, nearest))
+    low, high = (float(alpha * (1 - t)) for t in ends)
+    return low, high
+
+
+def bracket_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
+    """By refitting: the furthest alphas at which the pattern was seen, before the first at which it was not."""
+    start, pattern = witness.point, witness.face.pattern
+
+    def keeps_pattern(distance: float) -> bool:
+        (stretch,) = solve_path(problem, np.array([start.alpha * np.exp(distance)]), Limits(), start)
+        return problem.term.face(stretch.point(0).dense(problem.objective.size)).pattern == pattern
+
+    def end(direction: int) -> float:
+        inside, outside = 0.0, 8 * _BRACKET_PRECISION
+        while keeps_pattern(direction * outside):
+            inside, outside = outside, 3 * outside
+            if outside > _BRACKET_REACH:
+                outside = inside
+                break
+        while outside - inside > _BRACKET_PRECISION:
+            middle = (inside + outside) / 2
+            inside, outside = (middle, outside) if keeps_pattern(direction * middle) else (inside, middle)
+        return float(start.alpha * np.exp(direction * inside))
+
+    return end(-1), end(1)

@@ -1,0 +1,17 @@
+"""What a rule for alpha returns."""
+
+from typing import NamedTuple
+
+from parsimon.runtime.types import Array
+from parsimon.solvers.problem import Point, Problem
+
+
+class Selection(NamedTuple):
+    problem: Problem  # on all the rows
+    points: list[Point]  # the path, to the accuracy that choosing needs
+    scores: Array  # lower is better
+    errors: Array | None  # standard errors of the scores
+    chosen: int
+
+
+SELECTION_TOL = 1e-5  # ample for comparing alphas; the chosen fit is then finished to the user's tol
