@@ -4,6 +4,7 @@ Coefficient `j * outputs + k` multiplies column `j` in output `k`. Arrays over t
 rows), so that one BLAS call serves several points of a path.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,12 @@ class Curvature(NamedTuple):
 
     diagonal: Array  # (outputs, rows)
     coupling: Array | None = None
+
+    def own(self) -> Array:
+        """The diagonal entries. Each row of a coupled Hessian sums to zero, which gives them without cancellation."""
+        if self.coupling is None:
+            return self.diagonal
+        return self.coupling * ((1 - np.eye(len(self.coupling))) @ self.coupling)
 
     def times(self, change: Array) -> Array:
         product = self.diagonal * change
@@ -67,6 +74,8 @@ def scale_entries(block: Array | Sparse, factors: Array, which: Indices | None =
 class Block:
     def __init__(self, columns: Array | Sparse, slots: Indices, outputs: int) -> None:
         """`columns` has a row for each distinct column; coefficient `i` is entry `slots[i]` of (columns, outputs)."""
+        if sp.issparse(columns) and math.prod(columns.shape) <= max(2**14, 2 * columns.nnz):
+            columns = columns.toarray()  # too small or too full to gain from its zeros
         self.columns, self.outputs = columns, outputs
         self.column_of, self.output_of = np.divmod(slots, outputs)
         self.is_sparse = sp.issparse(columns)
@@ -103,15 +112,12 @@ class Block:
             coupled = scale_entries(self.columns[self.column_of], curvature.coupling, self.output_of)
             gram = cross_product(coupled, np.ones(coupled.shape[1]))
             np.negative(gram, out=gram)
+        weights = curvature.own()
         for output in np.unique(self.output_of):
             own = np.flatnonzero(self.output_of == output)
-            weights = curvature.diagonal[output]
-            if curvature.coupling is not None:
-                weights = np.maximum(weights - curvature.coupling[output] ** 2, 0)
-            gram[np.ix_(own, own)] = cross_product(self.columns[self.column_of[own]], weights)
+            gram[np.ix_(own, own)] = cross_product(self.columns[self.column_of[own]], weights[output])
         return gram
 
     def squared_norms(self, curvature: Curvature) -> Array:
         """The diagonal of `gram`."""
-        weights = curvature.diagonal - (0 if curvature.coupling is None else curvature.coupling**2)
-        return ((self.columns * self.columns) @ np.maximum(weights, 0).T)[self.column_of, self.output_of]
+        return ((self.columns * self.columns) @ curvature.own().T)[self.column_of, self.output_of]

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, as_input
+from parsimon.losses.base import as_numbers
 from parsimon.penalties.base import Penalty
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.progress import Progress
@@ -29,6 +30,15 @@ from parsimon.tuning.grid import read_alphas
 from parsimon.tuning.selection import SELECTION_TOL, Selection
 
 RULES = ("cv", "cv-1se", *GAMMAS)
+
+
+def _one_column(y: Any) -> Array:
+    y = as_target(y)
+    if y.ndim == 2 and y.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        return y[:, 0]
+    return y
 
 
 class SparseLinearModel(BaseEstimator):
@@ -216,13 +226,13 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = self.loss != "poisson"
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
 
     def _read_target(self, y: Any) -> tuple[Any, str]:
         check_choice("loss", self.loss, ("squared", "poisson"))
-        return y, self.loss
+        return _one_column(y) if self.loss == "poisson" else y, self.loss
 
     def _store(self, task: Task, coef: Array, intercept: Array) -> None:
         self.coef_ = coef[0] if task.is_single_output else coef
@@ -242,13 +252,9 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
     """
 
     def _read_target(self, y: Any) -> tuple[Any, str]:
-        y = as_target(y)
-        if y.ndim == 2 and y.shape[1] == 1:
-            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=4)
-            y = y[:, 0]
+        y = _one_column(y)
         if y.dtype.kind == "f":
-            check_classification_targets(y)
+            check_classification_targets(as_numbers(y)[:, 0])
         return y, "classes"
 
     def _store(self, task: Task, coef: Array, intercept: Array) -> None:

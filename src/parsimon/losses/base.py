@@ -19,7 +19,6 @@ class Loss(ABC):
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False
     for_classes: ClassVar[bool] = False
-    has_free_scale: ClassVar[bool] = False  # the noise level is estimated, so the deviance has no lower bound
     is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
 
     def __init__(self, targets: Array, weights: Array) -> None:

@@ -13,7 +13,6 @@ from parsimon.runtime.types import Array
 class Squared(Loss):
     name = "squared"
     is_quadratic = True
-    has_free_scale = True
 
     def best_constant(self) -> Array:
         return exact_mean(self.targets.T, self.weights)

@@ -70,7 +70,7 @@ class QuadraticSolver(ABC):
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         """Move towards the minimiser, and return the residual at the start, as a multiple of what the goal allows.
 
-        One call may stop at a large reduction of the residual, as a Newton step needs no more. `guess` is a likely step.
+        It may stop once the residual is much smaller, as a Newton step needs no more. `guess` is a likely step.
         """
 
     @abstractmethod

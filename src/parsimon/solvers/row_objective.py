@@ -36,7 +36,7 @@ class RowObjective(Objective):
         position[previous.coords] = np.arange(len(previous.coords))
         kept = position[coords]
         kept = kept[kept >= 0]
-        if previous.block.is_sparse:
+        if self.design.matrix.is_sparse:
             block = self.design.block(coords)
         else:
             columns = np.empty((len(coords), previous.block.columns.shape[1]))

@@ -112,6 +112,13 @@ def _regularity(rows: list[list[str]]) -> tuple[bool, int]:
     return not all(is_number(cell) for cell in first if cell), count + (len(first) != width)
 
 
+def _is_header(rows: list[list[str]], usual: int) -> bool:
+    """Whether these rows start with a full row of names, above numbers."""
+    first, *rest = [row for row in rows[:10] if any(row)] or [[]]
+    has_numbers = any(is_number(cell) for row in rest for cell in row)
+    return sum(map(bool, first)) >= usual and not any(map(is_number, first)) and has_numbers
+
+
 def find_header(rows: list[list[str]]) -> tuple[int, list[str]]:
     """The first row that is about as full as the data below it: any above it are a title."""
     fullness = sorted(sum(map(bool, row)) for row in rows if any(row))
@@ -123,10 +130,8 @@ def find_header(rows: list[list[str]]) -> tuple[int, list[str]]:
         is_title = len(cells) == 1 < usual and (row[0] != "" or usual > 2)
         if not cells or is_title or len(cells) < max(usual / 2, 1) or len(row) < width - 1:
             continue
-        following = next((other for other in rows[start + 1 :] if any(other)), [])
-        if len(cells) < usual and sum(map(bool, following)) >= usual and not any(map(is_number, following)) and row[0]:
-            if any(is_number(cell) for other in rows[start + 2 :][:5] for cell in other):
-                continue  # the real header comes next
+        if len(cells) < usual and row[0] and _is_header(rows[start + 1 :], usual):
+            continue
         if all(map(is_number, cells)):
             raise ValueError(f"The table has no header: row {start + 1} holds only numbers. Add a row of column names.")
         # R writes no name above its row names. A separator at the end of each data row is not that.

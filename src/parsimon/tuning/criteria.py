@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from parsimon.penalties.face import Subspace
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
 from parsimon.solvers.face_fit import fit_subspace
@@ -17,6 +18,7 @@ from parsimon.tuning.selection import Selection
 
 GAMMAS = {"bic": 0.0, "ebic": 0.5}
 _LARGEST_REFIT = 2000
+_DROPS = 3  # a path can shed a few coefficients again
 _MOST_EXTENSIONS = 4
 
 
@@ -27,21 +29,26 @@ def choose_by_criterion(task: Task, alphas: int | Array, gamma: float, limits: L
     price = math.log(n) + 2 * gamma * math.log(max(problem.term.count, 1))
     # Near saturation the deviance falls without bound, or says nothing.
     largest = min(_LARGEST_REFIT, max(min(n / 2, len(task.rows) - 1) * problem.loss.outputs, len(problem.term.free)))
-    scale, resolution = problem.empty.scale, max(problem.objective.resolution, 1e-20) * 100
+    size, scale = problem.objective.size, problem.empty.scale
+    least_loss = max(problem.objective.resolution, 1e-20) * 100 * scale
+
+    def deviance(subspace: Subspace, start: Array) -> float:
+        loss = fit_subspace(problem.objective.restrict(subspace.coords), subspace, start[subspace.coords], scale).loss
+        return problem.loss.deviance(max(loss, least_loss), n)
+
+    # No structure fits better than all the columns together, so past some dimension none can win.
+    everything = Subspace(np.arange(size))
+    least = deviance(everything, problem.empty.point.dense(size)) if size <= min(largest, 600) else problem.loss.deviance(least_loss, n)
     points: list[Point] = []
     scores: list[float] = []
     known: dict[bytes, float] = {}
     for point in _walk(problem, grid, isinstance(alphas, int), limits, progress):
-        face = problem.term.face(coef := point.dense(problem.objective.size))
+        face = problem.term.face(coef := point.dense(size))
         subspace = face.subspace
-        cannot_win = not problem.loss.has_free_scale and subspace.dimension * price > min(scores, default=math.inf)
-        if scores and (subspace.dimension > largest or cannot_win):
+        if scores and (subspace.dimension > largest or least + (subspace.dimension - _DROPS) * price > min(scores)):
             break
         if face.pattern not in known:
-            loss = fit_subspace(
-                problem.objective.restrict(subspace.coords), subspace, coef[subspace.coords], scale
-            ).loss
-            known[face.pattern] = problem.loss.deviance(max(loss, resolution * scale), n) + subspace.dimension * price
+            known[face.pattern] = deviance(subspace, coef) + subspace.dimension * price
         points.append(point)
         scores.append(known[face.pattern])
         if len(points) >= len(grid) and _has_settled(problem, points, scores):

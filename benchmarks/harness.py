@@ -1,0 +1,88 @@
+"""Timing at equal accuracy, and the peers that can be found on this machine."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+ACCURACY = 1e-6
+TOLERANCES = [10.0**-k for k in range(3, 11)]
+SLOWEST_SECONDS = 20
+
+
+def timed(run: Callable):
+    """The best of a few warm runs, and the last result."""
+    seconds = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        while len(seconds) < 10 and (sum(seconds) < 1 or (len(seconds) < 2 and sum(seconds) < 3)):
+            start = time.perf_counter()
+            result = run()
+            seconds.append(time.perf_counter() - start)
+    return min(seconds), result
+
+
+def in_python(solve: Callable) -> Callable:
+    """A contender from a function of the tolerance."""
+    return lambda tol: timed(lambda: solve(tol))
+
+
+def race(label: str, contenders: dict[str, Callable | None], error: Callable) -> None:
+    """Print each contender's time at the loosest tolerance where `error(result)` is small enough.
+
+    A contender maps a tolerance to (seconds, result); None stands for a peer that is not installed.
+    """
+    times, cells = {}, []
+    for name, contender in contenders.items():
+        if contender is None:
+            continue
+        for tol in TOLERANCES:
+            times[name], result = contender(tol)
+            if (is_accurate := error(result) <= ACCURACY) or times[name] > SLOWEST_SECONDS:
+                break
+        cells.append(f"{name} {'' if is_accurate else 'over '}{times[name] * 1e3:,.1f} ms")
+    ours = times.pop("parsimon")
+    lead = f" => {min(times.values()) / ours:.1f}x" if times else ""
+    print(f"{label}: {', '.join(cells)}{lead}", flush=True)
+
+
+def glmnet(X, y, alphas, family: str, folds=None) -> Callable | None:
+    """glmnet's path, or with `folds` its cross-validation. $RSCRIPT names an Rscript that has glmnet."""
+    rscript = os.environ.get("RSCRIPT") or shutil.which("Rscript")
+    if not rscript or subprocess.run([rscript, "-e", "library(glmnet)"], capture_output=True).returncode:
+        return None
+    arrays = {"shape": X.shape, "y": y, "alphas": alphas, "folds": [] if folds is None else folds + 1, "X": X}
+    if sp.issparse(X):
+        entries = X.tocoo()
+        arrays |= {"X": entries.data, "rows": entries.row + 1, "columns": entries.col + 1}
+
+    def contender(tol):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, values in arrays.items():
+                np.asarray(values, float).ravel("F").tofile(Path(folder, name))
+            subprocess.run([rscript, Path(__file__).with_name("glmnet.R"), folder, family, str(tol)], check=True)
+            answer = np.fromfile(Path(folder, "answer"))
+        table = answer[1:].reshape(-1, len(alphas), X.shape[1] + 1).transpose(1, 2, 0)
+        table = table[..., 0] if table.shape[2] == 1 else table
+        return answer[0], (table[:, 1:], table[:, 0])
+
+    return contender
+
+
+def run_cases(cases: dict[str, tuple], description: str) -> None:
+    """Each case is a function of (label, rng, ...), its further arguments, and its keyword arguments."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("prefixes", nargs="*", default=[""], help=", ".join(cases))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    for label, (function, *positional, options) in cases.items():
+        if label.startswith(tuple(arguments.prefixes)):
+            function(label, np.random.default_rng(arguments.seed), *positional, **options)

@@ -1,0 +1,89 @@
+"""Lasso and GLM paths and cross-validation, beside scikit-learn and glmnet.
+
+python benchmarks/lasso.py [--seed N] [PREFIX ...]
+"""
+
+import numpy as np
+import scipy.sparse as sp
+from data import design, path_error, response
+from harness import glmnet, in_python, race, run_cases
+from sklearn.linear_model import LassoCV, lars_path, lasso_path
+from sklearn.model_selection import PredefinedSplit
+
+import parsimon as pm
+
+FAMILIES = {"squared": "gaussian", "logistic": "binomial", "poisson": "poisson", "multinomial": "multinomial"}
+
+
+def prepare(rng, loss, n, p, active, **options):
+    X = design(rng, n, p, **options)
+    y = response(rng, X, loss, active)
+    alphas = pm.alpha_max(X, y, loss=loss) * np.geomspace(1, 1e-3 if n > 2 * p else 2e-2 if sp.issparse(X) else 1e-2, 100)
+    reference = pm.path(X, y, loss=loss, alphas=alphas, tol=1e-10)
+    return X, y, alphas, path_error(X, y, loss, lambda coef: np.abs(coef).sum(), reference)
+
+
+def lars(X, y, alphas):
+    knots, _, coefs = lars_path(X, y - y.mean(), method="lasso", alpha_min=alphas[-1], max_iter=10**5, Gram="auto")
+    at = np.interp(-alphas, -knots, np.arange(len(knots)))
+    low = np.minimum(at.astype(int), len(knots) - 2)
+    return (coefs[:, low] * (low + 1 - at) + coefs[:, low + 1] * (at - low)).T, np.full(len(alphas), y.mean())
+
+
+def race_path(label, rng, loss, n, p, active, **options):
+    X, y, alphas, error = prepare(rng, loss, n, p, active, **options)
+
+    def ours(tol):
+        path = pm.path(X, y, loss=loss, alphas=alphas, tol=tol)
+        return path.coefs, path.intercepts
+
+    contenders = {"parsimon": in_python(ours), "glmnet": glmnet(X, y, alphas, FAMILIES[loss])}
+    if loss == "squared" and not sp.issparse(X):
+        contenders["LARS"] = in_python(lambda tol: lars(X, y, alphas))
+    race(label, contenders, error)
+
+
+def race_cv(label, rng, loss, n, p, active, **options):
+    """Each is timed end to end on the same folds and grid, at a tolerance at which its own path is accurate."""
+    X, y, alphas, error = prepare(rng, loss, n, p, active, **options)
+    folds = rng.permutation(n) % 5
+    settings = {"alphas": alphas, "cv": PredefinedSplit(folds)}
+
+    def ours(tol):
+        model = pm.SparseRegressor(loss=loss) if loss in ("squared", "poisson") else pm.SparseClassifier()
+        path = pm.path(X, y, loss=loss, alphas=alphas, tol=1e-5)
+        return in_python(lambda _: model.set_params(**settings).fit(X, y))(tol)[0], (path.coefs, path.intercepts)
+
+    def scikit_learn(tol):
+        coefs = lasso_path(X, y - y.mean(), alphas=alphas, tol=tol, max_iter=10**5)[1].T
+        result = coefs, np.full(len(alphas), y.mean())
+        if error(result) > 1e-6:
+            return 0.0, result
+        return in_python(lambda tol: LassoCV(tol=tol, max_iter=10**5, n_jobs=-1, **settings).fit(X, y))(tol)[0], result
+
+    contenders = {"parsimon": ours, "cv.glmnet": glmnet(X, y, alphas, FAMILIES[loss], folds)}
+    race(label, contenders | {"LassoCV": scikit_learn if loss == "squared" else None}, error)
+
+
+CASES = {
+    "path-small": (race_path, "squared", 100, 20, 5, {}),
+    "path-square": (race_path, "squared", 1000, 1100, 300, {}),
+    "path-wide": (race_path, "squared", 300, 10_000, 20, {}),
+    "path-narrow": (race_path, "squared", 200_000, 50, 20, {}),
+    "path-sparse": (race_path, "squared", 5000, 20_000, 200, {"density": 0.004}),
+    "logistic-tall": (race_path, "logistic", 10_000, 200, 20, {}),
+    "logistic-sparse": (race_path, "logistic", 5000, 20_000, 200, {"density": 0.004}),
+    "poisson-wide": (race_path, "poisson", 300, 3000, 10, {}),
+    "poisson-tall": (race_path, "poisson", 10_000, 200, 20, {}),
+    "multinomial-wide": (race_path, "multinomial", 300, 3000, 10, {}),
+    "multinomial-tall": (race_path, "multinomial", 5000, 100, 20, {}),
+    "cv-small": (race_cv, "squared", 100, 20, 5, {}),
+    "cv-genes": (race_cv, "squared", 80, 4000, 10, {}),
+    "cv-wide": (race_cv, "squared", 300, 5000, 20, {}),
+    "cv-tall": (race_cv, "squared", 20_000, 300, 30, {}),
+    "cv-logistic": (race_cv, "logistic", 100, 6000, 10, {}),
+    "cv-logistic-tall": (race_cv, "logistic", 5000, 100, 20, {}),
+}
+
+if __name__ == "__main__":
+    run_cases(CASES, __doc__)

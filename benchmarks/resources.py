@@ -1,0 +1,74 @@
+"""Start-up time, memory, and the response to Ctrl-C, each in a new process. Linux only.
+
+python benchmarks/resources.py [PREFIX ...]
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+
+from harness import run_cases
+
+PRELUDE = """
+import numpy as np, scipy.sparse as sp, parsimon as pm, time
+rng = np.random.default_rng(0)
+def megabytes(field):
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
+"""
+DENSE = """
+    X = rng.standard_normal((2000, 50_000))
+    y = X[:, :30].sum(axis=1) + 3 * rng.standard_normal(2000)
+"""
+
+
+def python(code):
+    return [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
+
+
+def start_up(label, rng):
+    with tempfile.TemporaryDirectory() as cache:
+        for name, argument in [("--help", "--help"), ("first demo", "demo"), ("second demo", "demo")]:
+            start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
+            subprocess.run([sys.executable, "-m", "parsimon", argument], env=environment, capture_output=True, check=True)
+            print(f"{label}, {name}: {time.perf_counter() - start:.2f} s")
+
+
+def memory(label, rng, setup, fit):
+    code = textwrap.dedent(setup) + textwrap.dedent(f"""
+        pm.path(np.eye(3), [1, 2, 4])
+        before, start = megabytes("VmRSS"), time.perf_counter()
+        {fit}
+        peak, seconds = megabytes("VmHWM"), time.perf_counter() - start
+        print(f"{label}: peak {{peak:.0f}} MB, {{peak - before:.0f}} MB above the data; {{seconds:.1f}} s")
+    """)
+    subprocess.run(python(code), check=True)
+
+
+def interrupt(label, rng):
+    code = DENSE + "    print(flush=True); pm.SparseRegressor().fit(X, y)"
+    process = subprocess.Popen(python(code), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process.stdout.readline()
+    time.sleep(5)
+    start = time.perf_counter()
+    process.send_signal(signal.SIGINT)
+    process.wait()
+    print(f"{label}: the process ended {time.perf_counter() - start:.2f} s after Ctrl-C")
+
+
+SPARSE = """
+    X = sp.random_array((100_000, 1_000_000), density=1e-4, rng=rng, data_sampler=rng.standard_normal, format="csc")
+    y = X[:, :2000].sum(axis=1) + 0.2 * rng.standard_normal(100_000)
+"""
+CASES = {
+    "start-up": (start_up, {}),
+    "memory-dense": (memory, DENSE, "pm.path(X, y)", {}),
+    "memory-sparse": (memory, SPARSE, "pm.path(X, y)", {}),
+    "interrupt": (interrupt, {}),
+}
+
+if __name__ == "__main__":
+    run_cases(CASES, __doc__)

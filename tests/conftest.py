@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def base(rng):
+    X = rng.normal(size=(100, 20))
+    return X, X[:, :3] @ [3, -2, 1] + rng.normal(size=100)

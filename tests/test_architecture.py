@@ -1,0 +1,18 @@
+import ast
+from pathlib import Path
+
+import parsimon
+
+LAYERS = [
+    "runtime", "kernels", "designs", "losses", "quadratic", "penalties", "solvers", "tuning", "estimators", "trust",
+    "reporting", "tables", "cli",
+]  # fmt: skip
+
+
+def test_imports_go_down_only():
+    root = Path(parsimon.__file__).parent
+    for file in root.glob("*/**/*.py"):
+        layer = LAYERS.index(file.relative_to(root).parts[0])
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("parsimon."):
+                assert LAYERS.index(node.module.split(".")[1]) <= layer, f"{file.name} imports {node.module}"
