@@ -33,7 +33,9 @@ def start_up(label, rng):
     with tempfile.TemporaryDirectory() as cache:
         for name, argument in [("--help", "--help"), ("first demo", "demo"), ("second demo", "demo")]:
             start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
-            subprocess.run([sys.executable, "-m", "parsimon", argument], env=environment, capture_output=True, check=True)
+            subprocess.run(
+                [sys.executable, "-m", "parsimon", argument], env=environment, capture_output=True, check=True
+            )
             print(f"{label}, {name}: {time.perf_counter() - start:.2f} s")
 
 

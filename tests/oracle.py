@@ -80,3 +80,18 @@ def minimise(objective, constraints=()):
             return problem.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
         except cp.SolverError:
             return problem.solve("SCS", eps=1e-9)
+
+
+def owl(weights):
+    return lambda coef: cp.dotsort(cp.abs(cp.vec(coef, order="C")), np.asarray(weights, dtype=float))
+
+
+def group(groups, weights=None, ratio=0.0):
+    """A sum of norms, whether or not the groups overlap."""
+    weights = np.sqrt([len(members) for members in groups]) if weights is None else weights
+
+    def penalty(coef):
+        norms = sum(w * cp.norm(coef[list(members)], "fro") for w, members in zip(weights, groups, strict=True))
+        return (1 - ratio) * norms + ratio * cp.sum(cp.abs(coef))
+
+    return penalty

@@ -67,7 +67,10 @@ def test_the_target_or_an_option_picks_the_loss(run, saved, frame, change, optio
     result = json.loads(run("fit", saved(frame.assign(y=change(frame["y"]))), "--target", "y", "--json", *options)[1])
     assert result["loss"] == loss
     effect = result["coefficients"]["g0"]
-    assert (effect[result["classes"][-1]] if loss == "multinomial" else effect) > 0 or result["classes"] == ["2.5", "10.0"]
+    assert (effect[result["classes"][-1]] if loss == "multinomial" else effect) > 0 or result["classes"] == [
+        "2.5",
+        "10.0",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +96,9 @@ def test_a_missing_file(run, tmp_path):
 
 
 def test_demo_finds_the_planted_genes(run):
-    assert {"gene17", "gene256", "gene512", "gene730", "gene999"} <= set(json.loads(run("demo", "--json")[1])["coefficients"])
+    assert {"gene17", "gene256", "gene512", "gene730", "gene999"} <= set(
+        json.loads(run("demo", "--json")[1])["coefficients"]
+    )
 
 
 def python(code, **environment):

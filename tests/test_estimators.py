@@ -59,7 +59,9 @@ def test_categories_become_named_indicators(base):
     model = pm.SparseRegressor(pm.L1(), 0.3).fit(frame, y)
     dummies = pd.get_dummies(frame, prefix_sep="=")
     assert model.coef_names_ == list(dummies) and model.structure_ == ["x", "site=c"]
-    np.testing.assert_allclose(model.predict(frame[:2]), pm.SparseRegressor(alpha=0.3).fit(dummies, y).predict(dummies[:2]))
+    np.testing.assert_allclose(
+        model.predict(frame[:2]), pm.SparseRegressor(alpha=0.3).fit(dummies, y).predict(dummies[:2])
+    )
     with pytest.raises(ValueError, match=r"'site'.*not seen: 'z'"):
         model.predict(frame.assign(site="z"))
 

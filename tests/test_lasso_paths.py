@@ -145,7 +145,9 @@ def test_columns_of_very_different_scales(rng, loss):
     X, y = simulate(rng, loss, 200, 12)
     scales = np.geomspace(1e-5, 1e7, 12)
     scaled = pm.path(X * scales, y, penalty=pm.L1(scales), loss=loss, alphas=[0.01])
-    np.testing.assert_allclose(scaled.coefs[0].T * scales, pm.path(X, y, loss=loss, alphas=[0.01]).coefs[0].T, atol=1e-6)
+    np.testing.assert_allclose(
+        scaled.coefs[0].T * scales, pm.path(X, y, loss=loss, alphas=[0.01]).coefs[0].T, atol=1e-6
+    )
     assert pm.path(X * scales, y, loss=loss, alphas=[1e-7]).gaps[0] <= 1e-8
 
 

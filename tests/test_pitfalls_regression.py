@@ -119,7 +119,9 @@ def test_every_storage_gives_the_float64_answer(rng, convert, p):
 def test_a_large_float32_array_is_read_in_pieces(rng, order, shape):
     X = np.asarray(rng.standard_normal(shape, dtype=np.float32), order=order)
     y = X[:, :3] @ [3, -2, 1] + rng.normal(size=shape[0])
-    np.testing.assert_allclose(fit(X, y, standardize=True).coef_, fit(X.astype(float), y, standardize=True).coef_, atol=1e-9)
+    np.testing.assert_allclose(
+        fit(X, y, standardize=True).coef_, fit(X.astype(float), y, standardize=True).coef_, atol=1e-9
+    )
 
 
 def test_repeated_sparse_entries_add_up_and_inputs_are_untouched():

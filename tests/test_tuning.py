@@ -11,7 +11,11 @@ import parsimon as pm
 
 
 def estimator(loss, **options):
-    return pm.SparseClassifier(**options) if loss in ("logistic", "multinomial") else pm.SparseRegressor(loss=loss, **options)
+    return (
+        pm.SparseClassifier(**options)
+        if loss in ("logistic", "multinomial")
+        else pm.SparseRegressor(loss=loss, **options)
+    )
 
 
 def held_out_loss(model, loss, X, y, weights):

@@ -7,6 +7,10 @@ if TYPE_CHECKING:
     from parsimon.estimators.linear import SparseClassifier as SparseClassifier
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
     from parsimon.penalties.l1 import L1 as L1
+    from parsimon.penalties.group import Group as Group
+    from parsimon.penalties.owl import OSCAR as OSCAR
+    from parsimon.penalties.owl import OWL as OWL
+    from parsimon.penalties.owl import SLOPE as SLOPE
     from parsimon.trust.certificate import Certificate as Certificate
     from parsimon.trust.certify import certify as certify
     from parsimon.tuning.path import Path as Path
@@ -16,8 +20,12 @@ if TYPE_CHECKING:
 # Imported on first use, so that `parsimon --help` waits for none of the numerical libraries.
 _HOMES = {
     "Certificate": "trust.certificate",
+    "Group": "penalties.group",
     "L1": "penalties.l1",
+    "OSCAR": "penalties.owl",
+    "OWL": "penalties.owl",
     "Path": "tuning.path",
+    "SLOPE": "penalties.owl",
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
     "alpha_max": "tuning.path",

@@ -24,6 +24,10 @@ class Curvature(NamedTuple):
     diagonal: Array  # (outputs, rows)
     coupling: Array | None = None
 
+    def is_shared(self) -> bool:
+        """Whether the outputs are alike, and do not interact."""
+        return self.coupling is None and bool((self.diagonal == self.diagonal[0]).all())
+
     def own(self) -> Array:
         """The diagonal entries. Each row of a coupled Hessian sums to zero, which gives them without cancellation."""
         if self.coupling is None:
@@ -102,10 +106,19 @@ class Block:
         products = correlate_rows(self.columns, flat) if self.is_sparse else flat @ self.columns.T
         return products if self.outputs == 1 else products.reshape(len(derivatives), -1).take(self._slots, axis=1)
 
+    def take(self, positions: Indices) -> "Block":
+        used, column_of = np.unique(self.column_of[positions], return_inverse=True)
+        if self.outputs == 1:
+            used, column_of = positions, np.arange(len(positions))
+        return Block(self.columns[used], column_of * self.outputs + self.output_of[positions], self.outputs)
+
+    def column_gram(self, weights: Array) -> Array:
+        return cross_product(self.columns, weights)
+
     def gram(self, curvature: Curvature) -> Array:
         """The Hessian in the coefficients."""
         if self.outputs == 1:
-            return cross_product(self.columns, curvature.diagonal[0])
+            return self.column_gram(curvature.diagonal[0])
         if curvature.coupling is None:
             gram = np.zeros((len(self._slots),) * 2)
         else:
@@ -120,4 +133,6 @@ class Block:
 
     def squared_norms(self, curvature: Curvature) -> Array:
         """The diagonal of `gram`."""
+        if self.outputs == 1 and not self.is_sparse:
+            return np.einsum("jn,jn,n->j", self.columns, self.columns, curvature.diagonal[0])
         return ((self.columns * self.columns) @ curvature.own().T)[self.column_of, self.output_of]

@@ -131,7 +131,9 @@ class SparseLinearModel(BaseEstimator):
 
     def _store_fit(self, task: Task, problem: Problem, point: Point) -> None:
         indices, slopes, intercepts = problem.to_user(point.coords, point.values[None])
-        coef = np.zeros((problem.units.features, problem.loss.outputs))
+        self._latent = None if problem.copies is None else (indices, slopes[0])
+        indices, slopes = problem.add_copies(indices, slopes)
+        coef = np.zeros((len(task.layout.sources), problem.loss.outputs))
         coef.flat[indices] = slopes[0]
         self._store(task, np.ascontiguousarray(coef.T), intercepts[0])
         self._layout, self.alpha_ = task.layout, point.alpha
@@ -149,6 +151,9 @@ class SparseLinearModel(BaseEstimator):
         if task.targets.shape[1] != coef.shape[1] or not np.array_equal(task.classes, getattr(self, "classes_", None)):
             raise ValueError("y does not have the outputs or classes that the model was fitted on.")
         problem = task.whole_problem(1)
+        if self._latent is not None:  # the coefficients alone do not say how they are shared among the groups
+            coef = np.zeros((problem.units.features, problem.loss.outputs))
+            coef.flat[self._latent[0]] = self._latent[1]
         return task, problem, problem.from_user(coef, np.atleast_1d(self.intercept_), self.alpha_)
 
     def _predictor(self, X: Any) -> Array:

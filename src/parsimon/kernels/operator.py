@@ -49,6 +49,29 @@ def move(operator: Operator, j: int, step: float, image: Array) -> None:
             part[i] += step * row[i]
 
 
+@helper
+def clear(operator: Operator, j: int, image: Array) -> None:
+    """Zero every entry of the image that coefficient `j` can touch."""
+    if operator.storage == SPARSE:
+        for entry in span(operator.starts[j], operator.starts[j + 1]):
+            image[operator.indices[entry]] = 0.0
+    else:
+        for i in span(operator.offset_of[j], operator.offset_of[j] + operator.rows.shape[1]):
+            image[i] = 0.0
+
+
+@kernel
+def multiply(operator: Operator, x: Array, among: Array, image: Array, out: Array) -> None:
+    """Write `H @ x` to `out`, at the coefficients where `among` is not zero."""
+    for i in range(len(image)):
+        image[i] = 0.0
+    for j in range(len(x)):
+        if x[j] != 0:
+            move(operator, j, x[j], image)
+    for j in range(len(x)):
+        out[j] = gradient_change(operator, j, image) if among[j] != 0 else 0.0
+
+
 @kernel
 def move_all(operator: Operator, steps: Array, image: Array) -> None:
     for j in range(len(steps)):

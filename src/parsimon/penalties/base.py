@@ -20,10 +20,11 @@ class Coefficients:
     layout: Layout
     outputs: int
     intercept: bool
+    copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
 
     @property
     def features(self) -> int:
-        return len(self.layout.sources)
+        return len(self.layout.sources if self.copies is None else self.copies)
 
     def spread(self, per_feature: Array, for_intercept: Any) -> Array:
         """One entry for each coefficient, from one for each feature."""
@@ -36,6 +37,7 @@ class Term(ABC):
     free: Indices  # the unpenalised coefficients
     count: int  # how many parameters selection chooses among
     threshold: float  # a typical size of gradient entry, at alpha 1, at which a coefficient enters
+    grain: float = 1.0  # how many coefficients typically enter together
     empties: bool = True  # whether a large enough alpha gives the empty model
 
     @abstractmethod
@@ -73,6 +75,10 @@ class Term(ABC):
 
 class Penalty(BaseEstimator, ABC):
     """Parameters only, so that `clone` and `set_params` work, and so `penalty__name` in a grid search."""
+
+    def copies(self, layout: Layout) -> Indices | None:
+        """The column of X behind each feature, if the penalty needs some columns more than once."""
+        return None
 
     @abstractmethod
     def bind(self, coefficients: Coefficients) -> Term:

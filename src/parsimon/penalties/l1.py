@@ -13,7 +13,7 @@ from parsimon.kernels.operator import Operator, gradient_change, move
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
 from parsimon.penalties.face import Face, Subspace, selected_names
 from parsimon.quadratic.active_set import ActiveSetSolver
-from parsimon.quadratic.descent import DescentSolver
+from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.jit import kernel
@@ -117,11 +117,11 @@ class L1Term(Term):
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         size = len(self.weights)
-        if model.block is not None:
+        if size > GRAM_LIMIT:
+            return _L1Descent(self, model, goal, effort)
+        if model.block is not None and model.block.is_sparse:
             # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
-            exact = size**2 * (1.5 + size / 300)
-            sweeps = effort.sweeps_per_alpha * (2 * model.block.entries + 15_000)
-            if size > GRAM_LIMIT or (model.block.is_sparse and sweeps < exact):
+            if effort.sweeps_per_alpha * (2 * model.block.entries + 15_000) < size**2 * (1.5 + size / 300):
                 return _L1Descent(self, model, goal, effort)
         return ActiveSetSolver(model, self.l1, self.l2, goal)
 
@@ -150,11 +150,19 @@ def _sweep(
 class _L1Descent(DescentSolver):
     def __init__(self, term: L1Term, model: Model, goal: Goal, effort: Effort) -> None:
         super().__init__(model, goal, effort)
-        slack = model.norms * np.where(term.l1 > 0, goal.floor, goal.free_floor)
+        slack = goal.slack(model.norms, np.flatnonzero(term.l1 == 0))
         self._term, self._table = term, np.column_stack([model.norms**2, term.l1, term.l2, slack])
 
-    def sweep(self, coef: Array, start_gradient: Array, image: Array, alpha: float) -> float:
-        return _sweep(self.operator, self._table, coef, start_gradient, image, alpha, self.goal.accuracy)
+    def sweep(self, state: Descent) -> float:
+        return _sweep(
+            self.hessian.operator,
+            self._table,
+            state.coef,
+            state.start_gradient,
+            state.image,
+            state.alpha,
+            self.goal.accuracy,
+        )
 
     def penalty(self, coef: Array) -> float:
         return float(self._term.value(coef))

@@ -15,10 +15,10 @@ class ActiveSetSolver(QuadraticSolver):
     is_exact = True
 
     def __init__(self, model: Model, l1: Array, l2: Array, goal: Goal) -> None:
-        self._gram, self._l1, self._l2, self._goal = model.gram, l1, l2, goal
+        self._gram, self._l1, self._l2, self.goal = model.gram, l1, l2, goal
         self._norms, self._has_ridge = model.norms, bool(l2.any())
         self._rank_bound = len(l1) if self._has_ridge else model.rank_bound
-        self._slack = self._norms * np.where((l1 > 0) | (l2 > 0), goal.floor, goal.free_floor)
+        self._slack = goal.slack(self._norms, np.flatnonzero(l1 + l2 == 0))
         self._state: ActiveSet | None = None
         self._factored_at = 0.0
         self._alpha, self._row = np.empty(1), np.empty((1, len(l1)))
@@ -53,7 +53,7 @@ class ActiveSetSolver(QuadraticSolver):
         return self._state
 
     def _run(self, coef: Array, gradient: Array, alphas: Array, out: Array) -> tuple[int, float]:
-        accuracy, _, _, max_steps, crowd = self._goal
+        accuracy, _, _, max_steps, crowd = self.goal
         done, steps_left, first_residual = 0, max_steps, -1.0
         while True:
             state = self._factor(coef, alphas[done])

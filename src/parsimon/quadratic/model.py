@@ -8,20 +8,36 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.designs.block import Block, Curvature
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory
+NEWTON_REDUCTION = 0.02  # of the residual: all that a Newton step needs from an iterative solver
+
+
+class SharedGram(NamedTuple):
+    """A Hessian in which every output has the same Gram matrix of columns, and outputs do not interact."""
+
+    gram: Array
+    column_of: Indices
+    output_of: Indices
+
+    def among(self, positions: Indices | slice) -> Array:
+        columns, outputs = self.column_of[positions], self.output_of[positions]
+        return self.gram[columns].take(columns, axis=1) * (outputs[:, None] == outputs)
 
 
 @dataclass
 class Model:
-    """A Hessian on the working set: the columns with their curvature, the Gram matrix, or both."""
+    """A Hessian on the working set, as columns with their curvature, as a Gram matrix, or as a shared one."""
 
     block: Block | None
     curvature: Curvature | None
     known_gram: Array | None = None
+    known_shared: SharedGram | None = None
 
     def build_gram(self) -> Array:
+        if self.known_shared is not None:
+            return self.known_shared.among(slice(None))
         assert self.block is not None and self.curvature is not None
         return self.block.gram(self.curvature)
 
@@ -31,16 +47,42 @@ class Model:
             self.known_gram = self.build_gram()
         return self.known_gram
 
+    @property
+    def can_share(self) -> bool:
+        if self.block is None or self.curvature is None:
+            return self.known_shared is not None
+        return self.block.outputs > 1 and self.curvature.is_shared()
+
+    @property
+    def shared(self) -> SharedGram:
+        if self.known_shared is None:
+            assert self.block is not None and self.curvature is not None
+            gram = self.block.column_gram(self.curvature.diagonal[0])
+            self.known_shared = SharedGram(gram, self.block.column_of, self.block.output_of)
+        return self.known_shared
+
+    def among(self, positions: Indices) -> Array:
+        """The Hessian in some of the coefficients, as a new array."""
+        if self.known_gram is not None:
+            return self.known_gram[positions].take(positions, axis=1)
+        if self.block is None or self.curvature is None or self.known_shared is not None:
+            return self.shared.among(positions)
+        return self.block.take(positions).gram(self.curvature)
+
     @cached_property
     def norms(self) -> Array:
         """The root of the Hessian's diagonal, kept above zero."""
-        if self.known_gram is None and self.block is not None and self.curvature is not None:
-            return np.sqrt(self.block.squared_norms(self.curvature)) + 1e-150
-        return np.sqrt(np.maximum(self.gram.diagonal(), 0)) + 1e-150
+        if self.known_gram is not None:
+            squares = self.known_gram.diagonal()
+        elif self.block is None or self.curvature is None:
+            squares = self.shared.gram.diagonal()[self.shared.column_of]
+        else:
+            squares = self.block.squared_norms(self.curvature)
+        return np.sqrt(np.maximum(squares, 0)) + 1e-150
 
     @property
     def rank_bound(self) -> int:
-        return len(self.gram) if self.block is None else self.block.columns.shape[1] * self.block.outputs
+        return len(self.norms) if self.block is None else self.block.columns.shape[1] * self.block.outputs
 
 
 class Goal(NamedTuple):
@@ -51,6 +93,11 @@ class Goal(NamedTuple):
     free_floor: float  # the same for unpenalised coefficients, which have no subgradient to be in proportion to
     max_steps: int
     crowd: int  # with more nonzeros than this the working set is probably too small, so a path ends early
+
+    def slack(self, norms: Array, free: Indices) -> Array:
+        slack = norms * self.floor
+        slack[free] = norms[free] * self.free_floor
+        return slack
 
 
 @dataclass
@@ -65,6 +112,7 @@ class QuadraticSolver(ABC):
     """Keeps whatever makes the next solve on the same model cheap. `coef` and `gradient` are updated in place."""
 
     is_exact: bool  # whether solving to full accuracy costs little more than solving roughly
+    goal: Goal
 
     @abstractmethod
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
@@ -73,6 +121,19 @@ class QuadraticSolver(ABC):
         It may stop once the residual is much smaller, as a Newton step needs no more. `guess` is a likely step.
         """
 
-    @abstractmethod
+    def finish(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> None:
+        """Move all the way to the minimiser."""
+        self.solve(coef, gradient, alpha, guess)
+
     def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
         """The minimiser at each of the descending `alphas`, or at the first few if it passes `goal.crowd`."""
+        out = np.empty((len(alphas), len(coef)))
+        for i, alpha in enumerate(alphas):
+            guess = None
+            if i >= 2 and alphas[i - 1] < alphas[i - 2] and not self.is_exact:
+                guess = (out[i - 1] - out[i - 2]) * ((alpha - alphas[i - 1]) / (alphas[i - 1] - alphas[i - 2]))
+            self.finish(coef, gradient, alpha, guess)
+            out[i] = coef
+            if np.count_nonzero(coef) > self.goal.crowd:
+                return out[: i + 1]
+        return out

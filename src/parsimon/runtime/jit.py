@@ -37,8 +37,13 @@ def kernel(function: Function) -> Function:
         return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
+def routine(function: Function) -> Function:
+    """Compile a large function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call."""
+    """Compile a small function into the kernels that call it."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 

@@ -6,6 +6,21 @@ from scipy.linalg import cho_solve
 from parsimon.runtime.types import Array
 
 
+def solve_definite(matrix: Array, right: Array) -> Array:
+    """For a Newton step. The matrix is overwritten, and damped as far as its factorisation needs."""
+    diagonal, damping = matrix.diagonal().copy(), 1e-13
+    while True:
+        matrix.flat[:: len(matrix) + 1] = (
+            diagonal + damping * (np.abs(diagonal) + 1e-15 * diagonal.max(initial=0)) + 1e-300
+        )
+        try:
+            return cho_solve((np.linalg.cholesky(matrix).T, False), right, check_finite=False) if len(matrix) else right
+        except np.linalg.LinAlgError:
+            if damping > 1e3:
+                return np.zeros(right.shape)
+            damping *= 100
+
+
 def solve_semidefinite(matrix: Array, right: Array) -> Array:
     """A solution of `matrix @ x = right`; where there are many, the least once the diagonal is scaled to one."""
     if len(matrix) <= 1:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parsimon.quadratic.model import Model
+from parsimon.quadratic.model import Model, SharedGram
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.objective import DualPoints, Objective, Restriction
@@ -36,12 +36,13 @@ class GramObjective(Objective):
         spread[:, outputs, position] = coefs[:, used]
         return (spread @ self.gram[columns]).transpose(0, 2, 1).reshape(len(coefs), -1)
 
-    def hessian(self, coords: Indices) -> Array:
-        if self.outputs == 1 and len(coords) == self.size and (np.diff(coords) == 1).all():
-            return self.gram
-        columns, outputs = np.divmod(coords, self.outputs)
-        hessian = self.gram[columns].take(columns, axis=1)
-        return hessian if self.outputs == 1 else hessian * (outputs[:, None] == outputs)
+    def model(self, coords: Indices) -> Model:
+        if self.outputs > 1:
+            columns, column_of = np.unique(coords // self.outputs, return_inverse=True)
+            shared = SharedGram(self.gram[columns].take(columns, axis=1), column_of, coords % self.outputs)
+            return Model(None, None, known_shared=shared)
+        is_whole = len(coords) == self.size and (np.diff(coords) == 1).all()
+        return Model(None, None, self.gram if is_whole else self.gram[coords].take(coords, axis=1))
 
 
 class GramRestriction(Restriction):
@@ -64,7 +65,7 @@ class GramRestriction(Restriction):
         return self._values_and_gradients(coefs)[0]
 
     def model(self, coef: Array) -> Model:
-        self._model = self._model or Model(None, None, self._objective.hessian(self.coords))
+        self._model = self._model or self._objective.model(self.coords)
         return self._model
 
     def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
@@ -72,7 +73,7 @@ class GramRestriction(Restriction):
         gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
         if len(free):
             coords = self.coords[free]
-            steps = solve_semidefinite(self._objective.hessian(coords), gradients[:, coords].T).T
+            steps = solve_semidefinite(self._objective.model(coords).gram, gradients[:, coords].T).T
             gain = np.einsum("kw,kw->k", steps, gradients[:, coords]) / 2
             gradients -= self._objective.gradients(coords, steps)
         return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * (values - gain) + gain)

@@ -49,6 +49,7 @@ class Problem:
     loss: Loss
     units: Units
     offset: Array  # what was taken from y, and belongs to the intercept
+    copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
     scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
 
     def relative(self, gap: float) -> float:
@@ -83,7 +84,18 @@ class Problem:
     @cached_property
     def features(self) -> Indices:
         """The column behind each coefficient."""
-        return np.arange(self.objective.size) // self.loss.outputs
+        features = np.arange(self.objective.size) // self.loss.outputs
+        return features if self.copies is None else np.append(self.copies, self.copies.max() + 1)[features]
+
+    def add_copies(self, indices: Indices, slopes: Array) -> tuple[Indices, Array]:
+        """From the slopes of features, as `to_user` gives them, to those of the columns of X."""
+        if self.copies is None:
+            return indices, slopes
+        outputs = self.loss.outputs
+        indices, place = np.unique(self.features[indices] * outputs + indices % outputs, return_inverse=True)
+        totals = np.zeros((len(indices), len(slopes)))
+        np.add.at(totals, place, slopes.T)
+        return indices, totals.T
 
     def to_user(self, coords: Indices, coefs: Array) -> tuple[Indices, Array, Array]:
         """In the user's units: the flat indices of the slopes in use, their values at each point, and intercepts."""

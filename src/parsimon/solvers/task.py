@@ -12,8 +12,10 @@ from parsimon.designs.design import Design, Units, summary_of
 from parsimon.designs.layout import Layout, read_design
 from parsimon.designs.matrix import Matrix
 from parsimon.designs.moments import Moments, exact_mean
+from parsimon.designs.repeated import RepeatedColumns
 from parsimon.losses import LOSSES, Loss
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
+from parsimon.penalties.group import ByColumn
 from parsimon.penalties.l1 import L1
 from parsimon.runtime.errors import check_choice, check_flag
 from parsimon.runtime.types import Array, Indices
@@ -37,6 +39,7 @@ class Task:
     penalty: Penalty
     intercept: bool
     standardize: bool
+    copies: Indices | None  # the column of X behind each of `matrix`, if the penalty has them repeat
 
     @cached_property
     def rows(self) -> Indices:
@@ -57,7 +60,7 @@ class Task:
 
     @cached_property
     def term(self) -> Term:
-        return self.penalty.bind(Coefficients(self.layout, self.targets.shape[1], self.intercept))
+        return self.penalty.bind(Coefficients(self.layout, self.targets.shape[1], self.intercept, self.copies))
 
     def prefers_moments(self, alphas: int) -> bool:
         """Whether one product of X with itself costs less than the passes that solving at this many alphas takes."""
@@ -87,8 +90,10 @@ class Task:
             offset = moments.mean[p:] if moments else exact_mean(targets, weights)
         loss, term = self.loss(targets - offset, weights), self.term
         if loss.outputs != self.targets.shape[1]:
-            term = self.penalty.bind(Coefficients(self.layout, loss.outputs, self.intercept))
-        return Problem(_objective(matrix, moments, units, loss, offset), term, loss, units, offset)
+            term = term.take(
+                np.arange(units.width * self.targets.shape[1]).reshape(units.width, -1)[:, outputs].ravel()
+            )
+        return Problem(_objective(matrix, moments, units, loss, offset), term, loss, units, offset, self.copies)
 
     def whole_problem(self, alphas: int) -> Problem:
         return self.problem(self.rows, self.moments(self.rows) if self.prefers_moments(alphas) else None)
@@ -135,9 +140,11 @@ def make_task(
         y = y.copy()
         y[~kept] = y[kept.argmax()]
     targets, classes = loss_type.encode(y)
+    penalty = penalty or (ByColumn() if layout.levels else L1())
+    copies = penalty.copies(layout)
     return Task(
-        matrix, layout, targets, weights, classes, y.ndim == 1 and targets.shape[1] == 1, loss_type, penalty or L1(),
-        check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize),
+        matrix if copies is None else RepeatedColumns(matrix, copies), layout, targets, weights, classes, y.ndim == 1 and targets.shape[1] == 1, loss_type, penalty,
+        check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize), copies,
     )  # fmt: skip
 
 

@@ -93,7 +93,9 @@ class WorkingSetPath:
             np.maximum(pressure, self._missed, out=pressure)
         pressure[point.coords[point.values != 0]] = np.inf
         held = self._term.hold(pressure)
-        room = (self._objective.room + held // 2) << min(self._attempts // 2, 20)
+        room = (int(self._objective.room * self._term.grain**0.25 + 4 * self._term.grain) + held // 2) << min(
+            max(self._attempts - 1, 0), 20
+        )
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 

@@ -38,7 +38,11 @@ def choose_by_criterion(task: Task, alphas: int | Array, gamma: float, limits: L
 
     # No structure fits better than all the columns together, so past some dimension none can win.
     everything = Subspace(np.arange(size))
-    least = deviance(everything, problem.empty.point.dense(size)) if size <= min(largest, 600) else problem.loss.deviance(least_loss, n)
+    least = (
+        deviance(everything, problem.empty.point.dense(size))
+        if size <= min(largest, 600)
+        else problem.loss.deviance(least_loss, n)
+    )
     points: list[Point] = []
     scores: list[float] = []
     known: dict[bytes, float] = {}

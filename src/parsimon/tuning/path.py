@@ -104,11 +104,12 @@ def path(
         for stretch in solve_path(problem, grid[order], limits):
             places = order[len(entries) : len(entries) + len(stretch.alphas)]
             indices, slopes, intercepts[places] = problem.to_user(stretch.coords, stretch.coefs)
+            indices, slopes = problem.add_copies(indices, slopes)
             gaps[places] = stretch.gaps
             entries += [(indices, row) for row in slopes]
             progress.advance(len(places))
     warn_if_short(grid, gaps, limits)
-    shape = (problem.units.features,) if task.is_single_output else (problem.units.features, problem.loss.outputs)
+    shape = (len(task.layout.sources),) if task.is_single_output else (len(task.layout.sources), problem.loss.outputs)
     lazy = LazyCoefs([entries[i] for i in np.argsort(order)], shape)
     return Path(
         grid, lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy,
