@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from parsimon.estimators.linear import SparseClassifier as SparseClassifier
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
-    from parsimon.penalties.l1 import L1 as L1
     from parsimon.penalties.group import Group as Group
+    from parsimon.penalties.l1 import L1 as L1
     from parsimon.penalties.owl import OSCAR as OSCAR
     from parsimon.penalties.owl import OWL as OWL
     from parsimon.penalties.owl import SLOPE as SLOPE

@@ -63,7 +63,11 @@ class DenseMatrix(Matrix):
                 np.matmul(residuals[:, rows], tile, out=out[:, columns])
 
     def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
-        if self._values.size not in SKETCH_ENTRIES or len(residuals) < (2 if self._sketch else 8):
+        if (
+            not allowance.all()
+            or self._values.size not in SKETCH_ENTRIES
+            or len(residuals) < (2 if self._sketch else 8)
+        ):
             return False
         if not self._sketch:
             self._sketch.append(Sketch(self._values))

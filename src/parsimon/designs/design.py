@@ -19,6 +19,7 @@ class Units:
     intercept: bool
     shift: Array | None = None
     scale: Array | None = None
+    is_standardized: bool = False  # if not, coefficients keep their units, even those of constant columns
 
     @classmethod
     def of(cls, summary: ColumnSummary, intercept: bool) -> "Units":
@@ -27,7 +28,13 @@ class Units:
             scale = np.divide(1.0, summary.sd, out=np.zeros(len(constant)), where=~constant & (summary.sd > 0))
         else:
             scale = np.where(constant, 0.0, 1.0) if intercept and constant.any() else None
-        return cls(len(constant), intercept, summary.centre if intercept and summary.centre.any() else None, scale)
+        return cls(
+            len(constant),
+            intercept,
+            summary.centre if intercept and summary.centre.any() else None,
+            scale,
+            summary.sd is not None,
+        )
 
     @property
     def width(self) -> int:

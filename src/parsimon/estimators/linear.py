@@ -19,6 +19,7 @@ from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import cores
 from parsimon.runtime.types import Array
+from parsimon.solvers.noise_bound import solve_noise_bound
 from parsimon.solvers.path_loop import solve_path, warn_if_short
 from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.solution import Limits
@@ -49,6 +50,7 @@ class SparseLinearModel(BaseEstimator):
         penalty: Penalty | None = None,
         alpha: float | str = "cv",
         *,
+        constraints: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         alphas: Any = None,
@@ -61,6 +63,7 @@ class SparseLinearModel(BaseEstimator):
     ) -> None:
         self.penalty = penalty
         self.alpha = alpha
+        self.constraints = constraints
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.alphas = alphas
@@ -88,7 +91,7 @@ class SparseLinearModel(BaseEstimator):
         y, loss = self._read_target(y)
         return make_task(
             X, y, penalty=self.penalty, loss=loss, fit_intercept=self.fit_intercept, standardize=self.standardize,
-            sample_weight=sample_weight, layout=layout,
+            sample_weight=sample_weight, constraints=self.constraints, layout=layout,
         )  # fmt: skip
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -101,12 +104,17 @@ class SparseLinearModel(BaseEstimator):
         X = as_input(X)
         task = self._task(X, y, sample_weight)
         with Progress("Fitting", self.verbose) as progress:
-            selection = self._select(task, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
-            problem = selection.problem if selection else task.whole_problem(1)
-            start = selection.points[selection.chosen] if selection else None
-            alphas = np.array([start.alpha if start else self.alpha], dtype=float)
-            progress.expect(1)
-            (final,) = solve_path(problem, alphas, limits, start, progress)
+            selection, bound = None, getattr(self, "noise_bound", None)
+            if bound is not None:
+                problem = task.problem(task.rows)
+                final = solve_noise_bound(problem, bound, limits)
+            else:
+                selection = self._select(task, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
+                problem = selection.problem if selection else task.whole_problem(1)
+                start = selection.points[selection.chosen] if selection else None
+                progress.expect(1)
+                alpha = start.alpha if start else self.alpha
+                (final,) = solve_path(problem, np.array([alpha], dtype=float), limits, start, progress)
         warn_if_short(final.alphas, final.gaps, limits)
 
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
@@ -115,7 +123,7 @@ class SparseLinearModel(BaseEstimator):
         self._store_fit(task, problem, final.point(0))
         self._sample_weight = None if sample_weight is None else task.weights
         self.gap_, self.n_iter_ = float(final.gaps[0]), final.steps
-        self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else alphas
+        self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else final.alphas
         self.scores_, self.score_errors_ = (selection.scores, selection.errors) if selection else (None, None)
         return self
 
@@ -174,7 +182,11 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         The default is `L1()`.
     alpha : float or {"cv", "cv-1se", "bic", "ebic"}
         The penalty's strength, or the rule that chooses it.
-    loss : {"squared", "poisson"}
+    loss : {"squared", "absolute", "poisson"}
+    constraints : C or (C, d), optional
+        `C @ coef == d`, in the units of X; `d` defaults to 0.
+    noise_bound : float, optional
+        Replaces alpha: the least penalty with `mean(r**2) <= noise_bound**2`, or `mean(abs(r)) <= noise_bound`.
     fit_intercept : bool
         The intercept is never penalised.
     standardize : bool
@@ -213,6 +225,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         alpha: float | str = "cv",
         *,
         loss: str = "squared",
+        constraints: Any = None,
+        noise_bound: float | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         alphas: Any = None,
@@ -224,10 +238,11 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         verbose: bool | None = None,
     ) -> None:
         super().__init__(
-            penalty, alpha, fit_intercept=fit_intercept, standardize=standardize, alphas=alphas, cv=cv, tol=tol,
+            penalty, alpha, constraints=constraints, fit_intercept=fit_intercept, standardize=standardize, alphas=alphas, cv=cv, tol=tol,
             max_iter=max_iter, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.loss = loss
+        self.noise_bound = noise_bound
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -236,7 +251,10 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         return tags
 
     def _read_target(self, y: Any) -> tuple[Any, str]:
-        check_choice("loss", self.loss, ("squared", "poisson"))
+        check_choice("loss", self.loss, ("squared", "absolute", "poisson"))
+        if self.noise_bound is not None:
+            check_number("noise_bound", self.noise_bound)
+            check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))
         return _one_column(y) if self.loss == "poisson" else y, self.loss
 
     def _store(self, task: Task, coef: Array, intercept: Array) -> None:

@@ -108,6 +108,7 @@ def follow_faces(
     coef: Array,
     gradient: Array,
     alphas: Array,
+    shifts: Array,
     accuracy: float,
     max_steps: int,
     crowd: int,
@@ -123,6 +124,9 @@ def follow_faces(
     work, first_residual = 0.0, -1.0
     for a in range(len(alphas)):
         alpha = alphas[a]
+        for j in range(shifts.shape[1]):
+            gradient[j] += shifts[a, j]
+            shifts[a, j] = 0.0  # a call that resumes here must not add it again
         for steps in range(max_steps):
             if work > _WORK_PER_CALL:
                 return a, steps, first_residual

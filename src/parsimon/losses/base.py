@@ -18,6 +18,8 @@ class Loss(ABC):
 
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False
+    is_smooth: ClassVar[bool] = True
+    is_residual: ClassVar[bool] = False  # a function of `y - eta`, so that y can be centred
     for_classes: ClassVar[bool] = False
     is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
 
@@ -56,6 +58,10 @@ class Loss(ABC):
     @abstractmethod
     def divergence(self, eta: Array, change: Array) -> Array:
         """The loss's share of the duality gap at the dual point `derivative + change`; infinite if not feasible."""
+
+    def confine(self, dual: Array) -> Array:
+        """A nearby multiple of each dual point that lies in the conjugate's domain, if that domain is a box."""
+        return dual
 
     def deviance(self, value: float, observations: float) -> float:
         """Minus twice the log-likelihood, up to a constant."""

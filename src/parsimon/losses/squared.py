@@ -13,6 +13,7 @@ from parsimon.runtime.types import Array
 class Squared(Loss):
     name = "squared"
     is_quadratic = True
+    is_residual = True
 
     def best_constant(self) -> Array:
         return exact_mean(self.targets.T, self.weights)

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from parsimon.designs.layout import Layout
+from parsimon.designs.subspace import Subspace
 from parsimon.penalties.face import Face
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,21 @@ class Coefficients:
     def features(self) -> int:
         return len(self.layout.sources if self.copies is None else self.copies)
 
+    @property
+    def size(self) -> int:
+        return (self.features + self.intercept) * self.outputs
+
     def spread(self, per_feature: Array, for_intercept: Any) -> Array:
         """One entry for each coefficient, from one for each feature."""
         return np.repeat(np.append(per_feature, for_intercept) if self.intercept else per_feature, self.outputs)
+
+
+class Reduced(NamedTuple):
+    """Gradients less what multipliers take up, with the multipliers' share of the dual norm and of the conjugate."""
+
+    gradients: Array
+    norms: Array | float
+    offsets: Array | float
 
 
 class Term(ABC):
@@ -39,6 +53,26 @@ class Term(ABC):
     threshold: float  # a typical size of gradient entry, at alpha 1, at which a coefficient enters
     grain: float = 1.0  # how many coefficients typically enter together
     empties: bool = True  # whether a large enough alpha gives the empty model
+    is_whole: bool = False  # whether it ties the coefficients together, so that there can be no working set
+    can_snap: bool = True  # whether a short step within a face's subspace stays on the face
+    needs_multipliers: bool = False  # whether its dual points come from its solver
+
+    @cached_property
+    def null(self) -> Subspace:
+        """The directions in which the penalty does not change."""
+        return Subspace(self.free)
+
+    def anchor(self, size: int) -> Array | None:
+        """A feasible point, in `null` if there is one there. None stands for zero."""
+        return None
+
+    def allowed(self, size: int) -> Mask:
+        """The coefficients that are not excluded."""
+        return self.pressure(np.zeros(size), 1.0) >= 0
+
+    def fresh(self) -> Self:
+        """This penalty, with no memory of earlier solves."""
+        return self
 
     @abstractmethod
     def take(self, coords: Indices) -> Self:
@@ -62,6 +96,24 @@ class Term(ABC):
         """Spread infinite pressure to coefficients that enter together, and count those that have it."""
         return int(np.count_nonzero(pressure == np.inf))
 
+    def reduce(self, gradients: Array, alphas: Array) -> Reduced:
+        return Reduced(gradients, 0.0, 0.0)
+
+    def empty_alpha(self, gradient: Array) -> tuple[float, bool]:
+        """An alpha at which the empty model is the solution, and whether it is the least."""
+        return float(self.dual_norm(gradient[None])[0]), True
+
+    def along_face(self, coefs: Array, vectors: Array) -> Array:
+        """Each vector projected on the face of each point: (points, vectors, coefficients)."""
+        projected = np.zeros((len(coefs), *vectors.shape))
+        for out, coef in zip(projected, coefs, strict=True):
+            face = self.face(coef).subspace
+            out[:, face.coords] = face.expand(face.reduce(vectors[:, face.coords].T)).T
+        return projected
+
+    def tidy(self, coefs: Array, negligible: Array) -> None:  # noqa: B027
+        """Remove a solver's slack from its solutions, in place. `negligible` is a size for each point."""
+
     def dual_point(self, gradients: Array, norms: Array, alphas: Array) -> tuple[Array, Array]:
         """The factor that makes each gradient dual feasible, and the conjugate of `alpha * penalty` there."""
         return alphas / np.maximum(norms, alphas), np.zeros(len(alphas))
@@ -71,6 +123,18 @@ class Term(ABC):
 
     @abstractmethod
     def face(self, coef: Array) -> Face: ...
+
+
+class WholeTerm(Term):
+    """A penalty that ties coefficients together. Its only working set is all of them."""
+
+    is_whole = True
+
+    def take(self, coords: Indices) -> Self:
+        return self
+
+    def pressure(self, gradient: Array, alpha: float) -> Array:
+        return np.full(len(gradient), np.inf)
 
 
 class Penalty(BaseEstimator, ABC):

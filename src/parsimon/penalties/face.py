@@ -9,32 +9,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.designs.subspace import Subspace
+from parsimon.penalties.gauges import Rows
 from parsimon.runtime.types import Array, Indices, Sparse
-
-
-class Subspace:
-    """The span of the columns of `basis`, whose rows are the coefficients `coords`. No basis means the identity."""
-
-    def __init__(self, coords: Indices, basis: Array | Sparse | None = None) -> None:
-        self.coords = coords
-        self._basis = basis
-        self.dimension = len(coords) if basis is None else int(basis.shape[1])
-
-    def expand(self, position: Array) -> Array:
-        """The values on `coords` of a point of the subspace."""
-        return position if self._basis is None else self._basis @ position
-
-    def reduce(self, values: Array) -> Array:
-        """`basis' @ values`. The basis is orthonormal, so this also finds a point's position."""
-        return values if self._basis is None else self._basis.T @ values
-
-    def reduce_both(self, matrix: Array) -> Array:
-        return self.reduce(self.reduce(matrix).T)
 
 
 class Face(ABC):
     subspace: Subspace  # the model subspace, unpenalised coefficients included
     is_flat: bool  # whether the penalty is linear on it
+    gauge_is_exact: bool = True  # if not, it is an upper bound
 
     @abstractmethod
     def centre(self, values: Array) -> Array:
@@ -48,13 +31,23 @@ class Face(ABC):
     def gauge(self, excess: Array) -> float:
         """The smallest `t` with `excess` in `t * I`, for a vector over all coefficients."""
 
+    def subgradient(self, coef: Array, excess: Array) -> Array:
+        """`centre + excess`, less the rounding that `excess` has along the face."""
+        face, total = self.subspace, excess.copy()
+        total[face.coords] += self.centre(coef[face.coords]) - face.expand(face.reduce(excess[face.coords]))
+        return total
+
+    def inactive_rows(self) -> Rows | None:
+        """`I` as the dual ball of a sum of norms, if it is one."""
+        return None
+
     @abstractmethod
     def inequalities(self, values: Array) -> Array:
         """Numbers that are all positive just when `values` has this pattern. Linear if the face is flat."""
 
     @abstractmethod
-    def solution_span(self, subgradient: Array, tolerance: float) -> Subspace:
-        """A subspace that holds the difference of any two solutions with this subgradient."""
+    def solution_span(self, excess: Array, tolerance: float) -> Subspace:
+        """A subspace that holds the difference of any two solutions whose subgradient is `centre + excess`."""
 
     @property
     @abstractmethod
@@ -62,7 +55,7 @@ class Face(ABC):
         """Equal for points with the same signs, groups or clusters."""
 
     @abstractmethod
-    def describe(self, features: Indices, names: Any) -> list[Any]:
+    def describe(self, features: Indices, names: Any) -> Any:
         """The structure in the user's terms. `features` gives the column of every coefficient."""
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from parsimon.designs.layout import Layout
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
 from parsimon.penalties.group_term import GroupTerm
+from parsimon.penalties.row_term import row_term
 from parsimon.runtime.errors import check_choice, check_number
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 
 class Group(Penalty):
@@ -97,7 +99,16 @@ class Group(Penalty):
 def _sum_of_norms(
     coefficients: Coefficients, names: list[Any], group_of: Indices, features: Indices, weights: Array, ratio: float
 ) -> Term:
-    raise NotImplementedError
+    """Overlapping groups as rows that copy coefficients, with the l1 term as further groups of one row each."""
+    outputs, size = coefficients.outputs, coefficients.features * coefficients.outputs
+    copied = np.append((features[:, None] * outputs + np.arange(outputs)).ravel(), np.arange(size))
+    labels = np.append(np.repeat(group_of, outputs), len(names) + np.arange(size))
+
+    def describe(is_active: Mask, coef: Array) -> list[Any]:
+        return [names[g] for g in np.unique(group_of[coef[:size].reshape(-1, outputs).any(axis=1)[features]]).tolist()]
+
+    matrix = sp.eye_array(size, coefficients.size, format="csr")[copied]
+    return row_term(matrix, labels, np.append(weights, np.full(size, ratio)), describe)
 
 
 class ByColumn(Penalty):

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.designs.subspace import Subspace
 from parsimon.kernels.groups import Groups, group_dual_norms
 from parsimon.penalties.base import Term
-from parsimon.penalties.face import Face, Subspace, selected_names
+from parsimon.penalties.face import Face, selected_names
+from parsimon.penalties.gauges import Rows
 from parsimon.quadratic.groups import GroupSolver, group_curvature
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices
@@ -74,6 +76,9 @@ class GroupTerm(Term):
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         return GroupSolver(model, self.groups, self.labels, goal)
 
+    def along_face(self, coefs: Array, vectors: Array) -> Array:
+        return (coefs != 0)[:, None] * vectors
+
     def face(self, coef: Array) -> "GroupFace":
         return GroupFace(self, coef)
 
@@ -111,17 +116,27 @@ class GroupFace(Face):
         within = np.abs(excess[inside]) / term.groups.l1[term.labels[inside]]
         return float(max(within.max(initial=0), term.each_dual_norm(excess)[~self.is_active].max(initial=0)))
 
+    def inactive_rows(self) -> Rows:
+        term, members = self._term, self._term.groups.members
+        l1, weights = term.groups.l1[term.labels], term.finite_weights[term.labels]
+        grouped = members[((weights > 0) & ~self.is_active[term.labels])[members]]
+        alone = np.flatnonzero((l1 > 0) & (self._coef == 0) & ~term.is_excluded[term.labels])
+        labels = np.unique(np.append(term.labels[grouped], len(self.is_active) + alone), return_inverse=True)[1]
+        matrix = sp.eye_array(len(l1), format="csr")[np.append(grouped, alone)]
+        return Rows(matrix, labels, np.append(weights[grouped], l1[alone]))
+
     def inequalities(self, values: Array) -> Array:
         along = np.bincount(self._labels, values * self._coef[self.subspace.coords])
         return np.concatenate(
             [(self._signs * values)[self._signs != 0], along[np.unique(self._labels[self._is_curved])]]
         )
 
-    def solution_span(self, subgradient: Array, tolerance: float) -> Subspace:
+    def solution_span(self, excess: Array, tolerance: float) -> Subspace:
         """Every solution points each group along its subgradient, so only the groups' lengths can differ."""
         term = self._term
         if not term.value(self._coef):
             return Subspace(term.free)
+        subgradient = self.subgradient(self._coef, excess)
         l1, is_round = term.groups.l1[term.labels], (term.groups.weights > 0)[term.labels]
         is_tight = (self.is_active | (term.each_dual_norm(subgradient) >= 1 - tolerance))[term.labels]
         direction = np.where(is_round, np.sign(subgradient) * np.maximum(np.abs(subgradient) - l1, 0), 1.0)

@@ -9,9 +9,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.designs.layout import Layout
+from parsimon.designs.subspace import Subspace
 from parsimon.kernels.operator import Operator, gradient_change, move
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
-from parsimon.penalties.face import Face, Subspace, selected_names
+from parsimon.penalties.face import Face, selected_names
+from parsimon.penalties.gauges import Rows
 from parsimon.quadratic.active_set import ActiveSetSolver
 from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
@@ -125,6 +127,9 @@ class L1Term(Term):
                 return _L1Descent(self, model, goal, effort)
         return ActiveSetSolver(model, self.l1, self.l2, goal)
 
+    def along_face(self, coefs: Array, vectors: Array) -> Array:
+        return (coefs != 0)[:, None] * vectors
+
     def face(self, coef: Array) -> "L1Face":
         return L1Face(self, coef)
 
@@ -187,15 +192,19 @@ class L1Face(Face):
         ratios[self.subspace.coords] = 0.0
         return float(ratios.max())
 
+    def inactive_rows(self) -> Rows:
+        zeros = np.setdiff1d(np.flatnonzero(self._term.l1), self.subspace.coords)
+        return Rows(sp.eye_array(len(self._term.l1), format="csr")[zeros], np.arange(len(zeros)), self._term.l1[zeros])
+
     def inequalities(self, values: Array) -> Array:
         return (self._signs * values)[self._signs != 0]
 
-    def solution_span(self, subgradient: Array, tolerance: float) -> Subspace:
+    def solution_span(self, excess: Array, tolerance: float) -> Subspace:
         if not (
             self.is_flat and self._signs.any()
         ):  # the ridge is strictly convex, and all solutions share one penalty
             return Subspace(self._term.free)
-        tight = np.flatnonzero(np.abs(subgradient) * self._term.reciprocals >= 1 - tolerance)
+        tight = np.flatnonzero(np.abs(excess) * self._term.reciprocals >= 1 - tolerance)
         return Subspace(np.union1d(tight, self.subspace.coords))
 
     @property

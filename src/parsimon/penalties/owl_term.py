@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
+from parsimon.designs.subspace import Subspace
 from parsimon.penalties.base import Term
-from parsimon.penalties.face import Face, Subspace
+from parsimon.penalties.face import Face
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.quadratic.owl import ClusterSolver, OwlDescent, owl_value, rank_clusters
 from parsimon.runtime.types import Array, Indices, Mask
@@ -118,9 +119,9 @@ class OwlFace(Face):
         pairs = np.nonzero(level[:, None] + 1 == level)
         return np.append(sizes[pairs[0]] - sizes[pairs[1]], sizes)
 
-    def solution_span(self, subgradient: Array, tolerance: float) -> Subspace:
+    def solution_span(self, excess: Array, tolerance: float) -> Subspace:
         """Every solution is constant between the ranks at which the subgradient's running sum meets the weights'."""
-        term = self._term
+        term, subgradient = self._term, self.subgradient(self._coef, excess)
         order = term.penalised[np.argsort(-np.abs(subgradient[term.penalised]), kind="stable")]
         is_tight = np.abs(subgradient[order]).cumsum() >= term.weights.cumsum() - tolerance * term.weights[0]
         starts = np.append(0, np.flatnonzero(is_tight & (len(self._members) > 0)) + 1)

@@ -9,6 +9,7 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
 _STALE_RIDGE = 0.8  # a factor serves until alpha has fallen to this fraction of the one in its ridge
+_NO_SHIFTS = np.empty((1, 0))
 
 
 class ActiveSetSolver(QuadraticSolver):
@@ -52,14 +53,14 @@ class ActiveSetSolver(QuadraticSolver):
         )  # fmt: skip
         return self._state
 
-    def _run(self, coef: Array, gradient: Array, alphas: Array, out: Array) -> tuple[int, float]:
-        accuracy, _, _, max_steps, crowd = self.goal
+    def _run(self, coef: Array, gradient: Array, alphas: Array, shifts: Array, out: Array) -> tuple[int, float]:
+        accuracy, max_steps, crowd = self.goal.accuracy, self.goal.max_steps, self.goal.crowd
         done, steps_left, first_residual = 0, max_steps, -1.0
         while True:
             state = self._factor(coef, alphas[done])
             end = np.count_nonzero(alphas >= _STALE_RIDGE * self._factored_at) if self._has_ridge else len(alphas)
             finished, steps, residual = follow_faces(
-                state, coef, gradient, alphas[done:end], accuracy, steps_left, crowd, out[done:]
+                state, coef, gradient, alphas[done:end], shifts[done:], accuracy, steps_left, crowd, out[done:]
             )
             done += finished
             first_residual = residual if first_residual < 0 else first_residual
@@ -70,8 +71,8 @@ class ActiveSetSolver(QuadraticSolver):
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         self._alpha[0] = alpha
-        return self._run(coef, gradient, self._alpha, self._row)[1]
+        return self._run(coef, gradient, self._alpha, _NO_SHIFTS, self._row)[1]
 
-    def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
+    def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
         out = np.empty((len(alphas), len(coef)))
-        return out[: self._run(coef, gradient, alphas, out)[0]]
+        return out[: self._run(coef, gradient, alphas, _NO_SHIFTS if shifts is None else shifts.copy(), out)[0]]

@@ -83,9 +83,12 @@ class GroupSolver(QuadraticSolver):
             sweep_groups(*self._shared, coef, gradient, self._image, alpha, self._work)
             self._hessian.add_to(gradient, self._image)
             before, now = now, residual()
-            if now > max(enough, before / 4):
+            is_slow = now > max(enough, before / 4)
+            while is_slow:  # a step that ends by dropping a group has not reached its face's minimiser
+                count = np.count_nonzero(coef)
                 self._newton_step(coef, gradient, alpha, min(0.3, max(0.01, 0.5 * enough / now)))
-                now = residual()
+                before, now = now, residual()
+                is_slow = now > max(enough, before / 2) and np.count_nonzero(coef) < count
             best, stalls = (now, 0) if now < 0.99 * best else (best, stalls + 1)
         return first
 

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from parsimon.designs.block import Block, Curvature
+from parsimon.designs.subspace import Subspace
 from parsimon.runtime.types import Array, Indices
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory
@@ -34,6 +36,8 @@ class Model:
     curvature: Curvature | None
     known_gram: Array | None = None
     known_shared: SharedGram | None = None
+    known_rank: int | None = None
+    has_extra_rows: bool = False  # besides those of the design
 
     def build_gram(self) -> Array:
         if self.known_shared is not None:
@@ -69,6 +73,29 @@ class Model:
             return self.shared.among(positions)
         return self.block.take(positions).gram(self.curvature)
 
+    def on(self, subspace: Subspace) -> Array:
+        """The Hessian in the basis of a subspace that spans all of these coefficients."""
+        block, curvature, basis = self.block, self.curvature, subspace.basis
+        if basis is None or block is None or curvature is None or block.outputs > 1 or self.known_gram is not None:
+            return subspace.reduce_both(self.gram)
+        summed = basis.T @ block.columns
+        return Block(sp.csr_array(summed) if sp.issparse(summed) else summed, np.arange(subspace.dimension), 1).gram(
+            curvature
+        )
+
+    def with_rows(self, rows: Array) -> "Model":
+        """The Hessian plus `rows' rows`."""
+        block, size = self.block, rows.shape[1]
+        if block is None or self.curvature is None or block.outputs > 1 or size <= (300 if block.is_sparse else 2500):
+            gram = rows.T @ rows
+            gram += self.gram
+            return Model(None, None, gram, known_rank=self.rank_bound + len(rows))
+        columns = (
+            sp.hstack([block.columns, rows.T], format="csr") if block.is_sparse else np.hstack([block.columns, rows.T])
+        )
+        diagonal = np.append(self.curvature.diagonal, np.ones(len(rows)))[None]
+        return Model(Block(columns, np.arange(size), 1), Curvature(diagonal), has_extra_rows=True)
+
     @cached_property
     def norms(self) -> Array:
         """The root of the Hessian's diagonal, kept above zero."""
@@ -82,21 +109,27 @@ class Model:
 
     @property
     def rank_bound(self) -> int:
-        return len(self.norms) if self.block is None else self.block.columns.shape[1] * self.block.outputs
+        return (
+            (self.known_rank or len(self.norms))
+            if self.block is None
+            else self.block.columns.shape[1] * self.block.outputs
+        )
 
 
-class Goal(NamedTuple):
+@dataclass(frozen=True)
+class Goal:
     """When a solver may stop: every gradient entry is within `accuracy` of its subgradient, in proportion."""
 
     accuracy: float
-    floor: float  # an absolute allowance, for each unit of a column's norm: rounding
-    free_floor: float  # the same for unpenalised coefficients, which have no subgradient to be in proportion to
+    floor: Any  # an absolute allowance, for each unit of a column's norm: rounding
+    free_floor: Any  # the same for unpenalised coefficients, which have no subgradient to be in proportion to
     max_steps: int
     crowd: int  # with more nonzeros than this the working set is probably too small, so a path ends early
+    gap: float  # for solvers that stop on a duality gap, in the objective's units
 
     def slack(self, norms: Array, free: Indices) -> Array:
         slack = norms * self.floor
-        slack[free] = norms[free] * self.free_floor
+        slack[free] = (norms * self.free_floor)[free]
         return slack
 
 
@@ -106,6 +139,7 @@ class Effort:
 
     steps: int = 0
     sweeps_per_alpha: float = 20.0
+    multipliers: Array | None = None  # of the rows, under absolute loss
 
 
 class QuadraticSolver(ABC):
@@ -113,6 +147,12 @@ class QuadraticSolver(ABC):
 
     is_exact: bool  # whether solving to full accuracy costs little more than solving roughly
     goal: Goal
+    noise: float = 0.0  # how far a solve may raise the objective by leaving rows not quite zero
+
+    @property
+    def minds_stiffness(self) -> bool:
+        """Whether a few huge eigenvalues slow it down."""
+        return not self.is_exact
 
     @abstractmethod
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
@@ -125,11 +165,16 @@ class QuadraticSolver(ABC):
         """Move all the way to the minimiser."""
         self.solve(coef, gradient, alpha, guess)
 
-    def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
-        """The minimiser at each of the descending `alphas`, or at the first few if it passes `goal.crowd`."""
+    def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
+        """The minimiser at each of the descending `alphas`, or at the first few if it passes `goal.crowd`.
+
+        Each row of `shifts` is added to the gradient before its alpha.
+        """
         out = np.empty((len(alphas), len(coef)))
         for i, alpha in enumerate(alphas):
             guess = None
+            if shifts is not None:
+                gradient += shifts[i]
             if i >= 2 and alphas[i - 1] < alphas[i - 2] and not self.is_exact:
                 guess = (out[i - 1] - out[i - 2]) * ((alpha - alphas[i - 1]) / (alphas[i - 1] - alphas[i - 2]))
             self.finish(coef, gradient, alpha, guess)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from parsimon.penalties.face import Face, Subspace
+from parsimon.designs.subspace import Subspace
+from parsimon.penalties.face import Face
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
@@ -15,6 +16,7 @@ class FaceFit(NamedTuple):
     values: Array  # on the subspace's coordinates
     loss: float
     is_bounded: bool  # if not, the loss is the infimum, which the coefficients reach only at infinity
+    dual: Array | None = None  # under absolute loss, the subgradient that proves it
 
 
 def fit_subspace(
@@ -29,11 +31,11 @@ def fit_subspace(
     loss, gradient = restriction.evaluate(values)
     for _ in range(200):
         checkpoint()
-        hessian = restriction.model(values).gram
+        hessian = restriction.model(values).on(subspace)
         if face is not None and not face.is_flat:
-            hessian = hessian + alpha * face.curvature(values)
+            hessian = hessian + alpha * subspace.reduce_both(face.curvature(values))
         downhill = -slope(values, gradient)
-        direction = solve_semidefinite(subspace.reduce_both(hessian), downhill)
+        direction = solve_semidefinite(hessian, downhill)
         step, decrement = subspace.expand(direction), float(direction @ downhill)
         is_last = decrement <= 1e-13 * scale
         # On an exponential tail, steps keep their length while the gain vanishes.

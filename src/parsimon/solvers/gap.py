@@ -18,20 +18,23 @@ class Checked(NamedTuple):
 
 
 def check_points(
-    restriction: Restriction, term: Term, local: Term, coefs: Array, alphas: Array, norms: Array, magnitude: float
-) -> Checked:
+    restriction: Restriction, term: Term, local: Term, coefs: Array, alphas: Array, norms: Array, magnitude: float,
+    duals: Array | None = None,
+) -> Checked:  # fmt: skip
     """Gaps of the whole problem at points on a working set. `local` is the penalty there, `norms` its columns'."""
-    _, gradients, divergence = restriction.dual_points(coefs, local.free, alphas * term.threshold / 100)
-    inside = gradients[:, restriction.coords]
+    coords = restriction.coords
+    allowance = alphas * (0.0 if term.needs_multipliers else term.threshold / 100)
+    _, gradients, divergence = restriction.dual_points(coefs, local.null, allowance, duals)
+    pairing = np.einsum("kw,kw->k", coefs, gradients[:, coords])
+    gradients, least_norms, offsets = term.reduce(gradients, alphas)
+    inside = gradients[:, coords]
     # A gradient entry is known only to the rounding of its product, which at a tiny alpha would hide the optimum.
-    rounding = np.outer(ROUNDING * (magnitude + np.abs(coefs) @ norms), norms)
-    lenient = inside - np.clip(inside, -rounding, rounding)
-    gradients[:, restriction.coords] = lenient
-    dual_norms = term.dual_norm(gradients)
+    rounding = np.outer(ROUNDING * (magnitude + (np.abs(coefs) @ norms if duals is None else 0 * alphas)), norms)
+    gradients[:, coords] = lenient = inside - np.clip(inside, -rounding, rounding)
+    dual_norms = np.maximum(term.dual_norm(gradients), least_norms)
     factors, conjugates = term.dual_point(gradients, dual_norms, alphas)
-    gradients[:, restriction.coords] = inside
-    gaps = (
-        divergence(factors) + alphas * local.value(coefs) + factors * np.einsum("kw,kw->k", coefs, inside) + conjugates
-    )
-    outside_excess = dual_norms / np.maximum(local.dual_norm(lenient), alphas) - 1
+    gradients[:, coords] = inside
+    gaps = divergence(factors) + alphas * local.value(coefs) + factors * (pairing + offsets) + conjugates
+    is_whole = len(coords) == gradients.shape[1]
+    outside_excess = 0 * alphas if is_whole else dual_norms / np.maximum(local.dual_norm(lenient), alphas) - 1
     return Checked(np.maximum(gaps, 0), gradients, outside_excess)

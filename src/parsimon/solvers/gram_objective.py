@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
@@ -68,12 +69,16 @@ class GramRestriction(Restriction):
         self._model = self._model or self._objective.model(self.coords)
         return self._model
 
-    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
         values, gradients = self._values_and_gradients(coefs)
         gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
-        if len(free):
-            coords = self.coords[free]
-            steps = solve_semidefinite(self._objective.model(coords).gram, gradients[:, coords].T).T
+        if free.dimension:
+            coords = self.coords[free.coords]
+            steps = free.expand(
+                solve_semidefinite(self._objective.model(coords).on(free), free.reduce(gradients[:, coords].T))
+            ).T
             gain = np.einsum("kw,kw->k", steps, gradients[:, coords]) / 2
             gradients -= self._objective.gradients(coords, steps)
         return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * (values - gain) + gain)

@@ -46,7 +46,7 @@ class ProximalNewton:
     def _rise(self, trial: _Evaluated, alpha: float) -> float:
         """How much worse than the last evaluated point, beyond rounding."""
         before = self._known.loss + alpha * self._known.penalty
-        return trial.loss + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise
+        return trial.loss + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise - self._solver.noise
 
     def _backtrack(self, trial: _Evaluated, alpha: float) -> None:
         for _ in range(60):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array, Indices
 
@@ -35,15 +36,19 @@ class Restriction(ABC):
         """The Hessian at `coef`."""
 
     @abstractmethod
-    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
-        """`free` gives the unpenalised coefficients, as positions in the working set.
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
+        """`free` gives the unpenalised directions, by position in the working set. A loss with kinks needs `duals`.
 
         Outside the working set, a gradient entry may be too large in size by about its point's `allowance`.
         """
 
-    def full_gradient(self, coef: Array) -> Array:
+    def full_gradient(self, coef: Array, dual: Array | None = None) -> Array:
         """In all coefficients, and exact."""
-        return self.dual_points(coef[None], np.arange(0)).gradients[0]
+        return self.dual_points(
+            coef[None], Subspace(np.arange(0)), None, None if dual is None else dual[None]
+        ).gradients[0]
 
     def reach(self, step: Array) -> float:
         """The largest change that a step makes to a linear predictor, where the loss is not quadratic."""

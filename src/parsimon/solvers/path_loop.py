@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from parsimon.penalties.base import Term
+from parsimon.penalties.constrained import ConstrainedTerm, constrain
 from parsimon.penalties.l1 import L1Term
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
@@ -23,26 +25,71 @@ def solve_path(
     `progress` counts the waypoints between alphas; the caller counts the alphas themselves.
     """
     empty = problem.empty
-    is_empty = (alphas >= empty.point.alpha * (1 - 1e-13)) & (problem.term.empties or empty.point.alpha == 0)
+    is_empty = (alphas >= empty.point.alpha * (1 - 1e-13)) & (problem.term.empties or empty.scale == 0)
     penalised, unpenalised = alphas[~is_empty & (alphas > 0)], alphas[~is_empty & (alphas == 0)]
     if is_empty.any():
         yield _repeat_empty(problem, alphas[is_empty])
     if len(penalised):
-        yield from WorkingSetPath(problem, limits, start).follow(penalised, progress)
+        for stretch in WorkingSetPath(problem, limits, start).follow(penalised, progress):
+            yield from _settle_empty(problem, stretch)
     if len(unpenalised):
         yield _repeat_empty(without_penalty(problem), unpenalised)
 
 
+def _settle_empty(problem: Problem, stretch: Stretch) -> Iterator[Stretch]:
+    """Where only a bound on alpha_max is known, a fit that is all but empty is checked against the true one."""
+    if not problem.empty.is_least:
+        penalty = problem.term.value(stretch.point(0).dense(problem.objective.size))
+        if 0 < stretch.alphas[0] * penalty < 1e-5 * problem.empty.scale:
+            least_alpha(problem)
+    count = np.count_nonzero(stretch.alphas >= problem.empty.point.alpha * (1 - 1e-9)) * problem.term.empties
+    if count:
+        yield _repeat_empty(problem, stretch.alphas[:count])
+    if count < len(stretch.alphas):
+        yield stretch._replace(alphas=stretch.alphas[count:], coefs=stretch.coefs[count:], gaps=stretch.gaps[count:])
+
+
 def without_penalty(problem: Problem) -> Problem:
     """The problem at alpha zero, where only an infinite weight still has an effect."""
-    allowed = problem.term.pressure(np.zeros(problem.objective.size), 1.0) >= 0
-    return replace(problem, term=L1Term(np.where(allowed, 0.0, np.inf), 1.0), scale=problem.empty.scale)
+    term, size = problem.term, problem.objective.size
+    free: Term = L1Term(np.where(term.allowed(size), 0.0, np.inf), 1.0)
+    if isinstance(term, ConstrainedTerm):
+        free = constrain(free, term.rows, term.right)
+    return replace(problem, term=free, scale=problem.empty.scale)
+
+
+def least_alpha(problem: Problem) -> float:
+    """The smallest alpha that gives the empty model."""
+    empty, size = problem.empty, problem.objective.size
+    if empty.is_least or not empty.point.alpha:
+        return empty.point.alpha
+    start = empty.point.dense(size)
+    if problem.loss.is_smooth and (face := problem.term.face(start)).gauge_is_exact:
+        return _remember(problem, face.gauge(-empty.gradient))
+    # Any other solution gains on the empty model at some rate for its penalty, and alpha_max is the best such rate.
+    known, alpha = 0.0, empty.point.alpha / 2
+    for _ in range(60):
+        (stretch,) = WorkingSetPath(problem, Limits(tol=1e-10), None).follow(np.array([alpha]), None)
+        coef = stretch.point(0).dense(size)
+        loss, penalty = problem.measure(coef)
+        gain = empty.gradient @ (start - coef) if problem.loss.is_smooth else empty.scale - loss
+        rate = gain / penalty if penalty * alpha > 1e-9 * empty.scale else 0.0
+        if known and rate <= known * (1 + 1e-9):
+            break
+        known, alpha = (rate, rate * (1 - 1e-6)) if rate > alpha * (1 - 1e-4) else (0.0, alpha / 2)
+    return _remember(problem, known)
+
+
+def _remember(problem: Problem, alpha: float) -> float:
+    problem.empty = problem.empty._replace(point=problem.empty.point._replace(alpha=alpha), is_least=True)
+    return alpha
 
 
 def _repeat_empty(problem: Problem, alphas: Array) -> Stretch:
     _, coords, values = problem.empty.point
+    dual = None if problem.empty.dual is None else problem.empty.dual[0]
     gap = problem.relative(problem.empty.gap)
-    return Stretch(alphas, coords, np.tile(values, (len(alphas), 1)), np.full(len(alphas), gap), 1)
+    return Stretch(alphas, coords, np.tile(values, (len(alphas), 1)), np.full(len(alphas), gap), 1, dual)
 
 
 def warn_if_short(alphas: Array, gaps: Array, limits: Limits) -> None:

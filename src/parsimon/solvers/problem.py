@@ -7,13 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.designs.design import Units
+from parsimon.designs.subspace import Subspace
+from parsimon.losses.absolute import Absolute
 from parsimon.losses.base import Loss
 from parsimon.penalties.base import Term
-from parsimon.penalties.face import Subspace
+from parsimon.quadratic.model import Effort, Goal
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.face_fit import DIMENSION_LIMIT, fit_subspace
+from parsimon.solvers.absolute import AbsoluteSplitting
+from parsimon.solvers.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
 from parsimon.solvers.objective import Objective
+from parsimon.solvers.row_objective import RowRestriction
 
 
 class Point(NamedTuple):
@@ -33,13 +37,18 @@ class Point(NamedTuple):
 
 
 class EmptyModel(NamedTuple):
-    """The best fit among those whose penalty is zero. Its alpha is the smallest at which it is the solution."""
+    """The best fit among those whose penalty is zero. It is the solution at its alpha, and above.
+
+    Where constraints leave no such fit, it is a feasible start, and its alpha is where a grid begins.
+    """
 
     point: Point
     gradient: Array
     scale: float  # its loss above a perfect fit's: gaps are fractions of this
     magnitude: float  # the size of a residual, against which rounding is judged
     gap: float  # in the objective's units
+    is_least: bool  # whether no smaller alpha gives it
+    dual: Array | None  # under absolute loss, its subgradient in the predictors
 
 
 @dataclass
@@ -56,30 +65,55 @@ class Problem:
         scale = self.empty.scale if self.scale is None else self.scale
         return gap / scale if scale else 0.0 if gap <= 1e-20 * (1 + self.empty.magnitude**2) else np.inf
 
+    def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:
+        """The least loss on `start` plus the subspace. `scale` is a typical loss."""
+        restriction, scale = self.objective.restrict(subspace.coords), self.empty.scale if scale is None else scale
+        if self.loss.is_smooth or not isinstance(restriction, RowRestriction):
+            return fit_subspace(restriction, subspace, start, scale)
+        values, goal = start.copy(), Goal(1e-11, 0.0, 0.0, 2000, len(start), 1e-11 * scale)
+        splitting = AbsoluteSplitting(restriction.block, self.loss, subspace, goal, Effort())
+        splitting.solve(values, 0.0)
+        dual = splitting.multipliers.reshape(1, *self.loss.targets.shape)
+        return FaceFit(values, float(restriction.values(values[None])[0]), True, dual)
+
     @cached_property
     def empty(self) -> EmptyModel:
-        free, outputs = self.term.free, self.loss.outputs
-        if len(free) > DIMENSION_LIMIT:
-            raise ValueError(f"{len(free):,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
-        restriction, values = self.objective.restrict(free), np.zeros(len(free))
-        intercepts = outputs * self.units.intercept
-        if intercepts and not self.loss.is_quadratic:
-            values[-outputs:] = self.loss.best_constant()
-        baseline = restriction.values(values[None])[0] if len(free) > intercepts else 0.0
-        if len(free) > intercepts:
-            values, _, is_bounded = fit_subspace(restriction, Subspace(free), values, baseline)
+        null, loss, size = self.term.null, self.loss, self.objective.size
+        if null.dimension > DIMENSION_LIMIT:
+            raise ValueError(f"{null.dimension:,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
+        coords, start, anchor = null.coords, np.zeros(len(null.coords)), self.term.anchor(size)
+        intercepts = loss.outputs * self.units.intercept
+        if intercepts and not loss.is_residual:
+            start[coords >= size - intercepts] = loss.best_constant()
+        restriction, dual = self.objective.restrict(coords), None
+        is_plain = null.dimension == intercepts and (anchor is None or not anchor.any())
+        baseline = 0.0 if is_plain else float(restriction.values(start[None])[0])
+        if anchor is not None and anchor.any():
+            coords = np.union1d(coords, np.flatnonzero(anchor))
+            start = Point(0.0, null.coords, start).dense(size)[coords] + anchor[coords]
+            restriction, null = self.objective.restrict(coords), null.widened(coords)
+            baseline = baseline or float(restriction.values(start[None])[0])
+        if not is_plain:
+            start, _, is_bounded, dual = self.refit(null, start, baseline)
             if not is_bounded:
                 raise NoSolutionError(
                     "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
                     "finite value. Penalise them, with a weight and an alpha above zero."
                 )
-        losses, gradients, divergence = restriction.dual_points(values[None], np.arange(len(free)))
-        scale, gradient = float(losses[0]), gradients[0]
-        is_perfect = scale <= self.objective.resolution * baseline or self.loss.is_fitted_by_constant(intercepts > 0)
-        alpha_max = 0.0 if is_perfect else float(self.term.dual_norm(gradients)[0])
-        magnitude = np.sqrt(2 * max(scale, baseline))
+        elif isinstance(loss, Absolute):
+            dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
+        losses, gradients, divergence = restriction.dual_points(start[None], null.within(coords), None, dual)
+        scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
+        is_perfect = scale <= self.objective.resolution * baseline or (
+            is_plain and loss.is_fitted_by_constant(intercepts > 0)
+        )
+        alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0])
+        if dual is not None:  # with more zero residuals than directions, another subgradient may do better
+            is_least &= np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9)) <= null.dimension
+        magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
         gap = max(0.0, float(divergence(np.ones(1))[0]))
-        return EmptyModel(Point(alpha_max, free, values), gradient, 0.0 if is_perfect else scale, magnitude, gap)
+        point = Point(alpha, coords, start)
+        return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual)
 
     @cached_property
     def features(self) -> Indices:
@@ -108,7 +142,7 @@ class Problem:
         intercepts = np.tile(self.offset, (len(coefs), 1))
         intercepts[:, output_of[count:]] += coefs[:, count:]
         columns, slopes = columns[:count], coefs[:, :count]
-        if units.scale is not None:
+        if units.is_standardized and units.scale is not None:
             slopes = slopes * units.scale[columns]
         if units.shift is not None:
             intercepts -= (slopes * units.shift[columns]) @ (output_of[:count, None] == np.arange(outputs))
@@ -116,12 +150,20 @@ class Problem:
             intercepts -= intercepts.mean(axis=1, keepdims=True)
         return coords[:count], slopes, intercepts
 
+    def point(self, coef: Array, alpha: float) -> Point:
+        coords = np.arange(len(coef)) if self.term.is_whole else np.union1d(np.flatnonzero(coef), self.term.null.coords)
+        return Point(alpha, coords, coef[coords])
+
+    def measure(self, coef: Array) -> tuple[float, float]:
+        """The loss and the penalty."""
+        coords = np.flatnonzero(coef)
+        return float(self.objective.restrict(coords).values(coef[None, coords])[0]), float(self.term.value(coef))
+
     def from_user(self, coef: Array, intercept: Array, alpha: float) -> Point:
         """`coef` is (features, outputs)."""
         units = self.units
         intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ coef)
-        if units.scale is not None:
+        if units.is_standardized and units.scale is not None:
             coef = np.divide(coef.T, units.scale, out=np.zeros(coef.T.shape), where=units.scale > 0).T
         flat = np.concatenate([coef.ravel(), intercept]) if units.intercept else coef.ravel()
-        coords = np.union1d(np.flatnonzero(flat), self.term.free)
-        return Point(alpha, coords, flat[coords])
+        return self.point(flat, alpha)

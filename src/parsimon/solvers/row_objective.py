@@ -4,6 +4,7 @@ import numpy as np
 
 from parsimon.designs.block import Block, cross_product
 from parsimon.designs.design import Design
+from parsimon.designs.subspace import Subspace
 from parsimon.kernels.linalg import copy_submatrix
 from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model
@@ -75,46 +76,48 @@ class _ExtendedModel(Model):
 class RowRestriction(Restriction):
     def __init__(self, objective: RowObjective, coords: Indices, block: Block) -> None:
         self.coords, self.block = coords, block
-        self._objective, self._loss = objective, objective.loss
+        self._objective, self.loss = objective, objective.loss
         self.fixed_model: Model | None = None
         self.lent: tuple[Array, Indices] | None = None
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
-        values, derivative = self._loss.evaluate(self.block.predict(coef[None]))
+        values, derivative = self.loss.evaluate(self.block.predict(coef[None]))
         return values[0], self.block.correlate(derivative)[0]
 
     def values(self, coefs: Array) -> Array:
-        return self._loss.evaluate(self.block.predict(coefs))[0]
+        return self.loss.evaluate(self.block.predict(coefs))[0]
 
     def model(self, coef: Array) -> Model:
         if self.fixed_model is not None:
             return self.fixed_model
-        model = _ExtendedModel(self.block, self._loss.curvature(self.block.predict(coef[None])))
+        model = _ExtendedModel(self.block, self.loss.curvature(self.block.predict(coef[None])))
         model.lent, self.lent = self.lent, None
-        if self._loss.is_quadratic:
+        if self.loss.is_quadratic:
             self.fixed_model = model
         return model
 
     def reach(self, step: Array) -> float:
-        return 0.0 if self._loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())
+        return 0.0 if self.loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())
 
-    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
-        design, loss = self._objective.design, self._loss
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
+        design, loss = self._objective.design, self.loss
         eta = self.block.predict(coefs)
         values, derivative = loss.evaluate(eta)
-        dual, correction = derivative, None
-        if len(free):
-            # A linearised Newton step in the unpenalised coefficients, which stays inside the conjugate's domain.
-            block, curvature = self._objective.free_block(self.coords[free]), loss.curvature(eta)
-            steps = solve_semidefinite(block.gram(curvature), block.correlate(derivative).T).T
-            correction = curvature.times(block.predict(steps))
-            dual = derivative - correction
+        dual = derivative if duals is None else duals
+        if free.dimension:
+            # A linearised Newton step in the unpenalised directions, which stays inside the conjugate's domain.
+            block, curvature = self._objective.free_block(self.coords[free.coords]), loss.curvature(eta)
+            hessian = Model(block, curvature).on(free)
+            steps = free.expand(solve_semidefinite(hessian, free.reduce(block.correlate(dual).T))).T
+            dual = dual - curvature.times(block.predict(steps))
+        dual = loss.confine(dual)
         inside = self.block.correlate(dual)
         gradients = design.correlate(dual, allowance)
         gradients[:, self.coords] = inside  # exact, and centred entry by entry, so that no digits are lost
 
         def divergence(factors: Array) -> Array:
-            change = (factors - 1)[:, None, None] * dual
-            return loss.divergence(eta, change if correction is None else change - correction)
+            return loss.divergence(eta, factors[:, None, None] * dual - derivative)
 
         return DualPoints(values, gradients, divergence)

@@ -26,6 +26,7 @@ class Stretch(NamedTuple):
     coefs: Array
     gaps: Array  # as fractions of the problem's scale
     steps: int
+    dual: Array | None = None  # under absolute loss, the last solution's subgradient in the predictors
 
     def point(self, i: int) -> Point:
         return Point(float(self.alphas[i]), self.coords, self.coefs[i])

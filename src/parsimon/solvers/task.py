@@ -1,5 +1,6 @@
 """The user's data and model, checked once, from which a `Problem` is made for any subset of the rows."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,13 +12,14 @@ import scipy.sparse as sp
 from parsimon.designs.design import Design, Units, summary_of
 from parsimon.designs.layout import Layout, read_design
 from parsimon.designs.matrix import Matrix
-from parsimon.designs.moments import Moments, exact_mean
+from parsimon.designs.moments import Moments
 from parsimon.designs.repeated import RepeatedColumns
 from parsimon.losses import LOSSES, Loss
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
+from parsimon.penalties.constrained import constrain
 from parsimon.penalties.group import ByColumn
 from parsimon.penalties.l1 import L1
-from parsimon.runtime.errors import check_choice, check_flag
+from parsimon.runtime.errors import NoSolutionError, check_choice, check_flag
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.gram_objective import GramObjective
 from parsimon.solvers.objective import Objective
@@ -25,6 +27,7 @@ from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 
 _GRAM_COLUMNS = 3000
+_CONSTRAINT_ENTRIES = 2**27
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Task:
     penalty: Penalty
     intercept: bool
     standardize: bool
+    constraints: tuple[Array, Array] | None  # on the flat coefficients of the columns of X, in their units
     copies: Indices | None  # the column of X behind each of `matrix`, if the penalty has them repeat
 
     @cached_property
@@ -86,14 +90,29 @@ class Task:
             units = Units.of(summary_of(moments, p, self.standardize), self.intercept)
         elif matrix and (self.intercept or self.standardize):
             units = Units.of(matrix.summarise(weights, self.standardize), self.intercept)
-        if self.intercept and self.loss.is_quadratic:
-            offset = moments.mean[p:] if moments else exact_mean(targets, weights)
-        loss, term = self.loss(targets - offset, weights), self.term
+        if self.intercept and self.loss.is_residual:
+            offset = moments.mean[p:] if moments else self.loss(targets, weights).best_constant()
+        loss, term = self.loss(targets - offset, weights), self.term.fresh()
+        kept = None
         if loss.outputs != self.targets.shape[1]:
-            term = term.take(
-                np.arange(units.width * self.targets.shape[1]).reshape(units.width, -1)[:, outputs].ravel()
-            )
+            kept = np.arange(units.width * self.targets.shape[1]).reshape(units.width, -1)[:, outputs].ravel()
+            if term.is_whole:
+                raise NoSolutionError("These rows lack a class.")
+            term = term.take(kept)
+        if self.constraints is not None:
+            rows, right = self._solver_constraints(units)
+            term = constrain(term, rows if kept is None else rows[:, kept], right)
         return Problem(_objective(matrix, moments, units, loss, offset), term, loss, units, offset, self.copies)
+
+    def _solver_constraints(self, units: Units) -> tuple[Array, Array]:
+        assert self.constraints is not None
+        rows, right = self.constraints
+        rows = rows.reshape(len(rows), -1, self.targets.shape[1])[
+            :, slice(None) if self.copies is None else self.copies
+        ]
+        if units.is_standardized and units.scale is not None:
+            rows = rows * units.scale[:, None]
+        return np.pad(rows, [(0, 0), (0, units.intercept), (0, 0)]).reshape(len(rows), -1), right
 
     def whole_problem(self, alphas: int) -> Problem:
         return self.problem(self.rows, self.moments(self.rows) if self.prefers_moments(alphas) else None)
@@ -120,6 +139,7 @@ def make_task(
     fit_intercept: Any,
     standardize: Any,
     sample_weight: Any,
+    constraints: Any = None,
     layout: Layout | None = None,
 ) -> Task:
     """Check everything that the user passed. The loss "classes" is logistic for two classes, else multinomial."""
@@ -144,8 +164,35 @@ def make_task(
     copies = penalty.copies(layout)
     return Task(
         matrix if copies is None else RepeatedColumns(matrix, copies), layout, targets, weights, classes, y.ndim == 1 and targets.shape[1] == 1, loss_type, penalty,
-        check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize), copies,
+        check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize), read_constraints(constraints, len(layout.sources), targets.shape[1]), copies,
     )  # fmt: skip
+
+
+def read_constraints(constraints: Any, columns: int, outputs: int) -> tuple[Array, Array] | None:
+    """`C` or `(C, d)`, as rows over the flat coefficients. A row with an entry for each column binds each output."""
+    if constraints is None:
+        return None
+    is_pair = isinstance(constraints, tuple) and len(constraints) == 2
+    is_pair = is_pair and (sp.issparse(constraints[0]) or np.ndim(constraints[0]) > 0)
+    matrix, right = constraints if is_pair else (constraints, 0.0)
+    if sp.issparse(matrix) and math.prod(matrix.shape) > _CONSTRAINT_ENTRIES:
+        raise ValueError(
+            f"constraints has shape {matrix.shape}; the limit is {_CONSTRAINT_ENTRIES:,} entries, zeros too."
+        )
+    try:
+        matrix = np.array(matrix.toarray() if sp.issparse(matrix) else matrix, dtype=float, ndmin=2)
+        right = np.array(right, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("constraints must be a matrix C of numbers, or a pair (C, d).") from None
+    if matrix.ndim != 2 or matrix.shape[1] not in (columns, columns * outputs):
+        raise ValueError(f"The constraint matrix has shape {matrix.shape}, but X has {columns} columns.")
+    if not (np.isfinite(matrix).all() and np.isfinite(right).all()):
+        raise ValueError("constraints contains NaN or infinity.")
+    repeats = columns * outputs // matrix.shape[1]
+    if right.ndim and (len(right) != len(matrix) or right.size not in (len(matrix), len(matrix) * repeats)):
+        raise ValueError(f"In constraints, d has shape {right.shape}, but C has {len(matrix)} rows.")
+    right = np.broadcast_to(right.reshape(len(right), -1) if right.ndim else right, (len(matrix), repeats))
+    return (np.kron(matrix, np.eye(repeats)), right.ravel()) if len(matrix) else None
 
 
 def as_target(y: Any) -> Array:

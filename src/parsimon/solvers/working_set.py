@@ -13,10 +13,12 @@ from parsimon.quadratic.model import Effort, Goal
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import checkpoint, serial_blas
 from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.absolute import AbsoluteSplitting
 from parsimon.solvers.gap import ROUNDING, Checked, check_points
 from parsimon.solvers.newton import ProximalNewton
 from parsimon.solvers.objective import Restriction
 from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.row_objective import RowRestriction
 from parsimon.solvers.solution import Limits, Stretch
 
 _SPAN = 0.3  # a round reaches down to this fraction of its first alpha
@@ -50,10 +52,13 @@ class WorkingSetPath:
     def __init__(self, problem: Problem, limits: Limits, start: Point | None) -> None:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
-        self._is_whole = self._objective.size <= self._objective.whole_limit
+        self._is_whole = self._term.is_whole or self._objective.size <= self._objective.whole_limit
         self._point, self._gradient = self._empty.point, self._empty.gradient
         if start is not None:
             self._point, self._gradient = start, self._objective.restrict(start.coords).full_gradient(start.values)
+        if not self._is_whole:
+            self._gradient = self._term.reduce(self._gradient[None], np.array([self._point.alpha])).gradients[0]
+        self._duals: Array | None = None
         self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
         self._missed: Array | None = None  # the pressures that the last round found too late
         self._restriction: Restriction | None = None
@@ -79,7 +84,8 @@ class WorkingSetPath:
             if progress:
                 progress.advance(np.count_nonzero(~wanted[:solved]))
             if len(kept := np.flatnonzero(wanted[:solved])):
-                yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps)
+                dual = None if self._duals is None else self._duals[kept[-1]]
+                yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps, dual)
             stops, wanted = stops[solved:], wanted[solved:]
 
     def _choose(self, batch: Array) -> tuple[Indices, int]:
@@ -93,9 +99,8 @@ class WorkingSetPath:
             np.maximum(pressure, self._missed, out=pressure)
         pressure[point.coords[point.values != 0]] = np.inf
         held = self._term.hold(pressure)
-        room = (int(self._objective.room * self._term.grain**0.25 + 4 * self._term.grain) + held // 2) << min(
-            max(self._attempts - 1, 0), 20
-        )
+        grain, doublings = self._term.grain, min(max(self._attempts - 1, 0), 20)
+        room = (int(self._objective.room * grain**0.25 + 4 * grain) + held // 2) << doublings
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 
@@ -107,18 +112,33 @@ class WorkingSetPath:
 
         accuracy = self._tightening * min(limits.tol, _ROUGH) if is_wanted else _ROUGH
         floor = ROUNDING / 4 * empty.magnitude
-        depth = min(1, batch[-1] / empty.point.alpha)
-        goal = Goal(accuracy, floor, floor + accuracy * depth * np.sqrt(empty.scale) / 4, limits.max_iter, crowd)
+        depth = min(1, batch[-1] / (empty.point.alpha or batch[-1]))
+        free_floor = floor + accuracy * depth * np.sqrt(empty.scale) / 4
+        goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, accuracy * empty.scale)
         if objective.is_quadratic:
             model = restriction.model(coef)
             coefs = local.solver(model, goal, self._effort).follow(coef, restriction.evaluate(coef)[1], batch)
             norms = model.norms
             self._effort.steps += len(coefs)
+        elif isinstance(restriction, RowRestriction) and not restriction.loss.is_smooth:
+            splitting = AbsoluteSplitting(restriction.block, restriction.loss, local, goal, self._effort)
+            (coefs, self._duals), norms = splitting.follow(coef, batch), splitting.norms
         else:
             newton = ProximalNewton(restriction, local, coef, goal, self._effort)
             coefs, norms = newton.follow(self._point.alpha, batch), newton.norms
             del newton
-        return coefs, check_points(restriction, self._term, local, coefs, batch[: len(coefs)], norms, empty.magnitude)
+        batch = batch[: len(coefs)]
+        if local.needs_multipliers:
+            local.tidy(
+                coefs,
+                0.1
+                * accuracy
+                * batch
+                * local.threshold
+                * (1.0 if self._duals is None else empty.scale)
+                / norms.max() ** 2,
+            )
+        return coefs, check_points(restriction, self._term, local, coefs, batch, norms, empty.magnitude, self._duals)
 
     def _accept(self, gaps: Array, outside_excess: Array, wanted: Array) -> int:
         """How many leading points are done with. One that cannot be improved counts, and its gap tells."""
@@ -150,11 +170,8 @@ class WorkingSetPath:
         if alpha > 1.001 * batch[-1]:
             self._slope = (gradients[-1] - gradient) / (batch[-1] - alpha)
         last = min(solved, len(batch) - 1)
-        self._point, self._gradient, self._missed = (
-            Point(batch[last], coords, coefs[last]),
-            gradients[last].copy(),
-            None,
-        )
-        if solved < len(batch):
+        self._point, self._gradient = Point(batch[last], coords, coefs[last]), gradients[last].copy()
+        self._missed = None
+        if solved < len(batch) and not self._is_whole:
             now, ahead = (self._term.pressure(gradients[i], batch[i]) for i in (last, min(last + 5, len(batch) - 1)))
             self._missed = np.maximum(np.where(now > 1, 100 * now, now), ahead)

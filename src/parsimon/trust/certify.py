@@ -8,9 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 from parsimon.estimators.linear import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_number
+from parsimon.runtime.types import Array
 from parsimon.solvers.gap import check_points
-from parsimon.solvers.path_loop import without_penalty
+from parsimon.solvers.noise_bound import noise_bound_gap
+from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.solution import Limits
 from parsimon.trust.certificate import Certificate
 from parsimon.trust.interval import bracket_interval, exact_interval
 from parsimon.trust.witness import Witness, dependent_columns, find_witness
@@ -28,44 +31,60 @@ def certify(model: Any, X: Any, y: Any = None, *, level: float = 0.05, sample_we
         raise ValueError(f"certify takes a fitted parsimon estimator; got {type(model).__name__}.")
     check_is_fitted(model)
     task, problem, point = model.restore(X, y, sample_weight)
-    alpha = point.alpha
+    alpha, coef, bound = point.alpha, point.dense(problem.objective.size), getattr(model, "noise_bound", None)
+    gap = None if bound is None else noise_bound_gap(problem, coef, bound)
     if alpha == 0:
         problem = without_penalty(problem)
-        point = point.on(np.union1d(point.coords, problem.term.free), problem.objective.size)._replace(alpha=1.0)
-    witness = find_witness(problem, point.dense(problem.objective.size), point.alpha)
-    span = witness.face.solution_span(-witness.gradient / point.alpha, _TIGHT)
-    is_checkable = len(span.coords) <= GRAM_LIMIT and len(witness.point.coords) <= GRAM_LIMIT
-    is_solution = is_checkable and witness.margin >= 0
-    dependent = dependent_columns(problem, span) if is_solution else np.arange(0)
+    point = problem.point(coef, alpha or 1.0)
+    penalised_gap, dual = _gap(problem, point)
+    witness = find_witness(problem, coef, point.alpha, dual)
+    is_checkable = witness.face.subspace.dimension <= GRAM_LIMIT
+    if dual is not None and penalised_gap > max(model.tol, _TIGHT) * 10 and bound is None:
+        witness = witness._replace(margin=-np.inf)
+    dependent, is_solution = np.arange(0), witness.margin >= 0
+    if is_solution and is_checkable:
+        span = witness.face.solution_span(witness.excess, _TIGHT if dual is None else 10 * _TIGHT)
+        # Within a noise bound all solutions share one penalty, and so one value of this product.
+        pinned = None if bound is None or dual is None else witness.gradient
+        is_checkable = span.dimension <= GRAM_LIMIT
+        dependent = dependent_columns(problem, span, dual, pinned) if is_checkable else dependent
     interval, interval_kind = (np.nan, np.nan), "exact"
-    if alpha == 0 or not is_checkable:
+    if alpha == 0 or not is_checkable or (bound is not None and dual is not None):
         interval, interval_kind = (alpha, alpha), "bracket"
     elif is_solution:
         interval, interval_kind = _interval(problem, witness, is_unique=not len(dependent))
+    margin_kind = (
+        "estimate" if not is_checkable else "exact" if witness.face.gauge_is_exact and dual is None else "bound"
+    )
     names = task.layout.names
     return Certificate(
         alpha=alpha,
-        gap=_gap(problem, point),
-        unique=is_solution and not len(dependent),
+        gap=penalised_gap if gap is None else gap,
+        unique=is_solution and is_checkable and not len(dependent),
         margin=float(witness.margin),
         alpha_interval=interval,
         dependent=[names[j] if j < len(names) else "the intercept" for j in dependent.tolist()],
-        kinds={"gap": "bound", "margin": "exact" if is_checkable else "estimate", "alpha_interval": interval_kind},
+        kinds={"gap": "bound", "margin": margin_kind, "alpha_interval": interval_kind},
     )
 
 
-def _gap(problem: Problem, point: Point) -> float:
-    restriction, empty = problem.objective.restrict(point.coords), problem.empty
-    norms, local = restriction.model(point.values).norms, problem.term.take(point.coords)
-    checked = check_points(
-        restriction, problem.term, local, point.values[None], np.array([point.alpha]), norms, empty.magnitude
-    )
-    return problem.relative(float(checked.gaps[0]))
+def _gap(problem: Problem, point: Point) -> tuple[float, Array | None]:
+    """The point's duality gap, and under absolute loss a dual solution."""
+    alphas, empty = np.array([point.alpha]), problem.empty
+    if problem.term.needs_multipliers or not problem.loss.is_smooth:  # the point alone gives no dual point
+        (best,) = solve_path(problem, alphas, Limits(tol=1e-10), point)
+        sizes = (problem.measure(other.dense(problem.objective.size)) for other in (point, best.point(0)))
+        ours, least = (loss + point.alpha * penalty for loss, penalty in sizes)
+        return problem.relative(max(ours - least, 0.0)) + float(best.gaps[0]), best.dual
+    restriction, local = problem.objective.restrict(point.coords), problem.term.take(point.coords)
+    norms = restriction.model(point.values).norms
+    checked = check_points(restriction, problem.term, local, point.values[None], alphas, norms, empty.magnitude)
+    return problem.relative(float(checked.gaps[0])), None
 
 
 def _interval(problem: Problem, witness: Witness, is_unique: bool) -> tuple[tuple[float, float], str]:
-    if not problem.term.take(witness.point.coords).value(witness.point.values):
-        return (problem.empty.point.alpha, np.inf), "exact"
+    if problem.term.empties and witness.face.subspace.dimension == problem.term.null.dimension:
+        return (least_alpha(problem), np.inf), "exact"
     if witness.face.is_flat and problem.objective.is_quadratic:
-        return exact_interval(problem, witness), "exact" if is_unique else "bracket"
+        return exact_interval(problem, witness), "exact" if is_unique and witness.face.gauge_is_exact else "bracket"
     return bracket_interval(problem, witness), "bracket"

@@ -7,7 +7,7 @@ from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.solvers.path_loop import solve_path
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.solution import Limits
-from parsimon.trust.witness import ZERO_MARGIN, Witness, excess
+from parsimon.trust.witness import ZERO_MARGIN, Witness, excess_of
 
 _BRACKET_PRECISION = 1e-3  # in log alpha
 _BRACKET_REACH = 14.0
@@ -15,19 +15,23 @@ _BRACKET_REACH = 14.0
 
 def exact_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     """For least squares on a flat face, where the solution and the gradient are linear in alpha."""
-    (alpha, _, values), face, restriction, gradient, margin = witness
+    (alpha, _, values), face, restriction, gradient, _, margin = witness
     subspace = face.subspace
-    hessian = subspace.reduce_both(restriction.model(values).gram)
+    hessian = restriction.model(values).on(subspace)
     # As alpha falls by the fraction t of itself, the solution moves by t * step.
     step = alpha * subspace.expand(solve_semidefinite(hessian, subspace.reduce(face.centre(values))))
     change = restriction.full_gradient(values + step) - gradient
-    room, rate = face.inequalities(values), face.inequalities(step)
+    room, rate = np.maximum(face.inequalities(values), 0), face.inequalities(step)
+    top = problem.empty.point.alpha if problem.term.empties else 1e12 * alpha
     furthest = (room[rate < 0] / -rate[rate < 0]).min(initial=1.0)
-    nearest = (room[rate > 0] / -rate[rate > 0]).max(initial=1 - problem.empty.point.alpha / alpha)
+    nearest = (room[rate > 0] / -rate[rate > 0]).max(initial=1 - top / alpha)
 
     def violation(t: float) -> float:  # convex, and piecewise linear
         at = alpha * (1 - t)
-        return (excess(face, values, gradient + t * change, at) - at * (1 + (0 if margin else 2 * ZERO_MARGIN))) / alpha
+        return (
+            face.gauge(excess_of(face, values, gradient + t * change, at))
+            - at * (1 + (0 if margin else 2 * ZERO_MARGIN))
+        ) / alpha
 
     ends = (t if violation(t) <= 1e-12 else brentq(violation, 0, t, xtol=1e-15) for t in (furthest, nearest))
     low, high = (float(alpha * (1 - t)) for t in ends)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from parsimon.penalties.face import Face, Subspace
-from parsimon.quadratic.model import GRAM_LIMIT
+from parsimon.designs.block import Curvature
+from parsimon.designs.subspace import Subspace
+from parsimon.penalties.face import Face
+from parsimon.quadratic.model import GRAM_LIMIT, Model
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.face_fit import fit_subspace
 from parsimon.solvers.objective import Restriction
@@ -21,46 +23,64 @@ class Witness(NamedTuple):
     face: Face
     restriction: Restriction
     gradient: Array  # of the loss, in all coefficients
+    excess: Array
     margin: float  # minus infinity if the minimiser has left the pattern
 
 
-def excess(face: Face, values: Array, gradient: Array, alpha: float) -> float:
-    """`alpha` times the gauge of the subgradient that optimality asks for, less the face's centre."""
+def excess_of(face: Face, values: Array, gradient: Array, alpha: float) -> Array:
+    """`alpha` times the subgradient that optimality asks for, less the face's centre."""
     vector = -gradient
     vector[face.subspace.coords] -= alpha * face.centre(values)
-    return face.gauge(vector)
+    return vector
 
 
-def find_witness(problem: Problem, coef: Array, alpha: float) -> Witness:
-    """For the pattern of `coef`. Past `GRAM_LIMIT` coefficients, `coef` itself stands in for the minimiser."""
+def find_witness(problem: Problem, coef: Array, alpha: float, dual: Array | None = None) -> Witness:
+    """For the pattern of `coef`. Past `GRAM_LIMIT` dimensions, `coef` itself stands in for the minimiser.
+
+    Absolute loss has no Hessian, so there `coef` stands too, and `dual` is a dual solution.
+    """
     face = problem.term.face(coef)
     coords = face.subspace.coords
     restriction, values = problem.objective.restrict(coords), coef[coords]
-    if 0 < len(coords) <= GRAM_LIMIT:
+    if dual is None and 0 < face.subspace.dimension <= GRAM_LIMIT:
         values = fit_subspace(restriction, face.subspace, values, problem.empty.magnitude**2, face, alpha).values
-    gradient = restriction.full_gradient(values)
-    margin = 1 - excess(face, values, gradient, alpha) / alpha if (face.inequalities(values) > 0).all() else -np.inf
-    return Witness(
-        Point(alpha, coords, values), face, restriction, gradient, margin if abs(margin) > ZERO_MARGIN else 0.0
-    )
+    gradient = restriction.full_gradient(values, dual)
+    excess = excess_of(face, values, gradient, alpha) / alpha
+    room = face.inequalities(values)  # at a knot of the path, one of these is zero but for rounding
+    margin = 1 - face.gauge(excess) if room.min(initial=0) >= -1e-10 * np.abs(room).max(initial=0) else -np.inf
+    margin = margin if abs(margin) > (ZERO_MARGIN if dual is None else 100 * ZERO_MARGIN) else 0.0
+    return Witness(Point(alpha, coords, values), face, restriction, gradient, excess, margin)
 
 
-def dependent_columns(problem: Problem, span: Subspace) -> Indices:
-    """The columns that can move within `span` and leave every prediction as it is. None can, if the fit is unique."""
+def dependent_columns(
+    problem: Problem, span: Subspace, dual: Array | None = None, pinned: Array | None = None
+) -> Indices:
+    """The columns that can move within `span` and leave every prediction as it is. None can, if the fit is unique.
+
+    Under absolute loss only the rows whose `dual` is short of its bound count. A move must also be orthogonal to `pinned`.
+    """
     if not span.dimension:
         return np.arange(0)
-    gram = problem.objective.restrict(span.coords).model(np.zeros(len(span.coords))).gram
-    columns = problem.features[span.coords]
+    restriction, columns = problem.objective.restrict(span.coords), problem.features[span.coords]
+    model = restriction.model(np.zeros(len(span.coords)))
+    norms = model.norms
+    if dual is not None:
+        model = Model(model.block, Curvature(problem.loss.weights * (np.abs(dual) < problem.loss.weights * (1 - 1e-6))))
+    gram, harmless = model.on(span), np.empty((len(span.coords), 0))
+    if pinned is not None:
+        harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + 1e-300)
     if problem.loss.is_shift_invariant:  # a shift common to all classes is no difference, where it is unpenalised
         is_free = np.isin(span.coords, problem.term.free)
-        gram = gram + (columns[:, None] == columns) * np.outer(*[is_free * np.sqrt(gram.diagonal())] * 2)
-    norms = np.sqrt(np.maximum(gram.diagonal(), 0))
-    gram = span.reduce_both(gram)
+        harmless = (columns[:, None] == np.unique(columns[is_free])) * norms[:, None]
+    gram = gram + span.reduce(harmless) @ span.reduce(harmless).T
+    if span.basis is not None:  # columns that cancel within one basis vector leave only rounding
+        sizes = abs(span.basis).T @ norms
+        gram[gram.diagonal() < 1e-14 * sizes**2] = gram[:, gram.diagonal() < 1e-14 * sizes**2] = 0.0
     scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
     factor, pivots, rank, _ = lapack.dpstrf(gram * scale * scale[:, None], tol=_DEPENDENT)
     null = np.zeros((len(gram), len(gram) - rank))
     null[pivots[rank:] - 1] = np.eye(len(gram) - rank)
     if rank:
         null[pivots[:rank] - 1] = -solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
-    moves = np.abs(span.expand(null * scale[:, None])) * np.where(norms > 0, norms, 1.0)[:, None]
+    moves = np.abs(span.expand(null * scale[:, None])) * np.where(norms > 1e-100, norms, 1.0)[:, None]
     return np.unique(columns[(moves > 1e-5 * moves.max(axis=0)).any(axis=1)])

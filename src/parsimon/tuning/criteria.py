@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from parsimon.penalties.face import Subspace
+from parsimon.designs.subspace import Subspace
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.solvers.face_fit import fit_subspace
 from parsimon.solvers.path_loop import solve_path, warn_if_short
 from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.solution import Limits
@@ -28,12 +27,14 @@ def choose_by_criterion(task: Task, alphas: int | Array, gamma: float, limits: L
     grid = default_grid(problem, alphas, n) if isinstance(alphas, int) else np.sort(alphas)[::-1]
     price = math.log(n) + 2 * gamma * math.log(max(problem.term.count, 1))
     # Near saturation the deviance falls without bound, or says nothing.
-    largest = min(_LARGEST_REFIT, max(min(n / 2, len(task.rows) - 1) * problem.loss.outputs, len(problem.term.free)))
+    largest = min(
+        _LARGEST_REFIT, max(min(n / 2, len(task.rows) - 1) * problem.loss.outputs, problem.term.null.dimension)
+    )
     size, scale = problem.objective.size, problem.empty.scale
     least_loss = max(problem.objective.resolution, 1e-20) * 100 * scale
 
     def deviance(subspace: Subspace, start: Array) -> float:
-        loss = fit_subspace(problem.objective.restrict(subspace.coords), subspace, start[subspace.coords], scale).loss
+        loss = problem.refit(subspace, start[subspace.coords]).loss
         return problem.loss.deviance(max(loss, least_loss), n)
 
     # No structure fits better than all the columns together, so past some dimension none can win.

@@ -7,6 +7,7 @@ import numpy as np
 
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array
+from parsimon.solvers.path_loop import least_alpha
 from parsimon.solvers.problem import Problem
 
 DEFAULT_COUNT = 100
@@ -36,7 +37,7 @@ def default_grid(problem: Problem, count: int, observations: float) -> Array:
     ratio = 1e-3 if observations > problem.units.features else 1e-2
     if not problem.term.empties:
         ratio *= 1e-3
-    return (problem.empty.point.alpha or 1.0) * np.geomspace(1, ratio, count)
+    return (least_alpha(problem) or 1.0) * np.geomspace(1, ratio, count)
 
 
 def continue_grid(alphas: Array, count: int) -> Array:

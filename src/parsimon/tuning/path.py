@@ -10,7 +10,7 @@ import numpy as np
 from parsimon.penalties.base import Penalty
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.path_loop import solve_path, warn_if_short
+from parsimon.solvers.path_loop import least_alpha, solve_path, warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import make_task
 from parsimon.tuning.grid import default_grid, grid_size, read_alphas
@@ -71,6 +71,7 @@ def path(
     penalty: Penalty | None = None,
     loss: str = "squared",
     alphas: Any = None,
+    constraints: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
     sample_weight: Any = None,
@@ -80,7 +81,7 @@ def path(
 ) -> Path:
     """Minimise `loss + alpha * penalty` at each of many alphas.
 
-    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "logistic",
+    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "absolute", "logistic",
     "multinomial" or "poisson". `X=None` is the identity. The other parameters are those of `SparseRegressor`.
     """
     limits, grid = Limits(tol, max_iter), read_alphas(alphas)
@@ -92,6 +93,7 @@ def path(
         fit_intercept=fit_intercept,
         standardize=standardize,
         sample_weight=sample_weight,
+        constraints=constraints,
     )
     problem = task.whole_problem(grid_size(grid))
     if isinstance(grid, int):
@@ -123,6 +125,7 @@ def alpha_max(
     *,
     penalty: Penalty | None = None,
     loss: str = "squared",
+    constraints: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
     sample_weight: Any = None,
@@ -136,6 +139,7 @@ def alpha_max(
         fit_intercept=fit_intercept,
         standardize=standardize,
         sample_weight=sample_weight,
+        constraints=constraints,
     )
-    alpha = task.problem(task.rows).empty.point.alpha
-    return alpha if task.term.empties or alpha == 0 else np.inf
+    problem = task.problem(task.rows)
+    return least_alpha(problem) if problem.term.empties or not problem.empty.scale else np.inf

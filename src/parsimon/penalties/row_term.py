@@ -1,0 +1,178 @@
+"""A sum of norms of rows of `D @ coef`, for any D: the generalized lasso, and overlapping groups."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.designs.subspace import NullSpace, RowSpace, Subspace
+from parsimon.penalties.base import Reduced, Term, WholeTerm
+from parsimon.penalties.constrained import constrain
+from parsimon.penalties.face import Face
+from parsimon.penalties.gauges import Rows, least_gauge
+from parsimon.quadratic.constrained import Multipliers
+from parsimon.quadratic.groups import group_curvature
+from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.quadratic.rows import RowSolver
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
+
+Describe = Callable[[Mask, Array], Any]  # from which of the given groups are active, and the coefficients
+
+
+def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe) -> Term:
+    """`weights` has an entry for each group. One of 0 lifts its group, and one of infinity holds it at zero."""
+    order = np.argsort(labels, kind="stable")
+    matrix, labels = sp.csr_array(matrix)[order], labels[order]
+    matrix.eliminate_zeros()
+    rows = Rows(matrix, labels, weights[labels])
+    kept = (rows.weights > 0) & (rows.weights < np.inf) & (np.diff(matrix.indptr) > 0)
+
+    def describe_kept(is_active: Mask, coef: Array) -> Any:
+        return describe(np.bincount(labels[kept], is_active, len(weights)) > 0, coef)
+
+    term, held = RowTerm(rows.take(kept), describe_kept), matrix[rows.weights == np.inf]
+    return constrain(term, held.toarray(), np.zeros(held.shape[0])) if held.nnz else term
+
+
+class RowTerm(WholeTerm):
+    needs_multipliers = True
+
+    def __init__(self, rows: Rows, describe: Describe) -> None:
+        self.rows, self.describe, self.size = rows, describe, rows.matrix.shape[1]
+        self.count = len(rows.weights)
+        self.free = np.flatnonzero(np.diff(rows.matrix.tocsc().indptr) == 0)
+        self.threshold = float(np.median(np.abs(rows.matrix.data)) * np.median(rows.weights)) if self.count else 1.0
+        self._found = Multipliers(self.count)
+        self._last_zone: tuple[bytes, NullSpace] | None = None
+
+    @cached_property
+    def null(self) -> Subspace:
+        return self.subspace_without(np.ones(self.count, dtype=bool))
+
+    @cached_property
+    def _row_space(self) -> RowSpace:
+        return RowSpace(self.rows.matrix)
+
+    def _null_space(self, is_zero: Mask) -> NullSpace:
+        last = self._last_zone
+        if last is None or last[0] != is_zero.tobytes():
+            self._last_zone = last = is_zero.tobytes(), NullSpace(self.rows.matrix[is_zero])
+        return last[1]
+
+    def subspace_without(self, is_zero: Mask) -> Subspace:
+        basis = self._null_space(is_zero).basis
+        coords = np.flatnonzero(np.abs(basis).sum(axis=1))
+        return Subspace(coords, basis[coords])
+
+    def fresh(self) -> "RowTerm":
+        twin = RowTerm(self.rows, self.describe)
+        twin.null, twin._row_space = self.null, self._row_space
+        return twin
+
+    def value(self, coefs: Array) -> Any:
+        if coefs.ndim > 1:
+            return np.array([self.value(coef) for coef in coefs])
+        values = self.rows.matrix @ coefs
+        return self.rows.weights @ (values**2 / (self.rows.lengths(values) + 1e-300))
+
+    def _ratio(self, multipliers: Array) -> float:
+        return float((self.rows.lengths(multipliers) / self.rows.weights).max(initial=0))
+
+    def reduce(self, gradients: Array, alphas: Array) -> Reduced:
+        """The rows' multipliers take up the whole gradient, so the bound on the dual norm is theirs."""
+        multipliers = self._found.at(alphas).T
+        multipliers -= self._row_space.lift(gradients.T + self.rows.matrix.T @ multipliers)
+        return Reduced(np.zeros(gradients.shape), np.array([self._ratio(row) for row in multipliers.T]), 0.0)
+
+    def dual_norm(self, gradients: Array) -> Array:
+        return np.zeros(len(gradients))
+
+    def empty_alpha(self, gradient: Array) -> tuple[float, bool]:
+        multipliers = -self._row_space.lift(gradient)
+        self._found.record(np.inf, multipliers)
+        return self._ratio(multipliers), self.count + self.null.dimension == self.size
+
+    def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        rows = self.rows.matrix, None if self.rows.is_scalar else self.rows.labels, self.rows.weights
+        return RowSolver(model, rows, self._found, goal, lambda coef, zone: self._null_space(zone).project(coef))
+
+    def face(self, coef: Array) -> Face:
+        matrix = self.rows.matrix
+        rounding = 3e-13 * self.rows.lengths(np.abs(matrix).sum(axis=1)) * np.abs(coef[matrix.indices]).max(initial=0)
+        return RowFace(
+            self.rows, coef, self.rows.lengths(matrix @ coef) > rounding, self.subspace_without, self.describe
+        )
+
+
+class RowFace(Face):
+    def __init__(
+        self, rows: Rows, coef: Array, is_active: Mask, subspace_without: Callable[[Mask], Subspace], describe: Describe
+    ) -> None:
+        self._rows, self._coef, self.is_active = rows, coef, is_active
+        self._subspace_without, self._describe = subspace_without, describe
+        self._active = rows.take(is_active)
+        self._values = self._active.matrix @ coef
+        self.is_flat = self._active.is_scalar
+
+    @cached_property
+    def subspace(self) -> Subspace:  # type: ignore[override]
+        """On every coefficient that the subspace or an active row touches, so that the centre is whole."""
+        inner = self._subspace_without(~self.is_active)
+        return inner.widened(np.union1d(inner.coords, self._active.matrix.indices))
+
+    @cached_property
+    def _matrix(self) -> Sparse:
+        return self._active.matrix[:, self.subspace.coords]
+
+    def centre(self, values: Array) -> Array:
+        rows = self._values if self.is_flat else self._matrix @ values
+        return self._matrix.T @ (self._active.weights * rows / (self._active.lengths(rows) + 1e-300))
+
+    def curvature(self, values: Array) -> Array:
+        weights = self._active.weights[np.unique(self._active.labels, return_index=True)[1]]
+        return (
+            self._matrix.T @ (self._matrix.T @ group_curvature(self._matrix @ values, self._active.labels, weights)).T
+        )
+
+    def inequalities(self, values: Array) -> Array:
+        return np.bincount(self._active.labels, self._values * (self._matrix @ values))
+
+    def inactive_rows(self) -> Rows:
+        return self._rows.take(~self.is_active)
+
+    def ratios(self, excess: Array) -> Array:
+        """For each inactive row, the size of its group's multiplier over its weight."""
+        rows, face = self.inactive_rows(), self.subspace
+        if not len(rows.weights):
+            return rows.weights
+        excess = excess.copy()
+        excess[face.coords] -= face.expand(face.reduce(excess[face.coords]))
+        is_determined = len(rows.weights) + face.dimension == len(excess)
+        multipliers = RowSpace(rows.matrix).lift(excess) if is_determined else least_gauge(rows, excess)[0]
+        return rows.lengths(multipliers) / rows.weights
+
+    def gauge(self, excess: Array) -> float:
+        return float(self.ratios(excess).max(initial=0))
+
+    def solution_span(self, excess: Array, tolerance: float) -> Subspace:
+        """A row whose multiplier is short of its bound is zero in every solution, and a group keeps its direction."""
+        is_zero = ~self.is_active
+        if self.is_active.any() and self.gauge(excess) >= 1 - tolerance:
+            is_zero[~self.is_active] = self.ratios(excess) < 1 - tolerance
+        span = self._subspace_without(is_zero)
+        if self.is_flat:
+            return span
+        units = self._values / self._active.lengths(self._values)
+        across = np.eye(len(units)) - np.outer(units, units) * (self._active.labels[:, None] == self._active.labels)
+        turning = (self._active.matrix.T @ across).T
+        return span.where_zero(turning / (np.abs(self._active.matrix.data).max()))
+
+    @property
+    def pattern(self) -> bytes:
+        is_alone = np.bincount(self._active.labels)[self._active.labels] == 1
+        return np.flatnonzero(self.is_active).tobytes() + (self._values[is_alone] > 0).tobytes()
+
+    def describe(self, features: Indices, names: Sequence[Any]) -> Any:
+        return self._describe(self.is_active, self._coef)

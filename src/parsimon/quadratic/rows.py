@@ -1,0 +1,117 @@
+"""The solver for a sum of norms of `D @ coef`, for any D."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from parsimon.designs.block import scale_entries
+from parsimon.quadratic.constrained import Multipliers
+from parsimon.quadratic.hessian import Hessian
+from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
+from parsimon.quadratic.splitting import RowCurvature, Splitting
+from parsimon.runtime.linalg import solve_definite
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
+
+_DENSE_SIZE = 500
+
+
+class RowSolver(Splitting, QuadraticSolver):
+    is_exact = False
+    minds_stiffness = False
+
+    def __init__(
+        self, model: Model, rows: tuple[Sparse, Indices | None, Array], found: Multipliers, goal: Goal,
+        snap: Callable[[Array, Mask], Array],
+    ) -> None:  # fmt: skip
+        """`rows` is D, its rows' groups and their weights. `snap` projects on the null space of some rows."""
+        matrix, labels, self._weights = rows
+        super().__init__(labels, found.latest)
+        self._model, self._found, self._snap, self.goal, self.noise = model, found, snap, goal, goal.gap / 4
+        count, size = matrix.shape
+        block = model.block
+        self._is_dense = size <= _DENSE_SIZE or block is None or block.outputs > 1
+        self._is_dense |= block is not None and not block.is_sparse and 2 * block.columns.shape[1] > size
+        self._is_dense |= matrix.nnz > 0.1 * count * size
+        if self._is_dense and size > GRAM_LIMIT:
+            raise ValueError(
+                f"This penalty and design need a dense system of {size:,} rows; the limit is {GRAM_LIMIT:,}."
+            )
+        self._hessian = Hessian(model)
+        squares = matrix * matrix
+        typical = np.maximum(model.norms**2, np.mean(model.norms**2) / 100)
+        stiffness = (squares @ typical) / squares.sum(axis=1) ** 2
+        self._stiffness = (
+            stiffness if labels is None else (np.bincount(labels, stiffness) / np.bincount(labels))[labels]
+        )
+        self._thresholds = np.abs(matrix).T @ self._weights / np.maximum(np.diff(matrix.tocsc().indptr), 1)
+        self._slack = goal.slack(np.sqrt(typical), np.flatnonzero(self._thresholds == 0))
+        is_small = self._is_dense and (count * size**2 < 1e7 or matrix.nnz > 0.1 * count * size)
+        self._matrix = matrix.toarray() if is_small else matrix
+        self._gather = None if labels is None else sp.csr_array((np.ones(count), (labels, np.arange(count))))
+        self._gradient, self._alpha, self._first_residual = np.zeros(size), 0.0, -1.0
+
+    def _times(self, step: Array) -> Array:
+        return self._hessian.add_to(np.zeros(len(step)), self._hessian.image(step))
+
+    def change(self, step: Array) -> Array:
+        return self._matrix @ step
+
+    def rest(self, coef: Array, step: Array) -> float:
+        return float(step @ (self._gradient + self._times(step) / 2) - 4e-15 * np.abs(step) @ np.abs(self._gradient))
+
+    def moved(self, step: Array) -> None:
+        self._gradient += self._times(step)
+
+    def _residual(self, coef: Array, slope: Array, accuracy: float) -> float:
+        norms = self._model.norms
+        allowed = 0.3 * accuracy * self._alpha * self._thresholds + self._slack + 1e-15 * (np.abs(coef) @ norms) * norms
+        return float((np.abs(slope) / allowed).max())
+
+    def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
+        slope = self._gradient + self._matrix.T @ dual
+        if (residual := self._residual(coef, slope, accuracy)) <= 1:
+            return coef, residual
+        added = self._matrix.T @ (self._matrix * curvature.diagonal[:, None])
+        if curvature.radial is not None:
+            radial = self._gather @ (self._matrix * curvature.radial[:, None])
+            added = added - radial.T @ radial
+        if self._is_dense:
+            return coef - solve_definite(self._model.gram + added, slope), residual
+        return coef - self._solve_sparse(added, slope), residual
+
+    def _solve_sparse(self, added: Sparse, right: Array) -> Array:
+        block, curvature = self._model.block, self._model.curvature
+        assert block is not None and curvature is not None
+        columns = scale_entries(block.columns, np.sqrt(curvature.diagonal))
+        is_low_rank = not block.is_sparse or columns.shape[1] * 4 < min(len(right), 8000)
+        if not is_low_rank:
+            added = added + columns @ columns.T
+        damping = (1e-7 if is_low_rank else 1e-12) * np.mean(self._model.norms**2) + 1e-14 * added.diagonal()
+        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+        factor = splu(sp.csc_array(added + sp.diags_array(damping)), **options)
+        step = factor.solve(right)
+        if is_low_rank:  # Woodbury's identity
+            solved = factor.solve(columns.toarray() if block.is_sparse else columns)
+            step -= solved @ solve_definite(np.eye(columns.shape[1]) + columns.T @ solved, columns.T @ step)
+        return step
+
+    def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
+        self._gradient, self._alpha, goal = gradient, alpha, self.goal
+        rows, radii = self.change(coef), alpha * self._weights
+        pushed = self.multipliers + self._stiffness * rows
+        dual = pushed * (radii / np.maximum(self.lengths(pushed), radii))
+        first_residual = self._residual(coef, gradient + self._matrix.T @ dual, goal.accuracy)
+        # Zeroing the zone must not move the gradient by more than the accuracy allows.
+        tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * np.median(radii**2 / self._stiffness))
+        tolerance = max(tolerance, 1e-16 * radii @ np.abs(rows))
+        self.minimise(coef, rows, radii, self._stiffness, goal.accuracy, tolerance, goal.max_steps)
+        # A multiplier may settle on its bound from outside, and leave its row a hair from zero.
+        snapped = self._snap(
+            coef, self.zone | (self._stiffness * self.lengths(rows) < min(goal.accuracy, 1e-6) * radii)
+        )
+        self.moved(snapped - coef)
+        coef[:] = snapped
+        self._found.record(alpha, self.multipliers)
+        return first_residual

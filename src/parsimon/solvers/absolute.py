@@ -1,0 +1,108 @@
+"""Absolute loss with any penalty, as a sequence of weighted least-squares problems with that penalty.
+
+Each step reads the working set's columns a few times, so time and memory are linear in the rows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from parsimon.designs.block import Block, Curvature
+from parsimon.designs.subspace import Subspace
+from parsimon.losses.base import Loss
+from parsimon.penalties.base import Term
+from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.quadratic.splitting import RowCurvature, Splitting
+from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.runtime.types import Array
+
+_LARGEST_SNAP = 1500
+_OUTLIER = 1e4
+
+
+def _typical(values: Array) -> float:
+    return float(np.median(np.abs(values[:: 1 + len(values) // 5000]))) if len(values) else 0.0
+
+
+class AbsoluteSplitting(Splitting):
+    """With a subspace in place of a penalty, it fits that subspace without one."""
+
+    def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
+        self._block, self._loss = block, loss
+        self._term, self._goal, self._effort, self._alpha = term, goal, effort, 0.0
+        self._radii = np.tile(self._loss.weights, self._loss.outputs)
+        self._noise, targets = 0.0, np.abs(loss.targets.ravel())
+        self._spread = _typical(targets[targets > 1e-9 * _typical(targets)]) or 1.0
+        self._is_warm = effort.multipliers is not None
+        super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
+        self.norms = Model(self._block, self._loss.curvature(self._radii)).norms
+
+    def change(self, step: Array) -> Array:
+        return self._block.predict(step[None]).ravel()
+
+    def rest(self, coef: Array, step: Array) -> float:
+        if isinstance(self._term, Subspace):
+            return 0.0
+        before = self._term.value(coef)
+        return float(self._alpha * (self._term.value(coef + step) - before - 4e-15 * before)) - self._noise
+
+    def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
+        shape, term = self._loss.targets.shape, self._term
+        gradient = self._block.correlate(dual.reshape(1, *shape))[0]
+        model = Model(self._block, Curvature(curvature.diagonal.reshape(shape)))
+        if isinstance(term, Subspace):
+            slope = term.reduce(gradient)
+            residual = np.abs(term.expand(slope) / self.norms).max(initial=0) / (0.1 * accuracy + 1e-14)
+            return coef - term.expand(solve_semidefinite(model.on(term), slope)), float(residual)
+        # A goal's floors are for each unit of the model's norms, which here grow with the stiffness.
+        ratios = self.norms / model.norms
+        goal = replace(
+            self._goal, accuracy=accuracy, floor=1e-15 * ratios, free_floor=(0.05 * accuracy + 1e-15) * ratios
+        )
+        target = coef.copy()
+        solver = term.solver(model, goal, self._effort)
+        self._noise = solver.noise / 100
+        return target, solver.solve(target, gradient, self._alpha)
+
+    def solve(self, coef: Array, alpha: float) -> None:
+        """Update `coef`; the multipliers are then its dual point."""
+        self._alpha, goal, steps = alpha, self._goal, self.steps
+        residuals = self.change(coef) - self._loss.targets.ravel()
+        # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
+        np.clip(residuals, -_OUTLIER * self._spread, _OUTLIER * self._spread, out=residuals)
+        width = max(_typical(residuals), 0.02 * self._spread) * (0.03 if self._is_warm else 0.3)
+        tolerance = min(goal.gap, goal.accuracy * self._spread) / 4
+        self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
+        self._snap(coef, residuals)
+        self._effort.multipliers, self._is_warm = self.multipliers, True
+        self._effort.steps += self.steps - steps
+
+    def _snap(self, coef: Array, residuals: Array) -> None:
+        """Make the zone's residuals exactly zero without leaving the face, if that does no harm."""
+        if isinstance(self._term, Subspace):
+            subspace, positions = self._term, np.arange(len(coef))
+        elif np.count_nonzero(coef) <= _LARGEST_SNAP and self._term.can_snap:
+            subspace = self._term.face(coef).subspace
+            positions = subspace.coords
+        else:
+            return
+        if not len(positions):
+            return
+        block, zone = self._block.take(positions), self.zone.reshape(self._loss.targets.shape) * 1.0
+        slope = subspace.reduce(block.correlate((zone * residuals.reshape(zone.shape))[None])[0])
+        step = np.zeros(len(coef))
+        step[positions] = -subspace.expand(solve_semidefinite(Model(block, Curvature(zone)).on(subspace), slope))
+        if self._radii @ (np.abs(residuals + self.change(step)) - np.abs(residuals)) + self.rest(coef, step) <= 0:
+            # What the step all but cancels was never more than the solver's slack.
+            coef[:] = np.where(np.abs(coef + step) <= 1e-6 * np.abs(step), 0.0, coef + step)
+
+    def follow(self, coef: Array, alphas: Array) -> tuple[Array, Array]:
+        """The solutions and their dual points, or the first few if they pass `goal.crowd`."""
+        coefs, duals = [], []
+        for alpha in alphas:
+            self.solve(coef, alpha)
+            coefs.append(coef.copy())
+            duals.append(self.multipliers.reshape(self._loss.targets.shape))
+            if np.count_nonzero(coef) > self._goal.crowd:
+                break
+        return np.array(coefs), np.array(duals)
