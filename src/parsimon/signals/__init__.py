@@ -1,0 +1,1 @@
+"""The fused lasso and trend filtering without a design: chains, graphs and splines."""

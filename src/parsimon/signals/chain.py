@@ -1,0 +1,58 @@
+"""The fused lasso along a chain: a graph for which most questions have a direct answer."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from parsimon.runtime.errors import check_count, check_number
+from parsimon.runtime.types import Array, Indices
+from parsimon.signals.graph import Graph
+from parsimon.signals.structure import SignalFit
+from parsimon.signals.taut_string import denoise
+
+
+class Chain(Graph):
+    """First differences, followed by the rows `sparsity * I` if `sparsity` is positive.
+
+    A missing point repeats the last observed value before it, or else the first. With sparsity that need not be
+    optimal, and the rule of `Graph` applies.
+    """
+
+    def __init__(self, size: int, sparsity: float = 0.0) -> None:
+        self.size, self.sparsity = check_count("size", size), check_number("sparsity", sparsity)
+        self.edge_weights = np.broadcast_to(1.0, self.size - 1)
+
+    @cached_property
+    def edges(self) -> Indices:  # type: ignore[override]
+        return np.column_stack([np.arange(self.size - 1), np.arange(1, self.size)])
+
+    def _across_edges(self, theta: Array) -> Array:
+        return theta[1:] - theta[:-1]
+
+    def _components(self, joined: Array) -> Indices:
+        return np.concatenate([[0], np.cumsum(~joined)])
+
+    def _solve(
+        self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any
+    ) -> SignalFit:
+        if self.sparsity and weights is not None and not weights.min() == weights.max() > 0:
+            return super()._solve(y, weights, strength, tolerance, max_iter, warm)
+        if weights is None or weights.all():
+            values, gap = denoise(y, weights, strength)
+        elif weights.any():
+            observed = weights > 0
+            values, gap = denoise(y[observed], weights[observed], strength)
+            values = values[np.maximum(np.cumsum(observed) - 1, 0)]
+        else:
+            values, gap = np.zeros(self.size), 0.0
+        if self.sparsity:
+            # With equal weights, soft thresholding keeps the flow and its gap (Friedman and others 2007).
+            threshold = strength * self.sparsity / (1.0 if weights is None else weights[0])
+            values -= np.minimum(np.maximum(values, -threshold), threshold)
+        return SignalFit(values, gap, 1, None)
+
+    def gauge(self, z: Array, signs: Array) -> float:
+        if self.sparsity:
+            return super().gauge(z, signs)
+        return float(np.abs(np.cumsum(z - self.refit(z, None, signs))).max())

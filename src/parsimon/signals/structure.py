@@ -1,0 +1,129 @@
+"""What every signal model offers. Each minimises `sum(w * (y - theta)**2) / 2 + strength * |D @ theta|_1`."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsimon.runtime.types import Array, Sparse
+
+_DEFAULT_TOLERANCE = 1e-8
+
+
+class SignalFit(NamedTuple):
+    values: Array
+    gap: float  # a duality gap, in the units of the objective
+    steps: int
+    warm: Any  # for `solve` on the same structure, at any strength and for any data; never modified
+
+
+def plain(vector: Array) -> Array:
+    """The one type of vector that kernels are compiled for. It is a copy only if it has to be."""
+    vector = np.ascontiguousarray(vector, float)
+    return vector if vector.flags.writeable else vector.copy()
+
+
+def weights_or_ones(weights: Array | None, size: int) -> Array:
+    return np.ones(size) if weights is None else plain(weights)
+
+
+def weighted_mean(y: Array, weights: Array) -> float:
+    """Exact for a constant `y`, and zero if nothing is observed."""
+    total = weights.sum()
+    if total == 0:
+        return 0.0
+    anchor = y[weights.argmax()]
+    return float(anchor + (weights * (y - anchor)).sum() / total)
+
+
+class Structure(ABC):
+    """A difference operator `D` on `size` points.
+
+    `weights` is None for all ones. A point of weight 0 is missing: its `y` is ignored and its value is filled in.
+    """
+
+    size: int
+
+    @cached_property
+    def matrix(self) -> Sparse:
+        """`D`, in CSR format."""
+        return self._build_matrix()
+
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """The number of rows of `D`."""
+
+    def value(self, theta: Array) -> float:
+        """`|D @ theta|_1`."""
+        return float(np.abs(self.differences(theta)).sum())
+
+    def signs(self, theta: Array) -> Array:
+        """The sign of each row of `D @ theta`, as int8."""
+        return np.sign(self.differences(theta)).astype(np.int8)
+
+    def dual_norm(self, z: Array) -> float:
+        """The least `max|u|` with `D.T @ u = z`, for `z` orthogonal to the null space of `D`."""
+        return self.gauge(z, np.zeros(self.rows, np.int8))
+
+    def empty(self, y: Array, weights: Array | None) -> tuple[Array, float]:
+        """The best fit whose penalty is zero, and the smallest strength that gives it."""
+        values, residual = self._empty_fit(y, weights)
+        return values, self.dual_norm(weights_or_ones(weights, self.size) * residual)
+
+    def solve(
+        self,
+        y: Array,
+        weights: Array | None,
+        strength: float,
+        tolerance: float | None = None,
+        max_iter: int = 1000,
+        warm: Any = None,
+    ) -> SignalFit:
+        """Minimise until the gap is at most `tolerance`, by default 1e-8 of the loss of the empty model.
+
+        If rounding or `max_iter` prevents that, the best point found is returned with its gap.
+        """
+        y, weights = plain(y), None if weights is None else plain(weights)
+        if y.shape != (self.size,) or (weights is not None and weights.shape != y.shape):
+            raise ValueError(f"y and its weights must have one entry for each of the {self.size:,} points.")
+        return self._solve(y, weights, float(strength), tolerance, max(1, max_iter), warm)
+
+    def _default_tolerance(self, y: Array, weights: Array) -> float:
+        return _DEFAULT_TOLERANCE * float((weights * self._empty_fit(y, weights)[1] ** 2).sum()) / 2
+
+    def _empty_fit(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+        """Values and residuals. A second fit takes out what rounding left of a large offset."""
+        flat = np.zeros(self.rows, np.int8)
+        values = self.refit(y, weights, flat)
+        residual = y - values
+        return values, residual - self.refit(residual, weights, flat)
+
+    @abstractmethod
+    def _build_matrix(self) -> Sparse: ...
+
+    @abstractmethod
+    def _solve(
+        self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any
+    ) -> SignalFit: ...
+
+    @abstractmethod
+    def differences(self, theta: Array) -> Array:
+        """`D @ theta`, with zeros for the entries that the rounding of `theta` can explain."""
+
+    @abstractmethod
+    def null_basis(self) -> Array | Sparse:
+        """Orthonormal columns that span the null space of `D`."""
+
+    @abstractmethod
+    def basis(self, signs: Array) -> Sparse:
+        """Columns that span the face: the vectors on which the rows of `D` with sign 0 vanish."""
+
+    @abstractmethod
+    def refit(self, y: Array, weights: Array | None, signs: Array, strength: float = 0.0) -> Array:
+        """The minimiser on the face of the loss plus `strength * signs @ D @ theta`, which must be bounded below."""
+
+    @abstractmethod
+    def gauge(self, z: Array, signs: Array) -> float:
+        """The least `max|u|` with `D[signs == 0].T @ u = z`, for `z` orthogonal to the face."""
