@@ -1,6 +1,7 @@
 """A rough flow from cheap primal-dual steps (Chambolle and Pock 2011), which leaves little for the exact method."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,18 +9,40 @@ from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
-_EDGES_PER_CALL = 100_000_000
+_EDGES_PER_CALL = 50_000_000
+# These affect only the speed.
+_COLD_STEP, _WARM_STEP, _ACCELERATION = 50.0, 0.3, 0.1
+_STEPS = 160
+_RUN_COST = 4
 
 
-def edge_runs(edges: Indices) -> Indices:
-    """Rows of (first edge, its two nodes, length) for stretches in which both nodes count up, as along a grid."""
-    breaks = (np.diff(edges[:, 0]) != 1) | (np.diff(edges[:, 1]) != 1)
-    starts = np.flatnonzero(np.append(len(edges) > 0, breaks))
-    return np.column_stack([starts, edges[starts], np.diff(starts, append=len(edges))])
+class Layout(NamedTuple):
+    """Edges in runs along which both nodes count up, as on a grid, so that the steps vectorise."""
+
+    edges: Indices
+    runs: Indices  # rows of the first edge, its two nodes, and the length
+    degrees: Array
+
+    @classmethod
+    def of(cls, size: int, edges: Indices) -> "Layout":
+        breaks = (np.diff(edges[:, 0]) != 1) | (np.diff(edges[:, 1]) != 1)
+        starts = np.flatnonzero(np.append(len(edges) > 0, breaks))
+        runs = np.column_stack([starts, edges[starts], np.diff(starts, append=len(edges))])
+        return cls(edges, runs, np.maximum(np.bincount(edges.ravel(), minlength=size), 1).astype(np.float32))
+
+
+def _step_count(layout: Layout, y: Array, capacity: Array) -> int:
+    """Regions widen as the capacity outgrows the differences of the data, and a flow moves one edge in each step."""
+    sample = slice(None, None, len(capacity) // 1000 + 1)
+    roughness = np.abs(y[layout.edges[sample, 0]] - y[layout.edges[sample, 1]]).mean()
+    reach = min(_STEPS * math.sqrt(capacity[sample].mean() / max(roughness, 1e-9)), 4 * math.sqrt(len(y)))
+    return int(reach / (1 + _RUN_COST * len(layout.runs) / len(capacity)))
 
 
 @kernel
-def _iterate(runs: Indices, capacity: Array, flow: Array, nodes: Array, shrink: float, step: float, count: int) -> float:
+def _iterate(
+    runs: Indices, capacity: Array, flow: Array, nodes: Array, shrink: float, step: float, count: int
+) -> float:
     y, weights, inertia, values, ahead, outflow = nodes[0], nodes[1], nodes[2], nodes[3], nodes[4], nodes[5]
     zero, bound = np.float32(0), np.float32(shrink)
     for _ in range(count):
@@ -33,7 +56,7 @@ def _iterate(runs: Indices, capacity: Array, flow: Array, nodes: Array, shrink: 
                 outflow[first + i] += flow[edge + i]
             for i in span(0, runs[run, 3]):
                 outflow[second + i] -= flow[edge + i]
-        momentum = np.float32(1 / math.sqrt(1 + GAMMA * step))
+        momentum = np.float32(1 / math.sqrt(1 + _ACCELERATION * step))
         for i in span(0, len(y)):
             held = rate * inertia[i]
             force = held * values[i] + weights[i] * y[i] - outflow[i]
@@ -44,22 +67,24 @@ def _iterate(runs: Indices, capacity: Array, flow: Array, nodes: Array, shrink: 
 
 
 def guess_flow(
-    runs: Indices, degrees: Array, y: Array, weights: Array, capacity: Array, shrink: float, warm: tuple[Array, Array] | None
+    layout: Layout, y: Array, weights: Array, capacity: Array, shrink: float, warm: tuple[Array, Array] | None
 ) -> Array:
-    """The flow of each edge, as a fraction of its capacity. Single precision is enough, in units of the data."""
+    """The flow of each edge, as a fraction of its capacity. `warm` holds such fractions, and values.
+
+    Single precision is enough, in units of the data.
+    """
     mass, unit = float(weights.mean()), float(np.abs(y).max())
-    if not (mass and unit and len(capacity)):
+    if not (unit and len(capacity)):
         return np.zeros(len(capacity))
     limit = np.clip(capacity / (mass * unit), 1e-20, 1e20).astype(np.float32)
     nodes = np.zeros((6, len(y)), np.float32)
-    nodes[0], nodes[1], nodes[2] = y / unit, weights / mass, 2 * np.maximum(degrees, 1)
-    nodes[3:5] = nodes[0] if warm is None else np.clip(warm[1] / unit, -1, 1)
-    flow = np.zeros_like(limit) if warm is None else limit * warm[0].astype(np.float32)
-    step = STEP if warm is None else WSTEP
-    for part in slices(ITERS, _EDGES_PER_CALL // len(limit)):
-        step = _iterate(runs, limit, flow, nodes, min(shrink / (mass * unit), 1e20), step, part.stop - part.start)
+    nodes[0], nodes[1], nodes[2] = y / unit, weights / mass, 2 * layout.degrees
+    count, shrink = _step_count(layout, nodes[0], limit), min(shrink / (mass * unit), 1e20)
+    if warm is None:
+        step, flow, nodes[3:5] = _COLD_STEP, np.zeros_like(limit), nodes[0]
+    else:
+        step, flow, nodes[3:5] = _WARM_STEP, limit * warm[0].astype(np.float32), np.clip(warm[1] / unit, -1, 1)
+        count //= 4
+    for part in slices(count, _EDGES_PER_CALL // len(limit)):
+        step = _iterate(layout.runs, limit, flow, nodes, shrink, step, part.stop - part.start)
     return (flow / limit).astype(float)
-
-
-GAMMA = 0.1
-STEP, WSTEP, ITERS = 8.0, 0.5, 150

@@ -12,7 +12,7 @@ from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import helper, kernel
 from parsimon.runtime.types import EPS, Array, Indices, Mask, Sparse
 from parsimon.signals.congestion import congestion
-from parsimon.signals.flow_guess import edge_runs, guess_flow
+from parsimon.signals.flow_guess import Layout, guess_flow
 from parsimon.signals.level_sets import LevelSets
 from parsimon.signals.network import Arcs
 from parsimon.signals.structure import SignalFit, Structure, plain, weighted_mean, weights_or_ones
@@ -85,8 +85,8 @@ class Graph(Structure):
         return Arcs.of(self.size, self.edges, self.edge_weights * (self.edges[:, 0] != self.edges[:, 1]))
 
     @cached_property
-    def _runs(self) -> Indices:
-        return edge_runs(self.edges)
+    def _layout(self) -> Layout:
+        return Layout.of(self.size, self.edges)
 
     def _build_matrix(self) -> Sparse:
         entries, count = np.outer(self.edge_weights, [-1.0, 1.0]).ravel(), len(self.edges)
@@ -146,7 +146,7 @@ class Graph(Structure):
         count = len(self.edge_weights)
         capacity = self._arcs.weight[self._arcs.forward] * (signs[:count] == 0)
         ground = self.sparsity * (signs[count:] == 0) if self.sparsity else np.zeros(self.size)
-        return congestion(self._arcs, self.edges, capacity, ground, z - self.refit(z, None, signs), self._components)
+        return congestion(self._arcs, self._arcs.spread(capacity), ground, z - self.refit(z, None, signs))
 
     def _solve(
         self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any
@@ -158,9 +158,7 @@ class Graph(Structure):
         if tolerance is None:
             tolerance = self._default_tolerance(y, weights)
         y, capacity = np.where(weights > 0, y - centre, 0.0), strength * arcs.weight[arcs.forward]
-        fractions = guess_flow(self._runs, np.diff(arcs.starts[:-1]), y, weights, capacity, strength * self.sparsity, warm)
-        guess = np.empty(len(arcs.head))
-        guess[arcs.forward], guess[arcs.twin[arcs.forward]] = fractions, -fractions
-        search = LevelSets(arcs, y, weights, strength, self.sparsity, guess)
+        guess = guess_flow(self._layout, y, weights, capacity, strength * self.sparsity, warm)
+        search = LevelSets(arcs, y, weights, strength, self.sparsity, arcs.spread(guess, -1.0))
         gap, rounds = search.run(tolerance, max_iter)
         return SignalFit(centre + search.values, gap, rounds, (search.fractions(), search.values))

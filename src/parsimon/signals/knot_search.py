@@ -15,9 +15,11 @@ from parsimon.signals.bsplines import BSplines, Quadratic, jumps, pull
 from parsimon.signals.spline_dual import peaks, pinned_dual, running_dual
 from parsimon.signals.structure import SignalFit
 
-_TETHER = 1e-12
-_PATIENCE = 6
-_SLACK = 1e-12
+_TETHER = 1e-14
+_PATIENCE = 4  # steps that change nothing
+_SLACK = 1e-12  # a dual this little beyond its bound is on it
+# Moving a knot by a row can matter less than the tolerance. This near the end, a few more steps make the knots exact.
+_NEARLY_EXACT, _POLISHES = 1e-3, 12
 
 
 class Knots(NamedTuple):
@@ -27,6 +29,9 @@ class Knots(NamedTuple):
 
     def take(self, which: Indices | Mask) -> "Knots":
         return Knots(self.rows[which], self.signs[which], self.sizes[which])
+
+    def key(self) -> int:
+        return hash(self.rows.tobytes())
 
     def adding(self, rows: Indices, signs: Array) -> "Knots":
         both = Knots(*map(np.concatenate, zip(self, (rows, signs, np.zeros(len(rows))), strict=True)))
@@ -102,54 +107,71 @@ class KnotSearch:
         return _Point(Knots(knots.rows[kept], signs, wanted), values, residual, objective)
 
     def _gap(self, point: _Point, dual: Array, pulled: Array) -> float:
-        """The gap at `dual`, scaled into its bounds, where `pulled = D.T @ dual`."""
-        scale = self._strength / max(self._strength, dual.max(), -dual.min())
-        misfit = self._weights * point.residual - scale * pulled
-        stray = np.abs(misfit[self._missing]).sum() * np.ptp(point.values) if len(self._missing) else 0.0
+        """The gap at `dual`, scaled into its bounds, where `pulled = D.T @ dual`.
+
+        That must be zero at missing points. What rounding leaves there is charged for a move by the range of the fit.
+        """
+        scale, knots = self._strength / max(self._strength, dual.max(), -dual.min()), point.knots
+        misfit = np.abs(self._weights * point.residual - scale * pulled)
+        stray = misfit[self._missing].sum() * np.ptp(point.values) if len(self._missing) else 0.0
         misfit[self._missing] = 0.0
-        knots = point.knots
         unused = np.maximum(self._strength - scale * knots.signs * dual[knots.rows], 0.0)
-        return float((misfit**2 / np.where(self._weights > 0, self._weights, 1.0)).sum() / 2 + unused @ knots.sizes + stray)
+        return float((misfit**2 / self._tethered).sum() / 2 + (unused * knots.sizes).sum() + stray)
+
+    def _balance(self, z: Array, weights: Array, splines: BSplines, signs: Array) -> Array:
+        """Weighted residuals moved to meet the optimality condition on a face, free of the rounding in the values."""
+        face = splines.restrict(Quadratic(self._spacings, weights[None], z))
+        return z - weights * splines.combine(face.minimise(self._strength * signs))
 
     def _certify(self, point: _Point, dual: Array, tolerance: float) -> float:
-        """Rounding in a large dual spoils its differences. Then the dual point is defined by the residual instead."""
+        """Rounding in a large dual spoils its differences. Then the dual point is defined by the residuals instead."""
         gap = self._gap(point, dual, pull(self._spacings, dual))
         if gap <= tolerance:
             return gap
-        none = point.knots.take(slice(0))
-        polynomials, z = BSplines(self._spacings, none.rows), self._weights * point.residual
-        trend = polynomials.restrict(Quadratic(self._spacings, self._weights[None], z)).minimise(none.signs)
-        z -= self._weights * polynomials.combine(trend)
+        (rows, signs, _), z = point.knots, self._weights * point.residual
+        for count in (len(rows), 0):  # the second pass, on the polynomials alone, makes sure that a dual exists
+            z = self._balance(z, self._weights, BSplines(self._spacings, rows[:count]), signs[:count])
         return min(gap, self._gap(point, running_dual(self._spacings, z), z))
 
     def _dual(self, point: _Point) -> tuple[Array, float]:
         """The dual of the face, and the fraction by which it exceeds its bound."""
-        z, rows, at_knots = self._tethered * point.residual, point.knots.rows, self._strength * point.knots.signs
+        (rows, signs, _), z = point.knots, self._tethered * point.residual
         dual = running_dual(self._spacings, z)
-        excess = max(dual.max(), -dual.min()) - self._strength
-        if len(rows) and np.abs(dual[rows] - at_knots).max() > 1e-3 * excess:
-            dual = pinned_dual(self._spacings, z, BSplines(self._spacings, rows), rows, at_knots)
-            excess = max(dual.max(), -dual.min()) - self._strength
-        return dual, excess / self._strength
+        drift = max(np.abs(dual[rows] - self._strength * signs).max(initial=0.0), abs(dual[-1]) - self._strength)
+        if drift > 1e-3 * (max(dual.max(), -dual.min()) - self._strength):
+            splines = BSplines(self._spacings, rows)
+            z = self._balance(z, self._tethered, splines, signs)
+            dual = pinned_dual(self._spacings, z, splines, rows, self._strength * signs)
+        return dual, max(max(dual.max(), -dual.min()) / self._strength - 1, 0.0)
+
+    def _advance(self, point: _Point, rows: Indices, signs: Array, seen: set[int]) -> _Point:
+        self._y[self._missing] = point.values[self._missing]
+        self._loss.linear[self._missing] = self._tethered[self._missing] * self._y[self._missing]
+        candidates = point.knots.adding(rows, signs)
+        trial = self._reduce(candidates, False)
+        if trial.objective > point.objective * (1 + 16 * EPS) or trial.knots.key() in seen:
+            return self._reduce(candidates, True)
+        return trial
 
     def run(self, start: Knots | None, tolerance: float, max_iter: int) -> SignalFit:
-        start = start or Knots(np.empty(0, np.int64), np.empty(0), np.empty(0))
-        point, steps, stalls = self._reduce(start, False), 1, 0
+        point = self._reduce(start or Knots(np.empty(0, np.int64), np.empty(0), np.empty(0)), False)
+        steps, stalls, polishes, stuck, seen = 1, 0, 0, False, set()
         while True:
             dual, excess = self._dual(point)
             rows = peaks(dual, self._strength * (1 + _SLACK), point.knots.rows)
-            settled = not len(rows) and not len(self._missing)
-            last = settled or steps >= max_iter or stalls >= _PATIENCE
+            last = not (len(rows) or len(self._missing)) or steps >= max_iter or stalls >= _PATIENCE
             # Scaling the dual costs about this much of the penalty, so until then the gap is not worth computing.
-            if last or excess / (1 + excess) * self._strength * point.knots.sizes.sum() <= tolerance:
+            close = excess / (1 + excess) * self._strength * point.knots.sizes.sum() <= tolerance
+            if close and len(rows) and excess < _NEARLY_EXACT and polishes < _POLISHES:
+                close, polishes = False, polishes + 1
+            if last or close:
                 gap = self._certify(point, dual, tolerance)
                 if last or gap <= tolerance:
                     return SignalFit(point.values, gap, steps, point.knots)
-            self._y[self._missing] = point.values[self._missing]
-            self._loss.linear[self._missing] = self._tethered[self._missing] * self._y[self._missing]
-            candidates = point.knots.adding(rows, np.sign(dual[rows]))
-            trial = self._reduce(candidates, False)
-            if trial.objective > point.objective * (1 + 16 * EPS):
-                trial = self._reduce(candidates, True)
-            stalls += trial.objective >= point.objective
-            point, steps = trial, steps + 1
+            if stuck and len(rows):  # slight peaks beside knots can drown the highest one in rounding
+                rows = rows[[np.abs(dual[rows]).argmax()]]
+            seen.add(point.knots.key())
+            trial = self._advance(point, rows, np.sign(dual[rows]), seen)
+            # The objective alone cannot tell: the last knots may change it by less than its rounding.
+            was_stuck, stuck = stuck, trial.objective >= point.objective and trial.knots.key() in seen
+            point, steps, stalls = trial, steps + 1, stalls + (stuck and was_stuck)

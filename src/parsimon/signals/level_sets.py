@@ -14,7 +14,7 @@ import numpy as np
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.threads import checkpoint, cores, map_threads
 from parsimon.runtime.types import EPS, Array, Indices
-from parsimon.signals.max_flow import max_flow, patience
+from parsimon.signals.max_flow import max_flow
 from parsimon.signals.network import Arcs, Network, connect, leaving, route_on_trees
 
 _NODES_PER_CALL = 1_000_000
@@ -102,8 +102,8 @@ def _settle(net: Network, problem: Problem, start: int, last: int) -> int:
             _set_level(net, problem, start, stop, level, side)
             route_on_trees(net, start, stop)
             if _imbalance(net, start, stop) > noise:
-                finished = max_flow(net, start, stop, patience(stop - start))
-                work += 0 if finished else 4 * (stop - start)
+                finished = max_flow(net, start, stop, side)
+                work += 0 if finished else 10 * (stop - start)
                 if not finished or (
                     _imbalance(net, start, stop) > noise and _close_around(net, problem, start, stop, side)
                 ):
@@ -177,10 +177,9 @@ def _lower_missing(net: Network, problem: Problem, seeds: Indices, heights: Arra
     for node in span(0, len(problem.values)):
         net.waiting[node] = problem.weights[node] == 0
     for i in range(len(seeds)):
-        if problem.weights[seeds[i]] == 0:
-            if not net.waiting[seeds[i]]:
-                continue
-            problem.values[seeds[i]], net.waiting[seeds[i]] = heights[i], False
+        if problem.weights[seeds[i]] == 0 and not net.waiting[seeds[i]]:
+            continue
+        problem.values[seeds[i]], net.waiting[seeds[i]] = heights[i], False
         net.stack[0], top = seeds[i], 1
         while top:
             top -= 1
@@ -230,7 +229,10 @@ class LevelSets:
             grounded = np.flatnonzero(self._missing & (inflow > (1e-10 - 1) * problem.shrink))
             seeds, heights = np.append(seeds, grounded), np.append(heights, np.zeros(len(grounded)))
         order = np.argsort(-heights)
-        _lower_missing(self._net, problem, seeds[order], heights[order])
+        seeds, heights = seeds[order], heights[order]
+        # Filling in can bring together regions whose levels differ by rounding alone.
+        apart = np.diff(heights, prepend=np.inf) < -problem.resolution
+        _lower_missing(self._net, problem, seeds, heights[apart][np.cumsum(apart) - 1])
 
     def gap(self) -> float:
         return _gap(self._net, self._problem, *self._bounds)

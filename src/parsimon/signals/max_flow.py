@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 
 from parsimon.runtime.jit import helper, kernel, span
-from parsimon.signals.network import ROOT, Network, leaving, push
+from parsimon.signals.network import FAR, ROOT, Network, leaving, push, wake
+from parsimon.signals.preflow import push_preflow
 
 _ORPHAN = -2
-_FAR = 2**30
-
-
-@helper
-def _wake(net: Network, node: Any, start: int, stop: int, tail: int) -> int:
-    """Put a node on the circular queue, and return its new tail."""
-    if net.waiting[node]:
-        return tail
-    net.waiting[node], net.queue[np.uint64(tail)] = True, node
-    return tail + 1 if tail + 1 < stop else start
+_STEPS_PER_NODE = 10  # past this, paths are too long to follow one at a time
+_STEPS_PER_CALL = 20_000_000
 
 
 @helper
@@ -54,11 +47,11 @@ def _carry(net: Network, node: Any, amount: float, top: int) -> int:
 
 @helper
 def _distance(net: Network, origin: Any, now: int) -> int:
-    """Arcs from a node to its root, or `_FAR` if it is cut off. Nodes on the way remember theirs."""
+    """Arcs from a node to its root, or `FAR` if it is cut off. Nodes on the way remember theirs."""
     node, length = origin, 0
     while net.stamp[node] != now:
         if net.parent[node] == _ORPHAN:
-            return _FAR
+            return FAR
         if net.parent[node] == ROOT:
             net.stamp[node], net.depth[node] = now, 0
         else:
@@ -72,7 +65,7 @@ def _distance(net: Network, origin: Any, now: int) -> int:
 
 @helper
 def _adopt(net: Network, node: Any, now: int) -> bool:
-    side, best, nearest = net.tree[node], _ORPHAN, _FAR
+    side, best, nearest = net.tree[node], _ORPHAN, FAR
     for arc in leaving(net.starts, node):
         if net.limit[arc] + side * net.flow[arc] > 0 and net.tree[net.head[arc]] == side:
             distance = _distance(net, net.head[arc], now)
@@ -85,11 +78,13 @@ def _adopt(net: Network, node: Any, now: int) -> bool:
 
 
 @kernel
-def max_flow(net: Network, start: int, stop: int, budget: int) -> bool:
-    """Cancel excess against deficit on a range of `order`. Returns False if about `budget` steps were not enough.
+def max_flow(net: Network, start: int, stop: int, movable: int) -> bool:
+    """Cancel excess against deficit on a range of `order`. Returns False if it needs to be called again.
 
     Otherwise tree 1 is what the remaining excess can reach, and tree -1 is what can reach the remaining deficit.
+    Excess with the sign `movable` may end up at other nodes; the rest only shrinks.
     """
+    budget = min(_STEPS_PER_NODE * (stop - start) + 1000, _STEPS_PER_CALL)
     tree, parent, limit, flow, head = net.tree, net.parent, net.limit, net.flow, net.head
     front = tail = start
     for i in span(start, stop):
@@ -98,7 +93,7 @@ def max_flow(net: Network, start: int, stop: int, budget: int) -> bool:
         parent[node], net.stamp[node], net.depth[node], net.waiting[node] = ROOT, 0, 0, False
         net.queue[i] = node
         if tree[node]:
-            tail = _wake(net, node, start, stop, tail)
+            tail = wake(net, node, start, stop, tail)
     now = 0
     while net.waiting[net.queue[front]]:
         node = net.queue[front]
@@ -113,11 +108,12 @@ def max_flow(net: Network, start: int, stop: int, budget: int) -> bool:
                     parent[other], net.stamp[other] = net.twin[arc], net.stamp[node]
                     net.depth[other] = net.depth[node] + 1
                     if not tree[other]:
-                        tree[other], tail = side, _wake(net, other, start, stop, tail)
+                        tree[other], tail = side, wake(net, other, start, stop, tail)
         if bridge < 0:
             net.waiting[node], front = False, front + 1 if front + 1 < stop else start
             continue
         if budget < 0:
+            push_preflow(net, start, stop, movable)
             return False
         amount, near = _bottleneck(net, node, limit[bridge] - side * flow[bridge])
         amount, far = _bottleneck(net, head[bridge], amount)
@@ -134,14 +130,8 @@ def max_flow(net: Network, start: int, stop: int, budget: int) -> bool:
                 other = head[arc]
                 if limit[arc] > 0 and tree[other] == side:
                     if limit[arc] + side * flow[arc] > 0:
-                        tail = _wake(net, other, start, stop, tail)
+                        tail = wake(net, other, start, stop, tail)
                     if parent[other] == net.twin[arc]:
                         parent[other], net.stack[top] = _ORPHAN, other
                         top += 1
     return True
-
-
-@helper
-def patience(size: int) -> int:
-    """Steps after which a fresh spanning tree is likely to do better than more single paths."""
-    return min(30 * size + 1000, 30_000_000)

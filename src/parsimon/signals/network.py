@@ -8,6 +8,7 @@ from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices, Mask
 
 ROOT = -1
+FAR = 2**30
 _ROOMY = 0.9  # an arc that is fuller than this joins a tree last
 
 
@@ -27,6 +28,12 @@ class Arcs(NamedTuple):
         arcs = cls(starts, head, twin, forward, np.empty(2 * count))
         _sort_arcs(edges, weights, arcs)
         return arcs
+
+    def spread(self, per_edge: Array, back: float = 1.0) -> Array:
+        """A number for each arc: that of its edge, times `back` in the reverse direction."""
+        out = np.empty(len(self.head))
+        out[self.forward], out[self.twin[self.forward]] = per_edge, back * per_edge
+        return out
 
 
 class Network(NamedTuple):
@@ -89,6 +96,15 @@ def push(limit: Array, flow: Array, twin: Indices, arc: Any, amount: float) -> b
     flow[arc] = sign * limit[arc] if full else flow[arc] + amount
     flow[twin[arc]] = -flow[arc]
     return full
+
+
+@helper
+def wake(net: Network, node: Any, start: int, stop: int, tail: int) -> int:
+    """Put a node on the circular queue, and return its new tail."""
+    if net.waiting[node]:
+        return tail
+    net.waiting[node], net.queue[np.uint64(tail)] = True, node
+    return tail + 1 if tail + 1 < stop else start
 
 
 @kernel

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.polynomial import Chebyshev, chebyshev
 
 from parsimon.runtime.errors import check_count
-from parsimon.runtime.types import EPS, Array, Sparse
+from parsimon.runtime.types import EPS, Array, Indices, Sparse
 from parsimon.signals.bsplines import BSplines, Quadratic, jumps
 from parsimon.signals.knot_search import KnotSearch, tethered
 from parsimon.signals.spline_dual import pinned_dual
@@ -98,28 +98,26 @@ class Spline(Structure):
         z, splines = z - self.refit(z, None, signs), BSplines(self._spacings, knots)
         return float(np.abs(pinned_dual(self._spacings, plain(z), splines, knots, np.zeros(len(knots)))).max())
 
-    def _join_observed(self, y: Array, weights: Array, *settings: Any) -> SignalFit:
-        """Order 1 on the observed points alone. Straight lines through that fit add nothing to the penalty."""
-        observed = np.flatnonzero(weights)
-        x, inner = self.x[observed], Spline(self.x[observed], 1)
-        fit = inner._solve(y[observed], weights[observed], *settings)
-        corners = np.concatenate([[0], np.flatnonzero(inner.signs(fit.values)) + 1, [len(x) - 1]])
-        x, heights = x[corners], fit.values[corners]
-        piece = np.clip(np.searchsorted(x, self.x, "right") - 1, 0, len(x) - 2)
-        return fit._replace(values=heights[piece] + (np.diff(heights) / np.diff(x))[piece] * (self.x - x[piece]))
+    def _solve_on(self, points: Indices, y: Array, weights: Array, *settings: Any) -> SignalFit:
+        """Solve on some of the points, and carry that spline over to the rest, which adds nothing to the penalty."""
+        fit = Spline(self.x[points], self.order)._solve(y[points], weights[points], *settings)
+        signs, inside = np.zeros(self.rows, np.int8), np.zeros(self.size)
+        signs[points[fit.warm.rows + 1] - 1] = inside[points[0] : points[-1] + 1] = 1
+        return fit._replace(values=self.refit(np.interp(self.x, self.x[points], fit.values), inside, signs))
 
     def _solve(
         self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any
     ) -> SignalFit:
         weights = weights_or_ones(weights, self.size)
-        observed = np.count_nonzero(weights)
-        if observed <= self.order + 1:
+        observed = np.flatnonzero(weights)
+        if len(observed) <= self.order + 1:
             return SignalFit(self._interpolate(y, weights), 0.0, 0, None)
-        if self.order == 1 and observed < self.size:
-            return self._join_observed(y, weights, strength, tolerance, max_iter, warm)
         centred, centre = self._centred(y, weights)
         if strength == 0:
             return SignalFit(np.where(weights > 0, y, centre + centred), 0.0, 0, None)
+        needed = observed if self.order == 1 else np.arange(observed[0], observed[-1] + 1)
+        if len(needed) < self.size:
+            return self._solve_on(needed, y, weights, strength, tolerance, max_iter, warm)
         if tolerance is None:
             tolerance = self._default_tolerance(y, weights)
         start = None if warm is None else warm.take(warm.rows < self.rows)

@@ -67,6 +67,10 @@ class Structure(ABC):
         """The least `max|u|` with `D.T @ u = z`, for `z` orthogonal to the null space of `D`."""
         return self.gauge(z, np.zeros(self.rows, np.int8))
 
+    def empty_values(self, y: Array, weights: Array | None) -> Array:
+        """The best fit whose penalty is zero, in linear time."""
+        return self.refit(y, weights, np.zeros(self.rows, np.int8))
+
     def empty(self, y: Array, weights: Array | None) -> tuple[Array, float]:
         """The best fit whose penalty is zero, and the smallest strength that gives it."""
         values, residual = self._empty_fit(y, weights)
@@ -95,10 +99,9 @@ class Structure(ABC):
 
     def _empty_fit(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """Values and residuals. A second fit takes out what rounding left of a large offset."""
-        flat = np.zeros(self.rows, np.int8)
-        values = self.refit(y, weights, flat)
-        residual = y - values
-        return values, residual - self.refit(residual, weights, flat)
+        values = self.empty_values(y, weights)
+        residual = y - values if weights is None else np.where(weights > 0, y - values, 0.0)
+        return values, residual - self.empty_values(residual, weights)
 
     @abstractmethod
     def _build_matrix(self) -> Sparse: ...
