@@ -12,6 +12,7 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 from parsimon.signals.max_flow import max_flow
 from parsimon.signals.network import Arcs, Network, connect, leaving, route_on_trees
+from parsimon.signals.preflow import push_preflow
 
 
 @kernel
@@ -38,8 +39,11 @@ def _raise_ratio(arcs: Arcs, unit: Array, exits: Array, z: Array, ratio: float) 
     while True:
         checkpoint()
         route_on_trees(net, 0, count)
-        finished = max_flow(net, 0, count, 1)
-        count = _keep_stranded(net, count, unit, exits) if finished else count
+        finished = max_flow(net, 0, count)
+        if finished:
+            count = _keep_stranded(net, count, unit, exits)
+        else:
+            push_preflow(net, 0, count, 1)
         if not count:
             return ratio
         connect(net, 0, count)

@@ -62,7 +62,7 @@ def _iterate(
             force = held * values[i] + weights[i] * y[i] - outflow[i]
             value = (force - min(max(force, -bound), bound)) / (held + weights[i])
             ahead[i], values[i], outflow[i] = value + momentum * (value - values[i]), value, zero
-        step *= momentum
+        step *= float(momentum)
     return step
 
 

@@ -15,7 +15,8 @@ from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.threads import checkpoint, cores, map_threads
 from parsimon.runtime.types import EPS, Array, Indices
 from parsimon.signals.max_flow import max_flow
-from parsimon.signals.network import Arcs, Network, connect, leaving, route_on_trees
+from parsimon.signals.network import Arcs, Network, connect, leaving, route_on_trees, signed
+from parsimon.signals.preflow import push_preflow
 
 _NODES_PER_CALL = 1_000_000
 _NODES_PER_THREAD = 8_000
@@ -87,43 +88,35 @@ def _close_around(net: Network, problem: Problem, start: int, stop: int, side: i
 
 
 @kernel
-def _settle(net: Network, problem: Problem, start: int, last: int) -> int:
-    """Cut the pieces from `start` to `last` until they are flat. Returns how far it got in a bounded time."""
-    work = 0
-    while start < last and work < _NODES_PER_CALL:
-        stop = np.int64(net.stops[start])
+def _settle(net: Network, problem: Problem, start: int, last: int) -> tuple[int, int]:
+    """Cut the pieces from `start` to `last` until they are flat, for a bounded time.
+
+    Returns how far it got and, if the piece there needs its excess moved in bulk, the sign of that excess.
+    """
+    work, falling = 0, False
+    while start < last and (falling or work < _NODES_PER_CALL):
+        stop = signed(net.stops[start])
         level, noise = _level(net, problem, start, stop)
-        side, flat = -1 if level < 0 else 1, True
+        side, split = -1 if level < 0 or falling else 1, False
+        _set_level(net, problem, start, stop, level, side)
+        route_on_trees(net, start, stop)
+        if _imbalance(net, start, stop) > noise:
+            if not max_flow(net, start, stop):
+                return start, side
+            split = _imbalance(net, start, stop) > noise and _close_around(net, problem, start, stop, side)
         # The penalty has a corner at zero: there, look for nodes that would rise, then for nodes that would fall.
-        for attempt in range(2 if level == 0 and problem.shrink > 0 else 1):
-            if attempt:
-                side = -1
-                connect(net, start, stop)
-            _set_level(net, problem, start, stop, level, side)
-            route_on_trees(net, start, stop)
-            if _imbalance(net, start, stop) > noise:
-                finished = max_flow(net, start, stop, side)
-                work += 0 if finished else 10 * (stop - start)
-                if not finished or (
-                    _imbalance(net, start, stop) > noise and _close_around(net, problem, start, stop, side)
-                ):
-                    flat = False
-                    break
+        falling = not (split or falling) and level == 0 and problem.shrink > 0
         work += stop - start
-        if flat:
-            start = stop
-        else:
+        if split or falling:
             connect(net, start, stop)
-    return start
+        else:
+            start = stop
+    return start, 0
 
 
 @kernel
-def _reopen(net: Network, problem: Problem, everything: bool) -> tuple[int, bool]:
-    """Open the cuts that do not lead down, and list the nodes of the pieces that change.
-
-    Returns their number, and whether any cut was between levels that only rounding tells apart.
-    """
-    tied = False
+def _reopen(net: Network, problem: Problem, everything: bool) -> int:
+    """Open the cuts that do not lead down. Lists the nodes of the pieces that change, and returns their number."""
     values, cut, waiting, order, count = problem.values, problem.cut, net.waiting, net.order, 0
     for node in span(0, len(values)):
         waiting[node] = everything
@@ -132,7 +125,7 @@ def _reopen(net: Network, problem: Problem, everything: bool) -> tuple[int, bool
                 drop = cut[arc] * (values[node] - values[net.head[arc]])
                 if drop != 0 and drop <= problem.resolution:
                     net.limit[arc], net.flow[arc] = problem.capacity[arc], cut[arc] * problem.capacity[arc]
-                    cut[arc], waiting[node], tied = 0, True, tied or drop >= -problem.resolution
+                    cut[arc], waiting[node] = 0, True
         if waiting[node]:
             order[count] = node
             count += 1
@@ -147,7 +140,7 @@ def _reopen(net: Network, problem: Problem, everything: bool) -> tuple[int, bool
                 count += 1
         problem.supply[member] = supply
         done += 1
-    return count, tied
+    return count
 
 
 @helper
@@ -209,16 +202,20 @@ class LevelSets:
         start, stop = bounds
         while start < stop:
             checkpoint()
-            start = _settle(self._net, self._problem, start, stop)
+            start, side = _settle(self._net, self._problem, start, stop)
+            if side:
+                end = int(self._net.stops[start])
+                push_preflow(self._net, start, end, side)
+                connect(self._net, start, end)
 
     def _round(self, count: int) -> None:
         connect(self._net, 0, count)
-        if count < 2 * _NODES_PER_THREAD or cores() == 1:
-            return self._settle_range((0, count))
+        if count < 2 * _NODES_PER_THREAD:
+            self._settle_range((0, count))
+            return
         roots = np.append(np.flatnonzero(self._net.parent[self._net.order[:count]] < 0), count)
         cuts = np.unique(roots[np.searchsorted(roots, np.linspace(0, count, 4 * cores() + 1))]).tolist()
         map_threads(self._settle_range, sorted(pairwise(cuts), key=lambda bounds: bounds[0] - bounds[1]))
-        return None
 
     def _fill(self) -> None:
         problem, size = self._problem, len(self.values)
@@ -238,15 +235,14 @@ class LevelSets:
         return _gap(self._net, self._problem, *self._bounds)
 
     def run(self, tolerance: float, max_iter: int) -> tuple[float, int]:
-        """The gap and the number of rounds. Ties and missing nodes need the exact dual, so they put off the end."""
-        count, complete, rounds = _reopen(self._net, self._problem, True)[0], not self._missing.any(), 0
+        """The gap and the number of rounds. Late rounds are cheap and make regions exact, so it rarely stops short."""
+        count, rounds = _reopen(self._net, self._problem, True), 0
         while count and rounds < max_iter:
             self._round(count)
-            (count, tied), rounds = _reopen(self._net, self._problem, False), rounds + 1
-            may_stop = (complete and not tied) or rounds >= _ROUNDS_FOR_EXACTNESS
-            if count and may_stop and (gap := self.gap()) <= tolerance:
-                return gap, rounds
-        if not complete and not count:
+            count, rounds = _reopen(self._net, self._problem, False), rounds + 1
+            if count and rounds >= _ROUNDS_FOR_EXACTNESS and self.gap() <= tolerance:
+                break
+        if self._missing.any() and not count:
             self._fill()
         return self.gap(), rounds
 

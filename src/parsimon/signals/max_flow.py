@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from parsimon.runtime.jit import helper, kernel, span
-from parsimon.signals.network import FAR, ROOT, Network, leaving, push, wake
-from parsimon.signals.preflow import push_preflow
+from parsimon.signals.network import FAR, ROOT, Network, leaving, push, signed, wake
 
 _ORPHAN = -2
 _STEPS_PER_NODE = 10  # past this, paths are too long to follow one at a time
-_STEPS_PER_CALL = 20_000_000
+_STEPS_PER_CALL = 10_000_000
 
 
 @helper
@@ -70,7 +69,7 @@ def _adopt(net: Network, node: Any, now: int) -> bool:
         if net.limit[arc] + side * net.flow[arc] > 0 and net.tree[net.head[arc]] == side:
             distance = _distance(net, net.head[arc], now)
             if distance < nearest:
-                best, nearest = np.int64(arc), distance
+                best, nearest = signed(arc), distance
     if best == _ORPHAN:
         return False
     net.parent[node], net.stamp[node], net.depth[node] = best, now, nearest + 1
@@ -78,11 +77,10 @@ def _adopt(net: Network, node: Any, now: int) -> bool:
 
 
 @kernel
-def max_flow(net: Network, start: int, stop: int, movable: int) -> bool:
-    """Cancel excess against deficit on a range of `order`. Returns False if it needs to be called again.
+def max_flow(net: Network, start: int, stop: int) -> bool:
+    """Cancel excess against deficit on a range of `order`. Returns False if the paths prove too long.
 
     Otherwise tree 1 is what the remaining excess can reach, and tree -1 is what can reach the remaining deficit.
-    Excess with the sign `movable` may end up at other nodes; the rest only shrinks.
     """
     budget = min(_STEPS_PER_NODE * (stop - start) + 1000, _STEPS_PER_CALL)
     tree, parent, limit, flow, head = net.tree, net.parent, net.limit, net.flow, net.head
@@ -102,7 +100,7 @@ def max_flow(net: Network, start: int, stop: int, movable: int) -> bool:
             if side and limit[arc] - side * flow[arc] > 0:
                 other = head[arc]
                 if tree[other] == -side:
-                    bridge = np.int64(arc)
+                    bridge = signed(arc)
                     break
                 if not tree[other] or (net.stamp[other] <= net.stamp[node] and net.depth[other] > net.depth[node]):
                     parent[other], net.stamp[other] = net.twin[arc], net.stamp[node]
@@ -113,7 +111,6 @@ def max_flow(net: Network, start: int, stop: int, movable: int) -> bool:
             net.waiting[node], front = False, front + 1 if front + 1 < stop else start
             continue
         if budget < 0:
-            push_preflow(net, start, stop, movable)
             return False
         amount, near = _bottleneck(net, node, limit[bridge] - side * flow[bridge])
         amount, far = _bottleneck(net, head[bridge], amount)

@@ -84,6 +84,12 @@ def _sort_arcs(edges: Indices, weights: Array, arcs: Arcs) -> None:
 
 
 @helper
+def signed(index: Any) -> Any:
+    """Numba turns a sum of signed and unsigned integers into a float."""
+    return np.int64(index)
+
+
+@helper
 def leaving(starts: Indices, node: Any) -> range:
     return span(starts[node], starts[np.uint64(node) + np.uint64(1)])
 

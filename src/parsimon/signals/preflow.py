@@ -5,7 +5,7 @@ import numpy as np
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.signals.network import FAR, Network, leaving, push, wake
 
-_VISITS_PER_CALL = 20_000_000
+_VISITS_PER_CALL = 12_000_000
 
 
 @helper

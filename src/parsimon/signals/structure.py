@@ -9,6 +9,7 @@ import numpy as np
 from parsimon.runtime.types import Array, Sparse
 
 _DEFAULT_TOLERANCE = 1e-8
+_MARGIN = 1 + 1e-11  # so that rounding does not open a step at the largest strength
 
 
 class SignalFit(NamedTuple):
@@ -74,7 +75,7 @@ class Structure(ABC):
     def empty(self, y: Array, weights: Array | None) -> tuple[Array, float]:
         """The best fit whose penalty is zero, and the smallest strength that gives it."""
         values, residual = self._empty_fit(y, weights)
-        return values, self.dual_norm(weights_or_ones(weights, self.size) * residual)
+        return values, _MARGIN * self.dual_norm(weights_or_ones(weights, self.size) * residual)
 
     def solve(
         self,

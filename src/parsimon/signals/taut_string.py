@@ -11,6 +11,7 @@ import numpy as np
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.threads import cores, map_threads
 from parsimon.runtime.types import EPS, Array
+from parsimon.signals.network import signed
 
 _VISITS_PER_POINT = 12  # past this the scan is slower than dynamic programming
 _POINTS_PER_THREAD = 50_000
@@ -36,7 +37,8 @@ def _scan(
     while start < size and visits <= _VISITS_PER_POINT * start + 2 * size:
         base, total, mass = y[start], inflow, 0.0
         low, high, floor, ceiling = -np.inf, np.inf, 0.0, 0.0
-        low_end = high_end = i = np.uint64(start)
+        i: Any = np.uint64(start)
+        low_end = high_end = i
         for i in span(start, size):
             total += _weight(weights, i) * (y[i] - base)
             mass += _weight(weights, i)
@@ -49,11 +51,11 @@ def _scan(
             low_end = i if floor >= low else low_end
             high_end = i if ceiling <= high else high_end
             low, high = max(low, floor), min(high, ceiling)
-        visits += np.int64(i) - start
+        visits += signed(i) - start
         if ceiling < low:
-            shift, stop, inflow = low, np.int64(low_end) + 1, strength
+            shift, stop, inflow = low, signed(low_end) + 1, strength
         elif floor > high:
-            shift, stop, inflow = high, np.int64(high_end) + 1, -strength
+            shift, stop, inflow = high, signed(high_end) + 1, -strength
         else:
             shift, stop = floor, size
         level = base + shift
@@ -172,7 +174,8 @@ class _SplitChain:
 
         def gap(i: int) -> float:
             start, stop = cuts[i : i + 2]
-            return _gap(*self._stretch(start, stop), *self._flows(start, stop), self.values[start:stop])
+            inflow, outflow = self._flows(start, stop)
+            return _gap(*self._stretch(start, stop), inflow, outflow, self.values[start:stop])
 
         map_threads(solve_apart, range(pieces))
         mended, seams = 0, cuts[1:-1]
