@@ -120,6 +120,15 @@ def test_constants_and_zero_strength_are_reproduced(structure):
     assert np.array_equal(structure.solve(wave(12), None, 0.0).values, wave(12))
 
 
+@pytest.mark.parametrize("structure", [Chain(400), Graph.grid((20, 20)), Spline(np.arange(400), 2)])
+def test_a_huge_strength_gives_the_empty_model(structure):
+    y = wave(400)
+    for warm in (None, structure.solve(y, None, 0.1).warm):
+        fit = structure.solve(y, None, 1e30, warm=warm)
+        assert np.allclose(fit.values, structure.empty_values(y, None))
+        assert fit.gap < 1e-12
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

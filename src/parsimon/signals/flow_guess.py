@@ -76,7 +76,9 @@ def guess_flow(
     mass, unit = float(weights.mean()), float(np.abs(y).max())
     if not (unit and len(capacity)):
         return np.zeros(len(capacity))
-    limit = np.clip(capacity / (mass * unit), 1e-20, 1e20).astype(np.float32)
+    # No edge needs more than all the residuals together, and a larger flow round a cycle would drown them.
+    capacity, most = capacity / (mass * unit), 2.0 * len(y)
+    limit = np.clip(capacity, 1e-20, most).astype(np.float32)
     nodes = np.zeros((6, len(y)), np.float32)
     nodes[0], nodes[1], nodes[2] = y / unit, weights / mass, 2 * layout.degrees
     count, shrink = _step_count(layout, nodes[0], limit), min(shrink / (mass * unit), 1e20)
@@ -87,4 +89,4 @@ def guess_flow(
         count //= 4
     for part in slices(count, _EDGES_PER_CALL // len(limit)):
         step = _iterate(layout.runs, limit, flow, nodes, shrink, step, part.stop - part.start)
-    return (flow / limit).astype(float)
+    return flow / limit * (most / np.maximum(capacity, most))

@@ -20,7 +20,7 @@ from parsimon.signals.preflow import push_preflow
 
 _NODES_PER_CALL = 1_000_000
 _NODES_PER_THREAD = 8_000
-_ROUNDS_FOR_EXACTNESS = 30
+_ROUNDS_FOR_EXACTNESS = 100
 
 
 class Problem(NamedTuple):

@@ -13,7 +13,7 @@ from parsimon.signals.knot_search import KnotSearch, tethered
 from parsimon.signals.spline_dual import pinned_dual
 from parsimon.signals.structure import SignalFit, Structure, plain, weighted_mean, weights_or_ones
 
-_ROUNDING = 8 * EPS
+_ROUNDING = 4 * EPS
 
 
 class Spline(Structure):
