@@ -1,0 +1,1 @@
+"""Solvers for the nuclear norm: many outputs, a general quadratic model, and matrix completion."""
