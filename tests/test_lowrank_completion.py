@@ -13,10 +13,12 @@ from parsimon.lowrank.factors import Factors
 from parsimon.lowrank.lanczos import leading
 
 
-@pytest.fixture(params=["filled", "factored"])
+@pytest.fixture(params=["filled", "factored", "factored at first"])
 def either_solver(request, monkeypatch):
     if request.param == "factored":
         monkeypatch.setattr(completion, "_FILLED_SIZE", 0)
+    if request.param == "factored at first":
+        monkeypatch.setattr(completion, "_TINY_WORK", 0)
 
 
 def draw(shape, count):

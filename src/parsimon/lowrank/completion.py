@@ -11,10 +11,10 @@ from parsimon.lowrank.lanczos import leading
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices
 
-_FILLED_WORK = 30_000_000  # in one singular value decomposition of the whole matrix
-_FILLED_SIZE = 1_000_000
+_FILLED_SIZE = 1_000_000  # a matrix with more entries is never formed
+_TINY_WORK = 200_000  # in a decomposition of the whole matrix: below this, factors save nothing at any rank
+_HIGH_RANK = 1 / 6  # of the shorter side: above this, they save nothing at any size
 _STAGE_TOLERANCE = 0.1  # of the empty model's loss, for each unit of alpha over alpha_max
-_REFIT_PRODUCTS = 500
 
 
 class Completion:
@@ -34,9 +34,10 @@ class Completion:
     ) -> None:
         self._shape, self._entries = shape, Entries(rows, columns, values, weights, fit_intercept)
         entries, size = self._entries, self._entries.shape[0] * self._entries.shape[1]
-        self._is_small = size <= _FILLED_SIZE and size * min(entries.shape) <= _FILLED_WORK
+        self._may_fill = size <= _FILLED_SIZE
+        is_tiny = self._may_fill and size * min(entries.shape) <= _TINY_WORK
         with serial_blas():
-            self._solver = Filled(entries) if self._is_small else Factored(entries)
+            self._solver = Filled(entries) if is_tiny else Factored(entries)
             intercept, loss, slope, _ = entries.residual(np.zeros(len(entries.values)))
             self._alpha = leading(entries.matrix(slope), Factors.zero(entries.shape)).bound
         self._empty = (intercept, loss, self._alpha)
@@ -57,12 +58,19 @@ class Completion:
         tolerance, steps = DEFAULT_TOLERANCE * loss if tolerance is None else tolerance, 0
         with serial_blas():
             for stage in stages(self._alpha, alpha):
-                steps += self._solver.solve(stage, _STAGE_TOLERANCE * loss * stage / alpha_max, max_iter - steps)[3]
-            factors, intercept, gap, taken = self._solver.solve(alpha, tolerance, max_iter - steps)
-        self._alpha = alpha
+                steps += self._advance(stage, _STAGE_TOLERANCE * loss * stage / alpha_max, max_iter - steps)[3]
+            factors, intercept, gap, taken = self._advance(alpha, tolerance, max_iter - steps)
         left, right = (np.zeros((length, factors.rank)) for length in self._shape)
         left[self._entries.kept_rows], right[self._entries.kept_columns] = factors.left, factors.right
         return Factors(left, factors.values, right), intercept, gap, steps + taken
+
+    def _advance(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
+        solution, self._alpha = self._solver.solve(alpha, tolerance, max_iter), alpha
+        is_high = solution[0].rank > _HIGH_RANK * min(self._entries.shape)
+        if is_high and self._may_fill and isinstance(self._solver, Factored):
+            self._solver = Filled(self._entries)
+            self._solver.remember(alpha, solution[0].dense())
+        return solution
 
     def _observed(self, factors: Factors) -> Factors:
         """The factors of the part in the rows and columns that have entries."""
@@ -91,6 +99,6 @@ class Completion:
             point = Point(entries, self._observed(factors))
             if not point.factors.rank:
                 return point.residual.loss
-            move = point.tangent.solve(point.projected, 0.0, np.zeros(len(entries.values)), 1e-6, _REFIT_PRODUCTS)[0]
+            move = point.tangent.solve(point.projected, 0.0, np.zeros(len(entries.values)), 1e-6)[0]
             point.tangent.split(move)[2][...] += np.diag(point.factors.values)
             return min(point.residual.loss, entries.residual(point.tangent.sample(move)).loss)

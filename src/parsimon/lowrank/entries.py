@@ -34,7 +34,8 @@ class Entries:
     ) -> None:
         weights = np.full(len(values), 1 / len(values)) if weights is None else np.asarray(weights, float)
         order = np.flatnonzero(weights)
-        order = order[np.argsort(rows[order], kind="stable")]
+        keys = rows[order].astype(np.min_scalar_type(rows.max()))  # short keys get a radix sort
+        order = order[np.argsort(keys, kind="stable")]
         rows, columns, self.weights = rows[order], columns[order], weights[order]
         self.has_intercept = has_intercept
         # Centring first keeps a large mean from costing the residuals their digits.
@@ -62,6 +63,11 @@ class Entries:
         cuts = self._cuts if rank * len(self.values) > _THREADED_WORK else [0, self.shape[0]]
         columns = self._columns.view(np.uint32)
         return map_threads(function, [Piece(first, last, self._starts, columns) for first, last in pairwise(cuts)])
+
+    def both_sides(self, data: Array, left: Array, right: Array) -> list[Array]:
+        """`Z @ right` and `Z.T @ left`, where `Z` has these entries."""
+        matrix, workers = self.matrix(data), 2 if left.shape[1] * len(data) > _THREADED_WORK else 1
+        return map_threads(lambda pair: pair[0] @ pair[1], [(matrix, right), (matrix.T, left)], workers)
 
     def sample(self, left: Array, right: Array) -> Array:
         """The observed entries of `left @ right.T`."""

@@ -18,8 +18,7 @@ from parsimon.lowrank.shrinkage import Shrinkage
 from parsimon.lowrank.tangent import Tangent
 from parsimon.runtime.types import EPS, Array
 
-_MOST_PRODUCTS = 300
-_MOST_STALLS = 6
+_MOST_STALLS = 12
 _LEAST_GROWTH = 12
 
 
@@ -61,7 +60,7 @@ class Factored:
         self._entries, self._point = entries, Point(entries, Factors.zero(entries.shape))
 
     def solve(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
-        point, due, stalls, least = self._point, 0.1, 0, math.inf
+        point, due, stalls, least, caution = self._point, 0.1, 0, math.inf, 0.3
         for steps in range(max_iter + 1):
             descent, inner_gap = point.descent(alpha), point.gap(alpha, 0.0)
             error = float(np.linalg.norm(descent / alpha, axis=0).max(initial=0.0))
@@ -78,7 +77,8 @@ class Factored:
                 point = self._proximal_step(point, alpha, entering)
             elif point.factors.rank:
                 reduction = min(0.3, max(error, 0.2 * tolerance / (inner_gap or math.inf), 1e-4))
-                point, is_sound = self._newton_step(point, alpha, descent, reduction)
+                point, is_sound = self._newton_step(point, alpha, descent, reduction, caution * error * alpha)
+                caution = max(caution / 2, 0.01) if is_sound else min(4 * caution, 100.0)
                 if not is_sound:
                     point, due = self._proximal_step(point, alpha, entering), max(due, error / 2)
             is_level = point.objective(alpha) > before.objective(alpha) * (1 - 1e-13)
@@ -86,9 +86,11 @@ class Factored:
         self._point = point
         return point.factors, point.residual.intercept, gap, steps
 
-    def _newton_step(self, point: Point, alpha: float, descent: Array, reduction: float) -> tuple[Point, bool]:
+    def _newton_step(
+        self, point: Point, alpha: float, descent: Array, reduction: float, damping: float
+    ) -> tuple[Point, bool]:
         """The new point, and whether the step went as planned."""
-        move, is_solved = point.tangent.solve(descent, alpha, point.residual.slope, reduction, _MOST_PRODUCTS)
+        move, is_solved = point.tangent.solve(descent, alpha, point.residual.slope, reduction, damping)
         for length in 0.3 ** np.arange(6):
             trial = Point(self._entries, point.tangent.retract(length * move))
             if trial.objective(alpha) <= point.objective(alpha) * (1 + 64 * EPS):

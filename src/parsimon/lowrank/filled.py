@@ -31,6 +31,10 @@ class Filled:
         residual = self._entries.residual(coef[self._positions])
         return residual, self._scatter(residual.slope)
 
+    def remember(self, alpha: float, solution: Array) -> None:
+        self._path.pop(alpha, None)
+        self._path = dict([*self._path.items(), (alpha, solution.ravel())][-_REMEMBERED:])
+
     def _guess(self, alpha: float) -> Array:
         """The polynomial through the last few solutions, leaving out any too close together to reach `alpha`."""
         known: list[float] = []
@@ -57,6 +61,5 @@ class Filled:
                 least, coef, best = gap, point.shrinkage.coef, (factors, residual.intercept)
             if gap <= tolerance:
                 break
-        self._path.pop(alpha, None)
-        self._path = dict([*self._path.items(), (alpha, coef)][-_REMEMBERED:])
+        self.remember(alpha, coef)
         return *best, least, steps

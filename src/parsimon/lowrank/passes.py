@@ -7,7 +7,7 @@ multiple of four, and the two innermost loops are written in vectors of four.
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -16,6 +16,7 @@ from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.types import Array, Indices
 
 _LANES = 4
+_AHEAD = 8  # entries
 _VECTOR = ir.VectorType(ir.DoubleType(), _LANES)
 _FLAGS = ("contract", "reassoc")
 
@@ -46,11 +47,14 @@ class _Vectors:
         self._builder, self._data = builder, builder.bitcast(array.data, _VECTOR.as_pointer())
         self.count = builder.udiv(array.nitems, array.nitems.type(_LANES))
 
+    def address(self, index: Any) -> Any:
+        return self._builder.gep(self._data, [index])
+
     def load(self, index: Any) -> Any:
-        return self._builder.load(self._builder.gep(self._data, [index]), align=8, typ=_VECTOR)
+        return self._builder.load(self.address(index), align=8, typ=_VECTOR)
 
     def store(self, index: Any, value: Any) -> None:
-        self._builder.store(value, self._builder.gep(self._data, [index]), align=8)
+        self._builder.store(value, self.address(index), align=8)
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
@@ -88,6 +92,21 @@ def _add(_: Any, out: Any, amount: Any, x: Any) -> Any:
     return types.none(out, types.float64, x), emit
 
 
+@intrinsic
+def _prefetch(_: Any, x: Any) -> Any:
+    """Start to bring `x` into the cache. Waiting for scattered rows costs more than the arithmetic on them."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        x, flag = _Vectors(context, builder, signature.args[0], arguments[0]), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        with cgutils.for_range(builder, x.count) as loop:
+            builder.call(fetch, [builder.bitcast(x.address(loop.index), cgutils.voidptr_t), flag(0), flag(3), flag(1)])
+        return context.get_dummy_value()
+
+    return types.none(x), emit
+
+
 @kernel
 def sample(piece: Piece, left: Array, right: Array, out: Array) -> None:
     for i in span(piece.first, piece.last):
@@ -106,7 +125,9 @@ def sweep(
     """
     for i in span(piece.first, piece.last):
         for entry in span(piece.starts[i], piece.starts[i + np.uint64(1)]):
-            j = piece.columns[entry]
+            j, soon = piece.columns[entry], piece.columns[min(np.int64(entry) + _AHEAD, len(slope) - 1)]
+            _prefetch(rights[soon])
+            _prefetch(out_right[soon])
             change = weights[entry] * _dot(rights[j], lefts[i])
             _add(out_left[i, 0], change, rights[j, 0])
             _add(out_left[i, 1], slope[entry], rights[j, 1])

@@ -1,7 +1,7 @@
 """The nuclear norm on a general quadratic model, with some entries left unpenalised."""
 
 import math
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -62,31 +62,31 @@ def minimise(
     """Minimise a quadratic plus `alpha` times the nuclear norm of the matrix at the head of `coef`.
 
     `coef` and `gradient` are updated in place. Returns the matrix's factors, and the residual at the start as a
-    multiple of what is allowed: `accuracy * alpha`, plus the change in the gradient that rounding `coef` can cause. If
-    that multiple is at most one, nothing moves. If the steps run out, the point with the least residual is kept.
+    multiple of what is allowed: `accuracy * alpha`, plus the error that rounding alone can leave in the gradient. If
+    that multiple is at most one, nothing moves. If the steps run out, the point with the least objective is kept.
     """
     size = shape[0] * shape[1]
     with blas_for(len(coef) if callable(hessian) else hessian.size):
         curvature, units = _measure(hessian, size, len(coef))
         start, slope = coef / units, gradient * units
+        magnitude = float(np.linalg.norm(slope)) + alpha * math.sqrt(size)
 
         def allowance(point: Array) -> float:
-            rounding = 16 * EPS * (curvature.largest * math.sqrt(point @ point) + alpha * math.sqrt(size))
+            rounding = 16 * EPS * (curvature.largest * math.sqrt(point @ point) + magnitude)
             return max(accuracy * alpha + rounding, np.finfo(float).tiny)
 
         factors = Factors.of(coef[:size].reshape(shape))
-        initial = least = _residual(factors, slope, alpha) / allowance(start)
+        initial = _residual(factors, slope, alpha) / allowance(start)
         if initial <= 1 or max_steps < 1:
             return factors, initial
-        least = math.inf
-        for point in islice(
-            Semismooth(curvature, Layout(*shape), alpha, accuracy * alpha).iterates(start, slope), max_steps + 1
-        ):
-            residual = float(np.linalg.norm(point.error))
-            if residual < least:
-                best, least = point, residual
-            if residual <= allowance(point.shrinkage.coef):
+        search = Semismooth(curvature, Layout(*shape), alpha, accuracy * alpha)
+        iterates = search.iterates(start, slope)
+        best = next(iterates)
+        for point in chain([best], islice(iterates, max_steps)):
+            if np.linalg.norm(point.error) <= allowance(point.shrinkage.coef):
                 best = point
                 break
+            if search.improves(point, best):
+                best = point
         coef[:], gradient[:] = best.shrinkage.coef * units, best.gradient / units
         return best.shrinkage.factors, initial

@@ -99,7 +99,7 @@ class Semismooth:
             curvature.largest = float(1.1 * (move @ change) / squared)
         return Iterate(shrinkage, gradient + change, change - move / length)
 
-    def _improves(self, new: Iterate, old: Iterate) -> bool:
+    def improves(self, new: Iterate, old: Iterate) -> bool:
         """Whether the objective is lower or, where rounding hides that, the error."""
         before, after = (self._alpha * point.shrinkage.factors.values.sum() for point in (old, new))
         rise = (new.shrinkage.coef - old.shrinkage.coef) @ (new.gradient + old.gradient) / 2 + after - before
@@ -111,8 +111,8 @@ class Semismooth:
         while falters <= _MOST_FALTERS:
             latest = self._leap(latest, caution)
             yield latest
-            error = latest.error @ latest.error
-            if self._improves(latest, best):
+            error = float(latest.error @ latest.error)
+            if self.improves(latest, best):
                 best = latest
             else:
                 caution *= 10
@@ -155,7 +155,7 @@ class Semismooth:
                 long = math.sqrt(max(np.linalg.norm(coef) / self._alpha * self._curvature.largest, 1))
                 point = self._leap(self._descend(coef, gradient, long / self._curvature.largest), _CAUTION)
             yield point
-            if self._improves(point, best):
+            if self.improves(point, best):
                 best = point
             if gap < 1e-13:
                 break

@@ -12,6 +12,8 @@ from parsimon.lowrank.factors import Factors
 from parsimon.lowrank.passes import padded
 from parsimon.runtime.types import EPS, Array
 
+_MOST_PRODUCTS = 500
+
 
 class Tangent:
     def __init__(self, entries: Entries, factors: Factors) -> None:
@@ -30,8 +32,7 @@ class Tangent:
 
     def project(self, data: Array) -> Array:
         """The projection of the matrix with these entries."""
-        matrix = self._entries.matrix(data)
-        return self._join(matrix @ self._right, matrix.T @ self._left)
+        return self._join(*self._entries.both_sides(data, self._left, self._right))
 
     def sample(self, vector: Array) -> Array:
         """The observed entries of a tangent vector."""
@@ -40,19 +41,23 @@ class Tangent:
 
     def diagonal(self) -> Array:
         """The diagonal of the loss's Hessian, before projection."""
-        weights, left = self._entries.matrix(self._entries.weights), np.square(self._left)
-        across = weights @ np.square(self._right)
-        diagonal = np.concatenate([across, weights.T @ left, left.T @ across])
+        left = np.square(self._left)
+        across, down = self._entries.both_sides(self._entries.weights, left, np.square(self._right))
+        diagonal = np.concatenate([across, down, left.T @ across])
         return diagonal + 1e-3 * diagonal.mean() + EPS * self._entries.weights.min()
 
-    def solve(self, right: Array, alpha: float, slope: Array, reduction: float, most: int) -> tuple[Array, bool]:
+    def solve(
+        self, right: Array, alpha: float, slope: Array, reduction: float, damping: float = 0.0
+    ) -> tuple[Array, bool]:
         """Solve with the objective's Hessian on the matrices of this rank, where the loss's gradient is `-slope`.
 
-        With zero for `alpha` and `slope` that is least squares on the tangent space.
+        With zero for `alpha` and `slope` that is least squares on the tangent space. `damping` resists turning the
+        singular vectors: the system is convex once `alpha + damping` reaches the norm of `slope` outside the factors.
         """
         entries, reciprocal, (rows, columns) = self._entries, 1 / self._values, self._entries.shape
         mean = self.project(entries.weights) if entries.has_intercept else None
-        twist, bend = alpha / (self._values + self._values[:, None]), alpha * reciprocal
+        twist, bend = (alpha + damping) / (self._values + self._values[:, None]), (alpha + damping) * reciprocal
+        drag = damping * reciprocal[0]
         lefts, rights = padded(self._left, self._left, self._left), padded(self._right, self._right)
         rank = len(reciprocal)
 
@@ -63,21 +68,21 @@ class Tangent:
             by_row, by_column = entries.sweep(slope, lefts, rights)
             out = self._join(by_row[:, 0, :rank] - by_row[:, 1, :rank] * reciprocal, by_column[:, :rank])
             # The pass leaves the slope's share in the core, which belongs to the sides alone.
-            out[rows + columns :] += (coupling.T @ down) * reciprocal + twist * (core - core.T)
+            out[rows + columns :] += (coupling.T @ down) * reciprocal + twist * (core - core.T) + drag * core
             out[: rows + columns] += bend * vector[: rows + columns]
             return out if mean is None else out - np.vdot(mean, vector) * mean
 
         coupling = self.split(right)[1] if alpha else np.zeros(self._right.shape)
         diagonal = self.diagonal()
         sides, inner = 1 / (diagonal[: rows + columns] + bend), diagonal[rows + columns :]
-        inner = (inner + inner.T) / 2
+        inner = (inner + inner.T) / 2 + drag
 
         def precondition(vector: Array) -> Array:
             scaled, core = sides * vector[: rows + columns], vector[rows + columns :]
             core = (core + core.T) / (2 * inner) + (core - core.T) / (2 * inner + 4 * twist)
             return self._join(scaled[:rows], scaled[rows:], core)
 
-        return conjugate_gradient(product, precondition, right, reduction, most)
+        return conjugate_gradient(product, precondition, right, reduction, _MOST_PRODUCTS)
 
     def retract(self, vector: Array) -> Factors:
         """Turn the singular vectors and change the values as `vector` says. Values that turn negative are dropped."""
