@@ -49,7 +49,7 @@ def test_gap_and_margin_hold_on_the_data(size, fit_intercept):
         assert factors.rank > 0 and not factors.left[-1].any()
         witnessed, margin = solver.witness(factors, intercept, alpha)
         assert witnessed <= 2e-8 * empty and margin == pytest.approx(1 - singular[factors.rank], abs=1e-4)
-    assert solver.witness(factors, intercept + 1, alpha)[0] >= 0.5
+    assert solver.witness(factors, intercept + 1, alpha)[0] == pytest.approx(0.5)
 
 
 @pytest.mark.usefixtures("either_solver")
@@ -82,6 +82,15 @@ def test_degenerate_problems():
     np.testing.assert_allclose(solver.solve(0.02)[0].at(index, index), 0.6, atol=1e-3)
     with pytest.raises(ValueError, match="alpha above 0"):
         solver.solve(0.0)
+
+
+@pytest.mark.usefixtures("either_solver")
+def test_tied_singular_values_are_all_found():
+    left, _, right = Factors.of(np.random.default_rng(0).standard_normal((60, 50)))
+    matrix = Factors(left, np.append(np.full(5, 2.0), np.linspace(1, 0.1, 45)), right).dense()
+    rows, columns = np.nonzero(matrix)
+    factors = Completion(rows, columns, matrix.ravel(), matrix.shape).solve(1.5 / matrix.size)[0]
+    np.testing.assert_allclose(factors.values, np.full(5, 0.5), atol=1e-6)
 
 
 def test_a_large_matrix_is_never_formed():

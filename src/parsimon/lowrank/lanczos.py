@@ -40,7 +40,8 @@ def leading(matrix: Sparse, known: Factors, level: float = 0.0, wanted: int = 0)
         return Leading(0.0, Factors.zero(matrix.shape))
     basis, diagonal, beside = np.empty((most, size)), np.zeros(most), np.zeros(most)
     target, evidence = (level / unit) ** 2, math.log(1.648 * math.sqrt(size) / _RISK)
-    vector = _without(np.random.default_rng(0).standard_normal(size), known.right)
+    # A start that found one of several tied vectors has no part in the others, so each rank has its own.
+    vector = _without(np.random.default_rng(known.rank).standard_normal(size), known.right)
     for count in range(1, most + 1):
         checkpoint()
         basis[count - 1] = vector / np.linalg.norm(vector)

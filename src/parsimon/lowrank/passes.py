@@ -125,7 +125,7 @@ def sweep(
     """
     for i in span(piece.first, piece.last):
         for entry in span(piece.starts[i], piece.starts[i + np.uint64(1)]):
-            j, soon = piece.columns[entry], piece.columns[min(np.int64(entry) + _AHEAD, len(slope) - 1)]
+            j, soon = piece.columns[entry], piece.columns[min(int(np.int64(entry)) + _AHEAD, len(slope) - 1)]
             _prefetch(rights[soon])
             _prefetch(out_right[soon])
             change = weights[entry] * _dot(rights[j], lefts[i])
