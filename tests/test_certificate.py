@@ -35,7 +35,7 @@ def test_t4_intervals(alpha, signs, interval):
 
 def test_t4_a_pattern_that_no_alpha_gives():
     X, y = data_with(Q1)
-    problem = pm.SparseRegressor(alpha=1, fit_intercept=False).fit(X, y).restore(X, y)[1]
+    problem = pm.SparseRegressor(alpha=1, fit_intercept=False).fit(X, y).study(X, y).whole_problem(1)
     assert all(find_witness(problem, np.ones(3), alpha).margin < 0 for alpha in np.geomspace(1e-3, 10, 40))
 
 

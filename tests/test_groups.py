@@ -124,7 +124,7 @@ def test_certificate(rng, ratio):
     ("penalty", "message"),
     [
         (pm.Group([[0, 1], [], [2]]), "Group 1 is empty"),
-        (pm.Group([[0, 1], [2, 3]]), "Group 1 names column 3, but X has columns 0 to 2"),
+        (pm.Group([[0, 1], [2, 3]]), "Group 1 names column 3, but X has 3 columns"),
         (pm.Group([[0, 1], [-1]]), "Group 1 names column -1"),
         (pm.Group([[0, 1], [1, 2]]), "Column 1 is in groups 0 and 1"),
         (pm.Group([[0, 0], [1, 2]]), "Group 0 lists column 0 twice"),

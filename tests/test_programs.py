@@ -85,7 +85,9 @@ def test_alpha_max_with_tied_responses(rng):
 def test_absolute_loss_ignores_outliers(base, rule):
     X, y = base
     y[:10] += 1000
-    model = pm.SparseRegressor(alpha=rule, loss="absolute", alphas=20).fit(X, y / 100 if rule == "cv" else np.minimum(y, 20))
+    model = pm.SparseRegressor(alpha=rule, loss="absolute", alphas=20).fit(
+        X, y / 100 if rule == "cv" else np.minimum(y, 20)
+    )
     assert {0, 1} <= set(model.structure_)
 
 
@@ -146,7 +148,10 @@ def test_constraints_agree_with_cvxpy(rng, name, loss, kind):
     options = {"penalty": penalty, "loss": loss, "constraints": (C, d), "standardize": kind == "several"}
     top = pm.alpha_max(X, y, **options)
     alphas = [1, 0.1, 0.01] if kind == "affine" else top * np.array([1, 0.99, 0.3, 0.02])
-    path, oracle = pm.path(X, y, alphas=alphas, **options), Oracle(X, y, loss, expression, standardize=kind == "several")
+    path, oracle = (
+        pm.path(X, y, alphas=alphas, **options),
+        Oracle(X, y, loss, expression, standardize=kind == "several"),
+    )
     oracle.assert_solves(path, [C @ oracle.coef == d[:, None]])
     if kind != "affine":
         assert np.count_nonzero(path.coefs[0][1:]) == 0 < np.count_nonzero(path.coefs[1][1:])

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from parsimon.estimators.linear import SparseClassifier as SparseClassifier
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
+    from parsimon.penalties.analysis import Analysis as Analysis
+    from parsimon.penalties.fused import Fused as Fused
     from parsimon.penalties.group import Group as Group
     from parsimon.penalties.l1 import L1 as L1
+    from parsimon.penalties.nuclear import Nuclear as Nuclear
     from parsimon.penalties.owl import OSCAR as OSCAR
     from parsimon.penalties.owl import OWL as OWL
     from parsimon.penalties.owl import SLOPE as SLOPE
+    from parsimon.penalties.trend import Trend as Trend
     from parsimon.trust.certificate import Certificate as Certificate
     from parsimon.trust.certify import certify as certify
     from parsimon.tuning.path import Path as Path
@@ -19,15 +23,19 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `parsimon --help` waits for none of the numerical libraries.
 _HOMES = {
+    "Analysis": "penalties.analysis",
     "Certificate": "trust.certificate",
+    "Fused": "penalties.fused",
     "Group": "penalties.group",
     "L1": "penalties.l1",
+    "Nuclear": "penalties.nuclear",
     "OSCAR": "penalties.owl",
     "OWL": "penalties.owl",
     "Path": "tuning.path",
     "SLOPE": "penalties.owl",
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
+    "Trend": "penalties.trend",
     "alpha_max": "tuning.path",
     "certify": "trust.certify",
     "path": "tuning.path",

@@ -25,6 +25,12 @@ class Layout:
     count: int
     labels: list[Any] | None = None  # a data frame's column names
     levels: dict[int, list[Any]] = field(default_factory=dict)
+    what: str = "X has {} columns"  # for messages
+
+    def numeric_count(self, owner: str) -> int:
+        if self.levels and self.labels:
+            raise ValueError(f"{owner} needs numeric columns, but {self.labels[min(self.levels)]!r} holds categories.")
+        return self.count
 
     @cached_property
     def sources(self) -> Indices:
@@ -49,7 +55,11 @@ class Layout:
         for column in columns:
             is_index = isinstance(column, int | np.integer) and not isinstance(column, bool)
             if column not in by_label and not (is_index and 0 <= column < self.count):
-                where = f"X has columns 0 to {self.count - 1}" if is_index else "X has no such column"
+                where = (
+                    f"{self.what.format(self.count)}, from 0 to {self.count - 1}"
+                    if is_index
+                    else "X has no such column"
+                )
                 raise ValueError(f"{owner} names column {column!r}, but {where}.")
         return np.array([by_label.get(column, column) for column in columns], dtype=int)
 

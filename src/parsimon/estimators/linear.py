@@ -1,11 +1,13 @@
 """`SparseRegressor` and `SparseClassifier`."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import joblib
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
@@ -14,16 +16,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, as_input
 from parsimon.losses.base import as_numbers
+from parsimon.lowrank.factors import Factors
 from parsimon.penalties.base import Penalty
+from parsimon.penalties.nuclear import LowRank
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import cores
 from parsimon.runtime.types import Array
+from parsimon.solvers.completion import CompletionStudy
+from parsimon.solvers.inputs import as_target, make_study
 from parsimon.solvers.noise_bound import solve_noise_bound
-from parsimon.solvers.path_loop import solve_path, warn_if_short
+from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.problem import Point, Problem
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.task import Task, as_target, make_task
+from parsimon.solvers.regression import RegressionFitter
+from parsimon.solvers.solution import Limits, Stretch
+from parsimon.solvers.study import Fitter, Study
 from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
 from parsimon.tuning.cross_validation import cross_validate
 from parsimon.tuning.folds import make_folds
@@ -83,15 +90,12 @@ class SparseLinearModel(BaseEstimator):
         """The target as `make_task` takes it, and the name of its loss."""
         raise NotImplementedError
 
-    def _store(self, task: Task, coef: Array, intercept: Array) -> None:
-        """Set `coef_` from `coef`, which is (outputs, features), and `intercept_`."""
-        raise NotImplementedError
-
-    def _task(self, X: Any, y: Any, sample_weight: Any, layout: Layout | None = None) -> Task:
+    def _study(self, X: Any, y: Any, sample_weight: Any, layout: Layout | None = None) -> Study:
         y, loss = self._read_target(y)
-        return make_task(
+        return make_study(
             X, y, penalty=self.penalty, loss=loss, fit_intercept=self.fit_intercept, standardize=self.standardize,
             sample_weight=sample_weight, constraints=self.constraints, layout=layout,
+            is_general=getattr(self, "noise_bound", None) is not None,
         )  # fmt: skip
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -102,75 +106,113 @@ class SparseLinearModel(BaseEstimator):
         else:
             check_number("alpha", self.alpha)
         X = as_input(X)
-        task = self._task(X, y, sample_weight)
+        study = self._study(X, y, sample_weight)
         with Progress("Fitting", self.verbose) as progress:
             selection, bound = None, getattr(self, "noise_bound", None)
-            if bound is not None:
-                problem = task.problem(task.rows)
-                final = solve_noise_bound(problem, bound, limits)
+            if bound is None:
+                selection = self._select(study, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
+            fitter = selection.fitter if selection else study.fitter(1 if bound is None else 0)
+            if bound is not None and isinstance(fitter, RegressionFitter):
+                final = solve_noise_bound(fitter.problem, bound, limits)
             else:
-                selection = self._select(task, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
-                problem = selection.problem if selection else task.whole_problem(1)
                 start = selection.points[selection.chosen] if selection else None
                 progress.expect(1)
-                alpha = start.alpha if start else self.alpha
-                (final,) = solve_path(problem, np.array([alpha], dtype=float), limits, start, progress)
+                (final,) = fitter.solve(
+                    np.array([start.alpha if start else self.alpha], dtype=float), limits, start, progress
+                )
         warn_if_short(final.alphas, final.gaps, limits)
 
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
         if X is not None:
             validate_data(self, X, skip_check_array=True)
-        self._store_fit(task, problem, final.point(0))
-        self._sample_weight = None if sample_weight is None else task.weights
+        self._store(study, fitter, final)
+        self._has_design = X is not None
+        self._sample_weight = None if sample_weight is None else study.weights
         self.gap_, self.n_iter_ = float(final.gaps[0]), final.steps
         self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else final.alphas
         self.scores_, self.score_errors_ = (selection.scores, selection.errors) if selection else (None, None)
         return self
 
-    def _select(self, task: Task, groups: Any, limits: Limits, progress: Progress) -> Selection | None:
+    def _select(self, study: Study, groups: Any, limits: Limits, progress: Progress) -> Selection | None:
         if not isinstance(self.alpha, str):
             return None
         alphas = read_alphas(self.alphas)
         if self.alpha in GAMMAS:
-            return choose_by_criterion(task, alphas, GAMMAS[self.alpha], limits, progress)
-        folds = make_folds(task, self.cv, groups, self.random_state)
+            return choose_by_criterion(study, alphas, GAMMAS[self.alpha], limits, progress)
+        folds = make_folds(study, self.cv, groups, self.random_state)
         jobs = cores() if self.n_jobs is None else joblib.effective_n_jobs(self.n_jobs)
-        return cross_validate(task, alphas, folds, self.alpha == "cv-1se", limits, jobs, progress)
+        return cross_validate(study, alphas, folds, self.alpha == "cv-1se", limits, jobs, progress)
 
-    def _store_fit(self, task: Task, problem: Problem, point: Point) -> None:
-        indices, slopes, intercepts = problem.to_user(point.coords, point.values[None])
-        self._latent = None if problem.copies is None else (indices, slopes[0])
-        indices, slopes = problem.add_copies(indices, slopes)
-        coef = np.zeros((len(task.layout.sources), problem.loss.outputs))
-        coef.flat[indices] = slopes[0]
-        self._store(task, np.ascontiguousarray(coef.T), intercepts[0])
-        self._layout, self.alpha_ = task.layout, point.alpha
-        self.coef_names_ = task.layout.names
-        self.structure_ = problem.term.face(point.dense(problem.objective.size)).describe(
-            problem.features, self.coef_names_
-        )
+    def _store(self, study: Study, fitter: Fitter, final: Stretch) -> None:
+        (solution,), point = fitter.export(final), final.point(0)
+        self.alpha_, self.structure_, self.coef_names_ = point.alpha, fitter.describe(point), study.names
+        self._layout, self._latent = getattr(study, "layout", None), None
+        if isinstance(fitter, RegressionFitter) and fitter.problem.copies is not None:
+            self._latent = fitter.problem.to_user(final.coords, final.coefs)[:2]
+        # Outputs come first, as in scikit-learn, where two classes also get an axis.
+        self._has_outputs = study.has_outputs or study.classes is not None
+        self.intercept_: Any = solution.intercept if self._has_outputs else float(solution.intercept[0])
+        if study.classes is not None:
+            self.classes_ = study.classes
+        self._is_completion = isinstance(study, CompletionStudy)
+        vars(self).pop("coef_", None)
+        if not self._is_completion:
+            solution.fill(coef := np.zeros(study.shape))
+            coef = np.moveaxis(coef, -1, 0) if study.has_outputs else coef[None] if self._has_outputs else coef
+            self.coef_ = np.ascontiguousarray(coef)
 
-    def restore(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Task, Problem, Point]:
-        """The problem that this model solves on these data, and the model as a point of it."""
-        X, coef = as_input(X), np.atleast_2d(self.coef_).T
+    def __getattr__(self, name: str) -> Any:
+        if name == "coef_" and vars(self).get("_is_completion"):  # the whole matrix, only on request
+            return Factors(*self.structure_[1:]).dense()
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _slopes(self) -> Array:
+        """(features, outputs)."""
+        return self.coef_.reshape(np.size(self.intercept_), -1).T
+
+    def study(self, X: Any, y: Any, sample_weight: Any = None) -> Study:
+        """These data, as this fitted model reads them. `sample_weight` defaults to what `fit` had."""
+        check_is_fitted(self)
+        X = as_input(X)
+        if (X is not None) != self._has_design:
+            raise ValueError(f"The model was fitted {'with a design X' if self._has_design else 'with X=None'}.")
         if X is not None:
             validate_data(self, X, skip_check_array=True, reset=False)
-        task = self._task(X, y, self._sample_weight if sample_weight is None else sample_weight, self._layout)
-        if task.targets.shape[1] != coef.shape[1] or not np.array_equal(task.classes, getattr(self, "classes_", None)):
-            raise ValueError("y does not have the outputs or classes that the model was fitted on.")
-        problem = task.whole_problem(1)
+        study = self._study(X, y, self._sample_weight if sample_weight is None else sample_weight, self._layout)
+        size = len(self.structure_.left) * len(self.structure_.right) if self._is_completion else self.coef_.size
+        if math.prod(study.shape) != size or not np.array_equal(study.classes, getattr(self, "classes_", None)):
+            raise ValueError("y does not have the shape or the classes that the model was fitted on.")
+        return study
+
+    def as_point(self, problem: Problem) -> Point:
+        """This model, in the units of a problem from `study`."""
+        coef = self._slopes()
         if self._latent is not None:  # the coefficients alone do not say how they are shared among the groups
             coef = np.zeros((problem.units.features, problem.loss.outputs))
-            coef.flat[self._latent[0]] = self._latent[1]
-        return task, problem, problem.from_user(coef, np.atleast_1d(self.intercept_), self.alpha_)
+            coef.flat[self._latent[0]] = self._latent[1][0]
+        return problem.from_user(coef, np.atleast_1d(self.intercept_), self.alpha_)
 
     def _predictor(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = as_input(X)
-        if X is None:
-            return self.coef_.T + self.intercept_
+        if not self._has_design:
+            return self._fitted_values(X)
+        if (X := as_input(X)) is None or self._layout is None:
+            raise ValueError("The model was fitted with a design, so it needs X.")
         validate_data(self, X, skip_check_array=True, reset=False)
         return self._layout.encode(X).predict(self.coef_.T) + self.intercept_
+
+    def _fitted_values(self, at: Any) -> Array:
+        """Of a signal or a matrix: all of them, or those at the stored entries of a sparse matrix."""
+        if at is None:
+            return (np.moveaxis(self.coef_, 0, -1) if self._has_outputs else self.coef_) + self.intercept_
+        if not (sp.issparse(at) and isinstance(self.structure_, LowRank)):
+            raise ValueError(
+                "The model was fitted with X=None: pass None, or for completion a sparse matrix of entries."
+            )
+        factors, entries = Factors(*self.structure_[1:]), at.tocoo()
+        if entries.shape != (shape := (len(factors.left), len(factors.right))):
+            raise ValueError(f"The entries are of a matrix of shape {entries.shape}, but the model's is {shape}.")
+        return factors.at(entries.row, entries.col) + self.intercept_
 
 
 class SparseRegressor(RegressorMixin, SparseLinearModel):
@@ -255,14 +297,10 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         if self.noise_bound is not None:
             check_number("noise_bound", self.noise_bound)
             check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))
-        return _one_column(y) if self.loss == "poisson" else y, self.loss
+        return _one_column(y) if self.loss == "poisson" and not sp.issparse(y) else y, self.loss
 
-    def _store(self, task: Task, coef: Array, intercept: Array) -> None:
-        self.coef_ = coef[0] if task.is_single_output else coef
-        self.intercept_ = float(intercept[0]) if task.is_single_output else intercept
-
-    def predict(self, X: Any) -> Array:
-        """The fitted mean of y."""
+    def predict(self, X: Any = None) -> Array:
+        """The fitted mean of y. After matrix completion, a sparse X asks for its stored entries alone, in COO order."""
         predictor = self._predictor(X)
         return np.exp(predictor) if self.loss == "poisson" else predictor
 
@@ -279,9 +317,6 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
         if y.dtype.kind == "f":
             check_classification_targets(as_numbers(y)[:, 0])
         return y, "classes"
-
-    def _store(self, task: Task, coef: Array, intercept: Array) -> None:
-        self.coef_, self.intercept_, self.classes_ = coef, intercept, task.classes
 
     def decision_function(self, X: Any) -> Array:
         """The log odds of `classes_[1]`, or with more classes a score for each."""

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from parsimon.kernels.active_set import DAMPING
 from parsimon.kernels.linalg import back_solve, delete_column, forward_solve
 from parsimon.kernels.operator import Operator, gradient_change, move
@@ -10,6 +12,7 @@ from parsimon.runtime.jit import helper, kernel, routine
 from parsimon.runtime.types import Array, Indices
 
 VALUE, SIZE, GRADIENT, SLOT, RESIDUAL, STEP, WORK = range(7)
+NONE = np.int64(-1)  # a literal would compile its callee again
 
 
 class Clusters(NamedTuple):
@@ -22,7 +25,7 @@ class Clusters(NamedTuple):
     images: Array  # with dense columns, each cluster's sum of them, at its slot; otherwise empty
 
 
-@kernel
+@routine
 def factor_cluster(operator: Operator, clusters: Clusters, c: int, parent: int) -> None:
     """Fill column `c` of the factor, given those before it. That of `parent`, unless -1, still includes its members."""
     column_of, image, column = clusters.column_of, clusters.image, clusters.table[WORK]
@@ -55,6 +58,12 @@ def factor_cluster(operator: Operator, clusters: Clusters, c: int, parent: int) 
         clusters.factor[i, c] = column[i]
         pivot -= column[i] ** 2
     clusters.factor[c, c] = math.sqrt(max(pivot, DAMPING * reach**2))
+
+
+@kernel
+def factor_between(operator: Operator, clusters: Clusters, start: int, stop: int) -> None:
+    for c in range(start, stop):
+        factor_cluster(operator, clusters, c, NONE)
 
 
 @routine

@@ -7,10 +7,9 @@ coefficients are clusters of size 0, which come first and have no rank.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from parsimon.kernels.clusters import (
     GRADIENT,
+    NONE,
     RESIDUAL,
     SIZE,
     STEP,
@@ -29,7 +28,6 @@ from parsimon.runtime.types import Array, Indices
 
 _RANKED, _PASSED, _NEXT, _MEMBERS, _CUTS = range(5)
 _WORK_PER_CALL = 3e8
-_NONE = np.int64(-1)  # a literal would compile its callee again
 
 
 class Ranking(NamedTuple):
@@ -203,7 +201,7 @@ def _split(
             low, high = (cuts[r], stop) if is_top_smaller else (start, cuts[r])
             _add(clusters, ranking, low, high, value, r + is_top_smaller)
             factor_remainder(clusters, c, part)
-            _remove(clusters, ranking, c, _NONE)
+            _remove(clusters, ranking, c, NONE)
         stop = start
     return residual
 
@@ -243,7 +241,7 @@ def _enter(
         for i in range(start, cut):
             clusters.signs[members[i]], keys[i] = -1.0 if gradient[members[i]] > 0 else 1.0, abs(gradient[members[i]])
         factor_cluster(
-            operator, clusters, _add(clusters, ranking, start, cut, 0.0, clusters.column_of[-1] - ranking.free), _NONE
+            operator, clusters, _add(clusters, ranking, start, cut, 0.0, clusters.column_of[-1] - ranking.free), NONE
         )
         start = cut
     return residual

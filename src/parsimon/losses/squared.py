@@ -30,4 +30,8 @@ class Squared(Loss):
         return np.einsum("kqn,kqn->k", change, change / self.weights) / 2
 
     def deviance(self, value: float, observations: float) -> float:
-        return observations * self.outputs * math.log(max(value, 1e-300))
+        return self.deviance_of(value, observations * self.outputs)
+
+    @staticmethod
+    def deviance_of(value: float, observations: float) -> float:
+        return observations * math.log(max(value, 1e-300))

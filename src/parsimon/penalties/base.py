@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -23,6 +23,7 @@ class Coefficients:
     outputs: int
     intercept: bool
     copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
+    is_signal: bool = False  # whether X is the identity
 
     @property
     def features(self) -> int:
@@ -53,6 +54,7 @@ class Term(ABC):
     threshold: float  # a typical size of gradient entry, at alpha 1, at which a coefficient enters
     grain: float = 1.0  # how many coefficients typically enter together
     empties: bool = True  # whether a large enough alpha gives the empty model
+    extra_depth: float = 1.0  # how much further than usual a default grid must reach
     is_whole: bool = False  # whether it ties the coefficients together, so that there can be no working set
     can_snap: bool = True  # whether a short step within a face's subspace stays on the face
     needs_multipliers: bool = False  # whether its dual points come from its solver
@@ -139,6 +141,12 @@ class WholeTerm(Term):
 
 class Penalty(BaseEstimator, ABC):
     """Parameters only, so that `clone` and `set_params` work, and so `penalty__name` in a grid search."""
+
+    must_be_pinned: ClassVar[bool] = False  # whether a direction that neither X nor it sees is an error
+
+    def leaves_constant(self, layout: Layout) -> bool:
+        """Whether adding one number to all coefficients is free, so that a signal needs no intercept."""
+        return False
 
     def copies(self, layout: Layout) -> Indices | None:
         """The column of X behind each feature, if the penalty needs some columns more than once."""

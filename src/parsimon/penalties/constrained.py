@@ -47,6 +47,7 @@ class ConstrainedTerm(Term):
         self.inner, self.rows, self.right = inner, rows, right
         self._multipliers = multipliers or Multipliers(len(rows))
         self.free, self.count, self.threshold = inner.free, inner.count, inner.threshold
+        self.extra_depth = inner.extra_depth
         self.grain, self.is_whole, self.can_snap = inner.grain, inner.is_whole, False
         self._on_null = inner.null.reduce(rows[:, inner.null.coords].T)
         self._to_multipliers = np.linalg.pinv(self._on_null * (np.abs(self._on_null) > 1e-13), rtol=1e-11)
@@ -143,6 +144,7 @@ class ConstrainedFace(Face):
     def __init__(self, inner: Face, rows: Array, right: Array) -> None:
         self._inner, self._rows, self._right = inner, rows, right
         self.subspace, self.is_flat = inner.subspace.where_zero(rows), inner.is_flat
+        self.is_fixed = inner.is_fixed
         self._on_face = inner.subspace.reduce(rows[:, inner.subspace.coords].T)
         self._spare = complement(self._on_face.T, 1e-11).T @ rows  # multipliers that the face does not pin down
         self.gauge_is_exact = len(self._spare) <= 1 or inner.inactive_rows() is not None

@@ -17,6 +17,7 @@ from parsimon.runtime.types import Array, Indices, Sparse
 class Face(ABC):
     subspace: Subspace  # the model subspace, unpenalised coefficients included
     is_flat: bool  # whether the penalty is linear on it
+    is_fixed: bool = True  # whether the subspace is the same for all points with this pattern
     gauge_is_exact: bool = True  # if not, it is an upper bound
 
     @abstractmethod

@@ -12,7 +12,7 @@ from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
 from parsimon.penalties.group_term import GroupTerm
 from parsimon.penalties.row_term import row_term
 from parsimon.runtime.errors import check_choice, check_number
-from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 
 class Group(Penalty):
@@ -42,8 +42,8 @@ class Group(Penalty):
         self.overlap = overlap
         self.l1_ratio = l1_ratio
 
-    def _read(self, layout: Layout) -> tuple[list[Any], Indices, Indices]:
-        """The groups' names, and for each membership its group and its column of the matrix."""
+    def _read(self, layout: Layout) -> tuple[list[Any], Indices, Indices, Array, float]:
+        """The groups' names; each membership's group and column of the matrix; the weights on norms, and on l1."""
         check_choice("overlap", self.overlap, (None, "sum", "latent"))
         names, group_of, columns = _memberships(self.groups, layout)
         counts = np.bincount(columns, minlength=layout.count)
@@ -56,7 +56,10 @@ class Group(Penalty):
             )
         widths = np.bincount(layout.sources)[columns]
         within = np.arange(widths.sum()) - np.repeat(widths.cumsum() - widths, widths)
-        return names, np.repeat(group_of, widths), np.repeat(np.searchsorted(layout.sources, columns), widths) + within
+        group_of, ratio = np.repeat(group_of, widths), check_number("l1_ratio", self.l1_ratio, 0, 1)
+        weights = self._weights(names, group_of)
+        weights[weights < np.inf] *= 1 - ratio
+        return names, group_of, np.repeat(np.searchsorted(layout.sources, columns), widths) + within, weights, ratio
 
     def _weights(self, names: list[Any], group_of: Indices) -> Array:
         weights = np.sqrt(np.bincount(group_of, minlength=len(names)))
@@ -78,16 +81,14 @@ class Group(Penalty):
         return np.concatenate([features, np.setdiff1d(np.arange(len(layout.sources)), features)])
 
     def bind(self, coefficients: Coefficients) -> Term:
-        ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
-        names, group_of, features = self._read(coefficients.layout)
-        weights = self._weights(names, group_of)
-        weights[weights < np.inf] *= 1 - ratio
+        names, group_of, features, weights, ratio = self._read(coefficients.layout)
         # After the user's groups come one for the columns in none of them, and one for the intercept.
         labels = np.full(coefficients.features, len(names))
         if self.overlap == "latent":
             labels[: len(group_of)] = group_of
         elif len(np.unique(features)) < len(features):
-            return _sum_of_norms(coefficients, names, group_of, features, weights, ratio)
+            slopes = sp.eye_array(coefficients.features * coefficients.outputs, coefficients.size, format="csr")
+            return self.on_rows(slopes, coefficients.layout, coefficients.outputs)
         else:
             labels[features] = group_of
         l1 = np.append(np.full(len(names) + 1, ratio), 0.0)
@@ -95,20 +96,20 @@ class Group(Penalty):
             coefficients.spread(labels, len(names) + 1), np.append(weights, [0, 0]), l1, [*names, None, None]
         )
 
+    def on_rows(self, matrix: Sparse, layout: Layout, outputs: int) -> Term:
+        """This penalty on `matrix @ coef`, as a sum of norms of copies of its rows; l1 adds a group for each row."""
+        names, group_of, features, weights, ratio = self._read(layout)
+        count = matrix.shape[0]
+        copied = np.append((features[:, None] * outputs + np.arange(outputs)).ravel(), np.arange(count))
+        labels = np.append(np.repeat(group_of, outputs), len(names) + np.arange(count))
 
-def _sum_of_norms(
-    coefficients: Coefficients, names: list[Any], group_of: Indices, features: Indices, weights: Array, ratio: float
-) -> Term:
-    """Overlapping groups as rows that copy coefficients, with the l1 term as further groups of one row each."""
-    outputs, size = coefficients.outputs, coefficients.features * coefficients.outputs
-    copied = np.append((features[:, None] * outputs + np.arange(outputs)).ravel(), np.arange(size))
-    labels = np.append(np.repeat(group_of, outputs), len(names) + np.arange(size))
+        def describe(is_active: Mask, coef: Array) -> list[Any]:
+            is_nonzero = np.abs(matrix @ coef) > 3e-13 * np.abs(matrix).sum(axis=1) * np.abs(coef).max()
+            return [
+                names[g] for g in np.unique(group_of[is_nonzero.reshape(-1, outputs).any(axis=1)[features]]).tolist()
+            ]
 
-    def describe(is_active: Mask, coef: Array) -> list[Any]:
-        return [names[g] for g in np.unique(group_of[coef[:size].reshape(-1, outputs).any(axis=1)[features]]).tolist()]
-
-    matrix = sp.eye_array(size, coefficients.size, format="csr")[copied]
-    return row_term(matrix, labels, np.append(weights, np.full(size, ratio)), describe)
+        return row_term(matrix[copied], labels, np.append(weights, np.full(count, ratio)), describe)
 
 
 class ByColumn(Penalty):
@@ -143,7 +144,7 @@ def _memberships(groups: Any, layout: Layout) -> tuple[list[Any], Indices, Indic
         return names, np.repeat(np.arange(len(names)), list(map(len, members))), np.concatenate(members)
     columns = layout.positions(list(groups), "groups") if isinstance(groups, Mapping) else everything
     if len(entries) != len(columns):
-        raise ValueError(f"groups has {len(entries)} labels, but X has {layout.count} columns.")
+        raise ValueError(f"groups has {len(entries)} labels, but {layout.what.format(layout.count)}.")
     codes, labels = pd.factorize(entries if isinstance(entries, np.ndarray) else pd.Series(list(entries)), sort=True)
     if (codes < 0).any():
         raise ValueError(f"groups[{(codes < 0).argmax()}] is missing; each column needs a label.")

@@ -56,7 +56,7 @@ def _column_weights(weights: Any, layout: Layout) -> Array:
         weights[layout.positions(list(given), "weights")] = weight_vector("weights", list(given.values()))
     values = weight_vector("weights", weights)
     if len(values) != layout.count:
-        raise ValueError(f"weights has {len(values)} entries, but X has {layout.count} columns.")
+        raise ValueError(f"weights has {len(values)} entries, but {layout.what.format(layout.count)}.")
     return values[layout.sources]
 
 

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from parsimon.designs.block import Block, Curvature
 from parsimon.designs.subspace import Subspace
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.linalg import null_vectors
+from parsimon.runtime.types import Array, Indices, Mask
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory
 NEWTON_REDUCTION = 0.02  # of the residual: all that a Newton step needs from an iterative solver
@@ -76,12 +77,31 @@ class Model:
     def on(self, subspace: Subspace) -> Array:
         """The Hessian in the basis of a subspace that spans all of these coefficients."""
         block, curvature, basis = self.block, self.curvature, subspace.basis
+        if basis is not None and self.can_share and self.known_gram is None and len(self.norms) > 500:
+            gram, column_of, output_of = self.shared
+            parts = ((basis[output_of == k], column_of[output_of == k]) for k in np.unique(output_of))
+            return sum(part.T @ (gram[columns].take(columns, axis=1) @ part) for part, columns in parts)
         if basis is None or block is None or curvature is None or block.outputs > 1 or self.known_gram is not None:
             return subspace.reduce_both(self.gram)
         summed = basis.T @ block.columns
         return Block(sp.csr_array(summed) if sp.issparse(summed) else summed, np.arange(subspace.dimension), 1).gram(
             curvature
         )
+
+    def loose(self, subspace: Subspace, pinned: Array | None = None) -> Mask:
+        """The coefficients that can move within the subspace at no cost, and orthogonally to `pinned`'s columns."""
+        gram, norms = self.on(subspace), np.where(self.norms > 1e-100, self.norms, 1.0)
+        if pinned is not None:
+            gram = gram + subspace.reduce(pinned) @ subspace.reduce(pinned).T
+        # Columns that cancel within one basis vector leave only rounding.
+        sizes = norms if subspace.basis is None else abs(subspace.basis).T @ norms
+        moves = np.abs(subspace.expand(null_vectors(gram, 1e-14 * sizes**2))) * norms[:, None]
+        return (moves > 1e-5 * moves.max(axis=0, initial=0)).any(axis=1)
+
+    def take(self, positions: Indices) -> "Model":
+        if self.block is None or self.known_gram is not None:
+            return Model(None, None, self.among(positions), known_rank=self.rank_bound)
+        return Model(self.block.take(positions), self.curvature, has_extra_rows=self.has_extra_rows)
 
     def with_rows(self, rows: Array) -> "Model":
         """The Hessian plus `rows' rows`."""
@@ -126,6 +146,10 @@ class Goal:
     max_steps: int
     crowd: int  # with more nonzeros than this the working set is probably too small, so a path ends early
     gap: float  # for solvers that stop on a duality gap, in the objective's units
+
+    def take(self, positions: Indices) -> "Goal":
+        floors = (floor[positions] if np.ndim(floor) else floor for floor in (self.floor, self.free_floor))
+        return Goal(self.accuracy, *floors, self.max_steps, self.crowd, self.gap)
 
     def slack(self, norms: Array, free: Indices) -> Array:
         slack = norms * self.floor

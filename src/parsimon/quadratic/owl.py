@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from parsimon.kernels.clusters import SIZE, SLOT, VALUE, Clusters, factor_cluster
+from parsimon.kernels.clusters import SIZE, SLOT, VALUE, Clusters, factor_between
 from parsimon.kernels.operator import DENSE
 from parsimon.kernels.owl import Ranking, solve_clusters, sweep_clusters
 from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
-from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
 
 
@@ -52,9 +52,8 @@ def factor_clusters(hessian: Hessian, model: Model, column_of: Indices, signs: A
         np.empty(hessian.image_size),
         images,
     )
-    for c in range(count):
-        checkpoint()
-        factor_cluster(hessian.operator, clusters, c, -1)
+    for part in slices(count, 100):
+        factor_between(hessian.operator, clusters, part.start, part.stop)
     return clusters
 
 

@@ -1,9 +1,26 @@
 """Linear systems that may be singular."""
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from parsimon.runtime.types import Array
+
+
+def null_vectors(gram: Array, floors: Array | float = 0.0) -> Array:
+    """A basis of the null space of a Gram matrix. A diagonal entry at or below its floor counts as zero.
+
+    A column with less than 1e-11 of its squared length to itself counts as a combination of the others.
+    """
+    if not len(gram):
+        return np.empty((0, 0))
+    is_real = gram.diagonal() > floors
+    scale = np.where(is_real, 1 / np.sqrt(np.where(is_real, gram.diagonal(), 1.0)), 0.0)
+    factor, pivots, rank, _ = lapack.dpstrf(gram * scale * scale[:, None], tol=1e-11)
+    null = np.zeros((len(gram), len(gram) - rank))
+    null[pivots[rank:] - 1] = np.eye(len(gram) - rank)
+    if rank:
+        null[pivots[:rank] - 1] = -solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
+    return null * np.where(is_real, scale, 1.0)[:, None]
 
 
 def solve_definite(matrix: Array, right: Array) -> Array:

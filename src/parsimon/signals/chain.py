@@ -8,7 +8,7 @@ import numpy as np
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.types import Array, Indices
 from parsimon.signals.graph import Graph
-from parsimon.signals.structure import SignalFit
+from parsimon.signals.structure import SignalFit, weighted_mean
 from parsimon.signals.taut_string import denoise
 
 
@@ -32,6 +32,12 @@ class Chain(Graph):
 
     def _components(self, joined: Array) -> Indices:
         return np.concatenate([[0], np.cumsum(~joined)])
+
+    def empty_values(self, y: Array, weights: Array | None) -> Array:
+        level = 0.0 if self.sparsity else y.mean() if weights is None else weighted_mean(y, weights)
+        return np.broadcast_to(
+            y[0] if abs(level - y[0]) <= 1e-13 * abs(level) and not self.sparsity else level, self.size
+        )
 
     def _solve(
         self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any

@@ -109,7 +109,7 @@ class Graph(Structure):
         out[len(self.edge_weights) :] *= self.sparsity
         return out
 
-    def _regions(self, signs: Array) -> tuple[Indices, Mask]:
+    def regions(self, signs: Array) -> tuple[Indices, Mask]:
         """The region of each node on a face, and whether each region is free rather than held at zero."""
         count = len(self.edge_weights)
         labels = self._components((signs[:count] == 0) & (self.edge_weights > 0))
@@ -119,7 +119,7 @@ class Graph(Structure):
         return labels, free
 
     def basis(self, signs: Array) -> Sparse:
-        labels, free = self._regions(signs)
+        labels, free = self.regions(signs)
         nodes = np.flatnonzero(free[labels])
         columns = (np.cumsum(free) - 1)[labels[nodes]]
         return sp.csr_array((np.ones(len(nodes)), (nodes, columns)), (self.size, int(free.sum())))
@@ -131,7 +131,7 @@ class Graph(Structure):
 
     def refit(self, y: Array, weights: Array | None, signs: Array, strength: float = 0.0) -> Array:
         """A region with no observed point gets the weighted mean of `y`, or zero with sparsity."""
-        (labels, free), weights = self._regions(signs), weights_or_ones(weights, self.size)
+        (labels, free), weights = self.regions(signs), weights_or_ones(weights, self.size)
         centre = 0.0 if self.sparsity else weighted_mean(y, weights)
         supply = weights * (y - centre)
         if strength:

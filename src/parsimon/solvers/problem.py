@@ -1,18 +1,20 @@
 """One problem, `loss + alpha * penalty`, in the solvers' units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.designs.block import Curvature
 from parsimon.designs.design import Units
 from parsimon.designs.subspace import Subspace
 from parsimon.losses.absolute import Absolute
 from parsimon.losses.base import Loss
 from parsimon.penalties.base import Term
-from parsimon.quadratic.model import Effort, Goal
-from parsimon.runtime.errors import NoSolutionError
+from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.runtime.errors import NoSolutionError, listing
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.absolute import AbsoluteSplitting
 from parsimon.solvers.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
@@ -25,15 +27,12 @@ class Point(NamedTuple):
 
     alpha: float
     coords: Indices
-    values: Array
+    values: Any
 
     def dense(self, size: int) -> Array:
         coef = np.zeros(size)
         coef[self.coords] = self.values
         return coef
-
-    def on(self, coords: Indices, size: int) -> "Point":
-        return Point(self.alpha, coords, self.dense(size)[coords])
 
 
 class EmptyModel(NamedTuple):
@@ -64,6 +63,21 @@ class Problem:
     def relative(self, gap: float) -> float:
         scale = self.empty.scale if self.scale is None else self.scale
         return gap / scale if scale else 0.0 if gap <= 1e-20 * (1 + self.empty.magnitude**2) else np.inf
+
+    def check_pinned(self, names: Sequence[Any]) -> None:
+        """Refuse a direction that changes neither the predictions nor the penalty."""
+        null = self.term.null
+        if not 0 < null.dimension <= DIMENSION_LIMIT:
+            return
+        model = self.objective.restrict(null.coords).model(np.zeros(len(null.coords)))
+        if model.block is not None:
+            model = Model(model.block, Curvature(np.tile(self.loss.weights, (self.loss.outputs, 1))))
+        if len(loose := np.unique(self.features[null.coords[model.loose(null)]])):
+            columns = listing(repr(names[j]) if j < len(names) else "the intercept" for j in loose.tolist())
+            raise ValueError(
+                f"Neither X nor the penalty pins down some direction of the coefficients, so the solution is not unique "
+                f"and is unbounded along it. It involves {columns}. Add an l1 term (sparsity), a constraint, or rows."
+            )
 
     def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:
         """The least loss on `start` plus the subspace. `scale` is a typical loss."""

@@ -1,7 +1,7 @@
 """What every path solver takes and gives."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.types import Array, Indices
@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 
     alphas: Array
     coords: Indices
-    coefs: Array
+    coefs: Any  # a row for each alpha, or whatever else its fitter uses for a solution
     gaps: Array  # as fractions of the problem's scale
     steps: int
     dual: Array | None = None  # under absolute loss, the last solution's subgradient in the predictors

@@ -17,6 +17,7 @@ class Certificate:
     alpha_interval: tuple[float, float]  # where the solution keeps this pattern; NaN if it does not have it
     dependent: list[Any]  # the columns that stand in the way of uniqueness
     kinds: dict[str, str]
+    doubt: str = ""  # why else uniqueness may be unproved
 
     def __str__(self) -> str:
         lines = [f"Duality gap: {self.gap:.1e} of the empty model's loss.", self._uniqueness()]
@@ -35,6 +36,8 @@ class Certificate:
         if self.dependent:
             names = listing(map(printable, self.dependent), 20)
             return f"The solution is not unique, or not provably: these columns are linearly dependent: {names}."
+        if self.doubt:
+            return f"Uniqueness is not proved: {self.doubt}."
         if self.kinds["margin"] == "estimate":
             return "Uniqueness is not proved: too many coefficients are nonzero to check."
         return (

@@ -3,19 +3,22 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from parsimon.estimators.linear import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array
+from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.gap import check_points
 from parsimon.solvers.noise_bound import noise_bound_gap
 from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.task import Task
 from parsimon.trust.certificate import Certificate
 from parsimon.trust.interval import bracket_interval, exact_interval
+from parsimon.trust.without_design import certify_completion, certify_signal
 from parsimon.trust.witness import Witness, dependent_columns, find_witness
 
 _TIGHT = 1e-7  # a subgradient this close to its limit is taken to be at it
@@ -29,8 +32,18 @@ def certify(model: Any, X: Any, y: Any = None, *, level: float = 0.05, sample_we
     check_number("level", level, 0, 1, strict=True)
     if not isinstance(model, SparseLinearModel):
         raise ValueError(f"certify takes a fitted parsimon estimator; got {type(model).__name__}.")
-    check_is_fitted(model)
-    task, problem, point = model.restore(X, y, sample_weight)
+    study = model.study(X, y, sample_weight)
+    if isinstance(study, SignalStudy):
+        return certify_signal(model, study)
+    if isinstance(study, CompletionStudy):
+        return certify_completion(model, study)
+    assert isinstance(study, Task)
+    return _certify_regression(model, study)
+
+
+def _certify_regression(model: SparseLinearModel, task: Task) -> Certificate:
+    problem = task.whole_problem(1)
+    point = model.as_point(problem)
     alpha, coef, bound = point.alpha, point.dense(problem.objective.size), getattr(model, "noise_bound", None)
     gap = None if bound is None else noise_bound_gap(problem, coef, bound)
     if alpha == 0:
@@ -38,8 +51,12 @@ def certify(model: Any, X: Any, y: Any = None, *, level: float = 0.05, sample_we
     point = problem.point(coef, alpha or 1.0)
     penalised_gap, dual = _gap(problem, point)
     witness = find_witness(problem, coef, point.alpha, dual)
-    is_checkable = witness.face.subspace.dimension <= GRAM_LIMIT
-    if dual is not None and penalised_gap > max(model.tol, _TIGHT) * 10 and bound is None:
+    is_checkable = witness.face.subspace.dimension <= GRAM_LIMIT or not witness.face.is_fixed
+    if (
+        (dual is not None or not witness.face.is_fixed)
+        and penalised_gap > max(model.tol, _TIGHT) * 10
+        and bound is None
+    ):
         witness = witness._replace(margin=-np.inf)
     dependent, is_solution = np.arange(0), witness.margin >= 0
     if is_solution and is_checkable:

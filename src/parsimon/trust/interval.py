@@ -1,9 +1,12 @@
 """The alphas at which the solution keeps the pattern that it has."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import brentq
 
 from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.runtime.types import Array
 from parsimon.solvers.path_loop import solve_path
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.solution import Limits
@@ -21,17 +24,24 @@ def exact_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     # As alpha falls by the fraction t of itself, the solution moves by t * step.
     step = alpha * subspace.expand(solve_semidefinite(hessian, subspace.reduce(face.centre(values))))
     change = restriction.full_gradient(values + step) - gradient
-    room, rate = np.maximum(face.inequalities(values), 0), face.inequalities(step)
     top = problem.empty.point.alpha if problem.term.empties else 1e12 * alpha
+
+    def gauge(t: float) -> float:
+        return face.gauge(excess_of(face, values, gradient + t * change, alpha * (1 - t)))
+
+    return linear_interval(alpha, top, face.inequalities(values), face.inequalities(step), gauge, margin)
+
+
+def linear_interval(
+    alpha: float, top: float, room: Array, rate: Array, gauge: Callable[[float], float], margin: float
+) -> tuple[float, float]:
+    """The alphas `alpha * (1 - t)`, up to `top`, at which `room + t * rate` is positive and `gauge(t)` at most them."""
+    room = np.maximum(room, 0)
     furthest = (room[rate < 0] / -rate[rate < 0]).min(initial=1.0)
-    nearest = (room[rate > 0] / -rate[rate > 0]).max(initial=1 - top / alpha)
+    nearest = (room[rate > 0] / -rate[rate > 0]).max(initial=min(0, 1 - top / alpha))
 
     def violation(t: float) -> float:  # convex, and piecewise linear
-        at = alpha * (1 - t)
-        return (
-            face.gauge(excess_of(face, values, gradient + t * change, at))
-            - at * (1 + (0 if margin else 2 * ZERO_MARGIN))
-        ) / alpha
+        return gauge(t) / alpha - (1 - t) * (1 + (0 if margin else 2 * ZERO_MARGIN))
 
     ends = (t if violation(t) <= 1e-12 else brentq(violation, 0, t, xtol=1e-15) for t in (furthest, nearest))
     low, high = (float(alpha * (1 - t)) for t in ends)
@@ -42,20 +52,27 @@ def bracket_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     """By refitting: the furthest alphas at which the pattern was seen, before the first at which it was not."""
     start, pattern = witness.point, witness.face.pattern
 
-    def keeps_pattern(distance: float) -> bool:
-        (stretch,) = solve_path(problem, np.array([start.alpha * np.exp(distance)]), Limits(), start)
+    def keeps_pattern(alpha: float) -> bool:
+        (stretch,) = solve_path(problem, np.array([alpha]), Limits(), start)
         return problem.term.face(stretch.point(0).dense(problem.objective.size)).pattern == pattern
 
+    return bracket(start.alpha, keeps_pattern)
+
+
+def bracket(alpha: float, holds: Callable[[float], bool], precision: float = _BRACKET_PRECISION) -> tuple[float, float]:
+    def keeps_pattern(distance: float) -> bool:
+        return holds(alpha * np.exp(distance))
+
     def end(direction: int) -> float:
-        inside, outside = 0.0, 8 * _BRACKET_PRECISION
+        inside, outside = 0.0, 8 * precision
         while keeps_pattern(direction * outside):
             inside, outside = outside, 3 * outside
             if outside > _BRACKET_REACH:
                 outside = inside
                 break
-        while outside - inside > _BRACKET_PRECISION:
+        while outside - inside > precision:
             middle = (inside + outside) / 2
             inside, outside = (middle, outside) if keeps_pattern(direction * middle) else (inside, middle)
-        return float(start.alpha * np.exp(direction * inside))
+        return float(alpha * np.exp(direction * inside))
 
     return end(-1), end(1)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
 from parsimon.designs.block import Curvature
 from parsimon.designs.subspace import Subspace
@@ -15,7 +14,6 @@ from parsimon.solvers.objective import Restriction
 from parsimon.solvers.problem import Point, Problem
 
 ZERO_MARGIN = 1e-9
-_DEPENDENT = 1e-11  # a column with less than this share of its variance to itself is a combination of the others
 
 
 class Witness(NamedTuple):
@@ -42,7 +40,7 @@ def find_witness(problem: Problem, coef: Array, alpha: float, dual: Array | None
     face = problem.term.face(coef)
     coords = face.subspace.coords
     restriction, values = problem.objective.restrict(coords), coef[coords]
-    if dual is None and 0 < face.subspace.dimension <= GRAM_LIMIT:
+    if dual is None and face.is_fixed and 0 < face.subspace.dimension <= GRAM_LIMIT:
         values = fit_subspace(restriction, face.subspace, values, problem.empty.magnitude**2, face, alpha).values
     gradient = restriction.full_gradient(values, dual)
     excess = excess_of(face, values, gradient, alpha) / alpha
@@ -63,24 +61,12 @@ def dependent_columns(
         return np.arange(0)
     restriction, columns = problem.objective.restrict(span.coords), problem.features[span.coords]
     model = restriction.model(np.zeros(len(span.coords)))
-    norms = model.norms
+    norms, harmless = model.norms, None
     if dual is not None:
-        model = Model(model.block, Curvature(problem.loss.weights * (np.abs(dual) < problem.loss.weights * (1 - 1e-6))))
-    gram, harmless = model.on(span), np.empty((len(span.coords), 0))
+        weights = problem.loss.weights
+        model = Model(model.block, Curvature(weights * (np.abs(dual) < weights * (1 - 1e-6))))
     if pinned is not None:
         harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + 1e-300)
     if problem.loss.is_shift_invariant:  # a shift common to all classes is no difference, where it is unpenalised
-        is_free = np.isin(span.coords, problem.term.free)
-        harmless = (columns[:, None] == np.unique(columns[is_free])) * norms[:, None]
-    gram = gram + span.reduce(harmless) @ span.reduce(harmless).T
-    if span.basis is not None:  # columns that cancel within one basis vector leave only rounding
-        sizes = abs(span.basis).T @ norms
-        gram[gram.diagonal() < 1e-14 * sizes**2] = gram[:, gram.diagonal() < 1e-14 * sizes**2] = 0.0
-    scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    factor, pivots, rank, _ = lapack.dpstrf(gram * scale * scale[:, None], tol=_DEPENDENT)
-    null = np.zeros((len(gram), len(gram) - rank))
-    null[pivots[rank:] - 1] = np.eye(len(gram) - rank)
-    if rank:
-        null[pivots[:rank] - 1] = -solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
-    moves = np.abs(span.expand(null * scale[:, None])) * np.where(norms > 1e-100, norms, 1.0)[:, None]
-    return np.unique(columns[(moves > 1e-5 * moves.max(axis=0)).any(axis=1)])
+        harmless = (columns[:, None] == np.unique(columns[np.isin(span.coords, problem.term.free)])) * norms[:, None]
+    return np.unique(columns[model.loose(span, harmless)])

@@ -7,10 +7,10 @@ import numpy as np
 
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array
-from parsimon.solvers.path_loop import least_alpha
-from parsimon.solvers.problem import Problem
+from parsimon.solvers.study import Fitter
 
 DEFAULT_COUNT = 100
+MOST_EXTENSIONS = 4  # of a default grid, each by a third
 
 
 def read_alphas(alphas: Any) -> int | Array:
@@ -32,12 +32,9 @@ def grid_size(alphas: int | Array) -> int:
     return alphas if isinstance(alphas, int) else len(alphas)
 
 
-def default_grid(problem: Problem, count: int, observations: float) -> Array:
-    """Even in log alpha, from the empty model down to 1/1000 of its alpha, or 1/100 with more columns than rows."""
-    ratio = 1e-3 if observations > problem.units.features else 1e-2
-    if not problem.term.empties:
-        ratio *= 1e-3
-    return (least_alpha(problem) or 1.0) * np.geomspace(1, ratio, count)
+def default_grid(fitter: Fitter, count: int) -> Array:
+    """Even in log alpha, from the empty model down."""
+    return (fitter.top_alpha() or 1.0) * np.geomspace(1, fitter.depth, count)
 
 
 def continue_grid(alphas: Array, count: int) -> Array:

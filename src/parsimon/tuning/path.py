@@ -9,10 +9,11 @@ import numpy as np
 
 from parsimon.penalties.base import Penalty
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.path_loop import least_alpha, solve_path, warn_if_short
+from parsimon.runtime.types import Array
+from parsimon.solvers.inputs import make_study
+from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.task import make_task
+from parsimon.solvers.study import Solution
 from parsimon.tuning.grid import default_grid, grid_size, read_alphas
 
 _DENSE_ENTRIES = 2**22
@@ -21,9 +22,9 @@ _DENSE_ENTRIES = 2**22
 class LazyCoefs(Sequence[Array]):
     """A large path's coefficients, kept sparse. Indexing builds dense arrays, and so does `numpy.asarray`."""
 
-    def __init__(self, entries: list[tuple[Indices, Array]], shape: tuple[int, ...]) -> None:
-        self._entries = entries
-        self.shape, self.ndim = (len(entries), *shape), 1 + len(shape)
+    def __init__(self, solutions: list[Solution], shape: tuple[int, ...]) -> None:
+        self._solutions = solutions
+        self.shape, self.ndim = (len(solutions), *shape), 1 + len(shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -33,10 +34,9 @@ class LazyCoefs(Sequence[Array]):
         chosen = np.arange(len(self))[first]
         if chosen.ndim and rest:
             return np.array([self[(i, *rest)] for i in chosen])
-        dense = np.zeros((chosen.size, math.prod(self.shape[1:])))
-        for row, i in zip(dense, chosen.ravel(), strict=True):
-            indices, values = self._entries[i]
-            row[indices] = values
+        dense = np.zeros((chosen.size, *self.shape[1:]))
+        for out, i in zip(dense, chosen.ravel().tolist(), strict=True):
+            self._solutions[i].fill(out)
         return dense.reshape(chosen.shape + self.shape[1:])[tuple(rest)]
 
     def __iter__(self) -> Iterator[Array]:
@@ -85,7 +85,7 @@ def path(
     "multinomial" or "poisson". `X=None` is the identity. The other parameters are those of `SparseRegressor`.
     """
     limits, grid = Limits(tol, max_iter), read_alphas(alphas)
-    task = make_task(
+    study = make_study(
         X,
         y,
         penalty=penalty,
@@ -95,28 +95,32 @@ def path(
         sample_weight=sample_weight,
         constraints=constraints,
     )
-    problem = task.whole_problem(grid_size(grid))
-    if isinstance(grid, int):
-        grid = default_grid(problem, grid, task.observations)
+    fitter, is_ours = study.fitter(grid_size(grid)), isinstance(grid, int)
+    grid = default_grid(fitter, grid) if isinstance(grid, int) else grid
     order = np.argsort(-grid, kind="stable")
-    entries: list[tuple[Indices, Array]] = []
-    intercepts, gaps = np.empty((len(grid), problem.loss.outputs)), np.empty(len(grid))
+    solutions: list[Solution] = []
+    gaps: list[float] = []
     with Progress("Fitting the path", verbose) as progress:
         progress.expect(len(grid))
-        for stretch in solve_path(problem, grid[order], limits):
-            places = order[len(entries) : len(entries) + len(stretch.alphas)]
-            indices, slopes, intercepts[places] = problem.to_user(stretch.coords, stretch.coefs)
-            indices, slopes = problem.add_copies(indices, slopes)
-            gaps[places] = stretch.gaps
-            entries += [(indices, row) for row in slopes]
-            progress.advance(len(places))
-    warn_if_short(grid, gaps, limits)
-    shape = (len(task.layout.sources),) if task.is_single_output else (len(task.layout.sources), problem.loss.outputs)
-    lazy = LazyCoefs([entries[i] for i in np.argsort(order)], shape)
+        for stretch in fitter.solve(grid[order], limits, None, progress):
+            solutions += fitter.export(stretch)
+            gaps += stretch.gaps.tolist()
+            progress.advance(len(stretch.alphas))
+            if is_ours and fitter.is_saturated(stretch.point(-1)):
+                break
+    back = np.argsort(order[: len(gaps)])
+    grid, solutions = grid[: len(gaps)], [solutions[i] for i in back.tolist()]
+    warn_if_short(grid, np.array(gaps)[back], limits)
+    lazy, intercepts = LazyCoefs(solutions, study.shape), np.array([solution.intercept for solution in solutions])
+    coefs = lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy
     return Path(
-        grid, lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy,
-        intercepts[:, 0] if task.is_single_output else intercepts, gaps, task.layout.names, task.classes,
-    )  # fmt: skip
+        grid,
+        coefs,
+        intercepts if study.has_outputs else intercepts[:, 0],
+        np.array(gaps)[back],
+        study.names,
+        study.classes,
+    )
 
 
 def alpha_max(
@@ -131,7 +135,7 @@ def alpha_max(
     sample_weight: Any = None,
 ) -> float:
     """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
-    task = make_task(
+    study = make_study(
         X,
         y,
         penalty=penalty,
@@ -141,5 +145,4 @@ def alpha_max(
         sample_weight=sample_weight,
         constraints=constraints,
     )
-    problem = task.problem(task.rows)
-    return least_alpha(problem) if problem.term.empties or not problem.empty.scale else np.inf
+    return study.fitter(0).alpha_max()

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from parsimon.runtime.types import Array
-from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.problem import Point
+from parsimon.solvers.study import Fitter
 
 
 class Selection(NamedTuple):
-    problem: Problem  # on all the rows
+    fitter: Fitter  # on all the rows
     points: list[Point]  # the path, to the accuracy that choosing needs
     scores: Array  # lower is better
     errors: Array | None  # standard errors of the scores

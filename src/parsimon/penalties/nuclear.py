@@ -1,0 +1,137 @@
+"""The nuclear norm, which makes a matrix of coefficients low in rank."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from parsimon.designs.subspace import Subspace, complement
+from parsimon.lowrank.factors import Factors, decompose, spectral_norm
+from parsimon.penalties.base import Coefficients, Penalty, WholeTerm
+from parsimon.penalties.face import Face
+from parsimon.penalties.fused import check_shape
+from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.quadratic.nuclear import NuclearSolver
+from parsimon.runtime.types import Array, Indices
+
+
+class LowRank(NamedTuple):
+    """The penalised matrix is `left @ diag(values) @ right.T`. In multivariate regression its rows are X's columns."""
+
+    rank: int
+    left: Array
+    values: Array
+    right: Array
+
+    @classmethod
+    def of(cls, factors: Factors) -> "LowRank":
+        return cls(factors.rank, *factors)
+
+
+class Nuclear(Penalty):
+    """The sum of singular values: of the coefficient matrix with several outputs, else of `coef.reshape(shape)`.
+
+    With `X=None` and a sparse `y`, it completes the matrix whose observed entries `y` stores.
+    """
+
+    def __init__(self, shape: Sequence[int] | None = None) -> None:
+        self.shape = shape
+
+    def bind(self, coefficients: Coefficients) -> "NuclearTerm":
+        features, outputs = coefficients.features, coefficients.outputs
+        if self.shape is None and outputs == 1:
+            raise ValueError("Nuclear needs several outputs, or a shape for the coefficients.")
+        shape = (features, outputs) if self.shape is None else check_shape(self.shape, features * outputs)
+        if len(shape) != 2 or (outputs > 1 and shape != (features, outputs)):
+            wanted = "two entries" if outputs == 1 else f"to be {(features, outputs)} with several outputs, or None"
+            raise ValueError(f"shape needs {wanted}; got {self.shape!r}.")
+        return NuclearTerm((shape[0], shape[1]), coefficients.size)
+
+
+class NuclearTerm(WholeTerm):
+    can_snap = False
+    threshold = 1.0
+
+    def __init__(self, shape: tuple[int, int], size: int) -> None:
+        self.shape, self.size, self.count = shape, size, shape[0] * shape[1]
+        self.free = np.arange(self.count, size)
+
+    def matrix(self, coefs: Array) -> Array:
+        return coefs[..., : self.count].reshape(*coefs.shape[:-1], *self.shape)
+
+    def value(self, coefs: Array) -> Any:
+        return np.linalg.svd(self.matrix(coefs), compute_uv=False).sum(axis=-1)
+
+    def dual_norm(self, gradients: Array) -> Array:
+        return np.array([spectral_norm(matrix) for matrix in self.matrix(gradients)])
+
+    def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        return NuclearSolver(model, self.shape, goal)
+
+    def face(self, coef: Array) -> "NuclearFace":
+        return NuclearFace(self, coef)
+
+
+class Tangent(Subspace):
+    """The matrices `left @ A + B @ right.T`, and the unpenalised coefficients. Its basis is built only if needed."""
+
+    def __init__(self, factors: Factors, size: int) -> None:
+        self._left, self._right = factors.left, factors.right
+        (rows, rank), columns = self._left.shape, len(self._right)
+        self.coords, self._extra = np.arange(size), size - rows * columns
+        self.dimension = rank * (rows + columns - rank) + self._extra
+
+    @cached_property
+    def basis(self) -> Array:  # type: ignore[override]
+        inside = np.kron(self._left, np.eye(len(self._right)))
+        return block_diag(np.hstack([inside, np.kron(complement(self._left, 0.5), self._right)]), np.eye(self._extra))
+
+
+def aligned_span(left: Array, right: Array) -> Array:
+    """For rows of `left` and `right` taken in pairs, the entries of an orthonormal basis of `left Z right'`, Z = Z'."""
+    i, j = np.triu_indices(left.shape[1])
+    return (left[:, i] * right[:, j] + left[:, j] * right[:, i]) / np.where(i == j, 2, np.sqrt(2))
+
+
+class NuclearFace(Face):
+    is_flat = False
+    is_fixed = False
+
+    def __init__(self, term: NuclearTerm, coef: Array) -> None:
+        self._term = term
+        left, values, right = Factors.of(term.matrix(coef))
+        rank = np.count_nonzero(values > 1e-12 * values[:1])
+        self.factors = Factors(left[:, :rank], values[:rank], right[:, :rank])
+        self.subspace = Tangent(self.factors, term.size)
+
+    def centre(self, values: Array) -> Array:
+        return np.append(self.factors.left @ self.factors.right.T, np.zeros(len(self._term.free)))
+
+    def _outside(self, excess: Array) -> Array:
+        left, _, right = self.factors
+        matrix = self._term.matrix(excess)
+        matrix = matrix - left @ (left.T @ matrix)
+        return matrix - matrix @ right @ right.T
+
+    def gauge(self, excess: Array) -> float:
+        return spectral_norm(self._outside(excess))
+
+    def inequalities(self, values: Array) -> Array:
+        return self.factors.values
+
+    def solution_span(self, excess: Array, tolerance: float) -> Subspace:
+        """Every solution is `left Z right'` for a symmetric Z, over the subgradient's singular values of 1."""
+        left, sizes, right = decompose(self._outside(excess))
+        tight = (sizes >= 1 - tolerance) & (self.factors.rank > 0)
+        left, right = np.hstack([self.factors.left, left[:, tight]]), np.hstack([self.factors.right, right[:, tight]])
+        span = aligned_span(left.repeat(len(right), axis=0), np.tile(right, (len(left), 1)))
+        return Subspace(self.subspace.coords, block_diag(span, np.eye(len(self._term.free))))
+
+    @property
+    def pattern(self) -> bytes:
+        return str(self.factors.rank).encode()
+
+    def describe(self, features: Indices, names: Any) -> LowRank:
+        return LowRank.of(self.factors)

@@ -1,0 +1,91 @@
+"""A problem with a design, as paths and alpha rules see it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from parsimon.designs.subspace import Subspace
+from parsimon.penalties.nuclear import NuclearFace, NuclearTerm
+from parsimon.quadratic.nuclear import ManyOutputs
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
+from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.solution import Limits, Stretch
+from parsimon.solvers.study import Candidate, Fitter, Solution
+
+_LARGEST_REFIT = 2000
+_LARGEST_FULL_FIT = 600
+
+
+def _place(indices: Indices, values: Array, out: Array) -> None:
+    out.reshape(-1)[indices] = values
+
+
+class RegressionFitter(Fitter):
+    def __init__(self, problem: Problem, names: Sequence[Any], observations: float) -> None:
+        self.problem, self._names, self._observations = problem, names, observations
+        self.parameters = problem.term.count
+        self.depth = (1e-3 if observations > problem.units.features else 1e-2) * (1 if problem.term.empties else 1e-3)
+        self.depth *= problem.term.extra_depth
+
+    @cached_property
+    def largest_dimension(self) -> float:  # type: ignore[override]
+        problem = self.problem
+        half = min(self._observations / 2, len(problem.loss.weights) - 1) * problem.loss.outputs
+        return max(half if self._many_outputs else min(half, _LARGEST_REFIT), problem.term.null.dimension)
+
+    @cached_property
+    def _many_outputs(self) -> ManyOutputs | None:
+        """Under the nuclear norm, multivariate least squares has its refit in closed form."""
+        problem, size = self.problem, self.problem.objective.size
+        if not (isinstance(problem.term, NuclearTerm) and problem.loss.is_quadratic and problem.loss.outputs > 1):
+            return None
+        restriction, zero = problem.objective.restrict(np.arange(size)), np.zeros(size)
+        return ManyOutputs(restriction.model(zero), problem.term.shape, zero, restriction.evaluate(zero)[1])
+
+    def top_alpha(self) -> float:
+        return least_alpha(self.problem)
+
+    def alpha_max(self) -> float:
+        return self.top_alpha() if self.problem.term.empties or not self.problem.empty.scale else np.inf
+
+    def solve(
+        self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
+    ) -> Iterator[Stretch]:
+        return solve_path(self.problem, alphas, limits, start, progress)
+
+    def _deviance(self, loss: float) -> float:
+        problem = self.problem
+        rounding = max(problem.objective.resolution, 1e-20 if problem.loss.is_smooth else 1e-11) * 100
+        return problem.loss.deviance(max(loss, rounding * problem.empty.scale), self._observations)
+
+    def _refit(self, subspace: Subspace, coef: Array) -> float:
+        coords = np.union1d(subspace.coords, np.flatnonzero(coef))
+        subspace = subspace if len(coords) == len(subspace.coords) else subspace.widened(coords)
+        return self._deviance(self.problem.refit(subspace, coef[subspace.coords]).loss)
+
+    def candidate(self, point: Point) -> Candidate:
+        face = self.problem.term.face(coef := point.dense(self.problem.objective.size))
+        key = face.pattern if face.is_fixed else None
+        if isinstance(face, NuclearFace) and (closed := self._many_outputs):
+            loss = self.problem.empty.scale - closed.refit_gain(face.factors)
+            return Candidate(key, face.subspace.dimension, lambda: self._deviance(loss))
+        return Candidate(key, face.subspace.dimension, lambda: self._refit(face.subspace, coef))
+
+    def least_deviance(self) -> float:
+        size = self.problem.objective.size
+        if size > min(self.largest_dimension, _LARGEST_FULL_FIT):
+            return self._deviance(0.0)
+        return self._refit(without_penalty(self.problem).term.null, self.problem.empty.point.dense(size))
+
+    def export(self, stretch: Stretch) -> list[Solution]:
+        indices, slopes, intercepts = self.problem.to_user(stretch.coords, stretch.coefs)
+        indices, slopes = self.problem.add_copies(indices, slopes)
+        return [Solution(partial(_place, indices, row), level) for row, level in zip(slopes, intercepts, strict=True)]
+
+    def describe(self, point: Point) -> Any:
+        problem = self.problem
+        return problem.term.face(point.dense(problem.objective.size)).describe(problem.features, self._names)

@@ -1,0 +1,117 @@
+"""What paths, alpha rules and estimators need from data and a model, whatever solves it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.problem import Point
+from parsimon.solvers.solution import Limits, Stretch
+
+
+class Fold(NamedTuple):
+    train: Indices
+    test: Indices
+
+
+class Candidate(NamedTuple):
+    """A structure on the path, as an information criterion sees it."""
+
+    key: bytes | None  # equal for structures with the same refit
+    dimension: int
+    deviance: Callable[[], float]  # of the refit
+
+
+class Solution(NamedTuple):
+    """In the user's units."""
+
+    fill: Callable[[Array], None]  # writes the coefficients into an array of zeros, of the study's shape
+    intercept: Array  # one for each output
+
+
+class Fitter(ABC):
+    """One problem: the study on some of its rows."""
+
+    parameters: int  # how many selection chooses among
+    largest_dimension: float  # past it, a refit says nothing or costs too much
+    depth: float  # the default grid's last alpha over its first
+    can_deepen: bool = True  # whether a rule may go on past that
+
+    @abstractmethod
+    def top_alpha(self) -> float:
+        """Where a grid begins: the least alpha that gives the empty model, if any does."""
+
+    def alpha_max(self) -> float:
+        return self.top_alpha()
+
+    @abstractmethod
+    def solve(
+        self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
+    ) -> Iterator[Stretch]:
+        """Solutions at descending alphas, a stretch at a time, so that a caller may stop early."""
+
+    def is_saturated(self, point: Point) -> bool:
+        """Whether smaller alphas of a default grid are not worth their cost."""
+        return False
+
+    def remember(self, point: Point) -> Point:
+        """As much of a point as is worth keeping for a later start."""
+        return point
+
+    @abstractmethod
+    def candidate(self, point: Point) -> Candidate: ...
+
+    def least_deviance(self) -> float:
+        """No refit goes below this."""
+        return -np.inf
+
+    @abstractmethod
+    def export(self, stretch: Stretch) -> list[Solution]: ...
+
+    @abstractmethod
+    def describe(self, point: Point) -> Any:
+        """For `structure_`."""
+
+
+Scorer = Callable[[Stretch], Array]  # the mean loss on held-out rows, for each solution
+FoldMaker = Callable[[Fold], tuple[Fitter, Scorer, float]]  # the last is the held-out weight
+
+
+class Study(ABC):
+    weights: Array
+    shape: tuple[int, ...]  # of the coefficients: the columns first, then any outputs
+    names: Sequence[Any]
+    has_outputs: bool = False  # whether the last axis of `shape` runs over outputs
+    classes: Array | None = None
+    is_small: bool = True  # whether threads would only take turns at the interpreter
+
+    @cached_property
+    def rows(self) -> Indices:
+        """Those with positive weight: the others are as good as absent."""
+        return np.flatnonzero(self.weights)
+
+    @cached_property
+    def observations(self) -> float:
+        """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
+        return float(self.weights.sum() if (self.weights == self.weights.round()).all() else len(self.rows))
+
+    @property
+    def labels(self) -> Array:
+        """y as a splitter wants it."""
+        return np.zeros(len(self.weights))
+
+    def places(self) -> Indices | None:
+        """For a signal, numbers for the rows such that neighbours differ by little, but never by nothing."""
+        return None
+
+    @abstractmethod
+    def fitter(self, alphas: int) -> Fitter:
+        """On all the rows, for about this many alphas."""
+
+    @abstractmethod
+    def split(self, folds: list[Fold], alphas: int) -> tuple[Fitter, FoldMaker]:
+        """The fitter on all the rows, and a maker of the others, which raises `NoSolutionError` for a useless fold."""
