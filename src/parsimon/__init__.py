@@ -38,7 +38,10 @@ _HOMES = {
     "Trend": "penalties.trend",
     "alpha_max": "tuning.path",
     "certify": "trust.certify",
+    "diagnose": "trust.diagnose",
     "path": "tuning.path",
+    "recovery": "trust.recovery",
+    "stability": "trust.stability",
 }
 __all__ = list(_HOMES)
 
