@@ -1,0 +1,200 @@
+"""`diagnose`: whether a design lets a penalty find a supposed truth, and from how much data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.designs.block import Curvature
+from parsimon.designs.layout import as_input, read_design
+from parsimon.losses import LOSSES
+from parsimon.penalties.nuclear import Nuclear
+from parsimon.runtime.errors import check_choice, check_number
+from parsimon.runtime.threads import slices
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.inputs import make_study
+from parsimon.solvers.problem import Problem
+from parsimon.solvers.row_objective import RowObjective
+from parsimon.solvers.task import Task
+from parsimon.trust.diagnose_core import examine
+from parsimon.trust.diagnose_family import QUICK, THOROUGH, Budget
+from parsimon.trust.diagnose_hessian import DesignHessian, GramHessian, Hessian, hessian_of
+from parsimon.trust.diagnose_result import Diagnosis
+from parsimon.trust.diagnose_window import Conditions, everywhere
+from parsimon.trust.supposed import finite_array, in_solver_units, read_truth, semidefinite
+
+__all__ = ["Diagnosis", "diagnose", "diagnose_face"]
+
+_RADII = np.geomspace(1e-6, 0.999, 200)  # as fractions of the largest that could be of use
+
+
+def diagnose(
+    coef: Any,
+    X: Any = None,
+    *,
+    penalty: Any = None,
+    hessian: Any = None,
+    constraints: Any = None,
+    loss: str = "squared",
+    fit_intercept: bool = False,
+    intercept: Any = 0.0,
+    standardize: bool = False,
+    sample_weight: Any = None,
+    noise: float | None = None,
+    n_samples: float | None = None,
+    level: float = 0.05,
+    score_norm: float | None = None,
+    lipschitz: float | None = None,
+) -> Diagnosis:
+    """Say whether the penalty would find this structure, were it the truth. See docs/planning.md.
+
+    Parameters
+    ----------
+    coef : array or mapping
+        The supposed truth, shaped like `coef_`, or a mapping from column names, where the rest are 0.
+    X : matrix, optional
+        The design. With neither X nor `hessian`, it is the identity, as for a signal.
+    hessian : matrix, optional
+        In place of X: the loss's Hessian at the truth, which for least squares is `X.T @ X / n`.
+    penalty, constraints, loss, fit_intercept, standardize, sample_weight
+        As in `path`. The columns are centred only if `fit_intercept` is true.
+    intercept : float or array
+        The true intercept, on which the Hessian of a logistic, multinomial or Poisson loss depends.
+    noise : float, optional
+        For least squares, the noise's standard deviation. Without it there is no window of alpha.
+    n_samples : float, optional
+        The sample size to plan for. The default is that of X.
+    level : float
+        The probability with which the guarantees may fail.
+    score_norm, lipschitz : float, optional
+        Your own bounds on the dual norm of the gradient at the truth, and on the Hessian's Lipschitz constant. With
+        `lipschitz`, the strong convexity at the truth is taken to hold around it.
+    """
+    conditions = Conditions(
+        balls=None if lipschitz is None else everywhere(check_number("lipschitz", lipschitz)),
+        sigma=None if noise is None else check_number("noise", noise),
+        samples=math.nan if n_samples is None else check_number("n_samples", n_samples, strict=True),
+        level=check_number("level", level, 0, 1, strict=True),
+        score_norm=None if score_norm is None else check_number("score_norm", score_norm),
+    )
+    check_choice("loss", loss, LOSSES)
+    if noise is not None and loss != "squared":
+        raise ValueError(f"noise is for least squares; the {loss} loss has a noise level of its own.")
+    if hessian is not None:
+        if X is not None or fit_intercept or standardize or sample_weight is not None or loss != "squared":
+            raise ValueError("hessian replaces X, loss, fit_intercept, standardize and sample_weight: give it alone.")
+        if noise is not None and n_samples is None:
+            raise ValueError("With hessian, noise needs n_samples.")
+        gram = semidefinite("hessian", hessian)
+        X = hessian if hasattr(hessian, "columns") else gram  # it has the right columns, and the right null space
+        if isinstance(penalty, Nuclear) and np.size(coef) == len(gram):
+            coef, gram, penalty = _as_multivariate(coef, gram, penalty)
+            X = gram
+    layout = None if X is None else read_design(X := as_input(X))[1]
+    truth = read_truth(coef, layout and layout.names, penalty)
+    if X is None and isinstance(penalty, Nuclear) and penalty.shape is None:
+        truth, penalty = truth.T.reshape(-1, 1), Nuclear(truth.T.shape)
+    task = make_study(
+        X, _any_target(loss, len(truth) if X is None else X.shape[0], truth.shape[1], sample_weight), penalty=penalty,
+        loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight,
+        constraints=constraints, is_general=True,
+    )  # fmt: skip
+    assert isinstance(task, Task)
+    problem, levels = task.problem(task.rows), finite_array("intercept", np.atleast_1d(intercept))
+    if levels.shape not in ((1,), truth.shape[1:]) or (levels.any() and not fit_intercept):
+        raise ValueError("intercept must be one number, or one for each output, and needs fit_intercept=True.")
+    flat = in_solver_units(task, problem, truth, np.broadcast_to(levels, truth.shape[1]))
+    if hessian is None and n_samples is None:
+        conditions = replace(conditions, samples=task.observations)
+    given = None if hessian is None else GramHessian.of(gram, truth.shape[1])
+    return _diagnose(problem, flat, task.names, THOROUGH, _with_loss(conditions, problem, flat), given)
+
+
+def diagnose_face(problem: Problem, coef: Array, names: Sequence[Any] | None = None) -> Diagnosis:
+    """For the face of `coef`, which is flat and in the solver's units. A costly figure is left unavailable.
+
+    At a fitted structure a pass is circular: the fit has absorbed the very variables that would break the condition.
+    """
+    is_quadratic = problem.loss.is_quadratic
+    conditions = Conditions(everywhere(0.0) if is_quadratic else None, is_quadratic=is_quadratic)
+    columns = range(int(problem.features[-1]) + 1 - problem.units.intercept)
+    return _diagnose(problem, coef, columns if names is None else names, QUICK, conditions)
+
+
+def _diagnose(
+    problem: Problem, coef: Array, names: Sequence[Any], budget: Budget, conditions: Conditions,
+    hessian: Hessian | None = None,
+) -> Diagnosis:  # fmt: skip
+    def name(coords: Indices) -> list[Any]:
+        return [names[j] if j < len(names) else "the intercept" for j in problem.features[coords].tolist()]
+
+    classes = problem.loss.outputs * problem.loss.is_shift_invariant
+    found = examine(problem.term, coef, hessian or hessian_of(problem, coef), name, budget, conditions, classes)
+    if problem.loss.is_smooth:
+        return found
+    found.notes.append(
+        "Absolute loss has no Hessian. That of least squares stands in: in the limit the two differ by a factor, if "
+        "the noise has one density in every row."
+    )
+    kinds = {key: kind if kind == "unavailable" else "estimate" for key, kind in found.kinds.items()}
+    return replace(found, kinds=kinds)
+
+
+def _any_target(loss: str, rows: int, outputs: int, sample_weight: Any) -> Array:
+    """The Hessian does not depend on y, but a problem needs one that suits its loss."""
+    if not LOSSES[loss].for_classes:
+        return np.ones(rows if outputs == 1 else (rows, outputs))
+    if (loss == "logistic") != (outputs == 1):
+        raise ValueError("coef needs one row for the logistic loss, and a row for each class for the multinomial.")
+    is_kept = np.ones(rows, dtype=bool) if np.shape(sample_weight) != (rows,) else np.asarray(sample_weight) != 0
+    return is_kept.cumsum() % max(outputs, 2)
+
+
+def _as_multivariate(coef: Any, gram: Array, penalty: Nuclear) -> tuple[Array, Array, Nuclear]:
+    """A Hessian over all entries that treats each column alike, or each row, is that of multivariate regression."""
+    values = finite_array("coef", coef)
+    shape = values.shape if penalty.shape is None else tuple(np.atleast_1d(penalty.shape))
+    if len(shape) == 2 and math.prod(shape) == values.size and min(shape) > 1:
+        (rows, columns), matrix = shape, values.reshape(shape)
+        if not (sp.kron(small := gram[::columns, ::columns], sp.eye_array(columns)) - gram).any():
+            return matrix.T, small, Nuclear()
+        if not (sp.kron(sp.eye_array(rows), small := gram[:columns, :columns]) - gram).any():
+            return matrix, small, Nuclear()
+    return values.ravel(), gram, Nuclear(shape) if len(shape) == 2 else penalty
+
+
+def _with_loss(conditions: Conditions, problem: Problem, coef: Array) -> Conditions:
+    """Add what the loss tells of its score, and of how its Hessian varies."""
+    loss, objective = problem.loss, problem.objective
+    if loss.is_quadratic:
+        is_quadratic = conditions.balls is None or not conditions.balls(1.0)[2].any()
+        return replace(conditions, balls=conditions.balls or everywhere(0.0), is_quadratic=is_quadratic)
+    if not loss.is_smooth:
+        return conditions
+    assert isinstance(objective, RowObjective)
+    if loss.name == "multinomial":
+        return replace(conditions, sigma=1.0, is_asymptotic=True)
+    squares, everything = np.zeros(len(loss.weights)), np.arange(problem.units.width)
+    for part in slices(len(everything), 2**22 // len(squares)):
+        columns = objective.design.block(everything[part] * loss.outputs).columns
+        squares += (columns * columns).sum(axis=0)
+    longest = math.sqrt(squares.max())
+
+    if loss.name == "logistic":
+        gram = DesignHessian(objective.design, Curvature(loss.weights[None]))
+
+        def logistic(convexity: float) -> tuple[Array, Array, Array]:
+            lipschitz = longest * gram.largest_eigenvalue() / (6 * math.sqrt(3))
+            return _RADII * convexity / lipschitz, convexity * (1 - _RADII), np.full(len(_RADII), lipschitz)
+
+        return replace(conditions, balls=conditions.balls or logistic, sigma=0.5, proxy=gram)
+
+    def poisson(convexity: float) -> tuple[Array, Array, Array]:
+        """A move of length t changes no mean by more than the factor `exp(t * longest)`."""
+        growth = np.exp(_RADII)
+        return _RADII / longest, convexity / growth, longest * hessian_of(problem, coef).largest_eigenvalue() * growth
+
+    return replace(conditions, balls=conditions.balls or poisson, sigma=1.0, is_asymptotic=True)
