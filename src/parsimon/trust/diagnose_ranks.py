@@ -1,4 +1,4 @@
-"""The constants of the penalties that rank: ordered weighted l1 its magnitudes, the nuclear norm its singular values."""
+"""The constants of the penalties that rank: OWL its magnitudes, and the nuclear norm its singular values."""
 
 import math
 from collections.abc import Iterator
