@@ -121,7 +121,8 @@ class ConstrainedTerm(Term):
         def build(model: Model, goal: Goal) -> QuadraticSolver:
             return self.inner.solver(model, goal, effort)
 
-        return ConstrainedSolver(model, build, (self.rows, self.right), self._multipliers, self.threshold, goal)
+        is_exact = build(model, goal).is_exact
+        return ConstrainedSolver(model, build, (self.rows, self.right), self._multipliers, self.threshold, is_exact, goal)
 
     def tidy(self, coefs: Array, negligible: Array) -> None:
         """Drop what only the multipliers' slack let in, and meet the constraints to rounding on the same face."""
@@ -129,7 +130,8 @@ class ConstrainedTerm(Term):
         if not self.inner.is_whole:
             coefs[np.abs(coefs) < negligible[:, None]] = 0.0
         along = self.inner.along_face(coefs, self.rows)
-        inverse = np.linalg.pinv(along @ self.rows.T, rtol=1e-12, hermitian=True)
+        sizes, axes = np.linalg.eigh(along @ self.rows.T)
+        inverse = (axes / np.where(sizes > 1e-13, sizes, np.inf)[:, None]) @ axes.transpose(0, 2, 1)
         steps = np.einsum(
             "km,kml,klw->kw", self.right - coefs @ self.rows.T, inverse, along, optimize=len(self.rows) > 8
         )

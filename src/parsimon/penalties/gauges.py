@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import qr
 from scipy.optimize import linprog
 
 from parsimon.runtime.types import Array, Indices, Sparse
@@ -62,6 +63,9 @@ def least_gauge(rows: Rows, vector: Array, spare: Sparse | None = None) -> tuple
         bounds = np.array([(-1, 1)] * count + [(-np.inf, np.inf)] * extra + [(0, 1e12)])
         solution = linprog(cost, A_eq=system, b_eq=np.zeros(system.shape[0]), bounds=bounds).x
     else:
+        if system.shape[0] * system.shape[1] <= 4e6:  # an interior-point method needs independent equations
+            triangle, pivots = qr(system[:, :-1].T.toarray(), mode="r", pivoting=True)
+            system = system[pivots[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-11 * abs(triangle[0, 0]))]]
         solution = _solve_cones(cost, system, rows.labels)
     if solution is None or not solution[-1] > 0:
         raise ValueError("The subgradient could not be split among the rows of D, which is too ill-conditioned.")

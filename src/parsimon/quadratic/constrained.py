@@ -8,8 +8,9 @@ import numpy as np
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array
 
-_STIFF = 1e5  # an exact solver does not mind it, and each update then gains as many digits
-_SOFT = 3.0
+_STIFF = 1e3  # an exact solver does not mind it, and each update then gains as many digits
+_STIFFEST = 1e5  # for when each update costs a walk along the whole stretch
+_SOFT = 3.0  # for iterative solvers
 _MOST_UPDATES = 300
 _MOST_PASSES = 5
 
@@ -37,27 +38,25 @@ class ConstrainedSolver(QuadraticSolver):
         constraints: tuple[Array, Array],
         multipliers: Multipliers,
         threshold: float,
+        is_exact: bool,
         goal: Goal,
     ) -> None:
         self._model, self._build, self._multipliers, self.goal = model, build, multipliers, goal
         (self._rows, self._right), self._threshold = constraints, threshold
-        self.noise = goal.gap / 4
         # Rows are made orthonormal in the columns' own scales, so that one stiffness suits them all.
         norms = np.maximum(model.norms, 1e-6 * np.median(model.norms))
         vectors, sizes, directions = np.linalg.svd(self._rows / norms, full_matrices=False)
         kept = sizes > 1e-12 * sizes.max(initial=0)
         leverage = (directions[kept] ** 2).sum(axis=0).max(initial=0) + 1e-300
         self._whitening = (vectors[:, kept] / sizes[kept]).T / np.sqrt(leverage)
-        self._stiffen(_STIFF)
-        if self._inner.minds_stiffness:
-            self._stiffen(_SOFT)
-        self.is_exact = self._inner.is_exact
+        self._stiffness, self.is_exact = 0.0, is_exact
 
     def _stiffen(self, stiffness: float) -> None:
         root = np.sqrt(stiffness) * self._whitening
         self._stiffness, self._pull = stiffness, root.T @ root
         self._stiff_model = self._model.with_rows(root @ self._rows)
         self._inner = self._build(self._stiff_model, self.goal)
+        self.noise = self._inner.noise
 
     def _updates(self, coefs: Array) -> Array:
         return (coefs @ self._rows.T - self._right) @ self._pull
@@ -68,7 +67,9 @@ class ConstrainedSolver(QuadraticSolver):
         return np.abs(updates @ self._rows).max(axis=-1, initial=0) / (allowed + 1e-300)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        multipliers = self._multipliers.latest + self._updates(coef)
+        if not self._stiffness:
+            self._stiffen(_STIFF if self.is_exact else _SOFT)
+        multipliers = self._multipliers.latest.copy()
         gradient += multipliers @ self._rows
         first_residual, last_excess = -1.0, np.inf
         for _ in range(min(_MOST_UPDATES, self.goal.max_steps)):
@@ -81,13 +82,14 @@ class ConstrainedSolver(QuadraticSolver):
             is_rounding = np.abs(coef @ self._rows.T - self._right).max() <= 1e-15 * np.abs(coef).sum()
             if (excess <= 1 or is_rounding) and (self.is_exact or residual <= 1):
                 break
-            if excess > max(1, 0.5 * last_excess) and self._stiffness < 1e8:
+            if excess > max(1, 0.5 * last_excess) and self._stiffness < 1e7:
                 self._stiffen(10 * self._stiffness)
                 update, excess = self._updates(coef), np.inf
             multipliers += update
             gradient += update @ self._rows
             last_excess = excess
-        gradient -= multipliers @ self._rows
+        self.force = multipliers @ self._rows
+        gradient -= self.force
         self._multipliers.record(alpha, multipliers)
         return first_residual
 
@@ -95,6 +97,7 @@ class ConstrainedSolver(QuadraticSolver):
         """An exact solver walks the whole stretch for each update of the multipliers."""
         if not self.is_exact or len(alphas) < 3:
             return super().follow(coef, gradient, alphas)
+        self._stiffen(_STIFFEST)
         multipliers = np.tile(self._multipliers.latest, (len(alphas), 1))
         start = gradient + self._updates(coef) @ self._rows
         for _ in range(_MOST_PASSES):
@@ -107,4 +110,5 @@ class ConstrainedSolver(QuadraticSolver):
                 for alpha, found in zip(alphas, multipliers, strict=True):
                     self._multipliers.record(alpha, found)
                 return coefs
+        self._stiffness = 0.0
         return super().follow(coef, gradient, alphas)

@@ -169,14 +169,10 @@ class Effort:
 class QuadraticSolver(ABC):
     """Keeps whatever makes the next solve on the same model cheap. `coef` and `gradient` are updated in place."""
 
-    is_exact: bool  # whether solving to full accuracy costs little more than solving roughly
+    is_exact: bool  # whether it always solves in full, and is not slowed by a few huge eigenvalues
     goal: Goal
     noise: float = 0.0  # how far a solve may raise the objective by leaving rows not quite zero
-
-    @property
-    def minds_stiffness(self) -> bool:
-        """Whether a few huge eigenvalues slow it down."""
-        return not self.is_exact
+    force: Array | None = None  # what the multipliers of constraints add to the gradient; line searches must count it
 
     @abstractmethod
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:

@@ -48,8 +48,7 @@ class ManyOutputs:
 
 
 class NuclearSolver(QuadraticSolver):
-    is_exact = False
-    minds_stiffness = False
+    is_exact = True
 
     def __init__(self, model: Model, shape: tuple[int, int], goal: Goal) -> None:
         self._model, self._shape, self.goal = model, shape, goal

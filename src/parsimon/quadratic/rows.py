@@ -18,8 +18,8 @@ _DENSE_SIZE = 500
 
 
 class RowSolver(Splitting, QuadraticSolver):
-    is_exact = False
-    minds_stiffness = False
+    is_exact = True
+    warm_power = 0.5
 
     def __init__(
         self, model: Model, rows: tuple[Sparse, Indices | None, Array], found: Multipliers, goal: Goal,
@@ -50,7 +50,7 @@ class RowSolver(Splitting, QuadraticSolver):
         is_small = self._is_dense and (count * size**2 < 1e7 or matrix.nnz > 0.1 * count * size)
         self._matrix = matrix.toarray() if is_small else matrix
         self._gather = None if labels is None else sp.csr_array((np.ones(count), (labels, np.arange(count))))
-        self._gradient, self._alpha, self._first_residual = np.zeros(size), 0.0, -1.0
+        self._gradient, self._alpha = np.zeros(size), 0.0
 
     def _times(self, step: Array) -> Array:
         return self._hessian.add_to(np.zeros(len(step)), self._hessian.image(step))
@@ -100,9 +100,7 @@ class RowSolver(Splitting, QuadraticSolver):
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         self._gradient, self._alpha, goal = gradient, alpha, self.goal
         rows, radii = self.change(coef), alpha * self._weights
-        pushed = self.multipliers + self._stiffness * rows
-        dual = pushed * (radii / np.maximum(self.lengths(pushed), radii))
-        first_residual = self._residual(coef, gradient + self._matrix.T @ dual, goal.accuracy)
+        before = gradient.copy()
         # Zeroing the zone must not move the gradient by more than the accuracy allows.
         tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * np.median(radii**2 / self._stiffness))
         tolerance = max(tolerance, 1e-16 * radii @ np.abs(rows))
@@ -114,4 +112,4 @@ class RowSolver(Splitting, QuadraticSolver):
         self.moved(snapped - coef)
         coef[:] = snapped
         self._found.record(alpha, self.multipliers)
-        return first_residual
+        return self._residual(coef, gradient - before, 10 * goal.accuracy)

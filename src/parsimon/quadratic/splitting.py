@@ -36,11 +36,14 @@ class _Envelope(NamedTuple):
 class Splitting(ABC):
     """Minimises `rest(coef) + sum over groups of radius * norm(rows(coef))`. Subclasses supply the other terms."""
 
+    warm_power = 0.0  # a later solve starts at this power of the stiffening that the last one needed
+
     def __init__(self, labels: Indices | None, multipliers: Array) -> None:
         """`labels` gives each row's group; None means that each is alone."""
         self.labels, self.multipliers = labels, multipliers
         self.zone: Mask = np.zeros(len(multipliers), dtype=bool)
-        self.steps = 0
+        self.steps, self._first_factor = 0, 1.0
+        self.slop = 0.0  # how far an inexact Newton step may raise the objective
 
     @abstractmethod
     def change(self, step: Array) -> Array:
@@ -92,13 +95,14 @@ class Splitting(ABC):
         It stops when the norms' share of the duality gap is at most `tolerance`, and the rest is optimal to `accuracy`.
         """
         self.multipliers = self._project(self.multipliers, radii)
-        factor, target, last_step = 1.0, max(accuracy, 0.03), self.steps + max_steps
+        factor, target, last_step = self._first_factor, max(accuracy, 0.03), self.steps + max_steps
         for _ in range(_MOST_ROUNDS):
             envelope, is_solved = self._newton(coef, rows, radii, factor * stiffness, target, last_step)
             self.multipliers, self.zone = envelope.dual, envelope.lengths < radii
             sizes = np.abs(rows) if self.labels is None else rows**2 / np.maximum(self.lengths(rows), 1e-300)
             gap = float((radii * sizes - self.multipliers * rows).sum())
             if (gap <= tolerance and target <= accuracy and is_solved) or self.steps >= last_step:
+                self._first_factor = factor**self.warm_power
                 return
             # The other terms need be no more accurate than these, until these are done.
             target = accuracy if gap <= tolerance else max(accuracy, min(target, 0.1 * accuracy * gap / tolerance))
@@ -109,6 +113,7 @@ class Splitting(ABC):
         self, coef: Array, rows: Array, radii: Array, stiffness: Array, accuracy: float, last_step: int
     ) -> tuple[_Envelope, bool]:
         here, estimate, damping = self._envelope(rows, radii, stiffness), self.multipliers, 1e-3
+        least_residual, stalls = np.inf, 0
         for _ in range(min(_MOST_NEWTON_STEPS, last_step - self.steps)):
             checkpoint()
             self.steps += 1
@@ -123,7 +128,7 @@ class Splitting(ABC):
             else:
                 curvature = RowCurvature(diagonal, np.sqrt(diagonal * lost) * here.pushed / reach)
             target, residual = self.newton_step(coef, here.dual, curvature, accuracy)
-            if residual <= 1:
+            if residual <= 1 or stalls > 2:
                 return here, True
             step = target - coef
             change, length = self.change(step), 1.0
@@ -133,11 +138,15 @@ class Splitting(ABC):
             estimate = self._project(estimate, radii)
             for _ in range(30):
                 there = self._envelope(rows + length * change, radii, stiffness)
-                if there.value - here.value + self.rest(coef, length * step) <= 4e-15 * abs(here.value):
+                rise = there.value - here.value + self.rest(coef, length * step)
+                if rise <= 4e-15 * abs(here.value) + self.slop:
                     break
                 length *= 0.4
             else:
                 return here, True  # rounding hides any further gain
+            is_flat = abs(rise) <= 1e-11 * abs(here.value) + self.slop
+            stalls = stalls + 1 if is_flat and residual > least_residual / 2 else 0
+            least_residual = min(least_residual, residual)
             coef[:] = target if length == 1 else coef + length * step
             rows += length * change
             self.moved(length * step)

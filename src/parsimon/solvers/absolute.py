@@ -31,8 +31,9 @@ class AbsoluteSplitting(Splitting):
         self._block, self._loss = block, loss
         self._term, self._goal, self._effort, self._alpha = term, goal, effort, 0.0
         self._radii = np.tile(self._loss.weights, self._loss.outputs)
-        self._noise, targets = 0.0, np.abs(loss.targets.ravel())
+        targets = np.abs(loss.targets.ravel())
         self._spread = _typical(targets[targets > 1e-9 * _typical(targets)]) or 1.0
+        self._force: Array | None = None
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
         self.norms = Model(self._block, self._loss.curvature(self._radii)).norms
@@ -43,8 +44,8 @@ class AbsoluteSplitting(Splitting):
     def rest(self, coef: Array, step: Array) -> float:
         if isinstance(self._term, Subspace):
             return 0.0
-        before = self._term.value(coef)
-        return float(self._alpha * (self._term.value(coef + step) - before - 4e-15 * before)) - self._noise
+        before, work = self._term.value(coef), 0.0 if self._force is None else self._force @ step
+        return float(work + self._alpha * (self._term.value(coef + step) - before - 4e-15 * before))
 
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
         shape, term = self._loss.targets.shape, self._term
@@ -61,8 +62,9 @@ class AbsoluteSplitting(Splitting):
         )
         target = coef.copy()
         solver = term.solver(model, goal, self._effort)
-        self._noise = solver.noise / 100
-        return target, solver.solve(target, gradient, self._alpha)
+        residual = solver.solve(target, gradient, self._alpha)
+        self.slop, self._force = solver.noise / 100, solver.force
+        return target, residual
 
     def solve(self, coef: Array, alpha: float) -> None:
         """Update `coef`; the multipliers are then its dual point."""

@@ -16,6 +16,8 @@ from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.solution import Limits, Stretch
 from parsimon.solvers.working_set import WorkingSetPath
 
+_SMALL = 200
+
 
 def solve_path(
     problem: Problem, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
@@ -24,8 +26,10 @@ def solve_path(
 
     `progress` counts the waypoints between alphas; the caller counts the alphas themselves.
     """
+    if problem.term.is_whole and problem.loss.is_smooth and problem.objective.size <= _SMALL:
+        least_alpha(problem)  # solvers are slowest at alpha_max itself, and here it costs little to know
     empty = problem.empty
-    is_empty = (alphas >= empty.point.alpha * (1 - 1e-13)) & (problem.term.empties or empty.scale == 0)
+    is_empty = (alphas >= empty.point.alpha * (1 - 1e-11)) & (problem.term.empties or empty.scale == 0)
     penalised, unpenalised = alphas[~is_empty & (alphas > 0)], alphas[~is_empty & (alphas == 0)]
     if is_empty.any():
         yield _repeat_empty(problem, alphas[is_empty])
@@ -39,8 +43,8 @@ def solve_path(
 def _settle_empty(problem: Problem, stretch: Stretch) -> Iterator[Stretch]:
     """Where only a bound on alpha_max is known, a fit that is all but empty is checked against the true one."""
     if not problem.empty.is_least:
-        penalty = problem.term.value(stretch.point(0).dense(problem.objective.size))
-        if 0 < stretch.alphas[0] * penalty < 1e-5 * problem.empty.scale:
+        loss, penalty = problem.measure(stretch.point(0).dense(problem.objective.size))
+        if penalty > 0 and loss + stretch.alphas[0] * penalty > (1 - 1e-7) * problem.empty.scale:
             least_alpha(problem)
     count = np.count_nonzero(stretch.alphas >= problem.empty.point.alpha * (1 - 1e-9)) * problem.term.empties
     if count:
@@ -67,14 +71,15 @@ def least_alpha(problem: Problem) -> float:
     if problem.loss.is_smooth and (face := problem.term.face(start)).gauge_is_exact:
         return _remember(problem, face.gauge(-empty.gradient))
     # Any other solution gains on the empty model at some rate for its penalty, and alpha_max is the best such rate.
-    known, alpha = 0.0, empty.point.alpha / 2
+    known, alpha, last = 0.0, empty.point.alpha / 2, None
     for _ in range(60):
-        (stretch,) = WorkingSetPath(problem, Limits(tol=1e-10), None).follow(np.array([alpha]), None)
-        coef = stretch.point(0).dense(size)
+        (stretch,) = WorkingSetPath(problem, Limits(tol=1e-9), last).follow(np.array([alpha]), None)
+        last = stretch.point(0)
+        coef = last.dense(size)
         loss, penalty = problem.measure(coef)
         gain = empty.gradient @ (start - coef) if problem.loss.is_smooth else empty.scale - loss
-        rate = gain / penalty if penalty * alpha > 1e-9 * empty.scale else 0.0
-        if known and rate <= known * (1 + 1e-9):
+        rate = gain / penalty if penalty * alpha > 1e-8 * empty.scale else 0.0
+        if known and rate <= known * (1 + 1e-8):
             break
         known, alpha = (rate, rate * (1 - 1e-6)) if rate > alpha * (1 - 1e-4) else (0.0, alpha / 2)
     return _remember(problem, known)

@@ -58,6 +58,7 @@ class WorkingSetPath:
             self._point, self._gradient = start, self._objective.restrict(start.coords).full_gradient(start.values)
         if not self._is_whole:
             self._gradient = self._term.reduce(self._gradient[None], np.array([self._point.alpha])).gradients[0]
+        self._is_direct = self._objective.is_quadratic and not self._term.is_whole and self._term.grain == 1
         self._duals: Array | None = None
         self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
         self._missed: Array | None = None  # the pressures that the last round found too late
@@ -73,6 +74,8 @@ class WorkingSetPath:
         while len(stops):
             checkpoint()
             count = len(stops) if self._is_whole else np.count_nonzero(stops >= _SPAN * stops[0])
+            if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
+                count = min(count, int(wanted.argmax()))
             batch = stops[: min(count, longest)]
             with nullcontext() if self._objective.suits_threads else serial_blas():
                 coords, crowd = self._choose(batch)
