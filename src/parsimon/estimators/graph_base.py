@@ -1,0 +1,175 @@
+"""What `GraphicalLasso` and `MixedGraphicalModel` share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from parsimon.designs.layout import as_input
+from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.runtime.errors import check_choice, check_number
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import cores
+from parsimon.runtime.types import Array
+from parsimon.solvers.path_loop import warn_if_short
+from parsimon.solvers.solution import Limits
+from parsimon.tuning import graph_rules
+from parsimon.tuning.criteria import GAMMAS
+from parsimon.tuning.grid import read_alphas
+from parsimon.tuning.selection import SELECTION_TOL
+
+RULES = ("cv", "cv-1se", *GAMMAS)
+
+
+class GraphPath(Sequence[Any]):
+    """Fits at many alphas. `path[i]` builds the fitted estimator at `alphas[i]`."""
+
+    def __init__(self, fits: list[GraphFit], build: Callable[[GraphFit], Any]) -> None:
+        self._fits, self._build = fits, build
+        self.alphas = np.array([fit.alpha for fit in fits])
+        self.gaps = np.array([fit.gap for fit in fits])
+        self.edge_counts = np.array([len(fit.edges) for fit in fits])
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(map(self._build, self._fits[index])) if isinstance(index, slice) else self._build(self._fits[index])
+
+    def __repr__(self) -> str:
+        return f"GraphPath({len(self)} alphas, {self.edge_counts.min()} to {self.edge_counts.max()} edges)"
+
+
+class GraphModel(BaseEstimator):
+    """Resampling and refits go through `graph_data`: its `problem(rows)` has `path(alphas, limits)` and `refit(edges)`."""
+
+    alpha: float | str
+    alphas: Any
+    cv: Any
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+    random_state: Any
+    verbose: bool | None
+
+    def graph_data(self, X: Any, sample_weight: Any = None) -> GraphData:
+        """The data, checked against the parameters. The estimator is left as it is."""
+        raise NotImplementedError
+
+    def _store(self, data: Any, problem: Any, fit: GraphFit) -> Array:
+        """Set the model's own attributes, and return the weight of each of the fit's edges."""
+        raise NotImplementedError
+
+    def _parameters_in(self, data: Any, problem: Any) -> Any:
+        """The fitted parameters, in the units of `problem`."""
+        raise NotImplementedError
+
+    def _warn_about(self, data: Any) -> None:
+        """Say what is odd in data that can still be fitted."""
+
+    def _read_alphas(self, alphas: Any) -> int | Array:
+        return graph_rules.DEFAULT_COUNT if alphas is None else read_alphas(alphas)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the graph. `y` is ignored. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
+        limits = Limits(self.tol, self.max_iter)
+        if isinstance(self.alpha, str):
+            check_choice("alpha, if not a number,", self.alpha, RULES)
+        else:
+            check_number("alpha", self.alpha)
+        X = as_input(X)
+        data = self.graph_data(X, sample_weight)
+        self._warn_about(data)
+        problem = data.problem()
+        with Progress("Fitting", self.verbose) as progress:
+            selection = self._select(data, problem, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
+            alphas = np.array([selection.alphas[selection.chosen] if selection else self.alpha], dtype=float)
+            progress.expect(1)
+            (fit,) = problem.path(alphas, limits)
+            progress.advance(1)
+        warn_if_short(alphas, np.array([fit.gap]), limits)
+        self._store_fit(X, data, problem, fit, sample_weight)
+        if selection:
+            self.alphas_, self.scores_, self.score_errors_ = selection[:3]
+        return self
+
+    def path(self, X: Any, alphas: Any = None, sample_weight: Any = None) -> GraphPath:
+        """Warm-started fits at `alphas`: a list in any order, or a count for the default grid."""
+        limits, X, template = Limits(self.tol, self.max_iter), as_input(X), clone(self)
+        data = self.graph_data(X, sample_weight)
+        self._warn_about(data)
+        problem, wanted = data.problem(), self._read_alphas(self.alphas if alphas is None else alphas)
+        grid, fits = graph_rules.graph_grid(problem, wanted), []
+        with Progress("Fitting the path", self.verbose) as progress:
+            progress.expect(len(grid))
+            for fit in problem.path(grid, limits):
+                fits.append(fit)
+                progress.advance(1)
+        warn_if_short(grid, np.array([fit.gap for fit in fits]), limits)
+        if not isinstance(wanted, int):
+            fits = [fits[i] for i in np.argsort(np.argsort(-wanted, kind="stable"))]
+        return GraphPath(
+            fits, lambda fit: clone(template).set_params(alpha=fit.alpha)._store_fit(X, data, problem, fit, sample_weight)
+        )
+
+    def _select(
+        self, data: GraphData, problem: GraphProblem, groups: Any, limits: Limits, progress: Progress
+    ) -> graph_rules.GraphSelection | None:
+        if not isinstance(self.alpha, str):
+            return None
+        alphas = self._read_alphas(self.alphas)
+        if self.alpha in GAMMAS:
+            return graph_rules.choose_by_criterion(problem, alphas, GAMMAS[self.alpha], limits, progress)
+        folds = graph_rules.graph_folds(data, self.cv, groups, self.random_state)
+        jobs = cores() if self.n_jobs is None else joblib.effective_n_jobs(self.n_jobs)
+        return graph_rules.cross_validate(data, problem, alphas, folds, self.alpha == "cv-1se", limits, jobs, progress)
+
+    def _store_fit(self, X: Any, data: GraphData, problem: GraphProblem, fit: GraphFit, sample_weight: Any) -> Self:
+        validate_data(self, X, skip_check_array=True)
+        weights = self._store(data, problem, fit)
+        order = np.argsort(-np.abs(weights), kind="stable")
+        names = pd.Index(data.names, tupleize_cols=False)
+        source, target = names[fit.edges[order, 0]], names[fit.edges[order, 1]]
+        self.edges_ = pd.DataFrame({"source": source, "target": target, "weight": weights[order]})
+        self.nodes_, self.structure_ = list(data.names), list(zip(source.tolist(), target.tolist(), strict=True))
+        self.alpha_, self.gap_, self.n_iter_ = fit.alpha, float(fit.gap), fit.steps
+        self.alphas_, self.scores_, self.score_errors_ = np.array([fit.alpha]), None, None
+        self._edges, self._sample_weight = fit.edges, None if sample_weight is None else data.weights
+        return self
+
+    def restore(self, X: Any, sample_weight: Any = None) -> tuple[GraphData, GraphProblem, GraphFit]:
+        """The data, the problem that this model solves on them, and the model as a point of it."""
+        check_is_fitted(self)
+        X = as_input(X)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        data = self.graph_data(X, self._sample_weight if sample_weight is None else sample_weight)
+        problem = data.problem()
+        return data, problem, GraphFit(self.alpha_, self._edges, self._parameters_in(data, problem), self.gap_, 0)
+
+    def to_networkx(self) -> Any:
+        """A `networkx.Graph` of every node, whose edges have a `weight` and its size, `strength`."""
+        import networkx
+
+        check_is_fitted(self)
+        graph = networkx.Graph()
+        graph.add_nodes_from(self.nodes_)
+        for (source, target), weight in zip(self.structure_, self.edges_["weight"].tolist(), strict=True):
+            graph.add_edge(source, target, weight=weight, strength=abs(weight))
+        return graph
+
+    def to_graphml(self, file: str | PathLike[str]) -> None:
+        """Write the graph for Gephi, Cytoscape or igraph."""
+        import networkx
+
+        networkx.write_graphml(self.to_networkx(), file)
+
+    def to_edgelist(self, file: str | PathLike[str]) -> None:
+        """Write `edges_` as CSV, or with tabs if the name ends in .tsv."""
+        check_is_fitted(self)
+        self.edges_.to_csv(file, index=False, sep="\t" if str(file).lower().endswith(".tsv") else ",")

@@ -1,0 +1,74 @@
+"""What a rule for alpha, a resample or a certificate may ask of either graphical model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.solution import Limits
+
+
+class GraphFit(NamedTuple):
+    alpha: float
+    edges: Indices  # (edges, 2): pairs of nodes, the smaller first, in order
+    parameters: Any  # in the problem's own units
+    gap: float  # for each variable
+    steps: int
+
+
+class Refit(NamedTuple):
+    """The unpenalised fit on an edge set."""
+
+    deviance: float  # up to a constant, and halved for a pseudolikelihood; infinite if there is no fit, or none in reach
+    dimension: int  # of the edges' parameters
+
+
+class GraphProblem(ABC):
+    """`loss + alpha * penalty` on some rows. A variable that is constant there is an isolated node."""
+
+    observations: float
+    count: int  # how many parameters selection chooses among
+    alpha_max: float  # the smallest alpha that leaves no penalised edge
+    noise: float  # at most the usual size of the gradient of an absent edge, as an alpha, times sqrt(observations)
+
+    @abstractmethod
+    def path(self, alphas: Array, limits: Limits) -> Iterator[GraphFit]:
+        """Warm-started fits at descending `alphas`, each computed when it is asked for."""
+
+    @abstractmethod
+    def refit(self, edges: Indices) -> Refit:
+        """`edges` is (edges, 2). The refit has these edges and no others."""
+
+
+@dataclass
+class GraphData(ABC):
+    """The user's data, checked. Nodes and levels come from all of it, so edges mean the same on any rows."""
+
+    names: list[Any]  # of the nodes
+    weights: Array  # of the rows
+
+    @property
+    def rows(self) -> Indices:
+        return np.flatnonzero(self.weights)
+
+    def observations(self, rows: Indices) -> float:
+        """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
+        return float(self.weights[rows].sum() if (self.weights == self.weights.round()).all() else len(rows))
+
+    @abstractmethod
+    def problem(self, rows: Indices | None = None) -> GraphProblem:
+        """On these rows, which may repeat, standardized afresh. The default is all of them."""
+
+    @abstractmethod
+    def held_out(self, problem: Any, rows: Indices) -> Callable[[GraphFit], float] | None:
+        """The mean loss on `rows` of a fit to `problem`, or None if none of them can be scored."""
+
+
+def pairs(first: Indices, second: Indices, nodes: int) -> Indices:
+    """The distinct pairs of different nodes, as `GraphFit.edges` has them."""
+    low, high = np.minimum(first, second).astype(np.int64), np.maximum(first, second)
+    codes = np.sort((low * nodes + high)[low < high])
+    return np.column_stack(np.divmod(codes[np.diff(codes, prepend=-1) > 0], nodes))

@@ -1,0 +1,63 @@
+"""Determinants and inverses of positive definite matrices, in steps short enough to interrupt."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import solve_triangular
+
+from parsimon.runtime.threads import checkpoint, slices
+from parsimon.runtime.types import Array, Sparse
+
+_PANEL = 1024
+_DENSE_SIZE = 400
+
+
+def _factor(matrix: Array) -> bool:
+    """Overwrite the lower triangle with its Cholesky factor, if there is one."""
+    for panel in slices(len(matrix), _PANEL):
+        first, last = panel.start, panel.stop
+        if first:
+            matrix[first:, panel] -= matrix[first:, :first] @ matrix[panel, :first].T
+        try:
+            matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel])
+        except np.linalg.LinAlgError:
+            return False
+        if last < len(matrix):
+            matrix[last:, panel] = solve_triangular(corner, matrix[last:, panel].T, lower=True, check_finite=False).T
+    return bool(np.isfinite(matrix.diagonal()).all())
+
+
+def log_determinant(matrix: Array | Sparse) -> float:
+    """Minus infinity unless the matrix is positive definite."""
+    total = 0.0
+    # Eliminating variables with few neighbours, no two of them adjacent, keeps a sparse matrix sparse for a while.
+    while sp.issparse(matrix) and (size := matrix.shape[0]) > _DENSE_SIZE and matrix.nnz < size**3 / 2e5:
+        checkpoint()
+        diagonal = matrix.diagonal()
+        if not (diagonal > 0).all():
+            return -np.inf
+        priority = np.diff(matrix.indptr) + np.arange(size) * 0.6180339887 % 1
+        is_chosen = np.minimum.reduceat(priority[matrix.indices], matrix.indptr[:-1]) == priority
+        if is_chosen.sum() < size / 50:
+            break
+        rest = matrix[~is_chosen]
+        links = rest[:, is_chosen]
+        matrix = sp.csr_array(rest[:, ~is_chosen] - links @ sp.diags_array(1 / diagonal[is_chosen]) @ links.T)
+        total += np.log(diagonal[is_chosen]).sum()
+    dense = matrix.toarray() if sp.issparse(matrix) else matrix.copy()
+    return float(total + 2 * np.log(dense.diagonal()).sum()) if _factor(dense) else -np.inf
+
+
+def invert(matrix: Array) -> Array | None:
+    """The exactly symmetric inverse, or None unless the matrix is positive definite. `matrix` is used up."""
+    if not _factor(matrix):
+        return None
+    panels = list(slices(len(matrix), _PANEL))
+    for panel in reversed(panels):  # the corner below and to the right is already that of the inverse
+        last = panel.stop
+        corner = solve_triangular(matrix[panel, panel], np.eye(last - panel.start), lower=True, check_finite=False)
+        slopes = matrix[last:, panel] @ corner
+        for rows in slices(len(matrix) - last, 2 * _PANEL):
+            matrix[last:, panel][rows] = -(matrix[last:, last:][rows] @ slopes)
+        own = corner.T @ corner - slopes.T @ matrix[last:, panel]
+        matrix[panel, panel], matrix[panel, last:] = (own + own.T) / 2, matrix[last:, panel].T
+    return matrix

@@ -1,0 +1,103 @@
+"""The duality gap of the graphical lasso.
+
+For a precision matrix T and a W within the thresholds, both positive definite, the gap is the penalty less
+`trace(T @ (W - S))`, plus the sum of `e - log(1 + e)` over the eigenvalues `e` of `T @ W - I`. Near the solution a
+norm bounds that sum, and shows that W is definite if T is, so that no dense factor is needed.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.passes import clip_to_thresholds, distance_from_inverse
+from parsimon.graphs.gaussian.state import PAUSE_WORK, Rows, Thresholds
+from parsimon.runtime.threads import slices
+from parsimon.runtime.types import Array, Indices, Sparse
+
+
+class Support(NamedTuple):
+    """The entries of a precision matrix that lie between nodes."""
+
+    rows: Indices
+    columns: Indices
+    values: Array
+    norms: Array  # of each entry's block
+    limits: Array  # the threshold of each entry's block
+
+    @classmethod
+    def of(cls, precision: Sparse, thresholds: Thresholds) -> "Support":
+        entries, node_of = precision.tocoo(), thresholds.node_of
+        kept = (node_of[entries.row] != node_of[entries.col]) & (entries.data != 0)
+        rows, columns, values = entries.row[kept], entries.col[kept], entries.data[kept]
+        first, second, norms = node_of[rows], node_of[columns], np.abs(values)
+        if thresholds.is_grouped:
+            block = np.unique(first * len(node_of) + second, return_inverse=True)[1]
+            norms = np.sqrt(np.bincount(block, values**2))[block]
+        return cls(rows, columns, values, norms, thresholds.between(first, second))
+
+    @property
+    def subgradient(self) -> Array:
+        return self.limits * self.values / self.norms
+
+
+def block_norms(matrix: Array, thresholds: Thresholds) -> Array:
+    """The norm of each block between two nodes, up to its sign."""
+    if not thresholds.is_grouped:
+        return matrix
+    starts = thresholds.starts[:-1]
+    return np.sqrt(np.add.reduceat(np.add.reduceat(matrix**2, starts, axis=0), starts, axis=1))
+
+
+def trace_product(precision: Sparse, matrix: Array) -> float:
+    entries = precision.tocoo()
+    return float((entries.data * matrix[entries.row, entries.col]).sum())
+
+
+def linear_part(precision: Sparse, sample: Array, thresholds: Thresholds) -> float:
+    """The objective without its determinant."""
+    support = Support.of(precision, thresholds)
+    return trace_product(precision, sample) + float((support.subgradient * support.values).sum())
+
+
+def make_feasible(dual: Array, sample: Array, thresholds: Thresholds) -> None:
+    """Move each block between nodes to within its threshold of the sample's."""
+    if not thresholds.is_grouped:
+        clip_to_thresholds(dual, sample, thresholds)
+        return
+    nodes, sizes = np.arange(len(thresholds.unit)), np.diff(thresholds.starts)
+    dual -= sample
+    norms, limits = block_norms(dual, thresholds), thresholds.between(nodes[:, None], nodes)
+    np.fill_diagonal(limits, np.inf)
+    dual *= np.divide(limits, norms, out=np.ones(norms.shape), where=norms > limits).repeat(sizes, 0).repeat(sizes, 1)
+    dual += sample
+
+
+def bound_from_inverse(precision: Sparse, dual: Array) -> float:
+    """An upper bound on the eigenvalues' share of the gap."""
+    rows, size = Rows.of(precision), len(dual)
+    parts = slices(size, int(PAUSE_WORK // (precision.nnz + 1)))
+    squares = sum(distance_from_inverse(rows, dual, part.start, part.stop, np.empty(size)) for part in parts)
+    return squares / (2 - 2 * math.sqrt(squares)) if squares < 1 else math.inf
+
+
+def tight_gap(precision: Sparse, dual: Array, sample: Array, thresholds: Thresholds) -> float:
+    """The gap of a positive definite `precision`, with `dual` moved in place to where the penalty's share is zero."""
+    support = Support.of(precision, thresholds)
+    if np.isinf(support.limits).any():
+        return math.inf
+    make_feasible(dual, sample, thresholds)
+    if thresholds.is_grouped:  # an active block may hold zeros, where the subgradient is zero too
+        node_of, is_active = thresholds.node_of, np.zeros((len(thresholds.unit),) * 2, dtype=bool)
+        is_active[node_of[support.rows], node_of[support.columns]] = True
+        np.copyto(dual, sample, where=is_active[node_of][:, node_of])
+    dual[support.rows, support.columns] = sample[support.rows, support.columns] + support.subgradient
+    return bound_from_inverse(precision, dual)
+
+
+def plain_gap(precision: Sparse, dual: Array, sample: Array, thresholds: Thresholds) -> float:
+    """Primal less dual, by determinants: for points far from the solution. `dual` is made feasible in place."""
+    make_feasible(dual, sample, thresholds)
+    primal = linear_part(precision, sample, thresholds) - log_determinant(precision)
+    return max(0.0, primal - log_determinant(dual) - len(dual))

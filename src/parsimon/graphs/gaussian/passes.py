@@ -1,0 +1,105 @@
+"""Single passes over a large symmetric matrix, which NumPy would do in several and with copies."""
+
+import math
+
+from parsimon.graphs.gaussian.state import Rows, Thresholds
+from parsimon.kernels.linalg import add_rows
+from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.types import Array, Indices
+
+_TILE = 32
+
+
+@kernel
+def scale_symmetric(matrix: Array, scale: Array, out: Array) -> float:
+    """Write `matrix`, symmetrised and scaled on both sides, to `out`, which may be itself.
+
+    Returns the sum of the squares of what was not symmetric, which is NaN if any entry is not finite.
+    """
+    size, squares = len(scale), 0.0
+    for top in range(0, size, _TILE):
+        for left in range(top, size, _TILE):
+            for i in span(top, min(top + _TILE, size)):
+                for j in span(max(left, i), min(left + _TILE, size)):
+                    upper, lower, factor = matrix[i, j], matrix[j, i], scale[i] * scale[j]
+                    squares += ((upper - lower) * factor) ** 2
+                    out[i, j] = out[j, i] = (upper + lower) * factor / 2
+    return squares
+
+
+@helper
+def _root(parents: Indices, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def link_components(norms: Array, thresholds: Thresholds, labels: Indices) -> None:
+    """Label each node by the first of its component, in the graph of the norms that pass their thresholds."""
+    _, unit, weights = thresholds
+    size = len(unit)
+    for g in range(size):
+        labels[g] = g
+    for g in range(size):
+        row, own = weights[min(g, len(weights) - 1)], unit[g]
+        for left in range(g + 1, size, _TILE):
+            found, right = 0, min(left + _TILE, size)
+            for h in span(left, right):
+                found += abs(norms[g, h]) > own * unit[h] * row[h]
+            for h in range(left, right if found else 0):
+                if abs(norms[g, h]) > own * unit[h] * row[h] and labels[g] != labels[h]:
+                    first, second = _root(labels, g), _root(labels, h)
+                    labels[max(first, second)] = min(first, second)
+    for g in range(size):
+        labels[g] = _root(labels, g)
+
+
+@kernel
+def largest_ratio(norms: Array, thresholds: Thresholds) -> float:
+    """Of norm to threshold, over the pairs with a positive threshold."""
+    _, unit, weights = thresholds
+    best = 0.0
+    for g in range(len(unit)):
+        row = weights[min(g, len(weights) - 1)]
+        for h in span(g + 1, len(unit)):
+            if abs(norms[g, h]) > best * unit[g] * unit[h] * row[h] and row[h] > 0:
+                best = abs(norms[g, h]) / (unit[g] * unit[h] * row[h])
+    return best
+
+
+@kernel
+def add_submatrix(source: Array, taken: Indices, amount: float, out: Array, placed: Indices) -> None:
+    """`out[placed][:, placed] += amount * source[taken][:, taken]`."""
+    for a in range(len(taken)):
+        for b in range(len(taken)):
+            out[placed[a], placed[b]] += amount * source[taken[a], taken[b]]
+
+
+@kernel
+def clip_to_thresholds(dual: Array, sample: Array, thresholds: Thresholds) -> None:
+    """Move each entry off the diagonal to within its threshold of the sample's. Nodes are single variables."""
+    _, unit, weights = thresholds
+    for i in range(len(unit)):
+        row, diagonal = weights[min(i, len(weights) - 1)], dual[i, i]
+        for j in span(0, len(unit)):
+            limit = (unit[i] * unit[j]) * row[j]
+            low, high, value = sample[i, j] - limit, sample[i, j] + limit, dual[i, j]
+            value = low if value < low else value
+            dual[i, j] = high if value > high else value
+        dual[i, i] = diagonal
+
+
+@kernel
+def distance_from_inverse(precision: Rows, dual: Array, first: int, last: int, scratch: Array) -> float:
+    """The squared norm of these rows of `precision @ dual - I`."""
+    squares = 0.0
+    for i in range(first, last):
+        start, end = precision.starts[i], precision.starts[i + 1]
+        scratch[:] = 0.0
+        scratch[i] = -1.0
+        add_rows(dual, precision.columns[start:end], precision.values[start:end], end - start, scratch)
+        for j in span(0, len(scratch)):
+            squares += scratch[j] ** 2
+    return squares if squares == squares else math.inf

@@ -1,0 +1,219 @@
+"""The graphical lasso on one covariance matrix: split into components, and followed along a path."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.graphs.base import GraphFit, GraphProblem, Refit, pairs
+from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.descent import Descent, Solved, solve_from_afar, solve_unpenalised
+from parsimon.graphs.gaussian.gap import block_norms, trace_product
+from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
+from parsimon.graphs.gaussian.state import Rows, Thresholds
+from parsimon.kernels.linalg import copy_submatrix
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.solvers.solution import Limits
+
+_BUNDLE = 128  # components are solved together up to this many nodes, since each call costs as much as a few sweeps
+_NEARLY_ALL = 0.85  # a component with this share of the nodes is not worth copying out
+_REFIT_SWEEPS = 300
+
+
+class _Piece(NamedTuple):
+    variables: Indices
+    dual: Array
+    regressions: Rows
+
+
+def bundle(labels: Indices) -> list[Indices]:
+    """The nodes of each piece, in order. A piece is a component, or several small ones."""
+    sizes = np.bincount(labels)
+    if len(labels) <= _BUNDLE or sizes.max() >= _NEARLY_ALL * len(labels):
+        return [np.arange(len(labels))]
+    is_small = sizes < _BUNDLE // 2
+    piece_of = np.where(is_small, -1 - (sizes * is_small).cumsum() // _BUNDLE, np.arange(len(sizes)))[labels]
+    order = np.argsort(piece_of, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(piece_of[order])) + 1)
+
+
+def assemble(parts: list[tuple[Indices, Sparse]], size: int) -> Sparse:
+    """The matrix that holds each part on its variables."""
+    if len(parts) == 1:
+        return parts[0][1]
+    entries = [(variables, part.tocoo()) for variables, part in parts]
+    rows = np.concatenate([variables[part.row] for variables, part in entries])
+    columns = np.concatenate([variables[part.col] for variables, part in entries])
+    return sp.csr_array((np.concatenate([part.data for _, part in entries]), (rows, columns)), shape=(size, size))
+
+
+@dataclass
+class GaussianProblem(GraphProblem):
+    """Variables are ordered by node, rotated to be uncorrelated within it, and scaled to a mean variance of 1 there.
+
+    A fit's parameters are its sparse precision matrix in these variables.
+    """
+
+    sample: Array
+    thresholds: Thresholds  # at alpha 1
+    basis: Sparse  # the variables are `(x - mean) @ basis`
+    mean: Array
+    observations: float
+
+    def __post_init__(self) -> None:
+        sizes, weights = np.diff(self.thresholds.starts), self.thresholds.weights
+        self._node_of, self._sizes = self.thresholds.node_of, sizes
+        if len(weights) == 1:
+            self.count = int(sizes.sum() ** 2 - sizes @ sizes) // 2
+        else:
+            self.count = int(sizes @ np.triu((weights > 0) & (weights < np.inf), 1) @ sizes)
+
+    @cached_property
+    def _norms(self) -> Array:
+        return block_norms(self.sample, self.thresholds)
+
+    @cached_property
+    def _largest_ratio(self) -> float:
+        return largest_ratio(self._norms, self.thresholds)
+
+    @cached_property
+    def _has_free_edges(self) -> bool:
+        return not self.thresholds.weights.all()
+
+    @cached_property
+    def alpha_max(self) -> float:  # type: ignore[override]
+        if not (self._has_free_edges or np.isinf(self.thresholds.weights).any()):
+            return self._largest_ratio
+        weights = np.where(self.thresholds.weights > 0, np.inf, 0.0)
+        empty = GaussianProblem(self.sample, self.thresholds._replace(weights=weights), self.basis, self.mean, 0)
+        covariance = np.linalg.inv(next(empty.path(np.ones(1), Limits(1e-12))).parameters.toarray())
+        return largest_ratio(block_norms(self.sample - covariance, self.thresholds), self.thresholds)
+
+    @cached_property
+    def noise(self) -> float:  # type: ignore[override]
+        weights = self.thresholds.weights
+        heaviest = weights[weights < np.inf].max(initial=0.0) or 1.0
+        return float(1 / (heaviest * (self.thresholds.unit**2 / self._sizes).max()))
+
+    def _variables(self, nodes: Indices) -> Indices:
+        return np.flatnonzero(np.isin(self._node_of, nodes)) if self.thresholds.is_grouped else nodes
+
+    def _take(self, variables: Indices) -> Array:
+        if len(variables) == len(self.sample):
+            return self.sample
+        part = np.empty((len(variables),) * 2)
+        copy_submatrix(self.sample, variables, part)
+        return part
+
+    def edges(self, precision: Sparse) -> Indices:
+        rows, columns = precision.nonzero()
+        upper = rows < columns
+        return pairs(self._node_of[rows[upper]], self._node_of[columns[upper]], len(self._sizes))
+
+    def path(self, alphas: Array, limits: Limits) -> Iterator[GraphFit]:
+        size, labels = len(self.sample), np.empty(len(self._sizes), dtype=np.int64)
+        pieces: list[_Piece] = []
+        last_alpha = np.inf
+        for alpha in alphas.tolist():
+            thresholds, earlier, pieces = self.thresholds.at(alpha), pieces, []
+            link_components(self._norms, thresholds, labels)
+            parts, gap, sweeps = [], 0.0, 0
+            for nodes in bundle(labels):
+                variables = self._variables(nodes)
+                shrinkage = alpha / last_alpha if 0 < last_alpha < np.inf else 0.0
+                try:
+                    solved, regressions = self._solve(variables, thresholds.take(nodes), earlier, shrinkage, limits)
+                except NoSolutionError as error:
+                    what = "alpha, or an edge weight," if self._has_free_edges else f"alpha={alpha:g}"
+                    raise NoSolutionError(f"{what} is too small for this covariance matrix: {error}.") from None
+                parts.append((variables, solved.precision))
+                pieces.append(_Piece(variables, solved.dual, regressions))
+                gap, sweeps = gap + solved.gap, max(sweeps, solved.sweeps)
+            del earlier, solved
+            precision, last_alpha = assemble(parts, size), alpha
+            yield GraphFit(alpha, self.edges(precision), precision, gap / size, sweeps)
+
+    def _solve(
+        self, variables: Indices, thresholds: Thresholds, earlier: list[_Piece], shrinkage: float, limits: Limits
+    ) -> tuple[Solved, Rows]:
+        sample, nothing = self._take(variables), Rows.empty(len(variables))
+        if not thresholds.weights.any():
+            return solve_unpenalised(sample), nothing
+        tolerance = 0.02 * min(1.0, float(np.median(thresholds.unit)) ** 2)
+        # Failures come from loose steps or a start that is not definite, so each attempt is more careful than the last.
+        for is_careful in (False, True):
+            if shrinkage and not is_careful:
+                dual, regressions = _warm_start(sample, variables, earlier, shrinkage)
+            else:
+                dual, regressions = self._cold_start(sample, thresholds), nothing
+            descent = Descent(sample, thresholds, dual, regressions)
+            if solved := descent.finish(limits, 0.0 if is_careful else tolerance):
+                return solved, descent.state.old
+        return solve_from_afar(sample, thresholds, limits), nothing
+
+    def _cold_start(self, sample: Array, thresholds: Thresholds) -> Array:
+        """As far from the sample towards its diagonal as the thresholds allow: definite, if it is semidefinite."""
+        ratio = largest_ratio(self._norms if sample is self.sample else block_norms(sample, thresholds), thresholds)
+        dual = sample * (1.0 if not thresholds.weights.all() else 1 - 1 / max(ratio, 1.0))
+        np.fill_diagonal(dual, sample.diagonal())
+        return dual
+
+    def refit(self, edges: Indices) -> Refit:
+        first, second = np.reshape(edges, (-1, 2)).T
+        nodes, size = len(self._sizes), len(self.sample)
+        linked = sp.coo_array((np.ones(len(first)), (first, second)), shape=(nodes, nodes))
+        linked = linked + linked.T + sp.eye_array(nodes)
+        member = sp.csr_array((np.ones(size), self._node_of, np.arange(size + 1)))
+        pattern = sp.csr_array(member @ linked @ member.T)
+        loss = 0.0
+        for part in bundle(sp.csgraph.connected_components(linked, directed=False)[1]):
+            variables = self._variables(part)
+            loss += _refit_loss(self._take(variables), pattern[variables][:, variables])
+            if loss == np.inf:
+                break
+        return Refit(self.observations * loss, int(self._sizes[first] @ self._sizes[second]))
+
+
+def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrinkage: float) -> tuple[Array, Rows]:
+    """The last solution, moved towards the sample until it is within the new thresholds. It stays definite."""
+    size = len(variables)
+    for piece in earlier:
+        if np.array_equal(piece.variables, variables):
+            dual = piece.dual
+            dual -= sample
+            dual *= shrinkage
+            dual += sample
+            return dual, piece.regressions
+    dual, parts = sample * (1 - shrinkage), [(np.arange(0), sp.csr_array((0, 0)))]
+    position = np.full(max(piece.variables[-1] for piece in earlier) + 1, -1)
+    position[variables] = np.arange(size)
+    for piece in earlier:
+        if len(taken := np.flatnonzero(position[piece.variables] >= 0)):
+            placed = position[piece.variables[taken]]
+            add_submatrix(piece.dual, taken, shrinkage, dual, placed)
+            parts.append((placed, piece.regressions.matrix()[taken][:, taken]))
+    np.fill_diagonal(dual, sample.diagonal())
+    return dual, Rows.of(assemble(parts, size))
+
+
+def _refit_loss(sample: Array, pattern: Sparse) -> float:
+    """The least loss of a precision matrix that is zero outside `pattern`."""
+    size = len(sample)
+    if pattern.nnz == size**2:
+        try:
+            return size - log_determinant(solve_unpenalised(sample).precision)
+        except NoSolutionError:
+            return np.inf
+    pattern.setdiag(0)
+    pattern.eliminate_zeros()
+    pattern.data[:] = 0.0
+    free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
+    descent = Descent(sample, free, sample.copy(), Rows.of(pattern), may_grow=False)
+    if not descent.settle(1e-4, _REFIT_SWEEPS, 1e-7):
+        return np.inf
+    precision = descent.precision()
+    return trace_product(precision, sample) - log_determinant(precision)

@@ -1,0 +1,1 @@
+"""The pairwise model of continuous and categorical variables."""

@@ -1,0 +1,147 @@
+"""Choosing a graph's alpha. Dense graphs cost the most and seldom win, so the path ends once the score has turned."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import map_threads
+from parsimon.runtime.types import Array
+from parsimon.solvers.path_loop import warn_if_short
+from parsimon.solvers.solution import Limits
+from parsimon.tuning.folds import Fold, make_folds
+from parsimon.tuning.grid import continue_grid
+
+DEFAULT_COUNT = 50
+_PATIENCE = 4  # alphas in a row that score worse than the best
+_THREADED_NODES = 100
+
+
+class GraphSelection(NamedTuple):
+    alphas: Array
+    scores: Array  # lower is better
+    errors: Array | None  # standard errors of the scores
+    chosen: int
+
+
+def graph_grid(problem: GraphProblem, alphas: int | Array) -> Array:
+    """Descending. A count gives alphas even in their log, from the empty graph down to 1/100 of its alpha."""
+    if isinstance(alphas, int):
+        return (problem.alpha_max or 1.0) * np.geomspace(1, 1e-2, alphas)
+    return np.sort(alphas)[::-1]
+
+
+class _Search:
+    """The alphas that a rule may try, and when it has seen enough. A list from the user is tried in full."""
+
+    def __init__(self, problem: GraphProblem, alphas: int | Array) -> None:
+        self.grid = graph_grid(problem, alphas)
+        self.planned, self._is_ours = len(self.grid), isinstance(alphas, int)
+        if self._is_ours and self.planned > 2 and problem.alpha_max:
+            self.grid = np.concatenate([self.grid, continue_grid(self.grid, 2 * self.planned)])
+        # Below this alpha, chance alone brings in edges.
+        self._noisy = problem.noise * math.sqrt(2 * math.log(problem.count + 1) / problem.observations)
+
+    def is_over(self, scores: Any) -> bool:
+        if not self._is_ours or len(scores) < 2:
+            return False
+        is_noisy, best = self.grid[len(scores) - 1] < self._noisy, min(scores)
+        if len(scores) >= self.planned and is_noisy and scores[-1] > min(scores[:-1]) - 1e-4 * (scores[0] - best):
+            return True
+        return min(scores[-_PATIENCE:]) > best and (is_noisy or scores[-1] > scores[0])
+
+
+def choose_by_criterion(
+    problem: GraphProblem, alphas: int | Array, gamma: float, limits: Limits, progress: Progress
+) -> GraphSelection:
+    """Minimise `deviance + d log n + 2 gamma d log P` over the refits of the graphs on the path, of dimension `d`."""
+    search = _Search(problem, alphas)
+    price = math.log(problem.observations) + 2 * gamma * math.log(max(problem.count, 1))
+    scores: list[float] = []
+    gaps, edges = [], None
+    progress.expect(search.planned)
+    try:
+        for fit in problem.path(search.grid, limits):
+            if edges is None or not np.array_equal(edges, fit.edges):
+                (deviance, dimension), edges = problem.refit(fit.edges), fit.edges
+            if scores and deviance == math.inf:
+                break
+            scores.append(deviance + dimension * price)
+            gaps.append(fit.gap)
+            progress.advance(1)
+            if search.is_over(scores):
+                break
+    except NoSolutionError:  # an indefinite matrix has solutions only down to some alpha
+        if not scores:
+            raise
+    tried = search.grid[: len(scores)]
+    warn_if_short(tried, np.array(gaps), limits)
+    # Of the alphas that give the best graph, the smallest shrinks it least.
+    return GraphSelection(tried, np.array(scores), None, len(scores) - 1 - int(np.argmin(scores[::-1])))
+
+
+def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> list[Fold]:
+    no_target = {"labels": np.zeros(len(data.weights), dtype=int), "loss": SimpleNamespace(for_classes=False)}
+    task: Any = SimpleNamespace(weights=data.weights, rows=data.rows, **no_target)
+    return make_folds(task, cv, groups, random_state)
+
+
+class _Run(NamedTuple):
+    fits: Iterator[GraphFit]
+    loss: Callable[[GraphFit], float]
+    weight: float
+
+    def advance(self) -> list[tuple[float, float]]:
+        """The held-out loss and the gap at the next few alphas."""
+        results = []
+        try:
+            for fit in islice(self.fits, 2):
+                results.append((self.loss(fit), fit.gap))
+        except NoSolutionError:
+            pass
+        return results
+
+
+def _start(data: GraphData, fold: Fold, grid: Array, limits: Limits) -> _Run | None:
+    """None for a fold that cannot be both fitted and scored."""
+    if not (len(fold.train) and len(fold.test)):
+        return None
+    try:
+        problem = data.problem(fold.train)
+    except NoSolutionError:
+        return None
+    loss = data.held_out(problem, fold.test)
+    return None if loss is None else _Run(problem.path(grid, limits), loss, data.weights[fold.test].sum())
+
+
+def cross_validate(
+    data: GraphData, problem: GraphProblem, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits,
+    jobs: int, progress: Progress,
+) -> GraphSelection:  # fmt: skip
+    """With `one_error`, choose the largest alpha within a standard error of the best."""
+    search = _Search(problem, alphas)
+    runs = [run for fold in folds if (run := _start(data, fold, search.grid, limits))]
+    weights, results = np.array([run.weight for run in runs]), np.empty((len(runs), 0, 2))
+    progress.expect(search.planned)
+    while runs:
+        latest = map_threads(_Run.advance, runs, jobs if len(data.names) >= _THREADED_NODES else 1)
+        if not (count := min(map(len, latest))):
+            break
+        results = np.concatenate([results, [run[:count] for run in latest]], axis=1)
+        progress.advance(count)
+        if search.is_over(weights @ results[..., 0]):
+            break
+    if not results.size:
+        raise ValueError("No fold can be both fitted and scored. Give alpha as a number, or use 'ebic'.")
+    losses, tried = results[..., 0], search.grid[: results.shape[1]]
+    warn_if_short(tried, results[..., 1].max(axis=0), limits)
+    scores = np.average(losses, axis=0, weights=weights)
+    errors = np.sqrt(np.average((losses - scores) ** 2, axis=0, weights=weights) / max(1, len(runs) - 1))
+    best = int(scores.argmin())
+    return GraphSelection(tried, scores, errors, int(np.argmax(scores <= scores[best] + one_error * errors[best])))
