@@ -293,7 +293,7 @@ def _store(sweep: Sweep, space: BlockSpace, size: int, first: int, width: int) -
             space.column[c, first + d], sweep.residual[row, d] = sweep.dual[row, first + d], space.held[c, d]
         for i in span(0, len(sweep.dual)):
             squares += (space.column[c, i] - sweep.dual[row, i]) ** 2
-            sweep.dual[row, i] = space.column[c, i]
+            sweep.dual[row, i] = space.column[c, i] + sweep.momentum * (space.column[c, i] - sweep.dual[row, i])
         for a in range(size):
             new.columns[end], new.values[end] = space.active[a], space.coef[c, a]
             end += space.coef[c, a] != 0

@@ -25,7 +25,7 @@ from parsimon.kernels.linalg import add_rows, back_solve, delete_column, forward
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 
-_STRIP = 32
+_STRIP = 64
 _MOST_ROUNDS = 50
 
 
@@ -201,7 +201,7 @@ def _store(sweep: Sweep, space: ColumnSpace, size: int, j: int, is_solved: bool)
     squares = 0.0
     for i in span(0, len(dual)):
         squares += (column[i] - dual[i]) ** 2
-        dual[i] = column[i]
+        dual[i] = column[i] + sweep.momentum * (column[i] - dual[i])
     sweep.tally[MOVEMENT] += squares
     sweep.tally[CHANGE] += squares / residual**2
     sweep.residual[j, 0], start = residual, new.starts[j]

@@ -2,9 +2,9 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
-from parsimon.runtime.threads import checkpoint, slices
+from parsimon.runtime.threads import checkpoint, serial_blas, slices
 from parsimon.runtime.types import Array, Sparse
 
 _PANEL = 1024
@@ -17,10 +17,11 @@ def _factor(matrix: Array) -> bool:
         first, last = panel.start, panel.stop
         if first:
             matrix[first:, panel] -= matrix[first:, :first] @ matrix[panel, :first].T
-        try:
-            matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel])
-        except np.linalg.LinAlgError:
+        with serial_blas():  # SciPy's threads would only fight NumPy's
+            upper, failure = lapack.dpotrf(matrix[panel, panel].T, overwrite_a=True)
+        if failure:
             return False
+        matrix[panel, panel] = corner = upper.T
         if last < len(matrix):
             matrix[last:, panel] = solve_triangular(corner, matrix[last:, panel].T, lower=True, check_finite=False).T
     return bool(np.isfinite(matrix.diagonal()).all())

@@ -19,9 +19,11 @@ from parsimon.runtime.types import Array, Sparse
 from parsimon.solvers.solution import Limits
 
 _ROUNDING = 1e-15  # in an entry of W
-_INNER = 0.1  # a column is solved to this fraction of how far entries last moved
+_INNER = 0.2  # a column is solved to this fraction of how far entries last moved
 _SMALLEST_RIDGE = 1e-10
 _MOST_STALLS = 20
+_MOMENTUM = 0.3  # over-relaxation halves the sweeps
+_CALM = 0.3  # but might make W indefinite while columns change by more than this
 _SINGULAR = "no matrix was found within the penalty's reach of it that is positive definite beyond rounding"
 
 
@@ -61,7 +63,7 @@ class Descent:
         self, sample: Array, thresholds: Thresholds, dual: Array, regressions: Rows, may_grow: bool = True
     ) -> None:
         spare = Rows.empty(len(sample), len(regressions.values) + 32 * len(sample))
-        self.state = Sweep(sample, dual, thresholds, regressions, spare, own_blocks(dual, thresholds), np.zeros(4))
+        self.state = Sweep(sample, dual, thresholds, regressions, spare, own_blocks(dual, thresholds), np.zeros(4), 0.0)
         self.sweeps, self._may_grow = 0, may_grow
         self._kernel: Callable[..., int] = sweep_blocks if thresholds.is_grouped else sweep_columns
         self._make_space: Callable[..., Any] = BlockSpace.make if thresholds.is_grouped else ColumnSpace.make
@@ -101,6 +103,8 @@ class Descent:
             if self.sweeps >= most_sweeps or (is_settled and not tally[FAILURES] and tolerance <= max(change, 1e-14)):
                 return not tally[FAILURES]
             tolerance = 0.0 if tally[FAILURES] else min(tolerance, _INNER * movement)
+            is_calm = tolerance > 0 and tally[CHANGE] < _CALM**2 * size
+            self.state = self.state._replace(momentum=_MOMENTUM * is_calm)
 
     def precision(self) -> Sparse:
         """Exactly symmetric. An edge needs both of its regressions, which agree at the solution."""
@@ -126,7 +130,7 @@ class Descent:
     def finish(self, limits: Limits, tolerance: float) -> Solved | None:
         """None if W could not be kept definite."""
         sample, dual, thresholds = self.state[:3]
-        change, best, most_sweeps = min(limits.tol, 1e-2), math.inf, self.sweeps + limits.max_iter
+        change, best, most_sweeps = min(4 * limits.tol, 1e-2), math.inf, self.sweeps + limits.max_iter
         while self.settle(change, most_sweeps, tolerance):
             precision, is_last = self.precision(), self.sweeps >= most_sweeps
             is_definite = log_determinant(precision) > -np.inf

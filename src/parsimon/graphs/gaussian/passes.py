@@ -7,7 +7,7 @@ from parsimon.kernels.linalg import add_rows
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 
-_TILE = 32
+_TILE = 64
 
 
 @kernel
@@ -35,6 +35,15 @@ def _root(parents: Indices, node: int) -> int:
     return node
 
 
+@helper
+def _end_if_above(norms: Array, own: float, unit: Array, weights: Array, left: int) -> int:
+    """Where the tile that starts at `left` ends, or 0 if no norm in it passes its threshold. This loop vectorises."""
+    found, right = 0, min(left + _TILE, len(unit))
+    for h in span(left, right):
+        found += abs(norms[h]) > own * unit[h] * weights[h]
+    return right if found else 0
+
+
 @kernel
 def link_components(norms: Array, thresholds: Thresholds, labels: Indices) -> None:
     """Label each node by the first of its component, in the graph of the norms that pass their thresholds."""
@@ -45,10 +54,7 @@ def link_components(norms: Array, thresholds: Thresholds, labels: Indices) -> No
     for g in range(size):
         row, own = weights[min(g, len(weights) - 1)], unit[g]
         for left in range(g + 1, size, _TILE):
-            found, right = 0, min(left + _TILE, size)
-            for h in span(left, right):
-                found += abs(norms[g, h]) > own * unit[h] * row[h]
-            for h in range(left, right if found else 0):
+            for h in range(left, _end_if_above(norms[g], own, unit, row, left)):
                 if abs(norms[g, h]) > own * unit[h] * row[h] and labels[g] != labels[h]:
                     first, second = _root(labels, g), _root(labels, h)
                     labels[max(first, second)] = min(first, second)
@@ -63,9 +69,10 @@ def largest_ratio(norms: Array, thresholds: Thresholds) -> float:
     best = 0.0
     for g in range(len(unit)):
         row = weights[min(g, len(weights) - 1)]
-        for h in span(g + 1, len(unit)):
-            if abs(norms[g, h]) > best * unit[g] * unit[h] * row[h] and row[h] > 0:
-                best = abs(norms[g, h]) / (unit[g] * unit[h] * row[h])
+        for left in range(g + 1, len(unit), _TILE):
+            for h in range(left, _end_if_above(norms[g], best * unit[g], unit, row, left)):
+                if row[h] > 0:
+                    best = max(best, abs(norms[g, h]) / (unit[g] * unit[h] * row[h]))
     return best
 
 

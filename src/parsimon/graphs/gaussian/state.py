@@ -77,6 +77,7 @@ class Sweep(NamedTuple):
     new: Rows
     residual: Array  # (variables, widest node): each node's covariance given the others
     tally: Array
+    momentum: float  # how far past its best value a column moves, in proportion
 
 
 @helper
@@ -85,8 +86,14 @@ def mirror_rows(matrix: Array, first: int, last: int) -> None:
     for i in range(first, last):
         for j in range(i + 1, last):
             matrix[i, j] = matrix[j, i]
-    for j in span(0, len(matrix)):
+    whole = len(matrix) - len(matrix) % 4
+    for j in range(0, whole, 4):
+        r, s, t, u = matrix[j], matrix[j + 1], matrix[j + 2], matrix[j + 3]
         for i in span(first, last):
+            four = matrix[i, j : j + 4]
+            r[i], s[i], t[i], u[i] = four[0], four[1], four[2], four[3]
+    for j in range(whole, len(matrix)):
+        for i in range(first, last):
             matrix[j, i] = matrix[i, j]
 
 
