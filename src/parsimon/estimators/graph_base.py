@@ -8,23 +8,48 @@ from typing import Any, Self
 import joblib
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import as_input
+from parsimon.designs.matrix import LARGEST, Matrix
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import cores
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.task import _as_weights
 from parsimon.tuning import graph_rules
 from parsimon.tuning.criteria import GAMMAS
 from parsimon.tuning.grid import read_alphas
 from parsimon.tuning.selection import SELECTION_TOL
 
 RULES = ("cv", "cv-1se", *GAMMAS)
+
+
+def dense_values(X: Any, matrix: Matrix) -> Array:
+    """The checked values of X, which are copied only if they must be."""
+    if isinstance(X, np.ndarray):
+        return np.asarray(X, dtype=float)
+    columns = matrix.columns(np.arange(matrix.shape[1]))
+    return (columns.toarray() if sp.issparse(columns) else columns).T
+
+
+def row_weights(sample_weight: Any, rows: int) -> Array:
+    return _as_weights(sample_weight, rows)
+
+
+def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
+    """The range of each column on these rows."""
+    if len(rows) < 2:
+        raise ValueError("A graph needs at least 2 rows; got 1 sample.")
+    extent = np.ptp(values if len(rows) == len(values) else values[rows], axis=0)
+    if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
+        raise ValueError(f"Column {names[is_tiny.argmax()]!r} varies too little to square. Rescale it.")
+    return extent
 
 
 class GraphPath(Sequence[Any]):

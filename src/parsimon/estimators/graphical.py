@@ -11,8 +11,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, as_input, read_design
-from parsimon.designs.matrix import Matrix
-from parsimon.estimators.graph_base import GraphModel
+from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values, row_weights
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.graphs.gaussian.data import VARIABLE_LIMIT, GaussianData, mean_loss, read_edge_weights, read_nodes
 from parsimon.graphs.gaussian.definite import invert
@@ -20,7 +19,6 @@ from parsimon.graphs.gaussian.problem import GaussianProblem, bundle
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array, Sparse
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.task import _as_weights
 
 
 class GraphicalLasso(GraphModel):
@@ -115,10 +113,10 @@ class GraphicalLasso(GraphModel):
         if layout.levels:
             categories = listing(repr(X.columns[j]) for j in layout.levels)
             raise ValueError(f"GraphicalLasso needs numbers, but X has categories in {categories}. Use MixedGraphicalModel.")
-        values, variables = _dense(X, matrix), list(layout.names)
+        values, variables = dense_values(X, matrix), list(layout.names)
         node_of, names = read_nodes(self.nodes, variables)
         data = GaussianData(
-            names, _as_weights(sample_weight, len(values)), values, variables, node_of,
+            names, row_weights(sample_weight, len(values)), values, variables, node_of,
             read_edge_weights(self.weights, names), check_flag("standardize", self.standardize),
         )  # fmt: skip
         if self.covariance is None:
@@ -184,29 +182,15 @@ class GraphicalLasso(GraphModel):
         check_is_fitted(self)
         X = as_input(X)
         validate_data(self, X, skip_check_array=True, reset=False)
-        centred = _dense(X, Layout(len(self.location_), list(X.columns) if isinstance(X, pd.DataFrame) else None).encode(X)) - self.location_
-        loss = mean_loss(self._precision, centred, _as_weights(sample_weight, len(centred)))
+        centred = dense_values(X, Layout(len(self.location_), list(X.columns) if isinstance(X, pd.DataFrame) else None).encode(X)) - self.location_
+        loss = mean_loss(self._precision, centred, row_weights(sample_weight, len(centred)))
         return -(loss + centred.shape[1] * math.log(2 * math.pi)) / 2
 
 
-def _dense(X: Any, matrix: Matrix) -> Array:
-    """The checked values, which are copied only if they must be."""
-    if isinstance(X, np.ndarray):
-        return np.asarray(X, dtype=float)
-    columns = matrix.columns(np.arange(matrix.shape[1]))
-    return (columns.toarray() if sp.issparse(columns) else columns).T
-
-
 def _check_rows(data: GaussianData) -> None:
-    if len(rows := data.rows) < 2:
-        raise ValueError("A graph needs at least 2 rows; got 1 sample.")
-    values = data.values if len(rows) == len(data.values) else data.values[rows]
-    extent = np.ptp(values, axis=0)
-    if len(constant := np.flatnonzero(extent == 0)):
+    if len(constant := np.flatnonzero(check_spread(data.values, data.rows, data.variables) == 0)):
         names = listing(repr(data.variables[j]) for j in constant)
         raise ValueError(f"X has {counted(len(constant), 'constant column')}, whose precision is infinite. Drop {names}.")
-    if extent.min() < 1e-140:
-        raise ValueError(f"Column {data.variables[extent.argmin()]!r} varies too little to square. Rescale it.")
 
 
 def _check_covariance(X: Any, data: GaussianData) -> None:

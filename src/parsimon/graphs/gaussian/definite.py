@@ -13,7 +13,7 @@ _DENSE_SIZE = 400
 
 def _factor(matrix: Array) -> bool:
     """Overwrite the lower triangle with its Cholesky factor, if there is one."""
-    for panel in slices(len(matrix), _PANEL):
+    for panel in slices(len(matrix), _PANEL) if len(matrix) else ():
         first, last = panel.start, panel.stop
         if first:
             matrix[first:, panel] -= matrix[first:, :first] @ matrix[panel, :first].T

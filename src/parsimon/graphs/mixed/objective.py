@@ -1,0 +1,129 @@
+"""The mixed model as an objective and a penalty of the shared working-set engine."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
+from parsimon.graphs.mixed.solver import BlockSum, BlockSumSolver
+from parsimon.penalties.group_term import GroupTerm
+from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.objective import DualPoints, Objective, Restriction
+
+
+class MixedObjective(Objective):
+    """Coefficients are entries of the model's matrix, less those of independence: edge by edge, then the free ones."""
+
+    is_quadratic, suits_threads, resolution = False, False, 1e-14
+    whole_limit, room = 100, 150
+    point_entries = 2**19  # so that the engine runs only a few alphas ahead of a rule that may stop
+
+    def __init__(self, likelihood: Likelihood, nodes: int) -> None:
+        self.likelihood, coding = likelihood, likelihood.coding
+        self.origin = coding.independence()
+        first, second = np.nonzero(coding.node_of[:, None] < coding.node_of)
+        codes = coding.node_of[first] * nodes + coding.node_of[second]
+        order, features = np.argsort(codes, kind="stable"), np.arange(coding.size - 1)
+        self.first = np.concatenate([first[order], coding.continuous, features])
+        self.second = np.concatenate([second[order], coding.continuous, np.full(len(features), len(features))])
+        self.size = len(self.first)
+        self.codes = np.append(codes[order], np.full(self.size - len(codes), nodes**2))  # of each one's edge, or none
+
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> "MixedRestriction":
+        return MixedRestriction(self, coords)
+
+    @cached_property
+    def everything(self) -> "MixedRestriction":
+        return self.restrict(np.arange(self.size))
+
+
+class BlockModel(Model):
+    """`hessian` gives the blocks, which it may thin unless it is asked for them exactly."""
+
+    def __init__(self, hessian: Callable[[bool], list[HessianBlock]], size: int) -> None:
+        super().__init__(None, None)
+        self._hessian, self._size = hessian, size
+
+    @cached_property
+    def blocks(self) -> BlockSum:
+        return BlockSum.of(self._hessian(False), self._size)
+
+    @cached_property
+    def norms(self) -> Array:
+        return np.sqrt(np.maximum(self.blocks.diagonal, 1e-30))
+
+    def build_gram(self) -> Array:
+        gram = np.zeros((self._size, self._size))
+        for members, _, entries in self._hessian(True):
+            gram[np.ix_(members, members)] += entries
+        return gram
+
+
+class MixedRestriction(Restriction):
+    def __init__(self, objective: MixedObjective, coords: Indices) -> None:
+        self.coords, self._objective, self._likelihood = coords, objective, objective.likelihood
+        self._first, self._second = objective.first[coords], objective.second[coords]
+        size = len(objective.origin)
+        self._upper, self._lower = self._first * size + self._second, self._second * size + self._first
+        self._halves = np.where(self._first == self._second, 0.5, 1.0)
+
+    def matrix(self, coef: Array) -> Array:
+        change = np.zeros(self._objective.origin.size)
+        change[self._upper] = change[self._lower] = coef
+        return self._objective.origin + change.reshape(self._objective.origin.shape)
+
+    def coefficients(self, matrix: Array) -> Array:
+        return (matrix - self._objective.origin).take(self._upper)
+
+    def flatten(self, gradient: Array) -> Array:
+        return (gradient.take(self._upper) + gradient.take(self._lower)) * self._halves
+
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        loss, gradient = self._likelihood.evaluate(self.matrix(coef))
+        return loss, self.flatten(gradient)
+
+    def values(self, coefs: Array) -> Array:
+        return np.array([self.evaluate(coef)[0] for coef in coefs])
+
+    def full_gradient(self, coef: Array) -> Array:
+        return self._objective.everything.flatten(self._likelihood.evaluate(self.matrix(coef))[1])
+
+    def model(self, coef: Array) -> BlockModel:
+        where = self.matrix(coef), self._first, self._second
+        return BlockModel(lambda is_exact: list(self._likelihood.hessian(*where, is_exact)), len(coef))
+
+    def reach(self, step: Array) -> float:
+        return float(np.abs(step).max())
+
+    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
+        losses, matrices, duals = zip(*(self._likelihood.dual(self.matrix(coef)) for coef in coefs), strict=True)
+        gradients = np.array([self._objective.everything.flatten(matrix) for matrix in matrices])
+        gradients[:, self.coords[free]] = 0.0
+        products = np.einsum("kw,kw->k", coefs, gradients[:, self.coords])
+
+        def divergence(factors: Array) -> Array:
+            values = np.array([dual(factor) for dual, factor in zip(duals, factors.tolist(), strict=True)])
+            return np.where(values > -math.inf, losses - values - factors * products, math.inf)
+
+        return DualPoints(np.array(losses), gradients, divergence)
+
+
+class EdgeTerm(GroupTerm):
+    """The sum of the edges' norms, with the solver that suits the mixed model's Hessian."""
+
+    def __init__(self, codes: Indices, nodes: int) -> None:
+        self._codes, self._nodes = codes, nodes
+        labels, is_edge = np.cumsum(np.diff(codes, prepend=-1) != 0) - 1, codes < nodes**2
+        weights = np.zeros(len(codes))
+        weights[labels] = is_edge
+        super().__init__(labels, weights, np.zeros(len(codes)))
+
+    def take(self, coords: Indices) -> "EdgeTerm":
+        return EdgeTerm(self._codes[coords], self._nodes)
+
+    def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        assert isinstance(model, BlockModel)
+        return BlockSumSolver(model.blocks, model.norms, self.labels, self.free, goal)

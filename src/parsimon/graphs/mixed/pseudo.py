@@ -1,0 +1,159 @@
+"""The pseudolikelihood: a linear regression for each continuous variable, a multinomial one for each categorical."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.graphs.mixed.coding import Categorical, Coding
+from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array, Indices
+
+_LOG_2PI = math.log(2 * math.pi)
+_WIDEST_BLOCK = 1200
+_LARGEST_LOGIT = 600.0
+
+
+class _Batch(NamedTuple):
+    """The categorical nodes with one number of levels. Logits are against each node's first level."""
+
+    nodes: list[Categorical]
+    features: Indices  # (nodes, contrasts)
+    contrasts: Array  # (nodes, levels - 1, contrasts): from the linear predictors to the logits
+    observed: Array  # (nodes, levels - 1, rows): the indicators
+    moments: Array  # (nodes, levels - 1, size): their mean products with the features
+
+
+class PseudoLikelihood(Likelihood):
+    counting = 2
+
+    def __init__(self, coding: Coding, features: Array, weights: Array) -> None:
+        super().__init__(coding, features, weights)
+        self._batches = []
+        for count in sorted({len(node.levels) for node in coding.categoricals}):
+            nodes = [node for node in coding.categoricals if len(node.levels) == count]
+            own = np.array([np.arange(node.features.start, node.features.stop) for node in nodes])
+            levels = np.array([node.levels for node in nodes])
+            contrasts = levels[:, 1:] - levels[:, :1]
+            observed = (np.linalg.inv(contrasts).mT @ (features[own] - levels[:, 0, :, None])).round()
+            self._batches.append(_Batch(nodes, own, contrasts, observed, self._products(observed)))
+
+    def _products(self, rows: Array) -> Array:
+        return (rows.reshape(-1, rows.shape[-1]) @ self.weighted.T).reshape(*rows.shape[:-1], -1)
+
+    def _softmax(self, batch: _Batch, matrix: Array) -> tuple[float, Array]:
+        """The batch's loss, and the probabilities of all levels but the first."""
+        slopes = batch.contrasts @ matrix[batch.features]
+        odds = (slopes.reshape(-1, len(matrix)) @ self.features).reshape(batch.observed.shape)
+        loss, baseline = -np.vdot(slopes, batch.moments), 1.0
+        if odds.max() > _LARGEST_LOGIT:
+            shift = odds.max(axis=1, initial=0.0)
+            odds -= shift[:, None]
+            loss, baseline = loss + (shift @ self.weights).sum(), np.exp(-shift)
+        total = np.exp(odds, out=odds)[:, 0] + baseline
+        for level in range(1, odds.shape[1]):
+            total += odds[:, level]
+        odds /= total[:, None]
+        return float(loss + (np.log(total, out=total) @ self.weights).sum()), odds
+
+    def _regressions(self, matrix: Array) -> tuple[float, Array, Array]:
+        """The continuous nodes' loss, and each one's residual times the features, and times itself, on average."""
+        own = self.coding.continuous
+        precisions = -matrix[own, own]
+        slopes = matrix[own] / precisions[:, None]
+        products = slopes @ self.moments
+        squares = np.einsum("sb,sb->s", products, slopes)
+        return float((precisions * squares - np.log(precisions) + _LOG_2PI).sum() / 2), products, squares
+
+    def evaluate(self, matrix: Array) -> tuple[float, Array]:
+        own, gradient = self.coding.continuous, np.zeros(matrix.shape)
+        if not (matrix[own, own] < 0).all():
+            return math.inf, gradient * math.nan
+        loss, gradient[own], squares = self._regressions(matrix)
+        gradient[own, own] += (squares - 1 / matrix[own, own]) / 2
+        for batch in self._batches:
+            share, probabilities = self._softmax(batch, matrix)
+            gradient[batch.features] = batch.contrasts.mT @ (self._products(probabilities) - batch.moments)
+            loss += share
+        return loss, gradient
+
+    def dual(self, matrix: Array) -> tuple[float, Array, Callable[[float], float]]:
+        own, gradient, fitted = self.coding.continuous, np.zeros(matrix.shape), []
+        if not (matrix[own, own] < 0).all():
+            return math.inf, gradient, lambda _: -math.inf
+        loss, products, squares = self._regressions(matrix)
+        gradient[own], squares = products, squares - products[:, -1] ** 2  # the residuals are centred
+        for batch in self._batches:
+            share, probabilities = self._softmax(batch, matrix)
+            moments = self._products(probabilities)
+            # Mixing in a little of a constant distribution makes the mean probabilities the observed shares.
+            means, shares = _with_first(moments[..., -1:]), _with_first(batch.moments[..., -1:])
+            kept = np.min(shares / np.maximum(means, shares), axis=1, keepdims=True)
+            gradient[batch.features] = batch.contrasts.mT @ (kept * moments - batch.moments)
+            fitted.append((batch, probabilities, kept, (shares - kept * means)[:, 1:]))
+            loss += share
+
+        def value(factor: float) -> float:
+            variances = -2 * factor * products[np.arange(len(own)), own] - factor**2 * squares
+            if not (variances > 0).all():
+                return -math.inf
+            entropy = float((np.log(variances) + 1 + _LOG_2PI).sum() / 2)
+            for batch, probabilities, kept, added in fitted:
+                mixed = probabilities * (factor * kept)
+                mixed += factor * added
+                mixed += (1 - factor) * batch.observed
+                for part in (mixed, 1 - mixed.sum(axis=1)):
+                    np.maximum(part, 1e-300, out=part)
+                    part *= np.log(part)
+                    entropy -= float((part.reshape(-1, len(self.weights)) @ self.weights).sum())
+            return entropy
+
+        return loss, gradient, value
+
+    def hessian(self, matrix: Array, first: Indices, second: Indices, is_exact: bool) -> Iterator[HessianBlock]:
+        # A coefficient acts in the regression of each of its two features, as the slope on the other.
+        twice = np.flatnonzero((first != second) & (second < len(matrix) - 1))
+        members, own = np.append(np.arange(len(first)), twice), np.append(first, second[twice])
+        others, sides = np.append(second, first[twice]), np.repeat([0, 1], [len(first), len(twice)])
+        order = np.lexsort((others, own))
+        members, own, others, sides = members[order], own[order], others[order], sides[order]
+        starts = np.searchsorted(own, np.arange(len(matrix)))
+        _, products, squares = self._regressions(matrix)
+        for feature, product, square in zip(self.coding.continuous, products, squares, strict=True):
+            part, precision = slice(starts[feature], starts[feature + 1]), -matrix[feature, feature]
+            is_own = others[part] == feature
+            cross = np.outer(product[others[part]] + is_own * (square + 0.5 / precision) / 2, is_own)
+            entries = self.moments[others[part]][:, others[part]] + cross + cross.T
+            yield HessianBlock(members[part], sides[part], entries / precision)
+        for batch in self._batches:
+            for node, contrasts, odds in zip(batch.nodes, batch.contrasts, self._softmax(batch, matrix)[1], strict=True):
+                edges = starts[node.features.start : node.features.stop + 1]
+                is_whole = is_exact or edges[-1] - edges[0] <= _WIDEST_BLOCK
+                for chosen in [np.arange(len(contrasts))] if is_whole else np.arange(len(contrasts))[:, None]:
+                    part = slice(edges[chosen[0]], edges[chosen[-1] + 1])
+                    regressors = [others[edges[c] : edges[c + 1]] for c in chosen]
+                    yield HessianBlock(members[part], sides[part], self._block(contrasts[:, chosen], odds, regressors))
+
+    def _block(self, contrasts: Array, probabilities: Array, regressors: list[Indices]) -> Array:
+        """The Hessian of one multinomial regression, in which each contrast has its own regressors."""
+        means, starts = contrasts.T @ probabilities, np.cumsum([0, *map(len, regressors)])
+        entries = np.empty((starts[-1], starts[-1]))
+        for c, rows in enumerate(regressors):
+            values = self.features[rows]
+            for d in range(c + 1):
+                checkpoint()
+                covariance = ((contrasts[:, c] * contrasts[:, d]) @ probabilities - means[c] * means[d]) * self.weights
+                if c == d:
+                    values *= np.sqrt(np.maximum(covariance, 0))
+                    tile = values @ values.T
+                else:
+                    tile = values @ (self.features[regressors[d]] * covariance).T
+                entries[starts[c] : starts[c + 1], starts[d] : starts[d + 1]] = tile
+                entries[starts[d] : starts[d + 1], starts[c] : starts[c + 1]] = tile.T
+        return entries
+
+
+def _with_first(shares: Array) -> Array:
+    return np.concatenate([1 - shares.sum(axis=1, keepdims=True), shares], axis=1)
