@@ -14,8 +14,8 @@ from parsimon.designs.layout import Layout, as_input, read_design
 from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values, row_weights
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.graphs.gaussian.data import VARIABLE_LIMIT, GaussianData, mean_loss, read_edge_weights, read_nodes
-from parsimon.graphs.gaussian.definite import invert
-from parsimon.graphs.gaussian.problem import GaussianProblem, bundle
+from parsimon.graphs.gaussian.definite import inverse_of
+from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array, Sparse
 from parsimon.solvers.solution import Limits
@@ -170,12 +170,7 @@ class GraphicalLasso(GraphModel):
 
     @cached_property
     def covariance_(self) -> Array:
-        covariance = np.zeros(self.precision_.shape)
-        for part in bundle(sp.csgraph.connected_components(self._precision, directed=False)[1]):
-            if (inverse := invert(self._precision[part][:, part].toarray())) is None:
-                raise ValueError("The precision matrix is singular to rounding, so it has no inverse. Raise alpha.")
-            covariance[np.ix_(part, part)] = inverse
-        return covariance
+        return inverse_of(self._precision)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of rows of data. After a precomputed matrix, their mean is taken to be zero."""

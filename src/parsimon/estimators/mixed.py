@@ -122,7 +122,7 @@ class MixedGraphicalModel(GraphModel):
         couplings, fields = coding.to_user(matrix)
         self.couplings_, self.fields_ = pd.DataFrame(couplings, layout.names, layout.names), pd.Series(fields, layout.names)
         self.levels_ = {data.names[j]: levels for j, levels in layout.levels.items()}
-        scale, squares = np.ones(coding.size - 1), np.zeros((layout.count,) * 2)
+        scale, squares = problem.likelihood.moments.diagonal()[:-1].copy(), np.zeros((layout.count,) * 2)
         scale[coding.continuous] = -1 / matrix.diagonal()[coding.continuous]
         np.add.at(squares, (coding.node_of[:, None], coding.node_of), matrix[:-1, :-1] ** 2 * scale * scale[:, None])
         last, (first, second) = np.bincount(layout.sources).cumsum() - 1, fit.edges.T

@@ -42,6 +42,10 @@ class GraphProblem(ABC):
     def refit(self, edges: Indices) -> Refit:
         """`edges` is (edges, 2). The refit has these edges and no others."""
 
+    @abstractmethod
+    def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:
+        """Whether two fits have the same edges, and the same sign on each edge that is a single number."""
+
 
 @dataclass
 class GraphData(ABC):

@@ -4,6 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, solve_triangular
 
+from parsimon.graphs.gaussian.pieces import components
+from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import checkpoint, serial_blas, slices
 from parsimon.runtime.types import Array, Sparse
 
@@ -62,3 +64,16 @@ def invert(matrix: Array) -> Array | None:
         own = corner.T @ corner - slopes.T @ matrix[last:, panel]
         matrix[panel, panel], matrix[panel, last:] = (own + own.T) / 2, matrix[last:, panel].T
     return matrix
+
+
+def inverse_of(precision: Sparse) -> Array:
+    """A piece at a time."""
+    parts = components(precision)
+    covariance = np.zeros(precision.shape if len(parts) > 1 else 0)
+    for part in parts:
+        if (inverse := invert(precision[part][:, part].toarray())) is None:
+            raise NoSolutionError("The precision matrix is singular to rounding, or indefinite.")
+        if len(parts) == 1:
+            return inverse
+        covariance[np.ix_(part, part)] = inverse
+    return covariance

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
 from parsimon.graphs.gaussian.passes import clip_to_thresholds, distance_from_inverse
 from parsimon.graphs.gaussian.state import PAUSE_WORK, Rows, Thresholds
 from parsimon.runtime.threads import slices
@@ -101,3 +101,13 @@ def plain_gap(precision: Sparse, dual: Array, sample: Array, thresholds: Thresho
     make_feasible(dual, sample, thresholds)
     primal = linear_part(precision, sample, thresholds) - log_determinant(precision)
     return max(0.0, primal - log_determinant(dual) - len(dual))
+
+
+def gap_from_scratch(precision: Sparse, sample: Array, thresholds: Thresholds) -> float:
+    """With the dual point built from the inverse of `precision`, and nothing from the solver."""
+    if log_determinant(precision) == -math.inf or np.isinf(Support.of(precision, thresholds).limits).any():
+        return math.inf
+    dual, node_of = inverse_of(precision), thresholds.node_of
+    np.copyto(dual, sample, where=node_of[:, None] == node_of)
+    gap = tight_gap(precision, dual.copy(), sample, thresholds)
+    return gap if gap < 1e-3 else min(gap, plain_gap(precision, dual, sample, thresholds))

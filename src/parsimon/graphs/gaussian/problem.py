@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.graphs.base import GraphFit, GraphProblem, Refit, pairs
-from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
+from parsimon.graphs.gaussian.pieces import assemble, bundle, components
 from parsimon.graphs.gaussian.descent import Descent, Solved, solve_from_afar, solve_unpenalised
 from parsimon.graphs.gaussian.gap import block_norms, trace_product
 from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
@@ -19,8 +20,6 @@ from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Sparse
 from parsimon.solvers.solution import Limits
 
-_BUNDLE = 128  # components are solved together up to this many nodes, since each call costs as much as a few sweeps
-_NEARLY_ALL = 0.85  # a component with this share of the nodes is not worth copying out
 _REFIT_SWEEPS = 300
 
 
@@ -28,27 +27,6 @@ class _Piece(NamedTuple):
     variables: Indices
     dual: Array
     regressions: Rows
-
-
-def bundle(labels: Indices) -> list[Indices]:
-    """The nodes of each piece, in order. A piece is a component, or several small ones."""
-    sizes = np.bincount(labels)
-    if len(labels) <= _BUNDLE or sizes.max() >= _NEARLY_ALL * len(labels):
-        return [np.arange(len(labels))]
-    is_small = sizes < _BUNDLE // 2
-    piece_of = np.where(is_small, -1 - (sizes * is_small).cumsum() // _BUNDLE, np.arange(len(sizes)))[labels]
-    order = np.argsort(piece_of, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(piece_of[order])) + 1)
-
-
-def assemble(parts: list[tuple[Indices, Sparse]], size: int) -> Sparse:
-    """The matrix that holds each part on its variables."""
-    if len(parts) == 1:
-        return parts[0][1]
-    entries = [(variables, part.tocoo()) for variables, part in parts]
-    rows = np.concatenate([variables[part.row] for variables, part in entries])
-    columns = np.concatenate([variables[part.col] for variables, part in entries])
-    return sp.csr_array((np.concatenate([part.data for _, part in entries]), (rows, columns)), shape=(size, size))
 
 
 @dataclass
@@ -90,7 +68,7 @@ class GaussianProblem(GraphProblem):
             return self._largest_ratio
         weights = np.where(self.thresholds.weights > 0, np.inf, 0.0)
         empty = GaussianProblem(self.sample, self.thresholds._replace(weights=weights), self.basis, self.mean, 0)
-        covariance = np.linalg.inv(next(empty.path(np.ones(1), Limits(1e-12))).parameters.toarray())
+        covariance = inverse_of(next(empty.path(np.ones(1), Limits(1e-12))).parameters)
         return largest_ratio(block_norms(self.sample - covariance, self.thresholds), self.thresholds)
 
     @cached_property
@@ -162,6 +140,14 @@ class GaussianProblem(GraphProblem):
         np.fill_diagonal(dual, sample.diagonal())
         return dual
 
+    def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:
+        """An edge of weight 0 is always free to be anything."""
+        rows, columns = (first.parameters.sign() - second.parameters.sign()).nonzero()
+        g, h = self._node_of[rows], self._node_of[columns]
+        flips = np.column_stack([g, h])[(g < h) & (self._sizes[g] * self._sizes[h] == 1)]
+        moves = np.column_stack(np.divmod(np.setxor1d(*(fit.edges @ [len(self._sizes), 1] for fit in (first, second))), len(self._sizes)))
+        return not self.thresholds.at(first.alpha).between(*np.concatenate([flips, moves]).T).any()
+
     def refit(self, edges: Indices) -> Refit:
         first, second = np.reshape(edges, (-1, 2)).T
         nodes, size = len(self._sizes), len(self.sample)
@@ -170,7 +156,7 @@ class GaussianProblem(GraphProblem):
         member = sp.csr_array((np.ones(size), self._node_of, np.arange(size + 1)))
         pattern = sp.csr_array(member @ linked @ member.T)
         loss = 0.0
-        for part in bundle(sp.csgraph.connected_components(linked, directed=False)[1]):
+        for part in components(linked):
             variables = self._variables(part)
             loss += _refit_loss(self._take(variables), pattern[variables][:, variables])
             if loss == np.inf:

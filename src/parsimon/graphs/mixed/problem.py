@@ -88,6 +88,10 @@ class MixedProblem(GraphProblem):
         checked = check_points(whole, term, term, coef[None], np.array([alpha]), norms, magnitude)
         return float(checked.gaps[0]) / self._nodes
 
+    def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:
+        faces = [self.engine.term.face(self.objective.everything.coefficients(fit.parameters)) for fit in (first, second)]
+        return faces[0].pattern == faces[1].pattern
+
     def refit(self, edges: Indices) -> Refit:
         """Where levels are separated the loss has an infimum but no minimiser, and the deviance is that infimum."""
         coords = self.coords(edges)

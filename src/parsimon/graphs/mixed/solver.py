@@ -97,7 +97,8 @@ def _sweep(
         shrink_block(pull, groups.bounds[first:], size, radius)
         squares = 0.0
         for k in range(first, first + size):
-            if (step := pull[k - first] - coef[k]) != 0:
+            step = pull[k - first] - coef[k]
+            if step != 0:
                 _move(hessian, k, step, image)
                 coef[k] = pull[k - first]
                 squares += (groups.bounds[k] * step) ** 2
