@@ -8,12 +8,12 @@ import numpy as np
 
 from parsimon.graphs.mixed.coding import Categorical, Coding
 from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
+from parsimon.graphs.mixed.softmax import mixture_entropy, softmax_rows
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
 _LOG_2PI = math.log(2 * math.pi)
 _WIDEST_BLOCK = 1200
-_LARGEST_LOGIT = 600.0
 
 
 class _Batch(NamedTuple):
@@ -47,16 +47,8 @@ class PseudoLikelihood(Likelihood):
         """The batch's loss, and the probabilities of all levels but the first."""
         slopes = batch.contrasts @ matrix[batch.features]
         odds = (slopes.reshape(-1, len(matrix)) @ self.features).reshape(batch.observed.shape)
-        loss, baseline = -np.vdot(slopes, batch.moments), 1.0
-        if odds.max() > _LARGEST_LOGIT:
-            shift = odds.max(axis=1, initial=0.0)
-            odds -= shift[:, None]
-            loss, baseline = loss + (shift @ self.weights).sum(), np.exp(-shift)
-        total = np.exp(odds, out=odds)[:, 0] + baseline
-        for level in range(1, odds.shape[1]):
-            total += odds[:, level]
-        odds /= total[:, None]
-        return float(loss + (np.log(total, out=total) @ self.weights).sum()), odds
+        log_normalisers = softmax_rows(odds, self.weights, *np.empty((2, len(self.weights))))
+        return log_normalisers - float(np.vdot(slopes, batch.moments)), odds
 
     def _regressions(self, matrix: Array) -> tuple[float, Array, Array]:
         """The continuous nodes' loss, and each one's residual times the features, and times itself, on average."""
@@ -92,7 +84,7 @@ class PseudoLikelihood(Likelihood):
             means, shares = _with_first(moments[..., -1:]), _with_first(batch.moments[..., -1:])
             kept = np.min(shares / np.maximum(means, shares), axis=1, keepdims=True)
             gradient[batch.features] = batch.contrasts.mT @ (kept * moments - batch.moments)
-            fitted.append((batch, probabilities, kept, (shares - kept * means)[:, 1:]))
+            fitted.append((probabilities, kept.ravel(), (shares - kept * means)[:, 1:, 0].copy(), batch.observed))
             loss += share
 
         def value(factor: float) -> float:
@@ -100,15 +92,8 @@ class PseudoLikelihood(Likelihood):
             if not (variances > 0).all():
                 return -math.inf
             entropy = float((np.log(variances) + 1 + _LOG_2PI).sum() / 2)
-            for batch, probabilities, kept, added in fitted:
-                mixed = probabilities * (factor * kept)
-                mixed += factor * added
-                mixed += (1 - factor) * batch.observed
-                for part in (mixed, 1 - mixed.sum(axis=1)):
-                    np.maximum(part, 1e-300, out=part)
-                    part *= np.log(part)
-                    entropy -= float((part.reshape(-1, len(self.weights)) @ self.weights).sum())
-            return entropy
+            scratch = np.empty((2, len(self.weights)))
+            return entropy + sum(mixture_entropy(*parts, factor, self.weights, scratch) for parts in fitted)
 
         return loss, gradient, value
 

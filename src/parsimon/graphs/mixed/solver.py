@@ -11,12 +11,12 @@ import numpy as np
 
 from parsimon.graphs.mixed.likelihood import HessianBlock
 from parsimon.graphs.steps import shrink_block
-from parsimon.quadratic.model import Goal, QuadraticSolver
+from parsimon.quadratic.model import NEWTON_REDUCTION, Goal, QuadraticSolver
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
-_REDUCTION = 0.02  # of the residual: all that a Newton step needs
+
 _SWEEPS_BETWEEN_NEWTON_STEPS = 12
 _MOST_STALLS = 4
 
@@ -150,7 +150,7 @@ class BlockSumSolver(QuadraticSolver):
             checkpoint()
             residual = _sweep(self._hessian, self._groups, coef, gradient, image, alpha, self.goal.accuracy, pull)
             first = first or residual
-            if residual <= max(1.0, _REDUCTION * first) or stalls > _MOST_STALLS:
+            if residual <= max(1.0, NEWTON_REDUCTION * first) or stalls > _MOST_STALLS:
                 break
             if sweeps % _SWEEPS_BETWEEN_NEWTON_STEPS == 0:
                 gradient += self._read(image)
