@@ -119,7 +119,7 @@ def grouped(label, rng, width, side=15, n=1000):
 
 
 def mixed(label, rng, levels, n=2000, p=50):
-    """Every other column of a chain is cut into levels. glmnet runs at its default tolerance, and so does parsimon."""
+    """Every other column of a chain is cut into levels. glmnet solves other problems, at its default tolerance."""
     X = pd.DataFrame(chain(rng, n, p))
     for j in range(0, p, 2):
         X[j] = pd.qcut(X[j], levels[j // 2 % len(levels)], labels=False).astype("category")
@@ -127,13 +127,24 @@ def mixed(label, rng, levels, n=2000, p=50):
     alphas = model.path(X, 1).alphas[0] * np.geomspace(1, 1e-2, 100)
     parts = [pd.get_dummies(X[j], dtype=float) if j % 2 == 0 else X[[j]] for j in X]
     sources = np.repeat(np.arange(p), [part.shape[1] for part in parts])
-    seconds, path = timed(lambda: model.path(X, alphas))
-    loose = timed(lambda: pm.MixedGraphicalModel(tol=1e-4).path(X, alphas))[0]
-    line = f"{label}: parsimon {seconds * 1e3:,.0f} ms (gap {path.gaps.max():.0e}; {loose * 1e3:,.0f} ms at tol 1e-4)"
+    t = np.sqrt([part.var(ddof=0).sum() for part in parts])
+
+    def objectives(path):
+        members = np.eye(p)[sources]
+        sizes = [np.sqrt(members.T @ fit.couplings_.to_numpy() ** 2 @ members) for fit in path[::9]]
+        penalties = [t @ np.triu(size, 1) @ t for size in sizes]
+        return alphas[::9] * penalties - [fit.score(X) for fit in path[::9]]
+
+    seconds, reference = timed(lambda: model.path(X, alphas))
+    print(f"{label}: parsimon at its default tol {seconds * 1e3:,.1f} ms")
+    best = objectives(reference)
     # The pseudolikelihood counts each edge twice, so a single regression takes half its alpha.
-    if peer := in_r("glmnet", np.hstack(parts), sources=sources, alphas=alphas / 2):
-        line += f", glmnet {(theirs := peer(0)[0]) * 1e3:,.0f} ms => {theirs / seconds:.1f}x"
-    print(line, flush=True)
+    peer = in_r("glmnet", np.hstack(parts), sources=sources, alphas=alphas / 2)
+    contenders = {
+        "parsimon": in_python(lambda tol: pm.MixedGraphicalModel(tol=tol).path(X, alphas)),
+        "glmnet": peer and (lambda tol: (peer(tol)[0], reference)),
+    }
+    race(label, contenders, lambda path: (objectives(path) - best).max() / p)
 
 
 LARGE = """

@@ -11,6 +11,11 @@ from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
 
 
+# A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
+# one without a refit, and so without a score.
+REFIT_RIDGE = 1e-7
+
+
 class GraphFit(NamedTuple):
     alpha: float
     edges: Indices  # (edges, 2): pairs of nodes, the smaller first, in order

@@ -2,13 +2,13 @@
 
 import math
 
-from parsimon.runtime.jit import helper, span
+from parsimon.runtime.jit import helper, routine, span
 from parsimon.runtime.types import Array
 
 SINGULAR = 1e-13  # a pivot below this share of its diagonal entry is rounding
 
 
-@helper
+@routine
 def cholesky(matrix: Array, size: int) -> bool:
     """Overwrite the upper triangle of the leading corner with its factor, if it is positive definite."""
     for i in range(size):

@@ -20,6 +20,7 @@ from parsimon.tuning.grid import continue_grid
 
 DEFAULT_COUNT = 50
 _PATIENCE = 4  # alphas in a row that score worse than the best
+_REFINEMENTS = 20
 _THREADED_NODES = 100
 
 
@@ -63,27 +64,36 @@ def choose_by_criterion(
     """Minimise `deviance + d log n + 2 gamma d log P` over the refits of the graphs on the path, of dimension `d`."""
     search = _Search(problem, alphas)
     price = math.log(problem.observations) + 2 * gamma * math.log(max(problem.count, 1))
+    tried: list[float] = []
     scores: list[float] = []
-    gaps, edges = [], None
-    progress.expect(search.planned)
-    try:
-        for fit in problem.path(search.grid, limits):
+
+    def score_along(grid: Array, is_over: Callable[[list[float]], bool]) -> bool:
+        """Returns False if it came to a graph with no refit."""
+        progress.expect(min(len(grid), search.planned))
+        edges = None
+        for fit in problem.path(grid, limits):
+            warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), limits)
             if edges is None or not np.array_equal(edges, fit.edges):
                 (deviance, dimension), edges = problem.refit(fit.edges), fit.edges
             if scores and deviance == math.inf:
-                break
+                return False
+            tried.append(fit.alpha)
             scores.append(deviance + dimension * price)
-            gaps.append(fit.gap)
             progress.advance(1)
-            if search.is_over(scores):
+            if is_over(scores):
                 break
+        return True
+
+    try:
+        if not score_along(search.grid, search.is_over) and isinstance(alphas, int) and scores[-1] == min(scores):
+            # Among nearly equal columns, one step of the grid can go from too few edges to too many.
+            step = search.grid[1] / search.grid[0]
+            score_along(tried[-1] * step ** np.geomspace(1e-4, 0.7, _REFINEMENTS), lambda _: False)
     except NoSolutionError:  # an indefinite matrix has solutions only down to some alpha
         if not scores:
             raise
-    tried = search.grid[: len(scores)]
-    warn_if_short(tried, np.array(gaps), limits)
     # Of the alphas that give the best graph, the smallest shrinks it least.
-    return GraphSelection(tried, np.array(scores), None, len(scores) - 1 - int(np.argmin(scores[::-1])))
+    return GraphSelection(np.array(tried), np.array(scores), None, len(scores) - 1 - int(np.argmin(scores[::-1])))
 
 
 def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> list[Fold]:

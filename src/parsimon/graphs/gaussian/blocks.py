@@ -23,7 +23,7 @@ from parsimon.graphs.gaussian.state import (
 )
 from parsimon.graphs.steps import SINGULAR, cholesky, shrink_block
 from parsimon.kernels.linalg import add_rows, back_solve, forward_solve
-from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 
 _MOST_ROUNDS = 200
@@ -61,7 +61,7 @@ class BlockSpace(NamedTuple):
         )  # fmt: skip
 
 
-@helper
+@routine
 def _diagonalise(matrix: Array, vectors: Array, size: int) -> None:
     """By Jacobi rotations. The rows of `vectors` become the eigenvectors."""
     for a in range(size):
@@ -95,7 +95,7 @@ def _move(space: BlockSpace, size: int, c: int, a: int, value: float) -> float:
     return abs(change)
 
 
-@helper
+@routine
 def _block_pass(space: BlockSpace, count: int, width: int) -> float:
     largest = 0.0
     for g in range(count):
@@ -121,7 +121,7 @@ def _squares(rows: Array, width: int, first: int, last: int) -> float:
     return total
 
 
-@helper
+@routine
 def _reweighted_step(space: BlockSpace, count: int, width: int) -> None:
     """Minimise with each norm replaced by a quadratic above it: exact in W, which passes over blocks are not."""
     face, used = space.face, 0
@@ -143,7 +143,7 @@ def _reweighted_step(space: BlockSpace, count: int, width: int) -> None:
                 _move(space, space.offsets[count], c, face[a], space.turned[c, face[a]] + space.step[a])
 
 
-@helper
+@routine
 def _descend(sweep: Sweep, space: BlockSpace, count: int, first: int, width: int, tolerance: float) -> float:
     """Improve the regression with C held. Returns the largest move of the last pass."""
     size, vectors = space.offsets[count], space.vectors
@@ -172,7 +172,7 @@ def _descend(sweep: Sweep, space: BlockSpace, count: int, first: int, width: int
     return largest
 
 
-@helper
+@routine
 def _discrepancy(sweep: Sweep, space: BlockSpace, size: int, first: int, width: int) -> float:
     """Set the next C, and return the norm of its difference from C, in proportion to C."""
     for c in range(width):
@@ -199,7 +199,7 @@ def _discrepancy(sweep: Sweep, space: BlockSpace, size: int, first: int, width: 
     return math.sqrt(squares)
 
 
-@helper
+@routine
 def _solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: int, tolerance: float) -> int:
     """Alternate between the regression and C. Returns the number of rounds, or 0 if C did not stay definite."""
     damping, last, rounds = 1.0, math.inf, 0
@@ -226,7 +226,7 @@ def _solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: 
         last = discrepancy
 
 
-@helper
+@routine
 def _append(sweep: Sweep, space: BlockSpace, count: int, node: int, other: int) -> None:
     """Make `other` the active node after the first `count`."""
     starts, unit, weights = sweep.thresholds
@@ -238,7 +238,7 @@ def _append(sweep: Sweep, space: BlockSpace, count: int, node: int, other: int) 
             space.coef[c, a] = 0.0
 
 
-@helper
+@routine
 def _load(sweep: Sweep, space: BlockSpace, node: int, first: int, width: int) -> int:
     """Start from the node's last regression. Returns the number of active nodes."""
     old, starts, count = sweep.old, sweep.thresholds.starts, 0
@@ -259,7 +259,7 @@ def _load(sweep: Sweep, space: BlockSpace, node: int, first: int, width: int) ->
     return count
 
 
-@helper
+@routine
 def _admit(sweep: Sweep, space: BlockSpace, count: int, node: int, tolerance: float) -> int:
     """Add the nodes that most break their thresholds. Returns the new count."""
     starts, unit, weights = sweep.thresholds
@@ -284,7 +284,7 @@ def _admit(sweep: Sweep, space: BlockSpace, count: int, node: int, tolerance: fl
     return count
 
 
-@helper
+@routine
 def _store(sweep: Sweep, space: BlockSpace, size: int, first: int, width: int) -> None:
     new, squares, least = sweep.new, 0.0, math.inf
     for c in range(width):

@@ -22,7 +22,7 @@ from parsimon.graphs.gaussian.state import (
 )
 from parsimon.graphs.steps import SINGULAR, cholesky
 from parsimon.kernels.linalg import add_rows, back_solve, delete_column, forward_solve
-from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 
 _STRIP = 64
@@ -71,7 +71,7 @@ def _coordinate_pass(space: ColumnSpace, size: int) -> float:
     return largest
 
 
-@helper
+@routine
 def _solve_face(space: ColumnSpace, size: int) -> bool:
     """Minimise exactly with the signs held, dropping each coefficient that reaches zero."""
     face, factor, coef, forward, step = space.face, space.factor, space.coef, space.forward, space.step
@@ -104,7 +104,7 @@ def _solve_face(space: ColumnSpace, size: int) -> bool:
     return True
 
 
-@helper
+@routine
 def _solve_lasso(space: ColumnSpace, size: int, tolerance: float) -> float:
     """By coordinates while that promises to cost less than a factor. Returns the work done, or -1 on a breakdown."""
     budget, work = 3 + size // 10, 0.0
@@ -134,7 +134,7 @@ def _has_entrant(space: ColumnSpace, size: int, tolerance: float) -> bool:
     return found
 
 
-@helper
+@routine
 def _gather(sweep: Sweep, space: ColumnSpace, size: int, j: int, strip: int) -> None:
     dual, active, unit, weights = sweep.dual, space.active, sweep.thresholds.unit, sweep.thresholds.weights
     for a in range(size):
@@ -150,7 +150,7 @@ def _gather(sweep: Sweep, space: ColumnSpace, size: int, j: int, strip: int) -> 
         space.limit[a] = unit[j] * unit[k] * weights[min(j, len(weights) - 1), k]
 
 
-@helper
+@routine
 def _admit(sweep: Sweep, space: ColumnSpace, size: int, j: int, tolerance: float) -> int:
     """Add the variables that most break their thresholds. Returns the new size."""
     unit, weights, excess = sweep.thresholds.unit, sweep.thresholds.weights, space.step
@@ -187,7 +187,7 @@ def _drop_zeros(space: ColumnSpace, size: int) -> int:
     return kept
 
 
-@helper
+@routine
 def _store(sweep: Sweep, space: ColumnSpace, size: int, j: int, is_solved: bool) -> None:
     """Take the new column if it keeps W positive definite."""
     dual, column, new = sweep.dual[j], space.column, sweep.new

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.graphs.base import GraphFit, GraphProblem, Refit, pairs
+from parsimon.graphs.base import REFIT_RIDGE, GraphFit, GraphProblem, Refit, pairs
 from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
 from parsimon.graphs.gaussian.pieces import assemble, bundle, components
 from parsimon.graphs.gaussian.descent import Descent, Solved, solve_from_afar, solve_unpenalised
@@ -155,10 +155,11 @@ class GaussianProblem(GraphProblem):
         linked = linked + linked.T + sp.eye_array(nodes)
         member = sp.csr_array((np.ones(size), self._node_of, np.arange(size + 1)))
         pattern = sp.csr_array(member @ linked @ member.T)
-        loss = 0.0
+        # With about as many neighbours as rows, a perfect fit says nothing, and is not to be rescued.
+        loss, ridge = 0.0, 0.0 if np.diff(pattern.indptr).max() > self.observations / 2 else REFIT_RIDGE
         for part in components(linked):
             variables = self._variables(part)
-            loss += _refit_loss(self._take(variables), pattern[variables][:, variables])
+            loss += _refit_loss(self._take(variables), pattern[variables][:, variables], ridge)
             if loss == np.inf:
                 break
         return Refit(self.observations * loss, int(self._sizes[first] @ self._sizes[second]))
@@ -186,20 +187,21 @@ def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrink
     return dual, Rows.of(assemble(parts, size))
 
 
-def _refit_loss(sample: Array, pattern: Sparse) -> float:
+def _refit_loss(sample: Array, pattern: Sparse, ridge: float) -> float:
     """The least loss of a precision matrix that is zero outside `pattern`."""
-    size = len(sample)
+    size, dual = len(sample), sample.copy()
+    dual.flat[:: size + 1] *= 1 + ridge
     if pattern.nnz == size**2:
         try:
-            return size - log_determinant(solve_unpenalised(sample).precision)
+            return size - log_determinant(solve_unpenalised(dual).precision)
         except NoSolutionError:
             return np.inf
     pattern.setdiag(0)
     pattern.eliminate_zeros()
     pattern.data[:] = 0.0
     free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
-    descent = Descent(sample, free, sample.copy(), Rows.of(pattern), may_grow=False)
-    if not descent.settle(1e-4, _REFIT_SWEEPS, 1e-7):
+    descent = Descent(sample, free, dual, Rows.of(pattern), may_grow=False)
+    if not descent.settle(1e-4, _REFIT_SWEEPS, 1e-12):
         return np.inf
     precision = descent.precision()
-    return trace_product(precision, sample) - log_determinant(precision)
+    return trace_product(precision, sample) + ridge * precision.diagonal() @ sample.diagonal() - log_determinant(precision)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.runtime.jit import helper, span
+from parsimon.runtime.jit import helper, routine, span
 from parsimon.runtime.types import Array, Indices, Sparse
 
 PAUSE_WORK = 3e8  # multiplications, after which a sweep returns to Python so that Ctrl-C is heard
@@ -80,7 +80,7 @@ class Sweep(NamedTuple):
     momentum: float  # how far past its best value a column moves, in proportion
 
 
-@helper
+@routine
 def mirror_rows(matrix: Array, first: int, last: int) -> None:
     """Copy these rows into the same columns. Where they cross, the later row is right."""
     for i in range(first, last):

@@ -1,14 +1,16 @@
 """The mixed model on some rows: its path, and its refits."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from parsimon.designs.layout import Layout
-from parsimon.graphs.base import GraphData, GraphFit, GraphProblem, Refit
+from parsimon.graphs.base import REFIT_RIDGE, GraphData, GraphFit, GraphProblem, Refit
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.exact import ExactLikelihood
 from parsimon.graphs.mixed.likelihood import Likelihood
@@ -26,7 +28,7 @@ from parsimon.solvers.problem import EmptyModel, Point, Problem
 from parsimon.solvers.solution import Limits
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {"pseudo": PseudoLikelihood, "exact": ExactLikelihood}
-_REFIT_STEPS = 40
+_REFIT_STEPS = 100
 
 
 class MixedProblem(GraphProblem):
@@ -96,13 +98,22 @@ class MixedProblem(GraphProblem):
         """Where levels are separated the loss has an infimum but no minimiser, and the deviance is that infimum."""
         coords = self.coords(edges)
         dimension, weight = len(coords) - len(self.engine.term.free), 2 * self.observations / self.likelihood.counting
-        if dimension > self.observations * self._nodes / 4:  # near saturation the deviance says nothing
+        chosen = coords[:dimension]
+        regressors = np.bincount(np.append(self.objective.first[chosen], self.objective.second[chosen]))
+        if regressors.max(initial=0) > self.observations / 2:  # near saturation the deviance says nothing
             return Refit(math.inf, dimension)
         with serial_blas():
             return Refit(weight * self._least_loss(coords, 0.01 / weight), dimension)
 
+    @cached_property
+    def _ridged(self) -> MixedObjective:
+        likelihood, own = copy.copy(self.likelihood), self.coding.continuous
+        likelihood.moments = likelihood.moments.copy()
+        likelihood.moments[own, own] += REFIT_RIDGE
+        return MixedObjective(likelihood, self._nodes)
+
     def _least_loss(self, coords: Indices, precision: float) -> float:
-        restriction, term = self.objective.restrict(coords), self.engine.term.take(coords)
+        restriction, term = self._ridged.restrict(coords), self.engine.term.take(coords)
         coef, goal = np.zeros(len(coords)), Goal(0.0, 1e-9, 1e-9, 100, len(coords))
         loss, gradient = restriction.evaluate(coef)
         if (warm := restriction.evaluate(self._last_refit[coords]))[0] < loss:

@@ -114,8 +114,8 @@ class BlockSumSolver(QuadraticSolver):
     def __init__(self, hessian: BlockSum, norms: Array, labels: Indices, free: Indices, goal: Goal) -> None:
         self._hessian, self.goal = hessian, goal
         firsts = np.flatnonzero(np.diff(labels, prepend=-1))
-        weights, slack = np.ones(len(labels)), norms * goal.floor
-        weights[free], slack[free] = 0.0, norms[free] * goal.free_floor
+        weights, slack = np.ones(len(labels)), goal.slack(norms, free)
+        weights[free] = 0.0
         self._groups = _Groups(
             np.append(firsts, len(labels)), weights[firsts], np.empty(len(labels)), np.add.reduceat(slack, firsts)
         )
@@ -159,9 +159,6 @@ class BlockSumSolver(QuadraticSolver):
                 best, stalls = (residual, 0) if residual < 0.99 * best else (best, stalls + 1)
         gradient += self._read(image)
         return first
-
-    def follow(self, coef: Array, gradient: Array, alphas: Array) -> Array:
-        raise NotImplementedError("Only a quadratic loss is followed on one model.")
 
     def _newton_step(self, coef: Array, gradient: Array, alpha: float) -> None:
         """By conjugate gradients on the nonzero groups."""

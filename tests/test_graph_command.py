@@ -1,0 +1,61 @@
+import json
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import parsimon as pm
+from parsimon.cli.graph import graph
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(frame, *arguments):
+        frame.to_csv(tmp_path / "data.csv", index=False)
+        app = typer.Typer()
+        app.command()(graph)
+        return CliRunner().invoke(app, list(map(str, [tmp_path / "data.csv", *arguments])), catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture
+def frame(rng):
+    return pd.DataFrame(rng.normal(size=(300, 4)).cumsum(1), columns=list("abcd"))
+
+
+def test_numbers_get_the_graphical_lasso_and_the_cleaning_is_told(run, frame):
+    messy = frame.assign(id=frame.index, flat=np.where(frame.index < 9, np.nan, 1), a=frame.a.where(frame.index > 4))
+    result = run(messy, "--json")
+    record, expected = json.loads(result.stdout), pm.GraphicalLasso().fit(frame[5:])
+    assert (record["model"], record["rows"], record["nodes"], record["unique"]) == ("gaussian", 295, list("abcd"), True)
+    pd.testing.assert_frame_equal(pd.DataFrame(record["edges"]), expected.edges_, check_dtype=False, atol=1e-6)
+    for words in "identifiers: 'id'", "constant: 'flat'", "Dropped 5 of 300 rows", "graphical lasso":
+        assert words in result.stderr
+
+
+def test_categories_get_the_mixed_model(run, frame, tmp_path):
+    mixed = frame.assign(c=pd.qcut(frame.c, 3, list("xyz")), d=(frame.d > 0) * 1)
+    result = run(mixed, "--top", 1, "--output", tmp_path / "out.graphml", "--likelihood", "exact")
+    assert "categories: 'c' and 'd'" in result.stderr and "exact likelihood" in result.stderr
+    assert "weaker edge" in result.stdout and "The solution is unique." in result.stdout
+    assert nx.read_graphml(tmp_path / "out.graphml").has_edge("c", "d")
+
+
+def test_an_empty_graph(run, frame):
+    assert run(frame, "--alpha", 5).stdout.startswith("0 edges among 4 columns")
+
+
+def test_refusals(run, frame, tmp_path):
+    for data, arguments, message in [
+        (frame[["a"]].assign(flat=1), [], "at least 2 columns"),
+        (frame.assign(kind=list("xyz") * 100), ["--model", "gaussian"], "'kind' holds categories"),
+        (frame, ["--output", tmp_path / "out.png"], "ending of --output"),
+        (frame, ["--output", tmp_path / "data.csv"], "overwrite"),
+        (frame, ["--alpha", "aic"], "alpha"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run(data, *arguments)
