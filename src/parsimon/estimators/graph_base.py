@@ -21,7 +21,6 @@ from parsimon.runtime.threads import cores
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.task import _as_weights
 from parsimon.tuning import graph_rules
 from parsimon.tuning.criteria import GAMMAS
 from parsimon.tuning.grid import read_alphas
@@ -36,10 +35,6 @@ def dense_values(X: Any, matrix: Matrix) -> Array:
         return np.asarray(X, dtype=float)
     columns = matrix.columns(np.arange(matrix.shape[1]))
     return (columns.toarray() if sp.issparse(columns) else columns).T
-
-
-def row_weights(sample_weight: Any, rows: int) -> Array:
-    return _as_weights(sample_weight, rows)
 
 
 def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, as_input, read_design
-from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values, row_weights
+from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.graphs.gaussian.data import VARIABLE_LIMIT, GaussianData, mean_loss, read_edge_weights, read_nodes
 from parsimon.graphs.gaussian.definite import inverse_of
@@ -19,6 +19,7 @@ from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array, Sparse
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.task import _as_weights
 
 
 class GraphicalLasso(GraphModel):
@@ -116,7 +117,7 @@ class GraphicalLasso(GraphModel):
         values, variables = dense_values(X, matrix), list(layout.names)
         node_of, names = read_nodes(self.nodes, variables)
         data = GaussianData(
-            names, row_weights(sample_weight, len(values)), values, variables, node_of,
+            names, _as_weights(sample_weight, len(values)), values, variables, node_of,
             read_edge_weights(self.weights, names), check_flag("standardize", self.standardize),
         )  # fmt: skip
         if self.covariance is None:
@@ -178,7 +179,7 @@ class GraphicalLasso(GraphModel):
         X = as_input(X)
         validate_data(self, X, skip_check_array=True, reset=False)
         centred = dense_values(X, Layout(len(self.location_), list(X.columns) if isinstance(X, pd.DataFrame) else None).encode(X)) - self.location_
-        loss = mean_loss(self._precision, centred, row_weights(sample_weight, len(centred)))
+        loss = mean_loss(self._precision, centred, _as_weights(sample_weight, len(centred)))
         return -(loss + centred.shape[1] * math.log(2 * math.pi)) / 2
 
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, as_input, read_design
-from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values, row_weights
+from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values
 from parsimon.graphs.base import GraphFit
 from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
@@ -19,6 +19,7 @@ from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_choice, check_count, listing
 from parsimon.runtime.types import Array
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.task import _as_weights
 
 LEVEL_LIMIT = 100
 WIDTH_LIMIT = 3000  # continuous columns and levels, together
@@ -106,7 +107,7 @@ class MixedGraphicalModel(GraphModel):
         _check_size(layout, self.likelihood)
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
         data = MixedData(
-            frame.columns.tolist(), row_weights(sample_weight, len(frame)), dense_values(frame, matrix), layout,
+            frame.columns.tolist(), _as_weights(sample_weight, len(frame)), dense_values(frame, matrix), layout,
             self.likelihood, is_signed,
         )  # fmt: skip
         check_spread(data.indicators, data.rows, layout.names)
@@ -160,7 +161,7 @@ class MixedGraphicalModel(GraphModel):
         """The mean log (pseudo)likelihood, by default the one that was fitted. Constant columns are left out."""
         check_choice("likelihood", likelihood, (None, *LIKELIHOODS))
         features = self._features(X)
-        weights = row_weights(sample_weight, features.shape[1])
+        weights = _as_weights(sample_weight, features.shape[1])
         loss = LIKELIHOODS[likelihood or self.likelihood](self._coding, features, weights).evaluate(self._matrix)[0]
         if loss == math.inf:
             raise ValueError(_NO_JOINT)

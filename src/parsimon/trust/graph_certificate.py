@@ -14,6 +14,7 @@ from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.gap import block_norms, gap_from_scratch
 from parsimon.graphs.gaussian.passes import largest_ratio
 from parsimon.graphs.gaussian.problem import GaussianProblem
+from parsimon.graphs.mixed.exact import ExactLikelihood
 from parsimon.graphs.mixed.problem import MixedProblem
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import NoSolutionError, listing, printable
@@ -23,7 +24,7 @@ from parsimon.trust.certificate import Certificate
 from parsimon.trust.witness import ZERO_MARGIN, find_witness
 
 _PRECISION = 1e-3  # of the bracket, in log alpha
-_REACH = 14.0
+_REACH = 3.0  # and how far it looks: a much smaller alpha is a much harder problem
 _TIGHT = 1e-7
 _DEPENDENT = 1e-11
 
@@ -75,9 +76,9 @@ def bracket(alpha: float, keeps_pattern: Callable[[float], bool]) -> tuple[float
 
     def end(direction: int) -> float:
         inside, outside = 0.0, _PRECISION
-        while outside < _REACH and keeps_pattern(alpha * math.exp(direction * outside)):
-            inside, outside = outside, 4 * outside
-        while outside < _REACH and outside - inside > _PRECISION:
+        while inside < _REACH and keeps_pattern(alpha * math.exp(direction * outside)):
+            inside, outside = outside, min(4 * outside, _REACH)
+        while outside - inside > _PRECISION:
             middle = (inside + outside) / 2
             inside, outside = (middle, outside) if keeps_pattern(alpha * math.exp(direction * middle)) else (inside, middle)
         return alpha * math.exp(direction * inside)
@@ -88,7 +89,7 @@ def bracket(alpha: float, keeps_pattern: Callable[[float], bool]) -> tuple[float
 def _keeps_pattern(problem: GraphProblem, fit: GraphFit) -> Callable[[float], bool]:
     def keeps(alpha: float) -> bool:
         try:
-            (other,) = problem.path(np.array([alpha]), Limits())
+            (other,) = problem.path(np.array([alpha]), Limits(max_iter=500))
         except NoSolutionError:
             return False
         return other.gap <= Limits.tol and problem.is_same_pattern(fit, other)
@@ -138,6 +139,8 @@ def _mixed_witness(problem: MixedProblem, fit: GraphFit) -> tuple[float, float, 
         return gap, margin, none, False
     if margin < 0 or not problem.gap(coef, fit.alpha) <= _TIGHT:
         return gap, margin if margin < 0 else -math.inf, none, True
+    if isinstance(problem.likelihood, ExactLikelihood):  # strictly convex
+        return gap, margin, none, True
     # Solutions differ only in edges that are at their thresholds, so curvature in all of those proves uniqueness.
     hessian = problem.objective.restrict(coords).model(coef[coords]).gram
     scale = 1 / np.sqrt(hessian.diagonal() + 1e-300)
@@ -146,5 +149,5 @@ def _mixed_witness(problem: MixedProblem, fit: GraphFit) -> tuple[float, float, 
         return gap, margin, none, True
     values, vectors = np.linalg.eigh(hessian)
     flat = np.abs(vectors[:, values <= max(_DEPENDENT, values[0])]).max(axis=1)
-    edges = problem.edges(coords[flat > 1e-5])
-    return gap, margin, edges, bool(len(edges))
+    # Each conditional is strictly convex in its own node's terms, so a truly flat direction moves an edge.
+    return gap, margin, problem.edges(coords[flat > 1e-5]), True

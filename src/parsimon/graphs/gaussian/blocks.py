@@ -26,7 +26,7 @@ from parsimon.kernels.linalg import add_rows, back_solve, forward_solve
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 
-_MOST_ROUNDS = 200
+_MOST_ROUNDS = 1000
 
 
 class BlockSpace(NamedTuple):
@@ -88,11 +88,11 @@ def _diagonalise(matrix: Array, vectors: Array, size: int) -> None:
 
 @helper
 def _move(space: BlockSpace, size: int, c: int, a: int, value: float) -> float:
-    """Returns the size of the change in the regression."""
+    """Returns the size of the change in the gradient."""
     change, space.turned[c, a] = (value - space.turned[c, a]) * space.values[c, c], value
     for b in span(0, size if change else 0):
         space.pull[c, b] -= change * space.gram[a, b]
-    return abs(change)
+    return abs(change) * space.gram[a, a]
 
 
 @routine
@@ -209,13 +209,19 @@ def _solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: 
             for d in range(width):
                 space.values[c, d] = space.held[c, d]
         _diagonalise(space.values, space.vectors, width)
+        least = math.inf
         for c in range(width):
-            if not space.values[c, c] > 10 * SINGULAR:
-                return 0
-        largest = _descend(sweep, space, count, first, width, tolerance)
+            least = min(least, space.values[c, c])
+        if not least > 10 * SINGULAR:
+            return 0
+        # The next C is a small difference, so it is only as good as the regression is in proportion to it.
+        enough = max(min(tolerance, 1e-3 * least), 1e-15)
+        largest = _descend(sweep, space, count, first, width, max(enough, 1e-3 * least * min(last, 1.0)))
+        if largest > max(enough, 1e-3 * least * min(last, 1.0)) and rounds < _MOST_ROUNDS:
+            continue
         discrepancy = _discrepancy(sweep, space, space.offsets[count], first, width)
-        damping = max(damping / 2, 0.05) if discrepancy > last else min(1.0, 1.2 * damping)
-        is_last = rounds == _MOST_ROUNDS or (largest <= tolerance and discrepancy <= min(0.3, 1e3 * tolerance + 1e-10))
+        damping = max(damping / 2, 0.02) if discrepancy >= (1 - damping / 4) * last else min(1.0, 1.2 * damping)
+        is_last = rounds == _MOST_ROUNDS or (largest <= enough and discrepancy <= 10 * tolerance + 1e-14 / least)
         # A discrepancy below 1 leaves the next C positive definite.
         length = 1.0 if is_last else min(damping, 0.8 / discrepancy)
         for c in range(width):

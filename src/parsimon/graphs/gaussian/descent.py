@@ -102,8 +102,8 @@ class Descent:
             is_settled = tally[CHANGE] <= change**2 * size or is_stuck
             if self.sweeps >= most_sweeps or (is_settled and not tally[FAILURES] and tolerance <= max(change, 1e-14)):
                 return not tally[FAILURES]
-            tolerance = 0.0 if tally[FAILURES] else min(tolerance, _INNER * movement)
-            is_calm = tolerance > 0 and tally[CHANGE] < _CALM**2 * size
+            tolerance = 0.0 if tally[FAILURES] else min(tolerance / (3 if stalls else 1), _INNER * movement)
+            is_calm = tolerance > _ROUNDING and stalls < 3 and tally[CHANGE] < _CALM**2 * size
             self.state = self.state._replace(momentum=_MOMENTUM * is_calm)
 
     def precision(self) -> Sparse:
@@ -137,6 +137,8 @@ class Descent:
             if is_last:
                 return self._stopped_short(precision)
             gap = tight_gap(precision, dual, sample, thresholds) if is_definite else math.inf
+            if is_definite and gap > limits.tol * len(sample):  # the norm overstates when W is nearly singular
+                gap = min(gap, plain_gap(precision, dual, sample, thresholds))
             if gap <= limits.tol * len(sample) or (change < 1e-14 and best / 2 <= gap < math.inf):
                 return Solved(precision, dual, gap, self.sweeps)
             if change < 1e-14 and gap == math.inf:

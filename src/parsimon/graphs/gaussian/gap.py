@@ -109,5 +109,7 @@ def gap_from_scratch(precision: Sparse, sample: Array, thresholds: Thresholds) -
         return math.inf
     dual, node_of = inverse_of(precision), thresholds.node_of
     np.copyto(dual, sample, where=node_of[:, None] == node_of)
-    gap = tight_gap(precision, dual.copy(), sample, thresholds)
-    return gap if gap < 1e-3 else min(gap, plain_gap(precision, dual, sample, thresholds))
+    pinned = dual.copy()
+    if (gap := tight_gap(precision, pinned, sample, thresholds)) < 1e-9 * len(sample):
+        return gap
+    return min(gap, *(plain_gap(precision, point, sample, thresholds) for point in (pinned, dual)))

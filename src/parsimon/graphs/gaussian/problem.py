@@ -204,4 +204,7 @@ def _refit_loss(sample: Array, pattern: Sparse, ridge: float) -> float:
     if not descent.settle(1e-4, _REFIT_SWEEPS, 1e-12):
         return np.inf
     precision = descent.precision()
-    return trace_product(precision, sample) + ridge * precision.diagonal() @ sample.diagonal() - log_determinant(precision)
+    if descent.sweeps == _REFIT_SWEEPS or (log_volume := log_determinant(precision)) == -np.inf:
+        log_volume = -log_determinant(dual)  # when nearly singular, the dual converges long before the primal
+        return size - log_volume if log_volume < np.inf else np.inf
+    return trace_product(precision, sample) + ridge * precision.diagonal() @ sample.diagonal() - log_volume

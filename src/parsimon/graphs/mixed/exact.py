@@ -10,7 +10,7 @@ from scipy.special import entr
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.joint import STATE_LIMIT, Joint, all_states, state_count
-from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
+from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, Likelihood
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
@@ -70,6 +70,8 @@ class ExactLikelihood(Likelihood):
         total = moments + covariance
         for a, b in ((first, second), (second, first)):
             entries += covariance[first][:, a] * total[second][:, b] + moments[first][:, a] * covariance[second][:, b]
+        if not is_exact:
+            entries.flat[:: len(first) + 1] += DAMPING * np.isin([first, second], self.coding.discrete).all(axis=0)
         halves = np.where(first == second, 0.5, 1.0)
         yield HessianBlock(np.arange(len(first)), np.zeros(len(first), dtype=int), entries * halves * halves[:, None])
 

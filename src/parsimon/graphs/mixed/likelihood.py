@@ -8,6 +8,9 @@ from parsimon.graphs.mixed.coding import Coding
 from parsimon.runtime.types import Array, Indices
 
 
+DAMPING = 1e-10  # where a level is all but certain, curvature vanishes, and a solver needs some
+
+
 class HessianBlock(NamedTuple):
     """The Hessian is a sum of dense blocks. Each coefficient is in at most one block on each of two sides."""
 
@@ -35,7 +38,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def hessian(self, matrix: Array, first: Indices, second: Indices, is_exact: bool) -> Iterator[HessianBlock]:
-        """In the coefficients at `matrix[first, second]`. Unless `is_exact`, a very large block may be thinned."""
+        """In the coefficients at `matrix[first, second]`. Unless `is_exact` it is damped, and may be thinned."""
 
     @abstractmethod
     def dual(self, matrix: Array) -> tuple[float, Array, Callable[[float], float]]:

@@ -56,10 +56,7 @@ class BlockModel(Model):
         return np.sqrt(np.maximum(self.blocks.diagonal, 1e-30))
 
     def build_gram(self) -> Array:
-        gram = np.zeros((self._size, self._size))
-        for members, _, entries in self._hessian(True):
-            gram[np.ix_(members, members)] += entries
-        return gram
+        return BlockSum.of(self._hessian(True), self._size).dense()
 
 
 class MixedRestriction(Restriction):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.graphs.mixed.coding import Categorical, Coding
-from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
+from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, Likelihood
 from parsimon.graphs.mixed.softmax import mixture_entropy, softmax_rows
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
@@ -119,7 +119,9 @@ class PseudoLikelihood(Likelihood):
                 for chosen in [np.arange(len(contrasts))] if is_whole else np.arange(len(contrasts))[:, None]:
                     part = slice(edges[chosen[0]], edges[chosen[-1] + 1])
                     regressors = [others[edges[c] : edges[c + 1]] for c in chosen]
-                    yield HessianBlock(members[part], sides[part], self._block(contrasts[:, chosen], odds, regressors))
+                    entries = self._block(contrasts[:, chosen], odds, regressors)
+                    entries.flat[:: len(entries) + 1] += 0.0 if is_exact else DAMPING
+                    yield HessianBlock(members[part], sides[part], entries)
 
     def _block(self, contrasts: Array, probabilities: Array, regressors: list[Indices]) -> Array:
         """The Hessian of one multinomial regression, in which each contrast has its own regressors."""

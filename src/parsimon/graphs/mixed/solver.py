@@ -5,20 +5,28 @@ each block's product with the step so far; a gradient entry is the sum of two en
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from parsimon.graphs.mixed.likelihood import HessianBlock
 from parsimon.graphs.steps import shrink_block
-from parsimon.quadratic.model import NEWTON_REDUCTION, Goal, QuadraticSolver
+from parsimon.quadratic.groups import group_curvature
+from parsimon.quadratic.model import GRAM_LIMIT, NEWTON_REDUCTION, Goal, QuadraticSolver
 from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.linalg import solve_definite
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.solvers.gap import ROUNDING
 
 
 _SWEEPS_BETWEEN_NEWTON_STEPS = 12
 _MOST_STALLS = 4
+_MOST_DROPS = 20
+_MOST_SWEEPS = 600
+_REACH = 5.0
+_ALWAYS_DIRECT = 300
 
 
 class BlockSum(NamedTuple):
@@ -39,6 +47,15 @@ class BlockSum(NamedTuple):
             layout[:, members, sides] = row + width * places, base + 0 * places, width + 0 * places, base + places
             row, base = row + width**2, base + width
         return cls(np.concatenate([block.entries.ravel() for block in blocks]), *layout)
+
+    def dense(self) -> Array:
+        gram, (owners, sides) = np.zeros((len(self.rows),) * 2), np.nonzero(self.widths)
+        order = np.argsort(self.slots[owners, sides])
+        for k, side in zip(*np.nonzero((self.slots == self.bases) & (self.widths > 0)), strict=True):
+            row, base, width = self.rows[k, side], self.bases[k, side], self.widths[k, side]
+            members = owners[order[base : base + width]]
+            gram[np.ix_(members, members)] += self.entries[row : row + width**2].reshape(width, width)
+        return gram
 
     @property
     def diagonal(self) -> Array:
@@ -120,6 +137,7 @@ class BlockSumSolver(QuadraticSolver):
             np.append(firsts, len(labels)), weights[firsts], np.empty(len(labels)), np.add.reduceat(slack, firsts)
         )
         self._sizes, self._image_size = np.diff(self._groups.starts), hessian.slots.max() + 1
+        self._is_direct = len(labels) <= _ALWAYS_DIRECT
         _fill_bounds(hessian, self._groups, norms)
 
     def _sums(self, values: Array) -> Array:
@@ -144,46 +162,75 @@ class BlockSumSolver(QuadraticSolver):
             guess = self._stopped_at_zero(coef, guess)
             coef += guess
             gradient += self._times(guess)
+        start, start_gradient = coef.copy(), gradient.copy()
+        residual = self._minimise(coef, gradient, alpha)
+        # Where curvature is slight, the model's minimiser lies far beyond where the model holds.
+        if (length := np.abs(coef - start).max() / (_REACH + np.abs(start).max())) > 1:
+            coef[:] = start + (coef - start) / length
+            gradient[:] = start_gradient + (gradient - start_gradient) / length
+        return residual
+
+    def _minimise(self, coef: Array, gradient: Array, alpha: float) -> float:
         image, pull = np.zeros(self._image_size), np.empty(len(coef))
+        groups = self._groups._replace(slack=self._groups.slack + ROUNDING / 2 * np.abs(coef).max())
         first, best, stalls = 0.0, math.inf, 0
-        for sweeps in range(1, self.goal.max_steps + 1):
+        for sweeps in range(1, min(self.goal.max_steps, _MOST_SWEEPS) + 1):
             checkpoint()
-            residual = _sweep(self._hessian, self._groups, coef, gradient, image, alpha, self.goal.accuracy, pull)
+            residual = _sweep(self._hessian, groups, coef, gradient, image, alpha, self.goal.accuracy, pull)
             first = first or residual
             if residual <= max(1.0, NEWTON_REDUCTION * first) or stalls > _MOST_STALLS:
                 break
             if sweeps % _SWEEPS_BETWEEN_NEWTON_STEPS == 0:
                 gradient += self._read(image)
                 image[:] = 0.0
-                self._newton_step(coef, gradient, alpha)
+                for _ in range(_MOST_DROPS):
+                    if not (self._newton_step(coef, gradient, alpha) and self._is_direct):
+                        break
                 best, stalls = (residual, 0) if residual < 0.99 * best else (best, stalls + 1)
         gradient += self._read(image)
         return first
 
-    def _newton_step(self, coef: Array, gradient: Array, alpha: float) -> None:
-        """By conjugate gradients on the nonzero groups."""
+    def _newton_step(self, coef: Array, gradient: Array, alpha: float) -> bool:
+        """On the nonzero groups. Returns whether it stopped at a group's zero, so that another step can go further."""
         radii, lengths = alpha * self._groups.weights.repeat(self._sizes), np.sqrt(self._sums(coef**2))
         is_active = (lengths > 0) | (radii == 0)
         ridge, along = radii / (lengths + 1e-100) * is_active, coef / (lengths + 1e-100)
-        scale = is_active / (self._groups.bounds + ridge * (1 - along**2).clip(0))
-        step, residual = np.zeros(len(coef)), -(gradient + ridge * coef) * is_active
-        direction = scale * residual
-        start = size = residual @ direction
-        for _ in range(200):
-            checkpoint()
-            product = (self._times(direction) + ridge * (direction - along * self._sums(along * direction))) * is_active
-            if size <= 1e-4 * start or not (curvature := direction @ product) > 0:
-                break
-            step += size / curvature * direction
-            residual -= size / curvature * product
-            last, size = size, residual @ (scale * residual)
-            direction = scale * residual + size / last * direction
-        for _ in range(12):
-            trial = self._stopped_at_zero(coef, step)
+        downhill = -(gradient + ridge * coef) * is_active
+        if self._is_direct:
+            step, support = np.zeros(len(coef)), np.flatnonzero(is_active)
+            labels = np.arange(len(self._sizes)).repeat(self._sizes)[support]
+            hessian = self._gram[support][:, support] + group_curvature(coef[support], labels, alpha * self._groups.weights)
+            step[support] = solve_definite(hessian, downhill[support])
+        else:
+            step = self._conjugate_gradients(downhill, is_active, ridge, along)
+        inward = (-self._sums(coef * step) / (lengths**2 + 1e-200) * (radii > 0)).max()
+        for attempt in range(30):
+            trial = self._stopped_at_zero(coef, step) if alpha else step
             change, ends = self._times(trial), np.sqrt(self._sums((coef + trial) ** 2))
             growth = radii @ (trial * (2 * coef + trial) / (lengths + ends + 1e-100))  # with no cancellation
             if trial @ (gradient + change / 2) + growth < 0:
                 coef += trial
                 gradient += change
-                return
-            step /= 2
+                return bool(inward > 1 and attempt <= 1)
+            step *= (1 + 1e-9) / inward if inward > 1 and not attempt else 0.5
+        return False
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self._hessian.dense()
+
+    def _conjugate_gradients(self, residual: Array, is_active: Mask, ridge: Array, along: Array) -> Array:
+        scale = is_active / (self._groups.bounds + ridge * (1 - along**2).clip(0))
+        step, direction = np.zeros(len(residual)), scale * residual
+        start = size = residual @ direction
+        for _ in range(200):
+            checkpoint()
+            product = (self._times(direction) + ridge * (direction - along * self._sums(along * direction))) * is_active
+            if size <= 1e-4 * start or not (curvature := direction @ product) > 0:
+                return step
+            step += size / curvature * direction
+            residual -= size / curvature * product
+            last, size = size, residual @ (scale * residual)
+            direction = scale * residual + size / last * direction
+        self._is_direct = len(step) <= GRAM_LIMIT // 2  # they have proved slow
+        return step
