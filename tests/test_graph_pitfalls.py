@@ -58,7 +58,9 @@ def test_an_indefinite_matrix_is_solved_just_where_a_solution_exists(rng, width)
     least = cp.Problem(cp.Minimize(reach), near).solve(cp.CLARABEL)
     assert np.linalg.eigvalsh(S)[0] < -0.1
     for alpha in least * np.array([1.02, 1.5, 4]):
-        assert_optimal(S, pm.GraphicalLasso(alpha, nodes=nodes, covariance="precomputed").fit(S).precision_, alpha, nodes)
+        assert_optimal(
+            S, pm.GraphicalLasso(alpha, nodes=nodes, covariance="precomputed").fit(S).precision_, alpha, nodes
+        )
     for alpha in least * np.array([0.98, 0.1, 0]):
         with pytest.raises(ValueError, match=r"alpha=.* is too small for this"):
             pm.GraphicalLasso(alpha, nodes=nodes, covariance="precomputed").fit(S)
@@ -113,7 +115,9 @@ def test_relabelled_categories(rng):
         assert np.sign(weight) == np.sign(X[source].corr(X[target]))
 
 
-@pytest.mark.parametrize("model", [pm.GraphicalLasso(), pm.MixedGraphicalModel(), pm.MixedGraphicalModel(likelihood="exact")])
+@pytest.mark.parametrize(
+    "model", [pm.GraphicalLasso(), pm.MixedGraphicalModel(), pm.MixedGraphicalModel(likelihood="exact")]
+)
 def test_an_exact_dependence_does_not_hide_the_rest_of_the_graph(rng, model):
     X = chain(rng, 500, 8)
     for extra in X[:, 0], X[:, 0] + X[:, 1]:

@@ -93,7 +93,9 @@ def test_optimality_conditions(seed, n, p, log_alpha, grouped, weighted):
 
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_path_through_merging_components_is_optimal_throughout(rng, width):
-    X = np.hstack([chain(rng, 80, size) for size in (140, 70, 30, 30, 10)])[:, rng.permutation(140).repeat(2) * 2 + [0, 1] * 140]
+    X = np.hstack([chain(rng, 80, size) for size in (140, 70, 30, 30, 10)])[
+        :, rng.permutation(140).repeat(2) * 2 + [0, 1] * 140
+    ]
     alphas, nodes = [0.3, 0.7, 0.45, 0.2, 0.45, 2.0], np.arange(280) // width
     path = pm.GraphicalLasso(nodes=nodes).path(X, np.array(alphas) / width)
     assert (path.alphas * width).tolist() == alphas and path.gaps.max() <= 1e-8 and path.edge_counts[-1] == 0
@@ -148,7 +150,10 @@ def test_edges_are_partial_correlations_by_name(rng, tmp_path):
 @pytest.mark.parametrize("nodes", [np.arange(6), np.arange(6) // 2])
 def test_a_refit_is_the_constrained_maximum_likelihood(rng, nodes):
     X = chain(rng, 60, 6)
-    problem, edges = pm.GraphicalLasso(nodes=nodes).graph_data(X).problem(), np.array([[0, 1], [1, 2], [0, 2]][: nodes[-1]])
+    problem, edges = (
+        pm.GraphicalLasso(nodes=nodes).graph_data(X).problem(),
+        np.array([[0, 1], [1, 2], [0, 2]][: nodes[-1]]),
+    )
     weights = np.full((nodes[-1] + 1,) * 2, np.inf)
     weights[*edges.T] = weights[*edges.T[::-1]] = 0
     deviance, dimension = problem.refit(edges)
@@ -184,7 +189,9 @@ def test_weights_repeat_rows_and_storage_does_not_matter(rng):
     X, weights = rng.integers(0, 3, (40, 5)).cumsum(1), rng.integers(0, 3, 40)
     expected = pm.GraphicalLasso().fit(X.repeat(weights, axis=0)).precision_
     for stored in X, X.astype(np.float32), sp.csr_array(X), pd.DataFrame(X), np.asfortranarray(X):
-        np.testing.assert_allclose(pm.GraphicalLasso().fit(stored, sample_weight=weights).precision_, expected, atol=1e-7)
+        np.testing.assert_allclose(
+            pm.GraphicalLasso().fit(stored, sample_weight=weights).precision_, expected, atol=1e-7
+        )
 
 
 def test_the_certificate_matches_refits(rng):
@@ -194,7 +201,9 @@ def test_the_certificate_matches_refits(rng):
     excess = np.abs(model.covariance_ / np.outer(X.std(0), X.std(0)) - np.corrcoef(X.T))
     assert certificate.margin == pytest.approx(1 - excess[model.precision_ == 0].max() / 0.3, abs=1e-6)
     low, high = certificate.alpha_interval
-    same = [set(fit.structure_) == set(model.structure_) for fit in model.path(X, [low / 1.002, low, high, high * 1.002])]
+    same = [
+        set(fit.structure_) == set(model.structure_) for fit in model.path(X, [low / 1.002, low, high, high * 1.002])
+    ]
     assert same == [False, True, True, False]
     assert "for each variable" in str(certificate)
     other = certify_graph(model, chain(rng, 100, 8)[:, ::-1][:, rng.permutation(8)])

@@ -22,7 +22,10 @@ def frame(rng, n, levels):
     Z = rng.normal(size=(n, len(levels)))
     for j in range(1, len(levels)):
         Z[:, j] += 0.8 * Z[:, j - 1]
-    columns = [pd.qcut(z, np.linspace(0, 1, k + 1) ** 1.3, list("abcdefgh")[:k]) if k else z * (j + 1) + j for j, (z, k) in enumerate(zip(Z.T, levels, strict=True))]
+    columns = [
+        pd.qcut(z, np.linspace(0, 1, k + 1) ** 1.3, list("abcdefgh")[:k]) if k else z * (j + 1) + j
+        for j, (z, k) in enumerate(zip(Z.T, levels, strict=True))
+    ]
     return pd.DataFrame({f"v{j}": column for j, column in enumerate(columns)})
 
 
@@ -84,7 +87,10 @@ def model_moments(model, X):
     """log Z and the second moments of the indicators, from `couplings_` and `fields_` by brute force."""
     J, h, places = model.couplings_.to_numpy(), model.fields_.to_numpy(), expand(X)[1]
     options = [np.eye(p.stop - p.start) if p.stop - p.start > 1 else np.zeros((1, 1)) for p in places]
-    states, x = np.array([np.concatenate(s) for s in itertools.product(*options)]), [p.start for p in places if p.stop - p.start == 1]
+    states, x = (
+        np.array([np.concatenate(s) for s in itertools.product(*options)]),
+        [p.start for p in places if p.stop - p.start == 1],
+    )
     covariance, pull = np.linalg.inv(-J[np.ix_(x, x)]), states @ J[:, x] + h[x]
     logits = ((states @ J * states).sum(1) + (pull @ covariance * pull).sum(1)) / 2 + states @ h
     states[:, x] = pull @ covariance
@@ -120,7 +126,12 @@ def test_value_t9(rng):
 
 @both
 def test_gradient_and_hessian_by_differences(rng, likelihood):
-    objective = pm.MixedGraphicalModel(likelihood=likelihood).graph_data(frame(rng, 40, [0, 3, 2, 0, 4]), rng.random(40)).problem().objective
+    objective = (
+        pm.MixedGraphicalModel(likelihood=likelihood)
+        .graph_data(frame(rng, 40, [0, 3, 2, 0, 4]), rng.random(40))
+        .problem()
+        .objective
+    )
     whole, coef = objective.everything, 0.1 * rng.normal(size=objective.size)
     ups, downs = ([whole.evaluate(coef + sign * step) for step in 1e-5 * np.eye(len(coef))] for sign in (1, -1))
     slopes = [np.array([(up[k] - down[k]) / 2e-5 for up, down in zip(ups, downs, strict=True)]) for k in (0, 1)]
@@ -140,7 +151,13 @@ def test_the_vectorised_softmax_and_entropy(rng):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 10**6), st.integers(12, 80), st.lists(st.sampled_from([0, 0, 2, 3, 5]), min_size=1, max_size=5), st.floats(-3, 0), st.sampled_from(["pseudo", "exact"]))
+@given(
+    st.integers(0, 10**6),
+    st.integers(12, 80),
+    st.lists(st.sampled_from([0, 0, 2, 3, 5]), min_size=1, max_size=5),
+    st.floats(-3, 0),
+    st.sampled_from(["pseudo", "exact"]),
+)
 def test_the_gap_bounds_the_excess_at_any_point(seed, n, levels, log_alpha, likelihood):
     rng = np.random.default_rng(seed)
     X, alpha = frame(rng, n, levels), 10**log_alpha
@@ -192,7 +209,9 @@ def test_conditionals_agree_with_the_joint(rng):
     model = pm.MixedGraphicalModel(0.02).fit(X)
     E, places, _ = expand(X)
     J, eta = model.couplings_.to_numpy(), E @ model.couplings_.to_numpy() + model.fields_.to_numpy()
-    np.testing.assert_allclose(model.predict_column(X.assign(v0=np.nan), "v0"), E[:, 0] - eta[:, 0] / J[0, 0], atol=1e-10)
+    np.testing.assert_allclose(
+        model.predict_column(X.assign(v0=np.nan), "v0"), E[:, 0] - eta[:, 0] / J[0, 0], atol=1e-10
+    )
     probabilities = model.predict_column_proba(X.drop(columns="v1"), "v1")
     np.testing.assert_allclose(probabilities, softmax(eta[:, places[1]], axis=1))
     assert (model.predict_column(X, 1) == probabilities.idxmax(axis=1)).all()

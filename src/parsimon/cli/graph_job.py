@@ -73,7 +73,9 @@ class GraphJob:
     def _model(self, X: pd.DataFrame) -> tuple[GraphModel, str]:
         text = X.select_dtypes("category").columns.tolist()
         if self.model == "gaussian" and text:
-            raise ValueError(f"--model gaussian needs numbers, but {text[0]!r} holds categories. --ignore leaves it out.")
+            raise ValueError(
+                f"--model gaussian needs numbers, but {text[0]!r} holds categories. --ignore leaves it out."
+            )
         is_categorical = X.columns.isin(text) | (X.nunique() == 2).to_numpy()
         suits_mixed = text or self.likelihood or (is_categorical.any() and X.shape[1] <= _WIDEST_BY_DEFAULT)
         if self.model == "gaussian" or not (self.model or suits_mixed):

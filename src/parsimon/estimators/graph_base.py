@@ -33,7 +33,7 @@ def dense_values(X: Any, matrix: Matrix) -> Array:
     """The checked values of X, which are copied only if they must be."""
     if isinstance(X, np.ndarray):
         return np.asarray(X, dtype=float)
-    columns = matrix.columns(np.arange(matrix.shape[1]))
+    columns: Any = matrix.columns(np.arange(matrix.shape[1]))
     return (columns.toarray() if sp.issparse(columns) else columns).T
 
 
@@ -67,7 +67,7 @@ class GraphPath(Sequence[Any]):
 
 
 class GraphModel(BaseEstimator):
-    """Resampling and refits go through `graph_data`: its `problem(rows)` has `path(alphas, limits)` and `refit(edges)`."""
+    """For resampling and refits, `graph_data(X).problem(rows)` has `path(alphas, limits)` and `refit(edges)`."""
 
     alpha: float | str
     alphas: Any
@@ -77,6 +77,7 @@ class GraphModel(BaseEstimator):
     n_jobs: int | None
     random_state: Any
     verbose: bool | None
+    scores_: Array | None
 
     def graph_data(self, X: Any, sample_weight: Any = None) -> GraphData:
         """The data, checked against the parameters. The estimator is left as it is."""
@@ -108,7 +109,9 @@ class GraphModel(BaseEstimator):
         self._warn_about(data)
         problem = data.problem()
         with Progress("Fitting", self.verbose) as progress:
-            selection = self._select(data, problem, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
+            selection = self._select(
+                data, problem, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress
+            )
             alphas = np.array([selection.alphas[selection.chosen] if selection else self.alpha], dtype=float)
             progress.expect(1)
             (fit,) = problem.path(alphas, limits)
@@ -135,7 +138,8 @@ class GraphModel(BaseEstimator):
         if not isinstance(wanted, int):
             fits = [fits[i] for i in np.argsort(np.argsort(-wanted, kind="stable"))]
         return GraphPath(
-            fits, lambda fit: clone(template).set_params(alpha=fit.alpha)._store_fit(X, data, problem, fit, sample_weight)
+            fits,
+            lambda fit: clone(template).set_params(alpha=fit.alpha)._store_fit(X, data, problem, fit, sample_weight),
         )
 
     def _select(

@@ -113,7 +113,9 @@ class GraphicalLasso(GraphModel):
         matrix, layout = read_design(X)
         if layout.levels:
             categories = listing(repr(X.columns[j]) for j in layout.levels)
-            raise ValueError(f"GraphicalLasso needs numbers, but X has categories in {categories}. Use MixedGraphicalModel.")
+            raise ValueError(
+                f"GraphicalLasso needs numbers, but X has categories in {categories}. Use MixedGraphicalModel."
+            )
         values, variables = dense_values(X, matrix), list(layout.names)
         node_of, names = read_nodes(self.nodes, variables)
         data = GaussianData(
@@ -143,16 +145,20 @@ class GraphicalLasso(GraphModel):
 
     def _select(self, data: GraphData, problem: GraphProblem, *rest: Any) -> Any:
         if self.covariance and self.alpha in ("cv", "cv-1se"):
-            raise ValueError(f"alpha={self.alpha!r} needs rows of data. For a precomputed matrix, use 'ebic' with n_samples.")
+            raise ValueError(
+                f"alpha={self.alpha!r} needs rows of data. For a precomputed matrix, use 'ebic' with n_samples."
+            )
         if isinstance(self.alpha, str) and math.isnan(problem.observations):
-            raise ValueError(f"alpha={self.alpha!r} on a precomputed matrix needs n_samples. Or give alpha as a number.")
+            raise ValueError(
+                f"alpha={self.alpha!r} on a precomputed matrix needs n_samples. Or give alpha as a number."
+            )
         return super()._select(data, problem, *rest)
 
     def _store(self, data: GaussianData, problem: GaussianProblem, fit: GraphFit) -> Array:
         precision = problem.basis @ fit.parameters @ problem.basis.T
         self._precision = precision = sp.csr_array((precision + precision.T) / 2)
         self.precision_, self.location_ = precision.toarray(), problem.mean
-        vars(self).pop("covariance_", None)
+        self.__dict__.pop("covariance_", None)
         scale, (first, second) = 1 / np.sqrt(precision.diagonal()), fit.edges.T
         if len(data.names) == len(scale):
             return -self.precision_[first, second] * scale[first] * scale[second]
@@ -178,7 +184,12 @@ class GraphicalLasso(GraphModel):
         check_is_fitted(self)
         X = as_input(X)
         validate_data(self, X, skip_check_array=True, reset=False)
-        centred = dense_values(X, Layout(len(self.location_), list(X.columns) if isinstance(X, pd.DataFrame) else None).encode(X)) - self.location_
+        centred = (
+            dense_values(
+                X, Layout(len(self.location_), list(X.columns) if isinstance(X, pd.DataFrame) else None).encode(X)
+            )
+            - self.location_
+        )
         loss = mean_loss(self._precision, centred, _as_weights(sample_weight, len(centred)))
         return -(loss + centred.shape[1] * math.log(2 * math.pi)) / 2
 
@@ -186,7 +197,9 @@ class GraphicalLasso(GraphModel):
 def _check_rows(data: GaussianData) -> None:
     if len(constant := np.flatnonzero(check_spread(data.values, data.rows, data.variables) == 0)):
         names = listing(repr(data.variables[j]) for j in constant)
-        raise ValueError(f"X has {counted(len(constant), 'constant column')}, whose precision is infinite. Drop {names}.")
+        raise ValueError(
+            f"X has {counted(len(constant), 'constant column')}, whose precision is infinite. Drop {names}."
+        )
 
 
 def _check_covariance(X: Any, data: GaussianData) -> None:
@@ -197,4 +210,4 @@ def _check_covariance(X: Any, data: GaussianData) -> None:
     if len(bad := np.flatnonzero(data.values.diagonal() <= 1e-280)):
         name, variance = data.variables[bad[0]], data.values[bad[0], bad[0]]
         raise ValueError(f"Column {name!r} has variance {variance:g}; it must be positive. Drop a constant column.")
-    data.values = np.require(data.values.T if data.values.flags.f_contiguous else data.values, requirements="CW")
+    data.values = np.require(data.values.T if data.values.flags.f_contiguous else data.values, requirements=["C", "W"])

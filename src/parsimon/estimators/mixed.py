@@ -121,7 +121,10 @@ class MixedGraphicalModel(GraphModel):
     def _store(self, data: MixedData, problem: MixedProblem, fit: GraphFit) -> Array:
         self._layout, self._coding, self._matrix = layout, coding, matrix = data.layout, problem.coding, fit.parameters
         couplings, fields = coding.to_user(matrix)
-        self.couplings_, self.fields_ = pd.DataFrame(couplings, layout.names, layout.names), pd.Series(fields, layout.names)
+        self.couplings_, self.fields_ = (
+            pd.DataFrame(couplings, layout.names, layout.names),
+            pd.Series(fields, layout.names),
+        )
         self.levels_ = {data.names[j]: levels for j, levels in layout.levels.items()}
         scale, squares = problem.likelihood.moments.diagonal()[:-1].copy(), np.zeros((layout.count,) * 2)
         scale[coding.continuous] = -1 / matrix.diagonal()[coding.continuous]
@@ -175,7 +178,9 @@ class MixedGraphicalModel(GraphModel):
         """Given the other columns of X, the mean of a continuous column or the likeliest level of a categorical one."""
         node, coding = self._node(column), self._coding
         if node in self._layout.levels:
-            return pd.Index(self._layout.levels[node]).to_numpy()[self.predict_column_proba(X, column).to_numpy().argmax(1)]
+            return pd.Index(self._layout.levels[node]).to_numpy()[
+                self.predict_column_proba(X, column).to_numpy().argmax(1)
+            ]
         features, place = self._features(X, node), int(np.searchsorted(self._layout.sources, node))
         own = np.flatnonzero(coding.node_of == node)  # nothing, for a constant column
         features[own] = 0.0
@@ -203,8 +208,12 @@ class MixedGraphicalModel(GraphModel):
         if (joint := Joint.of(coding, self._matrix)) is None:
             raise ValueError(_NO_JOINT)
         rng = np.random.default_rng(self.random_state if random_state is None else random_state)
-        features = sample_features(coding, joint, check_count("n_samples", n_samples), check_count("sweeps", sweeps), rng)
-        parts = np.split(features[:, :-1] @ coding.inverse + coding.mean, np.bincount(layout.sources).cumsum()[:-1], axis=1)
+        features = sample_features(
+            coding, joint, check_count("n_samples", n_samples), check_count("sweeps", sweeps), rng
+        )
+        parts = np.split(
+            features[:, :-1] @ coding.inverse + coding.mean, np.bincount(layout.sources).cumsum()[:-1], axis=1
+        )
         columns = {
             name: pd.Categorical.from_codes(part.argmax(axis=1), layout.levels[j]) if j in layout.levels else part[:, 0]
             for j, (name, part) in enumerate(zip(self.nodes_, parts, strict=True))

@@ -10,7 +10,6 @@ import numpy as np
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
 
-
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
 REFIT_RIDGE = 1e-7
@@ -27,7 +26,9 @@ class GraphFit(NamedTuple):
 class Refit(NamedTuple):
     """The unpenalised fit on an edge set."""
 
-    deviance: float  # up to a constant, and halved for a pseudolikelihood; infinite if there is no fit, or none in reach
+    deviance: (
+        float  # up to a constant, and halved for a pseudolikelihood; infinite if there is no fit, or none in reach
+    )
     dimension: int  # of the edges' parameters
 
 

@@ -31,7 +31,9 @@ def graph_text(model: GraphModel, certificate: Certificate, most: int) -> str:
     """Lists the `most` strongest edges."""
     edges = model.edges_
     how = f", chosen by {_RULES[model.alpha].format(cv=model.cv)}" if isinstance(model.alpha, str) else ""
-    lines = [f"{counted(len(edges), 'edge')} among {counted(len(model.nodes_), 'column')} at alpha {model.alpha_:.5g}{how}."]
+    lines = [
+        f"{counted(len(edges), 'edge')} among {counted(len(model.nodes_), 'column')} at alpha {model.alpha_:.5g}{how}."
+    ]
     if len(edges):
         lines += ["", *text_table(list(edges.columns), [list(row) for row in edges[:most].itertuples(index=False)])]
         if len(edges) > most:

@@ -80,7 +80,9 @@ def bracket(alpha: float, keeps_pattern: Callable[[float], bool]) -> tuple[float
             inside, outside = outside, min(4 * outside, _REACH)
         while outside - inside > _PRECISION:
             middle = (inside + outside) / 2
-            inside, outside = (middle, outside) if keeps_pattern(alpha * math.exp(direction * middle)) else (inside, middle)
+            inside, outside = (
+                (middle, outside) if keeps_pattern(alpha * math.exp(direction * middle)) else (inside, middle)
+            )
         return alpha * math.exp(direction * inside)
 
     return end(-1), end(1)

@@ -52,7 +52,9 @@ def read_edge_weights(weights: Any, names: list[Any]) -> Array | None:
     except (TypeError, ValueError):
         raise ValueError("weights must be a square matrix of numbers.") from None
     if values.shape != (len(names),) * 2:
-        raise ValueError(f"weights must have a row and a column for each of the {len(names)} nodes; got {values.shape}.")
+        raise ValueError(
+            f"weights must have a row and a column for each of the {len(names)} nodes; got {values.shape}."
+        )
     np.fill_diagonal(values, 0.0)
     if not (values >= 0).all():
         g, h = np.argwhere(~(values >= 0))[0]
@@ -145,10 +147,12 @@ class GaussianData(GraphData):
             if (is_singular := variances[places[:, 0]] < 1e-11).any():
                 raise NoSolutionError(
                     f"The variables of node {self.names[nodes[is_singular.argmax()]]!r} are linearly dependent, or of "
-                    "very different scales. Their own block is not penalised, so it needs a positive definite covariance."
+                    "very different scales. Their own block is not penalised, so their covariance must be definite."
                 )
             entries.append(np.broadcast_arrays(vectors * scale[:, :, None], members[:, :, None], places[:, None]))
-        values, rows, columns = (np.concatenate([part.ravel() for part in parts]) for parts in zip(*entries, strict=True))
+        values, rows, columns = (
+            np.concatenate([part.ravel() for part in parts]) for parts in zip(*entries, strict=True)
+        )
         rotation = sp.csr_array((values, (rows, columns)))
         sample = np.ascontiguousarray(rotation.T @ (rotation.T @ correlation).T)
         scale_symmetric(sample, np.ones(len(sample)), sample)

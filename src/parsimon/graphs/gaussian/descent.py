@@ -8,10 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigvalsh
 
-from parsimon.graphs.gaussian.blocks import BlockSpace, sweep_blocks
+from parsimon.graphs.gaussian.blocks import sweep_blocks
 from parsimon.graphs.gaussian.columns import ColumnSpace, sweep_columns
 from parsimon.graphs.gaussian.definite import invert, log_determinant
 from parsimon.graphs.gaussian.gap import bound_from_inverse, linear_part, plain_gap, tight_gap
+from parsimon.graphs.gaussian.node import BlockSpace
 from parsimon.graphs.gaussian.state import CHANGE, FAILURES, MOVEMENT, WANTED_ROOM, Rows, Sweep, Thresholds
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import checkpoint

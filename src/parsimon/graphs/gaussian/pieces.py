@@ -34,5 +34,3 @@ def assemble(parts: list[tuple[Indices, Sparse]], size: int) -> Sparse:
     rows = np.concatenate([variables[part.row] for variables, part in entries])
     columns = np.concatenate([variables[part.col] for variables, part in entries])
     return sp.csr_array((np.concatenate([part.data for _, part in entries]), (rows, columns)), shape=(size, size))
-
-

@@ -10,10 +10,10 @@ import scipy.sparse as sp
 
 from parsimon.graphs.base import REFIT_RIDGE, GraphFit, GraphProblem, Refit, pairs
 from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
-from parsimon.graphs.gaussian.pieces import assemble, bundle, components
 from parsimon.graphs.gaussian.descent import Descent, Solved, solve_from_afar, solve_unpenalised
 from parsimon.graphs.gaussian.gap import block_norms, trace_product
 from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
+from parsimon.graphs.gaussian.pieces import assemble, bundle, components
 from parsimon.graphs.gaussian.state import Rows, Thresholds
 from parsimon.kernels.linalg import copy_submatrix
 from parsimon.runtime.errors import NoSolutionError
@@ -144,9 +144,10 @@ class GaussianProblem(GraphProblem):
         """An edge of weight 0 is always free to be anything."""
         rows, columns = (first.parameters.sign() - second.parameters.sign()).nonzero()
         g, h = self._node_of[rows], self._node_of[columns]
-        flips = np.column_stack([g, h])[(g < h) & (self._sizes[g] * self._sizes[h] == 1)]
-        moves = np.column_stack(np.divmod(np.setxor1d(*(fit.edges @ [len(self._sizes), 1] for fit in (first, second))), len(self._sizes)))
-        return not self.thresholds.at(first.alpha).between(*np.concatenate([flips, moves]).T).any()
+        is_flip, nodes = (g < h) & (self._sizes[g] * self._sizes[h] == 1), len(self._sizes)
+        moves = np.setxor1d(first.edges @ [nodes, 1], second.edges @ [nodes, 1])
+        changes = np.append(g[is_flip] * nodes + h[is_flip], moves)
+        return not self.thresholds.at(first.alpha).between(*np.divmod(changes, nodes)).any()
 
     def refit(self, edges: Indices) -> Refit:
         first, second = np.reshape(edges, (-1, 2)).T

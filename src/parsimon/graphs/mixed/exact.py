@@ -88,7 +88,9 @@ class ExactLikelihood(Likelihood):
         """Mixed with a little of a distribution of independent nodes."""
         table = probabilities.reshape([len(node.levels) for node in self.coding.categoricals])
         margins = [np.moveaxis(table, j, 0).reshape(size, -1).sum(axis=1) for j, size in enumerate(table.shape)]
-        pairs = [(self.coding.mean[node.columns], got) for node, got in zip(self.coding.categoricals, margins, strict=True)]
+        pairs = [
+            (self.coding.mean[node.columns], got) for node, got in zip(self.coding.categoricals, margins, strict=True)
+        ]
         kept = min([1.0, *((shares / np.maximum(got, shares)).min() for shares, got in pairs)]) - 1e-14
         independent = np.ones(1)
         for shares, got in pairs:

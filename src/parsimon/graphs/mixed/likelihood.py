@@ -7,7 +7,6 @@ from typing import NamedTuple
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.runtime.types import Array, Indices
 
-
 DAMPING = 1e-10  # where a level is all but certain, curvature vanishes, and a solver needs some
 
 

@@ -91,7 +91,9 @@ class MixedProblem(GraphProblem):
         return float(checked.gaps[0]) / self._nodes
 
     def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:
-        faces = [self.engine.term.face(self.objective.everything.coefficients(fit.parameters)) for fit in (first, second)]
+        faces = [
+            self.engine.term.face(self.objective.everything.coefficients(fit.parameters)) for fit in (first, second)
+        ]
         return faces[0].pattern == faces[1].pattern
 
     def refit(self, edges: Indices) -> Refit:

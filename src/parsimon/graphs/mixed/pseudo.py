@@ -113,7 +113,9 @@ class PseudoLikelihood(Likelihood):
             entries = self.moments[others[part]][:, others[part]] + cross + cross.T
             yield HessianBlock(members[part], sides[part], entries / precision)
         for batch in self._batches:
-            for node, contrasts, odds in zip(batch.nodes, batch.contrasts, self._softmax(batch, matrix)[1], strict=True):
+            for node, contrasts, odds in zip(
+                batch.nodes, batch.contrasts, self._softmax(batch, matrix)[1], strict=True
+            ):
                 edges = starts[node.features.start : node.features.stop + 1]
                 is_whole = is_exact or edges[-1] - edges[0] <= _WIDEST_BLOCK
                 for chosen in [np.arange(len(contrasts))] if is_whole else np.arange(len(contrasts))[:, None]:

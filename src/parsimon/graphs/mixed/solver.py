@@ -20,7 +20,6 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.solvers.gap import ROUNDING
 
-
 _SWEEPS_BETWEEN_NEWTON_STEPS = 12
 _MOST_STALLS = 4
 _MOST_DROPS = 20
@@ -94,7 +93,9 @@ def _fill_bounds(hessian: BlockSum, groups: _Groups, norms: Array) -> None:
                 entry = 0.0
                 for side in range(2):
                     if hessian.widths[k, side] and hessian.bases[k, side] == hessian.bases[j, side]:
-                        entry += hessian.entries[hessian.rows[k, side] + hessian.slots[j, side] - hessian.bases[k, side]]
+                        entry += hessian.entries[
+                            hessian.rows[k, side] + hessian.slots[j, side] - hessian.bases[k, side]
+                        ]
                 total += abs(entry) * norms[k] / norms[j]
             groups.bounds[k] = total
 
@@ -199,7 +200,9 @@ class BlockSumSolver(QuadraticSolver):
         if self._is_direct:
             step, support = np.zeros(len(coef)), np.flatnonzero(is_active)
             labels = np.arange(len(self._sizes)).repeat(self._sizes)[support]
-            hessian = self._gram[support][:, support] + group_curvature(coef[support], labels, alpha * self._groups.weights)
+            hessian = self._gram[support][:, support] + group_curvature(
+                coef[support], labels, alpha * self._groups.weights
+            )
             step[support] = solve_definite(hessian, downhill[support])
         else:
             step = self._conjugate_gradients(downhill, is_active, ridge, along)
