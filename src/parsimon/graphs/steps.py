@@ -8,6 +8,12 @@ from parsimon.runtime.types import Array
 SINGULAR = 1e-13  # a pivot below this share of its diagonal entry is rounding
 
 
+@helper
+def plain_zero() -> int:
+    """To start a count: with a literal, each function that takes the count is compiled twice."""
+    return len(range(0))
+
+
 @routine
 def cholesky(matrix: Array, size: int) -> bool:
     """Overwrite the upper triangle of the leading corner with its factor, if it is positive definite."""

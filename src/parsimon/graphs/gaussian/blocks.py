@@ -14,6 +14,7 @@ from parsimon.graphs.gaussian.state import (
     keep_row,
     mirror_rows,
 )
+from parsimon.graphs.steps import plain_zero
 from parsimon.kernels.linalg import add_rows
 from parsimon.runtime.jit import kernel, routine, span
 
@@ -33,7 +34,7 @@ def _append(sweep: Sweep, space: BlockSpace, count: int, node: int, other: int) 
 @routine
 def _load(sweep: Sweep, space: BlockSpace, node: int, first: int, width: int) -> int:
     """Start from the node's last regression. Returns the number of active nodes."""
-    old, starts, count = sweep.old, sweep.thresholds.starts, 0
+    old, starts, count = sweep.old, sweep.thresholds.starts, plain_zero()
     space.column[:width] = 0.0
     for c in range(width):
         for a in range(old.starts[first + c], old.starts[first + c + 1]):
@@ -55,7 +56,7 @@ def _load(sweep: Sweep, space: BlockSpace, node: int, first: int, width: int) ->
 def _admit(sweep: Sweep, space: BlockSpace, count: int, node: int, tolerance: float) -> int:
     """Add the nodes that most break their thresholds. Returns the new count."""
     starts, unit, weights = sweep.thresholds
-    squares, excess, found = space.forward, space.step, 0
+    squares, excess, found = space.forward, space.step, plain_zero()
     squares[:] = 0.0
     for c in range(starts[node + 1] - starts[node]):
         for i in span(0, len(squares)):

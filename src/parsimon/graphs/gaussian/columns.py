@@ -20,7 +20,7 @@ from parsimon.graphs.gaussian.state import (
     keep_row,
     mirror_rows,
 )
-from parsimon.graphs.steps import SINGULAR, cholesky
+from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero
 from parsimon.kernels.linalg import add_rows, back_solve, delete_column, forward_solve
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
@@ -75,7 +75,7 @@ def _coordinate_pass(space: ColumnSpace, size: int) -> float:
 def _solve_face(space: ColumnSpace, size: int) -> bool:
     """Minimise exactly with the signs held, dropping each coefficient that reaches zero."""
     face, factor, coef, forward, step = space.face, space.factor, space.coef, space.forward, space.step
-    count = 0
+    count = plain_zero()
     for a in range(size):
         if coef[a] != 0 or space.limit[a] == 0:
             face[count], forward[count] = a, space.pull[a] - math.copysign(space.limit[a], coef[a])

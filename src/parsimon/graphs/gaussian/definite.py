@@ -29,8 +29,8 @@ def _factor(matrix: Array) -> bool:
     return bool(np.isfinite(matrix.diagonal()).all())
 
 
-def log_determinant(matrix: Array | Sparse) -> float:
-    """Minus infinity unless the matrix is positive definite."""
+def log_determinant(matrix: Sparse) -> float:
+    """Minus infinity unless the matrix, which may also be dense, is positive definite."""
     total = 0.0
     # Eliminating variables with few neighbours, no two of them adjacent, keeps a sparse matrix sparse for a while.
     while sp.issparse(matrix) and (size := matrix.shape[0]) > _DENSE_SIZE and matrix.nnz < size**3 / 2e5:

@@ -13,7 +13,7 @@ import numpy as np
 from parsimon.graphs.gaussian.state import (
     Sweep,
 )
-from parsimon.graphs.steps import SINGULAR, cholesky, shrink_block
+from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero, shrink_block
 from parsimon.kernels.linalg import back_solve, forward_solve
 from parsimon.runtime.jit import helper, routine, span
 from parsimon.runtime.types import Array, Indices
@@ -116,7 +116,7 @@ def block_squares(rows: Array, width: int, first: int, last: int) -> float:
 @routine
 def _reweighted_step(space: BlockSpace, count: int, width: int) -> None:
     """Minimise with each norm replaced by a quadratic above it: exact in W, which passes over blocks are not."""
-    face, used = space.face, 0
+    face, used = space.face, plain_zero()
     for g in range(count):
         norm = math.sqrt(block_squares(space.turned, width, space.offsets[g], space.offsets[g + 1]))
         for a in range(space.offsets[g], space.offsets[g + 1] if norm > 0 else 0):
@@ -136,36 +136,33 @@ def _reweighted_step(space: BlockSpace, count: int, width: int) -> None:
 
 
 @routine
-def _descend(sweep: Sweep, space: BlockSpace, count: int, first: int, width: int, tolerance: float) -> float:
-    """Improve the regression with C held. Returns the largest move of the last pass."""
-    size, vectors = space.offsets[count], space.vectors
+def _turn(sample: Array, space: BlockSpace, size: int, first: int, width: int) -> None:
+    """Write the regression and its gradient in the eigenvectors of C."""
+    vectors = space.vectors
     for c in range(width):
         for a in range(size):
             coef, target = 0.0, 0.0
             for d in range(width):
                 coef += vectors[c, d] * space.coef[d, a]
-                target += vectors[c, d] * sweep.sample[first + d, space.active[a]]
+                target += vectors[c, d] * sample[first + d, space.active[a]]
             space.step[a], space.pull[c, a], space.turned[c, a] = coef, target, coef / space.values[c, c]
         for a in range(size):
             for b in span(0, size):
                 space.pull[c, b] -= space.step[a] * space.gram[a, b]
-    budget, largest = 6 + size // 10, 0.0
-    for done in range(budget + 1):
-        if done == budget:
-            _reweighted_step(space, count, width)
-        largest = _block_pass(space, count, width)
-        if largest <= tolerance:
-            break
-    for d in range(width):
-        space.coef[d, :size] = 0.0
-        for c in range(width):
-            for a in span(0, size):
-                space.coef[d, a] += vectors[c, d] * space.values[c, c] * space.turned[c, a]
-    return largest
 
 
 @routine
-def _discrepancy(sweep: Sweep, space: BlockSpace, size: int, first: int, width: int) -> float:
+def _turn_back(space: BlockSpace, size: int, width: int) -> None:
+    for d in range(width):
+        for a in range(size):
+            total = 0.0
+            for c in range(width):
+                total += space.vectors[c, d] * space.values[c, c] * space.turned[c, a]
+            space.coef[d, a] = total
+
+
+@routine
+def _discrepancy(dual: Array, space: BlockSpace, size: int, first: int, width: int) -> float:
     """Set the next C, and return the norm of its difference from C, in proportion to C."""
     for c in range(width):
         space.step[:size] = 0.0
@@ -173,7 +170,7 @@ def _discrepancy(sweep: Sweep, space: BlockSpace, size: int, first: int, width: 
             for b in span(0, size):
                 space.step[b] += space.coef[c, a] * space.gram[a, b]
         for d in range(c + 1):
-            total = sweep.dual[first + c, first + d]
+            total = dual[first + c, first + d]
             for a in span(0, size):
                 total -= space.step[a] * space.coef[d, a]
             space.implied[c, d] = space.implied[d, c] = total
@@ -194,7 +191,7 @@ def _discrepancy(sweep: Sweep, space: BlockSpace, size: int, first: int, width: 
 @routine
 def solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: int, tolerance: float) -> int:
     """Alternate between the regression and C. Returns the number of rounds, or 0 if C did not stay definite."""
-    damping, last, rounds = 1.0, math.inf, 0
+    size, damping, last, rounds = space.offsets[count], 1.0, math.inf, 0
     while True:
         rounds += 1
         for c in range(width):
@@ -208,10 +205,18 @@ def solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: i
             return 0
         # The next C is a small difference, so it is only as good as the regression is in proportion to it.
         enough = max(min(tolerance, 1e-3 * least), 1e-15)
-        largest = _descend(sweep, space, count, first, width, max(enough, 1e-3 * least * min(last, 1.0)))
-        if largest > max(enough, 1e-3 * least * min(last, 1.0)) and rounds < MOST_ROUNDS:
+        wanted, budget, largest = max(enough, 1e-3 * least * min(last, 1.0)), 6 + size // 10, math.inf
+        _turn(sweep.sample, space, size, first, width)
+        for done in range(budget + 1):
+            if done == budget:
+                _reweighted_step(space, count, width)
+            largest = _block_pass(space, count, width)
+            if largest <= wanted:
+                break
+        _turn_back(space, size, width)
+        if largest > wanted and rounds < MOST_ROUNDS:
             continue
-        discrepancy = _discrepancy(sweep, space, space.offsets[count], first, width)
+        discrepancy = _discrepancy(sweep.dual, space, size, first, width)
         damping = max(damping / 2, 0.02) if discrepancy >= (1 - damping / 4) * last else min(1.0, 1.2 * damping)
         is_last = rounds == MOST_ROUNDS or (largest <= enough and discrepancy <= 10 * tolerance + 1e-14 / least)
         # A discrepancy below 1 leaves the next C positive definite.

@@ -158,9 +158,11 @@ class GaussianProblem(GraphProblem):
         pattern = sp.csr_array(member @ linked @ member.T)
         # With about as many neighbours as rows, a perfect fit says nothing, and is not to be rescued.
         loss, ridge = 0.0, 0.0 if np.diff(pattern.indptr).max() > self.observations / 2 else REFIT_RIDGE
+        # The loss is then within a fraction of `size * change**2`, and so the deviance within a fraction of 1.
+        change = min(1e-3, (self.observations * size) ** -0.5) if self.observations > 0 else 1e-4
         for part in components(linked):
             variables = self._variables(part)
-            loss += _refit_loss(self._take(variables), pattern[variables][:, variables], ridge)
+            loss += _refit_loss(self._take(variables), pattern[variables][:, variables], ridge, change)
             if loss == np.inf:
                 break
         return Refit(self.observations * loss, int(self._sizes[first] @ self._sizes[second]))
@@ -188,7 +190,7 @@ def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrink
     return dual, Rows.of(assemble(parts, size))
 
 
-def _refit_loss(sample: Array, pattern: Sparse, ridge: float) -> float:
+def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> float:
     """The least loss of a precision matrix that is zero outside `pattern`."""
     size, dual = len(sample), sample.copy()
     dual.flat[:: size + 1] *= 1 + ridge
@@ -202,7 +204,7 @@ def _refit_loss(sample: Array, pattern: Sparse, ridge: float) -> float:
     pattern.data[:] = 0.0
     free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
     descent = Descent(sample, free, dual, Rows.of(pattern), may_grow=False)
-    if not descent.settle(1e-4, _REFIT_SWEEPS, 1e-12):
+    if not descent.settle(change, _REFIT_SWEEPS, 1e-12):
         return np.inf
     precision = descent.precision()
     if descent.sweeps == _REFIT_SWEEPS or (log_volume := log_determinant(precision)) == -np.inf:

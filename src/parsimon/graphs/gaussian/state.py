@@ -39,7 +39,7 @@ class Thresholds(NamedTuple):
     def take(self, nodes: Indices) -> "Thresholds":
         if len(nodes) == len(self.unit):
             return self
-        weights = self.weights[np.ix_(nodes if len(self.weights) > 1 else [0], nodes)]
+        weights = self.weights[nodes[:, None] if len(self.weights) > 1 else [[0]], nodes]
         return Thresholds(np.append(0, np.diff(self.starts)[nodes].cumsum()), self.unit[nodes], weights)
 
     def between(self, first: Indices, second: Indices) -> Array:

@@ -85,7 +85,7 @@ class Coding:
 
     def is_known(self, indicators: Array) -> Mask:
         """Which rows have only levels that the model has parameters for."""
-        return ~indicators[:, self.absent].any(axis=1)
+        return indicators[:, self.absent].sum(axis=1) == 0
 
     def independence(self) -> Array:
         """The matrix of the best model with no edges."""

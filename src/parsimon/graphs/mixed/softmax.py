@@ -30,7 +30,7 @@ def _exp(x: float) -> float:
     x = x if x > -700.0 else -700.0
     power = np.rint(x * (1 / _LOG_2))
     rest = x - power * _LOG_2
-    return (1 + rest * _series(_EXP_SERIES, rest)) * np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)  # type: ignore[return-value]
+    return (1 + rest * _series(_EXP_SERIES, rest)) * np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
 
 
 @helper
@@ -40,7 +40,7 @@ def _log(x: float) -> float:
     power = (bits - _ROOT_HALF_BITS) >> 52
     rest = np.int64(bits - (power << 52)).view(np.float64)
     ratio = (rest - 1) / (rest + 1)
-    return _series(_ATANH_SERIES, ratio * ratio) * ratio + np.int32(power) * _LOG_2  # type: ignore[return-value]
+    return _series(_ATANH_SERIES, ratio * ratio) * ratio + np.int32(power) * _LOG_2
 
 
 @kernel
