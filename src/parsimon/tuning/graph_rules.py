@@ -20,6 +20,7 @@ from parsimon.tuning.grid import continue_grid
 
 DEFAULT_COUNT = 50
 _PATIENCE = 4  # alphas in a row that score worse than the best
+_ROUT = 50  # in the price of one parameter
 _REFINEMENTS = 20
 _THREADED_NODES = 100
 
@@ -49,11 +50,14 @@ class _Search:
         # Below this alpha, chance alone brings in edges.
         self._noisy = problem.noise * math.sqrt(2 * math.log(problem.count + 1) / problem.observations)
 
-    def is_over(self, scores: Any) -> bool:
+    def is_over(self, scores: Any, rout: float = math.inf) -> bool:
+        """Two steps that each raise the score by `rout`, once edges come in by chance, need no further patience."""
         if not self._is_ours or len(scores) < 2:
             return False
         is_noisy, best = self.grid[len(scores) - 1] < self._noisy, min(scores)
         if len(scores) >= self.planned and is_noisy and scores[-1] > min(scores[:-1]) - 1e-4 * (scores[0] - best):
+            return True
+        if is_noisy and len(scores) > 2 and (np.diff(scores[-3:]) > rout).all():
             return True
         return min(scores[-_PATIENCE:]) > best and (is_noisy or scores[-1] > scores[0])
 
@@ -85,7 +89,8 @@ def choose_by_criterion(
         return True
 
     try:
-        if not score_along(search.grid, search.is_over) and isinstance(alphas, int) and scores[-1] == min(scores):
+        is_scored = score_along(search.grid, lambda scores: search.is_over(scores, _ROUT * price))
+        if not is_scored and isinstance(alphas, int) and scores[-1] == min(scores):
             # Among nearly equal columns, one step of the grid can go from too few edges to too many.
             step = search.grid[1] / search.grid[0]
             score_along(tried[-1] * step ** np.geomspace(1e-4, 0.7, _REFINEMENTS), lambda _: False)

@@ -13,7 +13,7 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
 _LOG_2PI = math.log(2 * math.pi)
-_WIDEST_BLOCK = 1200
+_WIDEST_BLOCK = 4000  # past this, contrasts are taken not to interact, which saves memory and costs many steps
 
 
 class _Batch(NamedTuple):
