@@ -27,7 +27,6 @@ _HOMES = {
     "Certificate": "trust.certificate",
     "Fused": "penalties.fused",
     "Group": "penalties.group",
-    "L1": "penalties.l1",
     "Nuclear": "penalties.nuclear",
     "OSCAR": "penalties.owl",
     "OWL": "penalties.owl",

@@ -18,8 +18,8 @@ from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array, Sparse
+from parsimon.solvers.inputs import _as_weights
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.task import _as_weights
 
 
 class GraphicalLasso(GraphModel):

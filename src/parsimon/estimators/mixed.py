@@ -18,8 +18,8 @@ from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_choice, check_count, listing
 from parsimon.runtime.types import Array
+from parsimon.solvers.inputs import _as_weights
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.task import _as_weights
 
 LEVEL_LIMIT = 100
 WIDTH_LIMIT = 3000  # continuous columns and levels, together

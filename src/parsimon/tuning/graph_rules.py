@@ -102,9 +102,9 @@ def choose_by_criterion(
 
 
 def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> list[Fold]:
-    no_target = {"labels": np.zeros(len(data.weights), dtype=int), "loss": SimpleNamespace(for_classes=False)}
-    task: Any = SimpleNamespace(weights=data.weights, rows=data.rows, **no_target)
-    return make_folds(task, cv, groups, random_state)
+    labels = np.zeros(len(data.weights), dtype=int)
+    no_target: Any = SimpleNamespace(weights=data.weights, rows=data.rows, labels=labels, classes=None)
+    return make_folds(no_target, cv, groups, random_state)
 
 
 class _Run(NamedTuple):
