@@ -103,7 +103,9 @@ def choose_by_criterion(
 
 def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> list[Fold]:
     labels = np.zeros(len(data.weights), dtype=int)
-    no_target: Any = SimpleNamespace(weights=data.weights, rows=data.rows, labels=labels, classes=None)
+    no_target: Any = SimpleNamespace(
+        weights=data.weights, rows=data.rows, labels=labels, classes=None, places=lambda: None
+    )
     return make_folds(no_target, cv, groups, random_state)
 
 

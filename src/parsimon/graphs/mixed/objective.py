@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from parsimon.designs.subspace import Subspace
 from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
 from parsimon.graphs.mixed.solver import BlockSum, BlockSumSolver
 from parsimon.penalties.group_term import GroupTerm
@@ -85,7 +86,7 @@ class MixedRestriction(Restriction):
     def values(self, coefs: Array) -> Array:
         return np.array([self.evaluate(coef)[0] for coef in coefs])
 
-    def full_gradient(self, coef: Array) -> Array:
+    def full_gradient(self, coef: Array, dual: Array | None = None) -> Array:
         return self._objective.everything.flatten(self._likelihood.evaluate(self.matrix(coef))[1])
 
     def model(self, coef: Array) -> BlockModel:
@@ -95,14 +96,16 @@ class MixedRestriction(Restriction):
     def reach(self, step: Array) -> float:
         return float(np.abs(step).max())
 
-    def dual_points(self, coefs: Array, free: Indices, allowance: Array | None = None) -> DualPoints:
-        losses, matrices, duals = zip(*(self._likelihood.dual(self.matrix(coef)) for coef in coefs), strict=True)
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
+        losses, matrices, objectives = zip(*(self._likelihood.dual(self.matrix(coef)) for coef in coefs), strict=True)
         gradients = np.array([self._objective.everything.flatten(matrix) for matrix in matrices])
-        gradients[:, self.coords[free]] = 0.0
+        gradients[:, self.coords[free.coords]] = 0.0
         products = np.einsum("kw,kw->k", coefs, gradients[:, self.coords])
 
         def divergence(factors: Array) -> Array:
-            values = np.array([dual(factor) for dual, factor in zip(duals, factors.tolist(), strict=True)])
+            values = np.array([dual(factor) for dual, factor in zip(objectives, factors.tolist(), strict=True)])
             return np.where(values > -math.inf, losses - values - factors * products, math.inf)
 
         return DualPoints(np.array(losses), gradients, divergence)

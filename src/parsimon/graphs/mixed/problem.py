@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from parsimon.designs.layout import Layout
+from parsimon.designs.subspace import Subspace
 from parsimon.graphs.base import REFIT_RIDGE, GraphData, GraphFit, GraphProblem, Refit
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.exact import ExactLikelihood
 from parsimon.graphs.mixed.likelihood import Likelihood
 from parsimon.graphs.mixed.objective import EdgeTerm, MixedObjective
 from parsimon.graphs.mixed.pseudo import PseudoLikelihood
-from parsimon.penalties.face import Subspace
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import serial_blas
@@ -45,7 +45,7 @@ class MixedProblem(GraphProblem):
         no_design: Any = None  # the engine reads a loss and units only to find the empty model, which is known
         self.engine = Problem(objective, term, no_design, no_design, np.zeros(0))
         empty = Point(self.alpha_max, term.free, np.zeros(len(term.free)))
-        self.engine.empty = EmptyModel(empty, gradient, nodes, math.sqrt(2 * nodes), 0.0)
+        self.engine.empty = EmptyModel(empty, gradient, nodes, math.sqrt(2 * nodes), 0.0, True, None)
         self._last_refit = np.zeros(objective.size)
 
     def coords(self, edges: Indices) -> Indices:
@@ -73,7 +73,7 @@ class MixedProblem(GraphProblem):
         whole, size = self.objective.everything, self.objective.size
         if size > GRAM_LIMIT:
             raise ValueError(f"With alpha=0 the model has {size:,} parameters; the limit is {GRAM_LIMIT:,}.")
-        values, _, is_bounded = fit_subspace(whole, Subspace(whole.coords), np.zeros(size), self._nodes)
+        values, _, is_bounded, _ = fit_subspace(whole, Subspace(whole.coords), np.zeros(size), self._nodes)
         if not is_bounded or not self.gap(values, 0.0) < 1e-6:
             raise NoSolutionError(
                 "With alpha=0 there is no finite fit: some columns predict another perfectly, or a pair of levels "
@@ -116,7 +116,7 @@ class MixedProblem(GraphProblem):
 
     def _least_loss(self, coords: Indices, precision: float) -> float:
         restriction, term = self._ridged.restrict(coords), self.engine.term.take(coords)
-        coef, goal = np.zeros(len(coords)), Goal(0.0, 1e-9, 1e-9, 100, len(coords))
+        coef, goal = np.zeros(len(coords)), Goal(0.0, 1e-9, 1e-9, 100, len(coords), precision)
         loss, gradient = restriction.evaluate(coef)
         if (warm := restriction.evaluate(self._last_refit[coords]))[0] < loss:
             coef, (loss, gradient) = self._last_refit[coords], warm
