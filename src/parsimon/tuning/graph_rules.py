@@ -1,0 +1,164 @@
+"""Choosing a graph's alpha. Dense graphs cost the most and seldom win, so the path ends once the score has turned."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import map_threads
+from parsimon.runtime.types import Array
+from parsimon.solvers.path_loop import warn_if_short
+from parsimon.solvers.solution import Limits
+from parsimon.tuning.folds import Fold, make_folds
+from parsimon.tuning.grid import continue_grid
+
+DEFAULT_COUNT = 50
+_PATIENCE = 4  # alphas in a row that score worse than the best
+_ROUT = 50  # in the price of one parameter
+_REFINEMENTS = 20
+_THREADED_NODES = 100
+
+
+class GraphSelection(NamedTuple):
+    alphas: Array
+    scores: Array  # lower is better
+    errors: Array | None  # standard errors of the scores
+    chosen: int
+
+
+def graph_grid(problem: GraphProblem, alphas: int | Array) -> Array:
+    """Descending. A count gives alphas even in their log, from the empty graph down to 1/100 of its alpha."""
+    if isinstance(alphas, int):
+        return (problem.alpha_max or 1.0) * np.geomspace(1, 1e-2, alphas)
+    return np.sort(alphas)[::-1]
+
+
+class _Search:
+    """The alphas that a rule may try, and when it has seen enough. A list from the user is tried in full."""
+
+    def __init__(self, problem: GraphProblem, alphas: int | Array) -> None:
+        self.grid = graph_grid(problem, alphas)
+        self.planned, self._is_ours = len(self.grid), isinstance(alphas, int)
+        if self._is_ours and self.planned > 2 and problem.alpha_max:
+            self.grid = np.concatenate([self.grid, continue_grid(self.grid, 2 * self.planned)])
+        # Below this alpha, chance alone brings in edges.
+        self._noisy = problem.noise * math.sqrt(2 * math.log(problem.count + 1) / problem.observations)
+
+    def is_over(self, scores: Any, rout: float = math.inf) -> bool:
+        """Two steps that each raise the score by `rout`, once edges come in by chance, need no further patience."""
+        if not self._is_ours or len(scores) < 2:
+            return False
+        is_noisy, best = self.grid[len(scores) - 1] < self._noisy, min(scores)
+        if len(scores) >= self.planned and is_noisy and scores[-1] > min(scores[:-1]) - 1e-4 * (scores[0] - best):
+            return True
+        if is_noisy and len(scores) > 2 and (np.diff(scores[-3:]) > rout).all():
+            return True
+        return min(scores[-_PATIENCE:]) > best and (is_noisy or scores[-1] > scores[0])
+
+
+def choose_by_criterion(
+    problem: GraphProblem, alphas: int | Array, gamma: float, limits: Limits, progress: Progress
+) -> GraphSelection:
+    """Minimise `deviance + d log n + 2 gamma d log P` over the refits of the graphs on the path, of dimension `d`."""
+    search = _Search(problem, alphas)
+    price = math.log(problem.observations) + 2 * gamma * math.log(max(problem.count, 1))
+    tried: list[float] = []
+    scores: list[float] = []
+
+    def score_along(grid: Array, is_over: Callable[[list[float]], bool]) -> bool:
+        """Returns False if it came to a graph with no refit."""
+        progress.expect(min(len(grid), search.planned))
+        edges = None
+        for fit in problem.path(grid, limits):
+            warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), limits)
+            if edges is None or not np.array_equal(edges, fit.edges):
+                (deviance, dimension), edges = problem.refit(fit.edges), fit.edges
+            if scores and deviance == math.inf:
+                return False
+            tried.append(fit.alpha)
+            scores.append(deviance + dimension * price)
+            progress.advance(1)
+            if is_over(scores):
+                break
+        return True
+
+    try:
+        is_scored = score_along(search.grid, lambda scores: search.is_over(scores, _ROUT * price))
+        if not is_scored and isinstance(alphas, int) and scores[-1] == min(scores):
+            # Among nearly equal columns, one step of the grid can go from too few edges to too many.
+            step = search.grid[1] / search.grid[0]
+            score_along(tried[-1] * step ** np.geomspace(1e-4, 0.7, _REFINEMENTS), lambda _: False)
+    except NoSolutionError:  # an indefinite matrix has solutions only down to some alpha
+        if not scores:
+            raise
+    # Of the alphas that give the best graph, the smallest shrinks it least.
+    return GraphSelection(np.array(tried), np.array(scores), None, len(scores) - 1 - int(np.argmin(scores[::-1])))
+
+
+def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> list[Fold]:
+    labels = np.zeros(len(data.weights), dtype=int)
+    no_target: Any = SimpleNamespace(
+        weights=data.weights, rows=data.rows, labels=labels, classes=None, places=lambda: None
+    )
+    return make_folds(no_target, cv, groups, random_state)
+
+
+class _Run(NamedTuple):
+    fits: Iterator[GraphFit]
+    loss: Callable[[GraphFit], float]
+    weight: float
+
+    def advance(self) -> list[tuple[float, float]]:
+        """The held-out loss and the gap at the next few alphas."""
+        results = []
+        try:
+            for fit in islice(self.fits, 2):
+                results.append((self.loss(fit), fit.gap))
+        except NoSolutionError:
+            pass
+        return results
+
+
+def _start(data: GraphData, fold: Fold, grid: Array, limits: Limits) -> _Run | None:
+    """None for a fold that cannot be both fitted and scored."""
+    if not (len(fold.train) and len(fold.test)):
+        return None
+    try:
+        problem = data.problem(fold.train)
+    except NoSolutionError:
+        return None
+    loss = data.held_out(problem, fold.test)
+    return None if loss is None else _Run(problem.path(grid, limits), loss, data.weights[fold.test].sum())
+
+
+def cross_validate(
+    data: GraphData, problem: GraphProblem, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits,
+    jobs: int, progress: Progress,
+) -> GraphSelection:  # fmt: skip
+    """With `one_error`, choose the largest alpha within a standard error of the best."""
+    search = _Search(problem, alphas)
+    runs = [run for fold in folds if (run := _start(data, fold, search.grid, limits))]
+    weights, results = np.array([run.weight for run in runs]), np.empty((len(runs), 0, 2))
+    progress.expect(search.planned)
+    while runs:
+        latest = map_threads(_Run.advance, runs, jobs if len(data.names) >= _THREADED_NODES else 1)
+        if not (count := min(map(len, latest))):
+            break
+        results = np.concatenate([results, [run[:count] for run in latest]], axis=1)
+        progress.advance(count)
+        if search.is_over(weights @ results[..., 0]):
+            break
+    if not results.size:
+        raise ValueError("No fold can be both fitted and scored. Give alpha as a number, or use 'ebic'.")
+    losses, tried = results[..., 0], search.grid[: results.shape[1]]
+    warn_if_short(tried, results[..., 1].max(axis=0), limits)
+    scores = np.average(losses, axis=0, weights=weights)
+    errors = np.sqrt(np.average((losses - scores) ** 2, axis=0, weights=weights) / max(1, len(runs) - 1))
+    best = int(scores.argmin())
+    return GraphSelection(tried, scores, errors, int(np.argmax(scores <= scores[best] + one_error * errors[best])))
