@@ -7,28 +7,28 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils.validation import check_is_fitted
 
-from parsimon.designs.block import Curvature
 from parsimon.designs.layout import as_input, read_design
+from parsimon.estimators.graph_base import GraphModel
+from parsimon.estimators.linear import SparseLinearModel
 from parsimon.losses import LOSSES
 from parsimon.penalties.nuclear import Nuclear
 from parsimon.runtime.errors import check_choice, check_number
-from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.inputs import make_study
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.task import Task
 from parsimon.trust.diagnose_core import examine
 from parsimon.trust.diagnose_family import QUICK, THOROUGH, Budget
-from parsimon.trust.diagnose_hessian import DesignHessian, GramHessian, Hessian, hessian_of
+from parsimon.trust.diagnose_graph import diagnose_supposed_graph
+from parsimon.trust.diagnose_hessian import GramHessian, Hessian, hessian_of
+from parsimon.trust.diagnose_losses import with_loss
 from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.diagnose_window import Conditions, everywhere
 from parsimon.trust.supposed import finite_array, in_solver_units, read_truth, semidefinite
 
 __all__ = ["Diagnosis", "diagnose", "diagnose_face"]
-
-_RADII = np.geomspace(1e-6, 0.999, 200)  # as fractions of the largest that could be of use
 
 
 def diagnose(
@@ -38,6 +38,7 @@ def diagnose(
     penalty: Any = None,
     hessian: Any = None,
     constraints: Any = None,
+    graph: GraphModel | None = None,
     loss: str = "squared",
     fit_intercept: bool = False,
     intercept: Any = 0.0,
@@ -53,16 +54,21 @@ def diagnose(
 
     Parameters
     ----------
-    coef : array or mapping
-        The supposed truth, shaped like `coef_`, or a mapping from column names, where the rest are 0.
+    coef : array, mapping or fitted estimator
+        The supposed truth, shaped like `coef_`, or a mapping from column names, where the rest are 0. A fitted
+        estimator stands for its coefficients and its settings.
     X : matrix, optional
         The design. With neither X nor `hessian`, it is the identity, as for a signal.
     hessian : matrix, optional
         In place of X: the loss's Hessian at the truth, which for least squares is `X.T @ X / n`.
     penalty, constraints, loss, fit_intercept, standardize, sample_weight
         As in `path`. The columns are centred only if `fit_intercept` is true.
+    graph : GraphicalLasso or MixedGraphicalModel, optional
+        The graph estimator that would be fitted. `coef` is then the true precision matrix, or the mixed model's
+        couplings, with rows of data as X.
     intercept : float or array
-        The true intercept, on which the Hessian of a logistic, multinomial or Poisson loss depends.
+        The true intercept, on which the Hessian of a logistic, multinomial or Poisson loss depends. For a mixed
+        graph, the fields.
     noise : float, optional
         For least squares, the noise's standard deviation. Without it there is no window of alpha.
     n_samples : float, optional
@@ -80,6 +86,19 @@ def diagnose(
         level=check_number("level", level, 0, 1, strict=True),
         score_norm=None if score_norm is None else check_number("score_norm", score_norm),
     )
+    if isinstance(coef, GraphModel) or graph is not None:
+        if any(option is not None for option in (penalty, hessian, constraints, noise)):
+            raise ValueError("A graph has its own penalty, Hessian and noise, and takes no constraints.")
+        return diagnose_supposed_graph(coef, X, graph, intercept, sample_weight, conditions)
+    if isinstance(coef, SparseLinearModel):
+        check_is_fitted(model := coef)
+        if penalty is not None or constraints is not None or hessian is not None:
+            raise ValueError("A fitted estimator brings its own penalty and constraints, and needs X, not hessian.")
+        if (X is None) == hasattr(model, "n_features_in_") or (X is None and hasattr(model.structure_, "rank")):
+            raise ValueError("Give X just if the model was fitted with one. Matrix completion has no design to judge.")
+        coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
+        loss = getattr(model, "loss", "logistic" if len(coef) == 1 else "multinomial")
+        fit_intercept, standardize = model.fit_intercept, model.standardize
     check_choice("loss", loss, LOSSES)
     if noise is not None and loss != "squared":
         raise ValueError(f"noise is for least squares; the {loss} loss has a noise level of its own.")
@@ -110,7 +129,7 @@ def diagnose(
     if hessian is None and n_samples is None:
         conditions = replace(conditions, samples=task.observations)
     given = None if hessian is None else GramHessian.of(gram, truth.shape[1])
-    return _diagnose(problem, flat, task.names, THOROUGH, _with_loss(conditions, problem, flat), given)
+    return _diagnose(problem, flat, task.names, THOROUGH, with_loss(conditions, problem, flat), given)
 
 
 def diagnose_face(problem: Problem, coef: Array, names: Sequence[Any] | None = None) -> Diagnosis:
@@ -164,37 +183,3 @@ def _as_multivariate(coef: Any, gram: Array, penalty: Nuclear) -> tuple[Array, A
         if not (sp.kron(sp.eye_array(rows), small := gram[:columns, :columns]) - gram).any():
             return matrix, small, Nuclear()
     return values.ravel(), gram, Nuclear(shape) if len(shape) == 2 else penalty
-
-
-def _with_loss(conditions: Conditions, problem: Problem, coef: Array) -> Conditions:
-    """Add what the loss tells of its score, and of how its Hessian varies."""
-    loss, objective = problem.loss, problem.objective
-    if loss.is_quadratic:
-        is_quadratic = conditions.balls is None or not conditions.balls(1.0)[2].any()
-        return replace(conditions, balls=conditions.balls or everywhere(0.0), is_quadratic=is_quadratic)
-    if not loss.is_smooth:
-        return conditions
-    assert isinstance(objective, RowObjective)
-    if loss.name == "multinomial":
-        return replace(conditions, sigma=1.0, is_asymptotic=True)
-    squares, everything = np.zeros(len(loss.weights)), np.arange(problem.units.width)
-    for part in slices(len(everything), 2**22 // len(squares)):
-        columns = objective.design.block(everything[part] * loss.outputs).columns
-        squares += (columns * columns).sum(axis=0)
-    longest = math.sqrt(squares.max())
-
-    if loss.name == "logistic":
-        gram = DesignHessian(objective.design, Curvature(loss.weights[None]))
-
-        def logistic(convexity: float) -> tuple[Array, Array, Array]:
-            lipschitz = longest * gram.largest_eigenvalue() / (6 * math.sqrt(3))
-            return _RADII * convexity / lipschitz, convexity * (1 - _RADII), np.full(len(_RADII), lipschitz)
-
-        return replace(conditions, balls=conditions.balls or logistic, sigma=0.5, proxy=gram)
-
-    def poisson(convexity: float) -> tuple[Array, Array, Array]:
-        """A move of length t changes no mean by more than the factor `exp(t * longest)`."""
-        growth = np.exp(_RADII)
-        return _RADII / longest, convexity / growth, longest * hessian_of(problem, coef).largest_eigenvalue() * growth
-
-    return replace(conditions, balls=conditions.balls or poisson, sigma=1.0, is_asymptotic=True)

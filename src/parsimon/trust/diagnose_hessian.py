@@ -34,6 +34,10 @@ class Hessian(ABC):
     def model(self, coords: Indices) -> Model:
         """Q among some coefficients."""
 
+    def within(self, coords: Indices, vector: Array) -> Array:
+        """`Q[coords][:, coords] @ vector`."""
+        return self.times(coords, vector[:, None])[coords, 0]
+
     def diagonal(self) -> Array:
         everything = np.arange(self.size)
         return np.concatenate([self.model(everything[part]).norms ** 2 for part in slices(self.size, 256)])
@@ -144,7 +148,7 @@ class IterativeInverse(FaceInverse):
         subspace = self.subspace
 
         def product(position: Array) -> Array:
-            return subspace.reduce(self.hessian.times(self.coords, subspace.expand(position[:, None]))[self.coords])
+            return subspace.reduce(self.hessian.within(self.coords, subspace.expand(position)))
 
         operator = LinearOperator((subspace.dimension,) * 2, product, dtype=float)
         with np.errstate(all="ignore"):

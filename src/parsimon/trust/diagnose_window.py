@@ -14,6 +14,7 @@ from parsimon.trust.diagnose_result import TIE, Figure
 
 # From the strong convexity at the truth: radii of balls, and on each the strong convexity and Lipschitz constant.
 Balls = Callable[[float], tuple[Array, Array, Array]]
+RADII = np.geomspace(1e-6, 0.999, 200)  # to try, as fractions of the largest that could be of use
 
 
 def everywhere(lipschitz: float) -> Balls:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from parsimon.designs.repeated import RepeatedColumns
 from parsimon.penalties.constrained import ConstrainedTerm
+from parsimon.runtime.linalg import null_vectors
 from parsimon.runtime.types import Array
 from parsimon.solvers.inputs import make_study
 from parsimon.solvers.problem import Problem
@@ -45,6 +46,14 @@ def semidefinite(name: str, values: Any) -> Array:
     except np.linalg.LinAlgError:
         raise ValueError(f"{name} is not positive semidefinite.") from None
     return (matrix + matrix.T) / 2
+
+
+def read_precision(coef: Any) -> Array:
+    precision = semidefinite("coef, as a precision matrix,", coef)
+    if null_vectors(precision).size:
+        raise ValueError("coef, as a precision matrix, is singular.")
+    scale = np.sqrt(precision.diagonal())
+    return precision * (np.abs(precision) > 100 * ROUNDING * scale * scale[:, None])
 
 
 def read_truth(coef: Any, names: Sequence[Any] | None, penalty: Any) -> Array:
