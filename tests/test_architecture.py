@@ -4,7 +4,7 @@ from pathlib import Path
 import parsimon
 
 LAYERS = [
-    "runtime", "kernels", "designs", "losses", "signals", "lowrank", "quadratic", "penalties", "solvers", "tuning", "estimators", "trust",
+    "runtime", "kernels", "designs", "losses", "signals", "lowrank", "quadratic", "penalties", "solvers", "graphs", "tuning", "estimators", "trust",
     "reporting", "tables", "cli",
 ]  # fmt: skip
 

@@ -116,3 +116,73 @@ def test_a_second_process_compiles_nothing():
     python(code)
     log = python(code, NUMBA_DEBUG_CACHE="1")
     assert "data loaded" in log and "data saved" not in log
+
+
+def test_clusters_are_shown_as_such(run, saved, frame):
+    arguments = "fit", saved(frame.assign(mirror=-frame["g0"])), "--target", "y", "--penalty", "oscar", "--alpha", 0.1
+    assert "+g0 and -mirror" in run(*arguments)[1]
+    clusters = json.loads(run(*arguments, "--json")[1])["clusters"]
+    assert {"columns": ["g0", "mirror"], "signs": [1, -1]} in [
+        {key: c[key] for key in ("columns", "signs")} for c in clusters
+    ]
+
+
+@pytest.mark.parametrize("text", ["column,group\ng0,a\ng5,a\ng6,b\ng7,b\n", "a;g0\r\na;g5\r\nb;g6\r\nb;g7\r\n"])
+def test_groups_come_from_a_file(run, saved, frame, tmp_path, text):
+    (file := tmp_path / "groups.csv").write_text(text)
+    arguments = "fit", saved(frame), "--target", "y", "--penalty", "group", "--groups", file, "--alpha", 1
+    _, out, err = run(*arguments, "--json")
+    assert json.loads(out)["groups"] == {"a": ["g0", "g5"], "g1": ["g1"]} and "16 columns in no group" in err
+    assert "g0 and g5" in run(*arguments)[1]
+    file.write_text(text.replace("g6", "g99"))
+    assert "names 'g99'" in run(*arguments)[2]
+    file.write_text(text.replace("g6", "g0"))
+    assert "'g0' is in more than one group" in run(*arguments)[2] and run(*arguments, "--overlap", "latent")[0] == 0
+
+
+def test_noise_bound_and_sum_to_zero(run, saved, frame):
+    arguments = "fit", saved(frame), "--target", "y", "--json"
+    result = json.loads(run(*arguments, "--loss", "absolute", "--noise-bound", 1.2, "--penalty", "slope")[1])
+    fitted = frame[list(result["coefficients"])] @ pd.Series(result["coefficients"]) + result["intercept"]
+    assert np.abs(frame["y"] - fitted).mean() == pytest.approx(1.2)
+    assert "smallest feasible bound" in run(*arguments, "--noise-bound", 0.01)[2]
+    _, out, err = run(*arguments, "--sum-to-zero")
+    assert abs(sum(json.loads(out)["coefficients"].values())) < 1e-12 and "unstandardized" in err
+
+
+def test_fused_and_nuclear(run, saved, frame, rng):
+    assert "segments of neighbouring columns" in run("fit", saved(frame), "--target", "y", "--penalty", "fused")[1]
+    file = saved(
+        frame.drop(columns="y").assign(**{f"y{k}": k * frame["y"] + rng.normal(size=100) for k in range(1, 5)})
+    )
+    for targets in (["--target", "y*"], ["--target", "y1,y2", "--target", "y3", "--target", "y4"]):
+        result = json.loads(run("fit", file, *targets, "--penalty", "nuclear", "--alpha", "ebic", "--json")[1])
+        assert result["rank"] == 1 and list(result["intercept"]) == ["y1", "y2", "y3", "y4"]
+        assert result["held_out_error"] > 0 < result["least_squares_error"]
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y"])
+def test_smooth_finds_a_step_against_dates(run, saved, rng, form):
+    dates = pd.date_range("2021-01-01", periods=90)
+    table = pd.DataFrame({"day": dates.strftime(form), "level": 4 * (np.arange(90) >= 40) + 0.3 * rng.normal(size=90)})
+    table.loc[10, "level"] = np.nan
+    _, out, err = run("smooth", saved(table.sample(frac=1, random_state=0)), "--json")
+    (change,) = json.loads(out)["changes"]
+    assert (change["after"], change["from"]) == ("2021-02-09", "2021-02-10") and change["change"] == pytest.approx(
+        4, abs=0.2
+    )
+    assert "Filled in 1 missing value" in err
+
+
+def test_smooth_finds_a_trend_and_refuses_what_is_ambiguous(run, saved, rng):
+    t = np.arange(200.0)
+    table = pd.DataFrame({"t": t, "other": rng.normal(size=200), "height": np.abs(t - 80) + rng.normal(size=200)})
+    changes = json.loads(run("smooth", saved(table), "--column", "height", "--x", "t", "--order", 1, "--json")[1])[
+        "changes"
+    ]
+    assert all(abs(change["at"] - 80) < 5 for change in changes) and changes[0]["slope_before"] == pytest.approx(
+        -1, abs=0.1
+    )
+    assert "Name the signal with --column" in run("smooth", saved(table))[2]
+    months = saved(pd.DataFrame({"month": [f"01/{m:02}/2020" for m in range(1, 13)], "count": range(12)}))
+    assert "--date-format" in run("smooth", months)[2] and run("smooth", months, "--date-format", "%d/%m/%Y")[0] == 0

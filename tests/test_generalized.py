@@ -48,7 +48,10 @@ PENALTIES = {
     "uneven": (pm.Trend(2, POSITIONS), of(differences(2, POSITIONS))),
     "deficient": (pm.Analysis(RANDOM), of(RANDOM)),
     "grouped": (pm.Analysis(sp.csr_array(RANDOM), pm.Group(PAIRS)), of(RANDOM, group(PAIRS))),
-    "stacked": (pm.Analysis(np.vstack([differences(1, np.arange(P)), IDENTITY])), of(np.vstack([differences(1, np.arange(P)), IDENTITY]))),
+    "stacked": (
+        pm.Analysis(np.vstack([differences(1, np.arange(P)), IDENTITY])),
+        of(np.vstack([differences(1, np.arange(P)), IDENTITY])),
+    ),
     "weighted": (pm.Analysis(CHAIN, pm.L1(np.arange(11))), of(CHAIN, l1(np.arange(11)))),
 }
 
@@ -105,7 +108,10 @@ def test_a_large_general_matrix(rng):
     D = sp.vstack([sp.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(p - 2, p)), 0.1 * sp.eye_array(p)])
     X = rng.normal(size=(40, p))
     y = X[:, 100:200].sum(axis=1) + rng.normal(size=40)
-    for design, target, alpha in [(X, y, 2.0), (None, np.maximum(np.sin(np.arange(p) / 100), 0) + rng.normal(size=p) / 9, 1e-3)]:
+    for design, target, alpha in [
+        (X, y, 2.0),
+        (None, np.maximum(np.sin(np.arange(p) / 100), 0) + rng.normal(size=p) / 9, 1e-3),
+    ]:
         model = pm.SparseRegressor(pm.Analysis(D), alpha, fit_intercept=False).fit(design, target)
         assert model.gap_ <= 1e-8 and 0 < np.count_nonzero(model.coef_) < p
 
@@ -117,7 +123,9 @@ def test_ways_to_give_a_graph_agree(rng):
     expected = pm.SparseRegressor(pm.Fused(CYCLES), 0.1).fit(X, y)
     adjacency, named = nx.to_scipy_sparse_array(graph, range(P)), nx.relabel_nodes(graph, lambda j: f"x{j}")
     for edges in (np.array(CYCLES), graph, adjacency, sp.triu(adjacency), sp.tril(adjacency), named, list(named.edges)):
-        np.testing.assert_allclose(pm.SparseRegressor(pm.Fused(edges), 0.1).fit(frame, y).coef_, expected.coef_, atol=1e-9)
+        np.testing.assert_allclose(
+            pm.SparseRegressor(pm.Fused(edges), 0.1).fit(frame, y).coef_, expected.coef_, atol=1e-9
+        )
     assert len(expected.structure_) == len(np.unique(expected.coef_)) < P
     assert all((expected.coef_[region.members] == region.value).all() for region in expected.structure_)
 
@@ -134,7 +142,9 @@ def test_rules_find_a_step_and_a_knot(rng, rule):
 
 def test_an_image_keeps_its_shape(rng):
     truth = np.kron([[0, 3], [6, 0]], np.ones((8, 10)))
-    model = pm.SparseRegressor(pm.Fused(shape=truth.shape), "ebic").fit(None, truth + 0.2 * rng.normal(size=truth.shape))
+    model = pm.SparseRegressor(pm.Fused(shape=truth.shape), "ebic").fit(
+        None, truth + 0.2 * rng.normal(size=truth.shape)
+    )
     assert model.predict(None).shape == truth.shape and len(model.structure_) == 4
 
 

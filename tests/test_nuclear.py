@@ -75,7 +75,9 @@ def test_completion_agrees_with_cvxpy(rng, loss, intercept):
 def test_completion_with_a_rule(rng, rule):
     y, left, right = observe(rng, (40, 30), 2, 800)
     model = pm.SparseRegressor(pm.Nuclear(), rule, alphas=25).fit(None, y)
-    assert np.abs(model.predict(None) - 2 - left @ right.T).mean() < 0.3 and (rule == "cv" or model.structure_.rank == 2)
+    assert np.abs(model.predict(None) - 2 - left @ right.T).mean() < 0.3 and (
+        rule == "cv" or model.structure_.rank == 2
+    )
     np.testing.assert_allclose(model.predict(y), model.predict(None)[y.row, y.col])
     certificate = pm.certify(model, None, y)
     assert certificate.unique and certificate.gap <= 1e-8

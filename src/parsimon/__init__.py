@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from parsimon.estimators.graphical import GraphicalLasso as GraphicalLasso
     from parsimon.estimators.linear import SparseClassifier as SparseClassifier
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
+    from parsimon.estimators.mixed import MixedGraphicalModel as MixedGraphicalModel
     from parsimon.penalties.analysis import Analysis as Analysis
     from parsimon.penalties.fused import Fused as Fused
     from parsimon.penalties.group import Group as Group
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
     from parsimon.penalties.trend import Trend as Trend
     from parsimon.trust.certificate import Certificate as Certificate
     from parsimon.trust.certify import certify as certify
+    from parsimon.trust.owl_guarantees import clustering_weights as clustering_weights
+    from parsimon.trust.owl_guarantees import error_bound as error_bound
+    from parsimon.trust.owl_guarantees import must_cluster as must_cluster
+    from parsimon.trust.owl_guarantees import width_bound as width_bound
     from parsimon.tuning.path import Path as Path
     from parsimon.tuning.path import alpha_max as alpha_max
     from parsimon.tuning.path import path as path
@@ -40,6 +46,10 @@ _HOMES = {
     "Trend": "penalties.trend",
     "alpha_max": "tuning.path",
     "certify": "trust.certify",
+    "clustering_weights": "trust.owl_guarantees",
+    "error_bound": "trust.owl_guarantees",
+    "must_cluster": "trust.owl_guarantees",
+    "width_bound": "trust.owl_guarantees",
     "path": "tuning.path",
 }
 __all__ = list(_HOMES)

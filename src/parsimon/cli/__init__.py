@@ -9,7 +9,9 @@ import typer
 
 from parsimon.cli.demo import demo
 from parsimon.cli.fit import fit
+from parsimon.cli.graph import graph
 from parsimon.cli.output import note
+from parsimon.cli.smooth import smooth
 
 app = typer.Typer(
     help="Fit sparse and structured models, and see how far their structure can be trusted.",
@@ -20,6 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(fit)
+app.command()(graph)
+app.command()(smooth)
 app.command()(demo)
 
 

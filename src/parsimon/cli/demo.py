@@ -21,5 +21,5 @@ def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
         "Simulated 150 samples of 1,000 correlated genes.",
         "The truth: yield = " + " ".join(f"{value:+g} {name}" for name, value in truth.items()) + " + noise.",
     )
-    FitJob("yield", seed=seed, as_json=as_json).run(Table(frame))
+    FitJob(["yield"], seed=seed, as_json=as_json).run(Table(frame))
     note("For your own data: parsimon fit FILE --target COLUMN")

@@ -1,18 +1,20 @@
 """`parsimon fit`: from a table to a printed model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from parsimon.cli.output import note, show
+from parsimon.cli.penalty_choice import PenaltyChoice
 from parsimon.designs.layout import read_design
 from parsimon.estimators.linear import SparseClassifier, SparseLinearModel, SparseRegressor
 from parsimon.losses import LOSSES
-from parsimon.penalties.base import Penalty
-from parsimon.penalties.l1 import L1
-from parsimon.reporting.fit import fit_record, fit_text
+from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.table import Table
 from parsimon.trust.certify import certify
@@ -20,78 +22,99 @@ from parsimon.trust.certify import certify
 
 @dataclass(frozen=True)
 class FitJob:
-    target: str
-    penalty: str = "l1"
+    targets: Sequence[str]
+    penalty: PenaltyChoice = field(default_factory=PenaltyChoice)
     alpha: float | str = "cv"
     loss: str | None = None
-    l1_ratio: float | None = None
+    noise_bound: float | None = None
+    sum_to_zero: bool = False
     seed: int = 0
     as_json: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("--penalty", self.penalty, ("l1", "elastic-net"))
         if self.loss is not None:
             check_choice("--loss", self.loss, LOSSES)
 
     def run(self, table: Table, keep: Sequence[str] = ()) -> SparseLinearModel:
         """`keep` names columns that are not identifiers, whatever they look like."""
-        table.require([self.target], "--target")
-        table.drop_identifiers([self.target, *keep])
+        targets = _find_targets(self.targets, table)
+        table.drop_identifiers([*targets, *keep])
         table.drop_incomplete_rows()
         note(*table.notes)
-        X, y = table.frame.drop(columns=self.target), table.frame[self.target]
+        X, y = table.frame.drop(columns=targets), table.frame[targets]
         if X.empty:
-            raise ValueError(f"The table has no column besides {self.target!r} to predict it from.")
+            raise ValueError(f"The table has no column besides {listing(map(repr, targets))} to predict from.")
         loss = self._loss(y)
-        if LOSSES[loss].for_classes:
-            y = _as_classes(y)
-        settings: dict[str, Any] = {"standardize": True, "random_state": self.seed}
-        model = (
-            SparseClassifier(self._penalty(), self.alpha, **settings)
-            if LOSSES[loss].for_classes
-            else SparseRegressor(self._penalty(), self.alpha, loss=loss, **settings)
-        )
+        outputs = y.iloc[:, 0].nunique() if loss == "multinomial" else len(targets)
+        y = y if len(targets) > 1 else _as_classes(y.iloc[:, 0]) if LOSSES[loss].for_classes else y.iloc[:, 0]
         if categories := X.select_dtypes("category").columns.tolist():
             note(f"Read as categories: {listing(map(repr, categories))}.")
-        model.fit(X, y)
+        model = self._model(X, loss, self.penalty.build(X.columns.tolist(), table.header, outputs)).fit(X, y)
         note(
-            f"Fitted {self.target!r} on {counted(len(X), 'row')} and {counted(X.shape[1], 'column')}: {loss} loss, "
-            f"{self.penalty} penalty on standardized columns. Coefficients are in the file's units."
+            f"Fitted {listing(map(repr, targets), 4)} on {counted(len(X), 'row')} and {counted(X.shape[1], 'column')}: "
+            f"{loss} loss, {self.penalty.name} penalty on {'' if model.standardize else 'un'}standardized columns. "
+            "Coefficients are in the file's units."
         )
         classes = [str(label) for label in getattr(model, "classes_", [])]
         if len(classes) == 2:
             note(f"Coefficients are log odds of {classes[1]!r} against {classes[0]!r}.")
-        certificate = certify(model, X, y)
-        if self.as_json:
-            show(
-                fit_record(model, certificate, classes)
-                | {"loss": loss, "rows": len(X)}
-                | ({"classes": classes} if classes else {})
-            )
-        else:
-            matrix = read_design(X)[0]
-            show(fit_text(model, certificate, classes, matrix.summarise(pd.Series(1.0, X.index).to_numpy(), True).sd))
+        if self.penalty.name == "slope" and self.alpha != "theory":
+            note("At this alpha, q only shapes the weights: it is not a false discovery rate.")
+        spreads = read_design(X)[0].summarise(np.ones(len(X)), with_sd=True).sd
+        summary = FitSummary(model, certify(model, X, y), classes or targets, spreads, self._held_out(model, X, y))
+        details = {"loss": loss, "rows": len(X)} | ({"classes": classes} if classes else {})
+        show(summary.record() | details if self.as_json else summary.text())
         return model
 
-    def _loss(self, y: pd.Series) -> str:
+    def _model(self, X: pd.DataFrame, loss: str, penalty: Any) -> SparseLinearModel:
+        settings: dict[str, Any] = {"standardize": self.penalty.standardizes, "random_state": self.seed}
+        if self.sum_to_zero:  # over the numeric columns: a category is no part of a composition
+            layout = read_design(X.iloc[:1] if not len(X.select_dtypes("category").columns) else X)[1]
+            settings |= {"constraints": ~np.isin(layout.sources, list(layout.levels))[None] * 1.0, "standardize": False}
+        if self.noise_bound is not None and loss not in ("squared", "absolute"):
+            raise ValueError(f"--noise-bound needs --loss squared or absolute, but the loss is {loss}.")
+        if LOSSES[loss].for_classes:
+            return SparseClassifier(penalty, self.alpha, **settings)
+        return SparseRegressor(penalty, self.alpha, loss=loss, noise_bound=self.noise_bound, **settings)
+
+    def _held_out(self, model: SparseLinearModel, X: pd.DataFrame, y: Any) -> tuple[float, float] | None:
+        """For a low-rank fit, its mean squared error on held-out rows, and that of least squares on the same folds."""
+        if self.penalty.name != "nuclear" or getattr(model, "loss", None) != "squared" or self.noise_bound is not None:
+            return None
+        if len(X) < 2 * model.cv or len(model.coef_names_) > 2000:
+            return None
+        ours, plain = 2 * clone(model).set_params(alpha="cv", alphas=[model.alpha_, 0]).fit(X, y).scores_ / y.shape[1]
+        return float(ours), float(plain)
+
+    def _loss(self, targets: pd.DataFrame) -> str:
+        wants_classes = self.loss is not None and LOSSES[self.loss].for_classes
+        if targets.shape[1] > 1 and (wants_classes or self.loss == "poisson"):
+            raise ValueError(f"--loss {self.loss} takes one target.")
+        if not wants_classes and (self.loss or targets.shape[1] > 1):
+            for name, y in targets.items():
+                if isinstance(y.dtype, pd.CategoricalDtype):
+                    raise ValueError(f"This fit needs numbers to predict, but {name!r} holds text ({y.iloc[0]!r}).")
+                if self.loss == "poisson" and (y < 0).any():
+                    raise ValueError(f"{name!r} has a negative count ({y[y < 0].iloc[0]:g} in row {(y < 0).idxmax()}).")
+            return self.loss or "squared"
+        y = targets.iloc[:, 0]
         count, is_text = y.nunique(), isinstance(y.dtype, pd.CategoricalDtype)
-        if count == 1 and self.loss in (None, "logistic", "multinomial"):
-            raise ValueError(f"The target {self.target!r} has only one class or value ({y.iloc[0]}).")
-        if self.loss is not None and not LOSSES[self.loss].for_classes:
-            if is_text:
-                raise ValueError(f"--loss {self.loss} needs numbers, but {self.target!r} holds text ({y.iloc[0]!r}).")
-            if self.loss == "poisson" and (y < 0).any():
-                raise ValueError(
-                    f"{self.target!r} has a negative count ({y[y < 0].iloc[0]:g} in row {(y < 0).idxmax()})."
-                )
-            return self.loss
+        if count == 1:
+            raise ValueError(f"The target {y.name!r} has only one class or value ({y.iloc[0]}).")
         if self.loss == "logistic" and count > 2:
-            raise ValueError(f"--loss logistic needs two classes, but {self.target!r} has {count} values.")
+            raise ValueError(f"--loss logistic needs two classes, but {y.name!r} has {count} values.")
         return "logistic" if count == 2 else "multinomial" if is_text or self.loss else "squared"
 
-    def _penalty(self) -> Penalty:
-        default = 0.5 if self.penalty == "elastic-net" else 1.0
-        return L1(l1_ratio=default if self.l1_ratio is None else self.l1_ratio)
+
+def _find_targets(given: Sequence[str], table: Table) -> list[str]:
+    """A name stands for itself if the table has it; otherwise commas separate names, and `*` matches any text."""
+    columns, found = table.frame.columns.tolist(), []
+    for entry in given:
+        for name in map(str.strip, [entry] if entry.strip() in columns else entry.split(",")):
+            matches = [] if name in columns or "*" not in name else [c for c in columns if fnmatchcase(c, name)]
+            found += matches or [name]
+    table.require(found, "--target")
+    return list(dict.fromkeys(found))
 
 
 def _as_classes(y: pd.Series) -> pd.Series:

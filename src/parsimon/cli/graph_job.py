@@ -14,7 +14,7 @@ from parsimon.graphs.mixed.problem import LIKELIHOODS
 from parsimon.reporting.graph import graph_record, graph_text
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.table import Table
-from parsimon.trust.graph_certificate import certify_graph
+from parsimon.trust.certify import certify
 
 _WIDEST_BY_DEFAULT = 500  # columns; past this, a few two-valued ones are no reason to leave the faster model
 
@@ -63,7 +63,7 @@ class GraphJob:
         if self.output is not None:
             (model.to_graphml if self.output.suffix.lower() == ".graphml" else model.to_edgelist)(self.output)
             note(f"Wrote {self.output}.")
-        certificate = certify_graph(model, X)
+        certificate = certify(model, X)
         if self.as_json:
             show(graph_record(model, certificate) | {"model": "mixed" if is_mixed else "gaussian", "rows": len(X)})
         else:

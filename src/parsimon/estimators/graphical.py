@@ -18,7 +18,7 @@ from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array, Sparse
-from parsimon.solvers.inputs import _as_weights
+from parsimon.solvers.inputs import as_weights
 from parsimon.solvers.solution import Limits
 
 
@@ -119,7 +119,7 @@ class GraphicalLasso(GraphModel):
         values, variables = dense_values(X, matrix), list(layout.names)
         node_of, names = read_nodes(self.nodes, variables)
         data = GaussianData(
-            names, _as_weights(sample_weight, len(values)), values, variables, node_of,
+            names, as_weights(sample_weight, len(values)), values, variables, node_of,
             read_edge_weights(self.weights, names), check_flag("standardize", self.standardize),
         )  # fmt: skip
         if self.covariance is None:
@@ -190,7 +190,7 @@ class GraphicalLasso(GraphModel):
             )
             - self.location_
         )
-        loss = mean_loss(self._precision, centred, _as_weights(sample_weight, len(centred)))
+        loss = mean_loss(self._precision, centred, as_weights(sample_weight, len(centred)))
         return -(loss + centred.shape[1] * math.log(2 * math.pi)) / 2
 
 

@@ -224,7 +224,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         The default is `L1()`.
     alpha : float or {"cv", "cv-1se", "bic", "ebic"}
         The penalty's strength, or the rule that chooses it.
-    loss : {"squared", "absolute", "poisson"}
+    loss : {"squared", "absolute", "poisson"} or object
+        An object is a custom loss, which holds its own data: fit it with `fit(None, None)`.
     constraints : C or (C, d), optional
         `C @ coef == d`, in the units of X; `d` defaults to 0.
     noise_bound : float, optional
@@ -266,7 +267,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         penalty: Penalty | None = None,
         alpha: float | str = "cv",
         *,
-        loss: str = "squared",
+        loss: Any = "squared",
         constraints: Any = None,
         noise_bound: float | None = None,
         fit_intercept: bool = True,
@@ -293,7 +294,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         return tags
 
     def _read_target(self, y: Any) -> tuple[Any, str]:
-        check_choice("loss", self.loss, ("squared", "absolute", "poisson"))
+        if isinstance(self.loss, str):
+            check_choice("loss", self.loss, ("squared", "absolute", "poisson"))
         if self.noise_bound is not None:
             check_number("noise_bound", self.noise_bound)
             check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))

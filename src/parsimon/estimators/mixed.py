@@ -18,7 +18,7 @@ from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_choice, check_count, listing
 from parsimon.runtime.types import Array
-from parsimon.solvers.inputs import _as_weights
+from parsimon.solvers.inputs import as_weights
 from parsimon.solvers.solution import Limits
 
 LEVEL_LIMIT = 100
@@ -107,7 +107,7 @@ class MixedGraphicalModel(GraphModel):
         _check_size(layout, self.likelihood)
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
         data = MixedData(
-            frame.columns.tolist(), _as_weights(sample_weight, len(frame)), dense_values(frame, matrix), layout,
+            frame.columns.tolist(), as_weights(sample_weight, len(frame)), dense_values(frame, matrix), layout,
             self.likelihood, is_signed,
         )  # fmt: skip
         check_spread(data.indicators, data.rows, layout.names)
@@ -164,7 +164,7 @@ class MixedGraphicalModel(GraphModel):
         """The mean log (pseudo)likelihood, by default the one that was fitted. Constant columns are left out."""
         check_choice("likelihood", likelihood, (None, *LIKELIHOODS))
         features = self._features(X)
-        weights = _as_weights(sample_weight, features.shape[1])
+        weights = as_weights(sample_weight, features.shape[1])
         loss = LIKELIHOODS[likelihood or self.likelihood](self._coding, features, weights).evaluate(self._matrix)[0]
         if loss == math.inf:
             raise ValueError(_NO_JOINT)

@@ -122,7 +122,9 @@ class ConstrainedTerm(Term):
             return self.inner.solver(model, goal, effort)
 
         is_exact = build(model, goal).is_exact
-        return ConstrainedSolver(model, build, (self.rows, self.right), self._multipliers, self.threshold, is_exact, goal)
+        return ConstrainedSolver(
+            model, build, (self.rows, self.right), self._multipliers, self.threshold, is_exact, goal
+        )
 
     def tidy(self, coefs: Array, negligible: Array) -> None:
         """Drop what only the multipliers' slack let in, and meet the constraints to rounding on the same face."""

@@ -14,7 +14,6 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
 
 _STIFFENING = 6.0
-_MOST_STIFFENING = 1e9
 _MOST_ROUNDS = 60
 _MOST_NEWTON_STEPS = 40
 
@@ -36,6 +35,7 @@ class _Envelope(NamedTuple):
 class Splitting(ABC):
     """Minimises `rest(coef) + sum over groups of radius * norm(rows(coef))`. Subclasses supply the other terms."""
 
+    most_stiffening = 1e9
     warm_power = 0.0  # a later solve starts at this power of the stiffening that the last one needed
 
     def __init__(self, labels: Indices | None, multipliers: Array) -> None:
@@ -107,7 +107,7 @@ class Splitting(ABC):
             # The other terms need be no more accurate than these, until these are done.
             target = accuracy if gap <= tolerance else max(accuracy, min(target, 0.1 * accuracy * gap / tolerance))
             if is_solved and gap > tolerance:
-                factor = min(factor * _STIFFENING, _MOST_STIFFENING)
+                factor = min(factor * _STIFFENING, self.most_stiffening)
 
     def _newton(
         self, coef: Array, rows: Array, radii: Array, stiffness: Array, accuracy: float, last_step: int

@@ -3,7 +3,7 @@
 from typing import Any
 
 from parsimon.estimators.graph_base import GraphModel
-from parsimon.reporting.fit import _RULES, _finite, text_table
+from parsimon.reporting.common import certificate_record, finite, how_chosen, text_table
 from parsimon.runtime.errors import counted, listing, printable
 from parsimon.trust.certificate import Certificate
 
@@ -16,21 +16,16 @@ def _isolated(model: GraphModel) -> list[Any]:
 def graph_record(model: GraphModel, certificate: Certificate) -> dict[str, Any]:
     return {
         "alpha": model.alpha_,
-        "gap": _finite(model.gap_),
+        "gap": finite(model.gap_),
         "nodes": model.nodes_,
         "edges": model.edges_.to_dict("records"),
-        "unique": certificate.unique,
-        "dependent": certificate.dependent,
-        "margin": _finite(certificate.margin),
-        "alpha_interval": [_finite(end) for end in certificate.alpha_interval],
-        "kinds": certificate.kinds,
-    }
+    } | certificate_record(certificate)
 
 
 def graph_text(model: GraphModel, certificate: Certificate, most: int) -> str:
     """Lists the `most` strongest edges."""
     edges = model.edges_
-    how = f", chosen by {_RULES[model.alpha].format(cv=model.cv)}" if isinstance(model.alpha, str) else ""
+    how = how_chosen(model)
     lines = [
         f"{counted(len(edges), 'edge')} among {counted(len(model.nodes_), 'column')} at alpha {model.alpha_:.5g}{how}."
     ]

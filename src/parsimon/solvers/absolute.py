@@ -27,6 +27,8 @@ def _typical(values: Array) -> float:
 class AbsoluteSplitting(Splitting):
     """With a subspace in place of a penalty, it fits that subspace without one."""
 
+    most_stiffening = 1e6
+
     def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
         self._block, self._loss = block, loss
         self._term, self._goal, self._effort, self._alpha = term, goal, effort, 0.0
@@ -73,30 +75,39 @@ class AbsoluteSplitting(Splitting):
         # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
         np.clip(residuals, -_OUTLIER * self._spread, _OUTLIER * self._spread, out=residuals)
         width = max(_typical(residuals), 0.02 * self._spread) * (0.03 if self._is_warm else 0.3)
-        tolerance = min(goal.gap, goal.accuracy * self._spread) / 4
+        tolerance = max(min(goal.gap, goal.accuracy * self._spread) / 4, 1e-13 * width)
         self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
         self._snap(coef, residuals)
         self._effort.multipliers, self._is_warm = self.multipliers, True
         self._effort.steps += self.steps - steps
 
     def _snap(self, coef: Array, residuals: Array) -> None:
-        """Make the zone's residuals exactly zero without leaving the face, if that does no harm."""
-        if isinstance(self._term, Subspace):
-            subspace, positions = self._term, np.arange(len(coef))
-        elif np.count_nonzero(coef) <= _LARGEST_SNAP and self._term.can_snap:
-            subspace = self._term.face(coef).subspace
+        """Finish on the face: make the zone's residuals exactly zero, and its multipliers exactly optimal."""
+        term, face = self._term, None
+        if isinstance(term, Subspace):
+            subspace, positions = term, np.arange(len(coef))
+        elif np.count_nonzero(coef) <= _LARGEST_SNAP and term.can_snap:
+            subspace = (face := term.face(coef)).subspace
             positions = subspace.coords
         else:
             return
         if not len(positions):
             return
-        block, zone = self._block.take(positions), self.zone.reshape(self._loss.targets.shape) * 1.0
-        slope = subspace.reduce(block.correlate((zone * residuals.reshape(zone.shape))[None])[0])
+        shape, block = (1, *self._loss.targets.shape), self._block.take(positions)
+        zone = self.zone * self._radii
+        pull = block.correlate(self.multipliers.reshape(shape))[0]
+        pull += 0.0 if face is None else self._alpha * face.centre(coef[positions])
+        slopes = np.column_stack([block.correlate((zone * residuals).reshape(shape))[0], pull])
+        gram = Model(block, Curvature(zone.reshape(shape[1:]))).on(subspace)
+        steps = -subspace.expand(solve_semidefinite(gram, subspace.reduce(slopes))).T
+        change, correction = block.predict(steps).reshape(2, -1)
         step = np.zeros(len(coef))
-        step[positions] = -subspace.expand(solve_semidefinite(Model(block, Curvature(zone)).on(subspace), slope))
-        if self._radii @ (np.abs(residuals + self.change(step)) - np.abs(residuals)) + self.rest(coef, step) <= 0:
+        step[positions] = steps[0]
+        if self._radii @ (np.abs(residuals + change) - np.abs(residuals)) + self.rest(coef, step) <= 0:
             # What the step all but cancels was never more than the solver's slack.
             coef[:] = np.where(np.abs(coef + step) <= 1e-6 * np.abs(step), 0.0, coef + step)
+        if (np.abs(polished := self.multipliers + zone * correction) <= self._radii * (1 + 1e-12)).all():
+            self.multipliers = polished
 
     def follow(self, coef: Array, alphas: Array) -> tuple[Array, Array]:
         """The solutions and their dual points, or the first few if they pass `goal.crowd`."""

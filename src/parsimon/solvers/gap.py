@@ -14,6 +14,7 @@ ROUNDING = 4e-15  # of a product, relative to the sizes that go into it
 class Checked(NamedTuple):
     gaps: Array  # in the objective's units
     gradients: Array  # in all coefficients
+    factors: Array  # by which each was scaled to be dual feasible
     outside_excess: Array  # how far coefficients outside the working set push the dual norm past alpha, in proportion
 
 
@@ -41,4 +42,4 @@ def check_points(
     gaps = divergence(factors) + alphas * local.value(coefs) + factors * (pairing + offsets) + conjugates
     is_whole = len(coords) == gradients.shape[1]
     outside_excess = 0 * alphas if is_whole else dual_norms / np.maximum(local.dual_norm(lenient), alphas) - 1
-    return Checked(np.maximum(gaps, 0), gradients, outside_excess)
+    return Checked(np.maximum(gaps, 0), gradients, factors, outside_excess)

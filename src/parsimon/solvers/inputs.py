@@ -1,6 +1,7 @@
 """Checking what the user passed, and choosing the kind of study that it is."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from parsimon.penalties.nuclear import Nuclear
 from parsimon.runtime.errors import check_choice, check_flag
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
+from parsimon.solvers.custom import CustomStudy
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.study import Study
 from parsimon.solvers.task import Task
@@ -35,6 +37,13 @@ def make_study(
     """The loss "classes" is logistic for two classes, else multinomial. `is_general` asks for a `Task` in any case."""
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty must be a penalty object such as parsimon.L1(), or None; got {penalty!r}.")
+    if not isinstance(loss, str):
+        study = CustomStudy(loss, penalty or L1(), partial(_read_constraints, constraints))
+        if not (X is None and y is None and sample_weight is None) or standardize:
+            raise ValueError(
+                "A custom loss holds its own data: X, y and sample_weight must be None, and standardize False."
+            )
+        return study
     if loss != "classes":
         check_choice("loss", loss, LOSSES)
     intercept, standardize = check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize)
@@ -44,7 +53,7 @@ def make_study(
     if X is None and isinstance(penalty, Nuclear) and sp.issparse(y):
         at, y, sample_weight, shape = _observed_entries(y, sample_weight, penalty)
         if is_direct:
-            return CompletionStudy(at, as_numbers(y)[:, 0], _as_weights(sample_weight, len(y)), shape, intercept)
+            return CompletionStudy(at, as_numbers(y)[:, 0], as_weights(sample_weight, len(y)), shape, intercept)
         if math.prod(shape) > _DENSE_COMPLETION:
             raise ValueError(f"Except by plain least squares, completion takes at most {_DENSE_COMPLETION:,} cells.")
         X = sp.csc_array(
@@ -68,7 +77,7 @@ def make_study(
     matrix, layout = read_design(X) if layout is None else (layout.encode(X), layout)
     if len(y) != matrix.shape[0]:
         raise ValueError(f"X has {matrix.shape[0]} rows but y has {len(y)}: inconsistent numbers of samples.")
-    weights = _as_weights(sample_weight, len(y))
+    weights = as_weights(sample_weight, len(y))
     kept = weights > 0
     if loss == "classes":
         loss = "logistic" if len(pd.unique(y[kept].ravel())) <= 2 else "multinomial"
@@ -97,7 +106,7 @@ def _signal(y: Any, sample_weight: Any, penalty: Any) -> tuple[Array, Array | No
         values = as_target(None if y is None else values)
     if sample_weight is None:
         return values, None, shape
-    weights = _as_weights(sample_weight, len(values))
+    weights = as_weights(sample_weight, len(values))
     return np.where(weights > 0, values.T, values[weights.argmax(), None].T).T, weights, shape
 
 
@@ -157,7 +166,7 @@ def as_target(y: Any) -> Array:
     return values
 
 
-def _as_weights(sample_weight: Any, rows: int) -> Array:
+def as_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight

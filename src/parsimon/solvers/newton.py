@@ -47,7 +47,9 @@ class ProximalNewton:
         """How much worse than the last evaluated point, beyond rounding."""
         before, force = self._known.loss + alpha * self._known.penalty, self._solver.force
         work = 0.0 if force is None else float(force @ (trial.coef - self._known.coef))
-        return trial.loss + work + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise - self._solver.noise
+        return (
+            trial.loss + work + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise - self._solver.noise
+        )
 
     def _backtrack(self, trial: _Evaluated, alpha: float) -> None:
         for _ in range(60):

@@ -26,7 +26,7 @@ def _place(indices: Indices, values: Array, out: Array) -> None:
 
 class RegressionFitter(Fitter):
     def __init__(self, problem: Problem, names: Sequence[Any], observations: float) -> None:
-        self.problem, self._names, self._observations = problem, names, observations
+        self.problem, self._names, self.observations = problem, names, observations
         self.parameters = problem.term.count
         self.depth = (1e-3 if observations > problem.units.features else 1e-2) * (1 if problem.term.empties else 1e-3)
         self.depth *= problem.term.extra_depth
@@ -34,7 +34,7 @@ class RegressionFitter(Fitter):
     @cached_property
     def largest_dimension(self) -> float:  # type: ignore[override]
         problem = self.problem
-        half = min(self._observations / 2, len(problem.loss.weights) - 1) * problem.loss.outputs
+        half = min(self.observations / 2, len(problem.loss.weights) - 1) * problem.loss.outputs
         return max(half if self._many_outputs else min(half, _LARGEST_REFIT), problem.term.null.dimension)
 
     @cached_property
@@ -60,7 +60,7 @@ class RegressionFitter(Fitter):
     def _deviance(self, loss: float) -> float:
         problem = self.problem
         rounding = max(problem.objective.resolution, 1e-20 if problem.loss.is_smooth else 1e-11) * 100
-        return problem.loss.deviance(max(loss, rounding * problem.empty.scale), self._observations)
+        return problem.loss.deviance(max(loss, rounding * problem.empty.scale), self.observations)
 
     def _refit(self, subspace: Subspace, coef: Array) -> float:
         coords = np.union1d(subspace.coords, np.flatnonzero(coef))

@@ -27,6 +27,7 @@ class Stretch(NamedTuple):
     gaps: Array  # as fractions of the problem's scale
     steps: int
     dual: Array | None = None  # under absolute loss, the last solution's subgradient in the predictors
+    factor: float | None = None  # by which the last solution's residuals were scaled to make its dual point
 
     def point(self, i: int) -> Point:
         return Point(float(self.alphas[i]), self.coords, self.coefs[i])

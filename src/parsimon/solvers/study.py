@@ -81,13 +81,11 @@ Scorer = Callable[[Stretch], Array]  # the mean loss on held-out rows, for each 
 FoldMaker = Callable[[Fold], tuple[Fitter, Scorer, float]]  # the last is the held-out weight
 
 
-class Study(ABC):
+class Sample:
+    """Weighted rows, as far as splitting them into folds needs."""
+
     weights: Array
-    shape: tuple[int, ...]  # of the coefficients: the columns first, then any outputs
-    names: Sequence[Any]
-    has_outputs: bool = False  # whether the last axis of `shape` runs over outputs
     classes: Array | None = None
-    is_small: bool = True  # whether threads would only take turns at the interpreter
 
     @cached_property
     def rows(self) -> Indices:
@@ -107,6 +105,13 @@ class Study(ABC):
     def places(self) -> Indices | None:
         """For a signal, numbers for the rows such that neighbours differ by little, but never by nothing."""
         return None
+
+
+class Study(Sample, ABC):
+    shape: tuple[int, ...]  # of the coefficients: the columns first, then any outputs
+    names: Sequence[Any]
+    has_outputs: bool = False  # whether the last axis of `shape` runs over outputs
+    is_small: bool = True  # whether threads would only take turns at the interpreter
 
     @abstractmethod
     def fitter(self, alphas: int) -> Fitter:

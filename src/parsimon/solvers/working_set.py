@@ -83,12 +83,13 @@ class WorkingSetPath:
             batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
             solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
             self._move_on(batch, coords, coefs, checked.gradients, solved)
+            factors = checked.factors
             del checked
             if progress:
                 progress.advance(np.count_nonzero(~wanted[:solved]))
             if len(kept := np.flatnonzero(wanted[:solved])):
                 dual = None if self._duals is None else self._duals[kept[-1]]
-                yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps, dual)
+                yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps, dual, factors[kept[-1]])
             stops, wanted = stops[solved:], wanted[solved:]
 
     def _choose(self, batch: Array) -> tuple[Indices, int]:

@@ -1,6 +1,7 @@
 """Delimited text as people save it: find the separator, the header and the decimal mark, then let pandas parse."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
@@ -8,6 +9,8 @@ import lzma
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -53,11 +56,25 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse_delimited(path: Path, encoding: str, separator: str | None, decimal: str | None) -> Parsed:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding=encoding)
+    with _opened(path, encoding) as text:
         return _parse(text, separator, decimal)
+
+
+def read_cells(path: Path, encoding: str) -> list[list[str]]:
+    """A small table as text, with or without a header."""
+    with _opened(path, encoding) as text:
+        lines = text.readlines()
+    return _rows(lines, max(_SEPARATORS, key=lambda candidate: _regularity(_rows(lines[:_SAMPLE_ROWS], candidate))[1]))
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[IO[str]]:
+    try:
+        codecs.lookup(encoding)
     except LookupError:
         raise ValueError(f"Unknown --encoding {encoding!r}.") from None
+    try:
+        yield io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding=encoding)
     except UnicodeError:
         raise ValueError(
             f"{path} is not text in the encoding {encoding}. Name its encoding, as in --encoding cp1252 or utf-16."

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from parsimon.runtime.errors import check_choice, counted, listing
+from parsimon.tables.dates import to_dates
 from parsimon.tables.delimited import parse_delimited
 from parsimon.tables.numbers import to_numbers
 
@@ -28,12 +29,15 @@ class ReadOptions:
     decimal: str | None = None
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    only: Sequence[str] | None = None  # the columns to read, if not all
+    dates: str | None = None  # to read dates as such: their format, or "" to find it
 
 
 @dataclass
 class Table:
     frame: pd.DataFrame  # numbers and categories, indexed by row number in the file
     notes: list[str] = field(default_factory=list)
+    header: set[str] = field(default_factory=set)  # every name in the file, whatever became of its column
 
     def require(self, names: Sequence[str], option: str) -> None:
         columns = self.frame.columns.tolist()
@@ -82,9 +86,15 @@ def read_table(path: Path, options: ReadOptions) -> Table:
     _settle_names(table)
     table.require(options.ignore, "--ignore")
     table.require(options.categorical, "--categorical")
-    frame = table.frame.drop(columns=list(options.ignore))
+    table.require(options.only or (), "An option")
+    table.header = set(table.frame.columns)
+    frame = (
+        table.frame[list(dict.fromkeys(options.only))]
+        if options.only
+        else table.frame.drop(columns=list(options.ignore))
+    )
     converted = {
-        name: _convert(frame[name], decimal, name in options.categorical)
+        name: _convert(frame[name], decimal, name in options.categorical, options.dates)
         for name, dtype in frame.dtypes.items()
         if dtype.kind not in "iuf" or name in options.categorical
     }
@@ -125,7 +135,7 @@ def _refuse_summary_row(frame: pd.DataFrame) -> None:
             raise ValueError(f"Row {labels.index[-1]} is a summary ({cell!r}), and not data. Delete it.")
 
 
-def _convert(column: pd.Series, decimal: str, is_categorical: bool) -> pd.Series:
+def _convert(column: pd.Series, decimal: str, is_categorical: bool, date_format: str | None) -> pd.Series:
     if column.dtype.kind in "iuf":
         return column.map(lambda value: f"{value:.15g}", "ignore").astype("category")
     cells = column.map(lambda cell: str(cell).strip(), "ignore").astype(object)
@@ -136,6 +146,12 @@ def _convert(column: pd.Series, decimal: str, is_categorical: bool) -> pd.Series
     others = cells[numbers.isna() & cells.notna()]
     if others.empty:
         return numbers
+    if (
+        date_format is not None
+        and 2 * len(others) > cells.count()
+        and (dates := to_dates(cells, date_format)) is not None
+    ):
+        return dates
     has_units = others.str.fullmatch(_WITH_UNIT).mean() > 0.5 and others.nunique() > 2
     if numbers.count() >= len(others) or numbers.nunique() > max(4, others.nunique()) or has_units:
         raise ValueError(

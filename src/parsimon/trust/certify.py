@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
+from parsimon.solvers.custom import CustomStudy
 from parsimon.solvers.gap import check_points
 from parsimon.solvers.noise_bound import noise_bound_gap
 from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
@@ -17,6 +19,7 @@ from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import Task
 from parsimon.trust.certificate import Certificate
+from parsimon.trust.graph_certificate import certify_graph
 from parsimon.trust.interval import bracket_interval, exact_interval
 from parsimon.trust.without_design import certify_completion, certify_signal
 from parsimon.trust.witness import Witness, dependent_columns, find_witness
@@ -24,12 +27,14 @@ from parsimon.trust.witness import Witness, dependent_columns, find_witness
 _TIGHT = 1e-7  # a subgradient this close to its limit is taken to be at it
 
 
-def certify(model: Any, X: Any, y: Any = None, *, level: float = 0.05, sample_weight: Any = None) -> Certificate:
+def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sample_weight: Any = None) -> Certificate:
     """Check a fitted model against the data that it was fitted on. Everything is recomputed from those data.
 
     `sample_weight` defaults to the weights given to `fit`.
     """
     check_number("level", level, 0, 1, strict=True)
+    if isinstance(model, GraphModel):
+        return certify_graph(model, X, sample_weight)
     if not isinstance(model, SparseLinearModel):
         raise ValueError(f"certify takes a fitted parsimon estimator; got {type(model).__name__}.")
     study = model.study(X, y, sample_weight)
@@ -37,11 +42,11 @@ def certify(model: Any, X: Any, y: Any = None, *, level: float = 0.05, sample_we
         return certify_signal(model, study)
     if isinstance(study, CompletionStudy):
         return certify_completion(model, study)
-    assert isinstance(study, Task)
+    assert isinstance(study, Task | CustomStudy)
     return _certify_regression(model, study)
 
 
-def _certify_regression(model: SparseLinearModel, task: Task) -> Certificate:
+def _certify_regression(model: SparseLinearModel, task: Task | CustomStudy) -> Certificate:
     problem = task.whole_problem(1)
     point = model.as_point(problem)
     alpha, coef, bound = point.alpha, point.dense(problem.objective.size), getattr(model, "noise_bound", None)
@@ -81,7 +86,11 @@ def _certify_regression(model: SparseLinearModel, task: Task) -> Certificate:
         margin=float(witness.margin),
         alpha_interval=interval,
         dependent=[names[j] if j < len(names) else "the intercept" for j in dependent.tolist()],
-        kinds={"gap": "bound", "margin": margin_kind, "alpha_interval": interval_kind},
+        kinds={
+            "gap": "residual" if isinstance(task, CustomStudy) else "bound",
+            "margin": margin_kind,
+            "alpha_interval": interval_kind,
+        },
     )
 
 

@@ -21,10 +21,10 @@ from parsimon.runtime.errors import NoSolutionError, listing, printable
 from parsimon.runtime.types import Indices
 from parsimon.solvers.solution import Limits
 from parsimon.trust.certificate import Certificate
+from parsimon.trust.interval import bracket
 from parsimon.trust.witness import ZERO_MARGIN, find_witness
 
-_PRECISION = 1e-3  # of the bracket, in log alpha
-_REACH = 3.0  # and how far it looks: a much smaller alpha is a much harder problem
+_REACH = 3.0  # how far the bracket looks, in log alpha: a much smaller alpha is a much harder problem
 _TIGHT = 1e-7
 _DEPENDENT = 1e-11
 
@@ -59,7 +59,7 @@ def certify_graph(model: GraphModel, X: Any, sample_weight: Any = None) -> Certi
     if margin >= 0 and fit.alpha >= problem.alpha_max * (1 - ZERO_MARGIN):
         interval, kinds["alpha_interval"] = (min(problem.alpha_max, fit.alpha), math.inf), "exact"
     elif margin >= 0:
-        interval = bracket(fit.alpha, _keeps_pattern(problem, fit)) if fit.alpha else (0.0, 0.0)
+        interval = bracket(fit.alpha, _keeps_pattern(problem, fit), reach=_REACH) if fit.alpha else (0.0, 0.0)
     return GraphCertificate(
         alpha=fit.alpha,
         gap=gap,
@@ -69,23 +69,6 @@ def certify_graph(model: GraphModel, X: Any, sample_weight: Any = None) -> Certi
         dependent=[(data.names[g], data.names[h]) for g, h in dependent.tolist()],
         kinds=kinds,
     )
-
-
-def bracket(alpha: float, keeps_pattern: Callable[[float], bool]) -> tuple[float, float]:
-    """The furthest alphas at which the pattern was seen, before the first at which it was not."""
-
-    def end(direction: int) -> float:
-        inside, outside = 0.0, _PRECISION
-        while inside < _REACH and keeps_pattern(alpha * math.exp(direction * outside)):
-            inside, outside = outside, min(4 * outside, _REACH)
-        while outside - inside > _PRECISION:
-            middle = (inside + outside) / 2
-            inside, outside = (
-                (middle, outside) if keeps_pattern(alpha * math.exp(direction * middle)) else (inside, middle)
-            )
-        return alpha * math.exp(direction * inside)
-
-    return end(-1), end(1)
 
 
 def _keeps_pattern(problem: GraphProblem, fit: GraphFit) -> Callable[[float], bool]:

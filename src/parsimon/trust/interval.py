@@ -12,9 +12,6 @@ from parsimon.solvers.problem import Problem
 from parsimon.solvers.solution import Limits
 from parsimon.trust.witness import ZERO_MARGIN, Witness, excess_of
 
-_BRACKET_PRECISION = 1e-3  # in log alpha
-_BRACKET_REACH = 14.0
-
 
 def exact_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     """For least squares on a flat face, where the solution and the gradient are linear in alpha."""
@@ -49,7 +46,7 @@ def linear_interval(
 
 
 def bracket_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
-    """By refitting: the furthest alphas at which the pattern was seen, before the first at which it was not."""
+    """By refitting."""
     start, pattern = witness.point, witness.face.pattern
 
     def keeps_pattern(alpha: float) -> bool:
@@ -59,20 +56,18 @@ def bracket_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     return bracket(start.alpha, keeps_pattern)
 
 
-def bracket(alpha: float, holds: Callable[[float], bool], precision: float = _BRACKET_PRECISION) -> tuple[float, float]:
-    def keeps_pattern(distance: float) -> bool:
-        return holds(alpha * np.exp(distance))
+def bracket(
+    alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = 14.0
+) -> tuple[float, float]:
+    """The furthest alphas at which `holds` was seen, before the first at which it was not. The rest is in log alpha."""
 
     def end(direction: int) -> float:
-        inside, outside = 0.0, 8 * precision
-        while keeps_pattern(direction * outside):
-            inside, outside = outside, 3 * outside
-            if outside > _BRACKET_REACH:
-                outside = inside
-                break
+        inside, outside = 0.0, 4 * precision
+        while inside < reach and holds(alpha * np.exp(direction * outside)):
+            inside, outside = outside, min(4 * outside, reach)
         while outside - inside > precision:
             middle = (inside + outside) / 2
-            inside, outside = (middle, outside) if keeps_pattern(direction * middle) else (inside, middle)
+            inside, outside = (middle, outside) if holds(alpha * np.exp(direction * middle)) else (inside, middle)
         return float(alpha * np.exp(direction * inside))
 
     return end(-1), end(1)

@@ -13,7 +13,7 @@ from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold, Study
 from parsimon.tuning.grid import MOST_EXTENSIONS, continue_grid, default_grid, grid_size
-from parsimon.tuning.selection import Selection
+from parsimon.tuning.selection import Selection, choose_by_loss, summarise_folds
 
 
 @dataclass
@@ -64,7 +64,7 @@ def cross_validate(
                 "Give alpha as a number, or use 'bic'."
             )
         count = min(len(run.gaps) for run in runs)
-        scores, errors = _summarise(runs[:-1], count)
+        scores, errors = summarise_folds([run.losses[:count] for run in runs[:-1]], [run.weight for run in runs[:-1]])
         # While the score still falls at the end of our own grid, the best alpha lies beyond it.
         still_falls = scores.argmin() == length - 1 > 10 and scores[-1] < 0.97 * scores[-10]
         if not (is_ours and whole.can_deepen and still_falls):
@@ -74,14 +74,4 @@ def cross_validate(
     warn_if_short(
         np.array([point.alpha for point in points]), np.max([run.gaps[:count] for run in runs], axis=0), limits
     )
-    best = int(scores.argmin())
-    chosen = int(np.argmax(scores <= scores[best] + (errors[best] if one_error else 0)))
-    return Selection(whole, points, scores, errors, chosen)
-
-
-def _summarise(runs: list[_Run], count: int) -> tuple[Array, Array]:
-    """The mean held-out loss at each alpha, and its standard error over the folds."""
-    losses, weights = np.array([run.losses[:count] for run in runs]), np.array([run.weight for run in runs])
-    mean = np.average(losses, axis=0, weights=weights)
-    variance = np.average((losses - mean) ** 2, axis=0, weights=weights)
-    return mean, np.sqrt(variance / max(1, len(runs) - 1))
+    return Selection(whole, points, scores, errors, choose_by_loss(scores, errors, one_error))

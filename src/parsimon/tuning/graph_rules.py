@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,10 @@ from parsimon.runtime.threads import map_threads
 from parsimon.runtime.types import Array
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
-from parsimon.tuning.folds import Fold, make_folds
+from parsimon.solvers.study import Fold, Sample
+from parsimon.tuning.folds import make_folds
 from parsimon.tuning.grid import continue_grid
+from parsimon.tuning.selection import choose_by_loss, summarise_folds
 
 DEFAULT_COUNT = 50
 _PATIENCE = 4  # alphas in a row that score worse than the best
@@ -102,11 +103,9 @@ def choose_by_criterion(
 
 
 def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> list[Fold]:
-    labels = np.zeros(len(data.weights), dtype=int)
-    no_target: Any = SimpleNamespace(
-        weights=data.weights, rows=data.rows, labels=labels, classes=None, places=lambda: None
-    )
-    return make_folds(no_target, cv, groups, random_state)
+    sample = Sample()
+    sample.weights = data.weights
+    return make_folds(sample, cv, groups, random_state)
 
 
 class _Run(NamedTuple):
@@ -158,7 +157,5 @@ def cross_validate(
         raise ValueError("No fold can be both fitted and scored. Give alpha as a number, or use 'ebic'.")
     losses, tried = results[..., 0], search.grid[: results.shape[1]]
     warn_if_short(tried, results[..., 1].max(axis=0), limits)
-    scores = np.average(losses, axis=0, weights=weights)
-    errors = np.sqrt(np.average((losses - scores) ** 2, axis=0, weights=weights) / max(1, len(runs) - 1))
-    best = int(scores.argmin())
-    return GraphSelection(tried, scores, errors, int(np.argmax(scores <= scores[best] + one_error * errors[best])))
+    scores, errors = summarise_folds(losses, weights)
+    return GraphSelection(tried, scores, errors, choose_by_loss(scores, errors, one_error))

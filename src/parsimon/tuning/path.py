@@ -65,11 +65,11 @@ class Path:
 
 
 def path(
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     *,
     penalty: Penalty | None = None,
-    loss: str = "squared",
+    loss: Any = "squared",
     alphas: Any = None,
     constraints: Any = None,
     fit_intercept: bool = True,
@@ -82,7 +82,7 @@ def path(
     """Minimise `loss + alpha * penalty` at each of many alphas.
 
     `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "absolute", "logistic",
-    "multinomial" or "poisson". `X=None` is the identity. The other parameters are those of `SparseRegressor`.
+    "multinomial" or "poisson", or an object (docs/custom-loss.md). `X=None` is the identity. The other parameters are those of `SparseRegressor`.
     """
     limits, grid = Limits(tol, max_iter), read_alphas(alphas)
     study = make_study(
@@ -124,11 +124,11 @@ def path(
 
 
 def alpha_max(
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     *,
     penalty: Penalty | None = None,
-    loss: str = "squared",
+    loss: Any = "squared",
     constraints: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
