@@ -11,10 +11,12 @@ import scipy.sparse as sp
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.graphs.mixed.problem import MixedProblem
+from parsimon.kernels.homotopy import VECTORS, first_columns
 from parsimon.penalties.analysis import Analysis
 from parsimon.penalties.differences import DifferencePenalty, Differences
 from parsimon.penalties.group import ByColumn
 from parsimon.penalties.group_term import GroupTerm
+from parsimon.penalties.l1 import L1Term
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.signals.chain import Chain
@@ -30,6 +32,7 @@ _STEP = 0.87  # from one alpha to the next
 _STRIDE = 8  # alphas that are solved together
 _DEPTH = 1e-4
 _KNOT_WINDOWS = 25
+_LARGEST_COPY = 2**26  # entries
 
 
 class Chosen(NamedTuple):
@@ -45,6 +48,7 @@ class Selectable:
     labels: Sequence[Any]  # of every item
     is_open: Mask  # which items compete: the others are unpenalised or excluded
     walk: Callable[[Indices, Limits, float], Iterator[Chosen]]  # the path on some rows, down to an alpha
+    shortcut: Callable[[Indices, int, float], Indices] | None = None  # to what `first_to_enter` returns
 
 
 def _grid(top: float, depth: float, floor: float) -> Array:
@@ -101,7 +105,31 @@ def _columns_or_groups(task: Task) -> Selectable:
                 items, place = np.unique(own[is_used], return_inverse=True)
                 yield Chosen(items, np.bincount(place, values[is_used] ** 2))
 
-    return Selectable(noun, labels, np.isin(np.arange(len(labels)), owners), walk)
+    return Selectable(noun, labels, np.isin(np.arange(len(labels)), owners), walk, _homotopy(task))
+
+
+def _homotopy(task: Task) -> Callable[[Indices, int, float], Indices] | None:
+    """For the plain lasso on a dense design that is small enough to copy."""
+    term, (n, p) = task.term, task.matrix.shape
+    if not (isinstance(term, L1Term) and term.ratio == 1 and len(term.free) == task.intercept):
+        return None
+    if not task.loss.is_quadratic or task.targets.shape[1] > 1 or task.constraints is not None:
+        return None
+    if task.matrix.is_sparse or n * p > _LARGEST_COPY:
+        return None
+    centre = task.matrix.summarise(task.weights, False).centre if task.intercept else None
+    X, y = np.ascontiguousarray(task.matrix.columns(np.arange(p), centre).T), task.targets[:, 0].copy()
+
+    def first(rows: Indices, most: int, floor: float) -> Indices:
+        most, weights = min(most, p, len(rows) - task.intercept), task.weights[rows]
+        active, work = np.empty(most, dtype=np.int64), np.empty((VECTORS, max(p, len(rows), 2 * most + 2)))
+        size = first_columns(
+            X, y, rows, weights / weights.sum(), term.reciprocals[:p].copy(), task.intercept, task.standardize, floor,
+            _DEPTH, work, np.empty((most, p)), np.empty((most, most)), active, np.arange(most),
+        )  # fmt: skip
+        return active[:size]
+
+    return first
 
 
 def _differences(study: Task | SignalStudy, resolution: int | None) -> Selectable:
@@ -198,6 +226,8 @@ def _edge_sizes(problem: GraphProblem, fit: GraphFit, nodes: int) -> Any:
 
 def first_to_enter(selectable: Selectable, rows: Indices, most: int, limits: Limits, floor: float) -> Indices:
     """At most `most` items: where the path on these rows first holds that many. Rows with no solution select none."""
+    if selectable.shortcut:
+        return selectable.shortcut(rows, most, floor)
     held = np.arange(0)
     try:
         for items, sizes in selectable.walk(rows, limits, floor):
