@@ -140,3 +140,46 @@ def test_failures_are_named():
 def test_bad_input(coef, options, message):
     with pytest.raises(ValueError, match=message):
         pm.diagnose(coef, **options)
+
+
+def four_nodes(kind, r):
+    covariance = np.full((4, 4), r if kind == "diamond" else r**2)
+    if kind == "diamond":
+        covariance[1, 2] = covariance[2, 1] = 0
+        covariance[0, 3] = covariance[3, 0] = 2 * r**2
+    else:
+        covariance[0], covariance[:, 0] = r, r
+    np.fill_diagonal(covariance, 1)
+    return covariance
+
+
+@pytest.mark.parametrize(
+    ("kind", "r", "incoherence", "value"),
+    [
+        ("diamond", 0.2, 0.96, 0.88),
+        ("star", 0.2, 0.44, 0.4),
+        ("diamond", 0.207107, 1, 0.914214),
+        ("diamond", 0.224745, 1.101021, 1),
+        ("star", 0.414214, 1, 0.828428),
+        ("star", 0.5, 1.25, 1),
+    ],
+)
+def test_graphical_lasso(kind, r, incoherence, value):
+    covariance = four_nodes(kind, r)
+    precision, off_diagonal = np.linalg.inv(covariance), pm.L1(1 - np.eye(4).ravel())
+    for found in (
+        pm.diagnose(precision, graph=pm.GraphicalLasso()),
+        pm.diagnose(precision, hessian=np.kron(covariance, covariance), penalty=off_diagonal),
+    ):
+        figures = found.kappa_ic - 1, found.irrepresentability, found.uniform_irrepresentability
+        assert figures == approx((incoherence, value, value), abs=3e-6)
+
+
+@pytest.mark.parametrize(("kind", "r"), [("diamond", 0.215), ("diamond", 0.235), ("star", 0.46), ("star", 0.54)])
+def test_a_graph_is_recovered_as_pointwise_irrepresentability_says(kind, r):
+    covariance = four_nodes(kind, r)
+    found = pm.diagnose(np.linalg.inv(covariance), graph=pm.GraphicalLasso())
+    fit = pm.GraphicalLasso(1e-3, covariance="precomputed", tol=1e-12).fit(covariance)
+    false = {edge for edge in fit.structure_ if abs(np.linalg.inv(covariance)[edge]) < 1e-9}
+    assert found.kappa_ic > 2 and (found.irrepresentability > 1) == bool(false)
+    assert set(found.culprits) == false

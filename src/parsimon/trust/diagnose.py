@@ -26,9 +26,11 @@ from parsimon.trust.diagnose_hessian import GramHessian, Hessian, hessian_of
 from parsimon.trust.diagnose_losses import with_loss
 from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.diagnose_window import Conditions, everywhere
-from parsimon.trust.supposed import finite_array, in_solver_units, read_truth, semidefinite
+from parsimon.trust.supposed import finite_array, in_solver_units, read_truth, semidefinite, with_exact_ties
 
 __all__ = ["Diagnosis", "diagnose", "diagnose_face"]
+
+_ROWS_FOR_MEANS = 20  # with fewer, chance alone takes a mean past its standard deviation
 
 
 def diagnose(
@@ -113,9 +115,7 @@ def diagnose(
             coef, gram, penalty = _as_multivariate(coef, gram, penalty)
             X = gram
     layout = None if X is None else read_design(X := as_input(X))[1]
-    truth = read_truth(coef, layout and layout.names, penalty)
-    if X is None and isinstance(penalty, Nuclear) and penalty.shape is None:
-        truth, penalty = truth.T.reshape(-1, 1), Nuclear(truth.T.shape)
+    truth = read_truth(coef, layout.names if layout else None, penalty)
     task = make_study(
         X, _any_target(loss, len(truth) if X is None else X.shape[0], truth.shape[1], sample_weight), penalty=penalty,
         loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight,
@@ -129,7 +129,17 @@ def diagnose(
     if hessian is None and n_samples is None:
         conditions = replace(conditions, samples=task.observations)
     given = None if hessian is None else GramHessian.of(gram, truth.shape[1])
-    return _diagnose(problem, flat, task.names, THOROUGH, with_loss(conditions, problem, flat), given)
+    found = _diagnose(problem, flat, task.names, THOROUGH, with_loss(conditions, problem, flat), given)
+    if X is not None and hessian is None and not fit_intercept and _is_off_centre(task):
+        found.notes.append("The columns were not centred. If the model has an intercept, pass fit_intercept=True.")
+    return found
+
+
+def _is_off_centre(task: Task) -> bool:
+    if len(task.rows) < len(task.weights) or len(task.rows) < _ROWS_FOR_MEANS:
+        return False
+    centre, _, spread = task.matrix.summarise(task.weights, True)
+    return bool((np.abs(centre) > spread).any())
 
 
 def diagnose_face(problem: Problem, coef: Array, names: Sequence[Any] | None = None) -> Diagnosis:
@@ -140,6 +150,7 @@ def diagnose_face(problem: Problem, coef: Array, names: Sequence[Any] | None = N
     is_quadratic = problem.loss.is_quadratic
     conditions = Conditions(everywhere(0.0) if is_quadratic else None, is_quadratic=is_quadratic)
     columns = range(int(problem.features[-1]) + 1 - problem.units.intercept)
+    coef = with_exact_ties(coef) if problem.units.is_standardized else coef
     return _diagnose(problem, coef, columns if names is None else names, QUICK, conditions)
 
 

@@ -14,7 +14,7 @@ class Figure(NamedTuple):
     kind: str  # "exact", "bound", "estimate" or "unavailable"
 
 
-def exact_if(value: float, is_exact: bool = True) -> Figure:
+def exact_if(value: Any, is_exact: bool = True) -> Figure:
     return Figure(float(value), "exact" if is_exact else "bound")
 
 

@@ -102,6 +102,8 @@ def guarantees(
         found["alpha_no_false"] = Figure(float(np.fmin(sharper, low / 4)), kind)
     if not low < high:
         del found["error_bound"]
+        if not low < top:
+            del found["detectable_signal"]
         notes.append("The window of alpha is empty: at this sample size the theorem promises nothing.")
     return found, notes
 

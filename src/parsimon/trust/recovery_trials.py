@@ -28,7 +28,14 @@ from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fitter
 from parsimon.solvers.task import Task
 from parsimon.trust.selectable import solutions_along
-from parsimon.trust.supposed import finite_array, in_solver_units, read_precision, read_truth, semidefinite
+from parsimon.trust.supposed import (
+    finite_array,
+    in_solver_units,
+    read_precision,
+    read_truth,
+    semidefinite,
+    with_exact_ties,
+)
 from parsimon.tuning.graph_rules import graph_grid
 
 Generator = np.random.Generator
@@ -117,6 +124,10 @@ class LinearTrial(Trial):
             model,
             "classes" if isinstance(model, SparseClassifier) else getattr(model, "loss", ""),
         )
+        if self._loss not in ("squared", "absolute", "poisson", "classes"):
+            raise ValueError(
+                f"recovery can simulate squared, absolute or Poisson loss, or classes; got {self._loss!r}."
+            )
         self._noise = noise if callable(noise) else check_number("noise", noise)
         if signal and self._loss not in ("squared", "absolute"):
             raise ValueError("A signal is simulated under squared or absolute loss only.")
@@ -133,10 +144,12 @@ class LinearTrial(Trial):
             root, columns = _root(semidefinite("covariance", covariance)), getattr(covariance, "columns", None)
             layout = Layout(len(root), None if columns is None else list(columns))
             self._design = lambda n, rng: _framed(rng.standard_normal((n, len(root))) @ root, columns)
-        self._truth = read_truth(coef, layout and layout.names, model.penalty)
+        self._truth = read_truth(coef, layout.names if layout else None, model.penalty)
         self._layout, self.width = layout or Layout(len(self._truth)), len(self._truth)
         if layout is None and not signal:
             self._design = lambda n, rng: rng.standard_normal((n, self.width))
+        if self._loss == "classes" and self._truth.shape[1] == 2:
+            raise ValueError("For two classes, coef has one row: the log odds of the second.")
         self._intercept = finite_array("intercept", np.atleast_1d(intercept))
         if self._intercept.shape not in ((1,), self._truth.shape[1:]):
             raise ValueError(f"intercept must be one number, or one for each of the {self._truth.shape[1]} outputs.")
@@ -161,8 +174,6 @@ class LinearTrial(Trial):
         if self._loss != "classes":
             return X, eta + self._noisy(eta.shape, rng)
         y = rng.random(len(eta)) < expit(eta) if outputs == 1 else (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
-        if outputs == 2:
-            raise ValueError("For two classes, coef has one row: the log odds of the second.")
         if len(np.unique(y)) < max(outputs, 2):
             raise NoSolutionError("A class was never drawn.")
         return X, y
@@ -186,7 +197,9 @@ class LinearTrial(Trial):
         assert isinstance(study, Task) and isinstance(fitter, RegressionFitter)
         problem, size = fitter.problem, fitter.problem.objective.size
         face = problem.term.face(in_solver_units(study, problem, self._truth, np.ones(self._truth.shape[1])))
-        solutions = _path(fitter, model) if is_oracle else [model.as_point(problem)[1:]]
+        if not is_oracle:
+            return _of_faces(problem.term.face(with_exact_ties(model.as_point(problem).dense(size))), face)
+        solutions = _path(fitter, model)
         return _best(
             _of_faces(problem.term.face(np.bincount(coords, values, size)), face) for coords, values in solutions
         )
@@ -222,7 +235,8 @@ class GraphTrial(Trial):
             node_of, names = read_nodes(getattr(model, "nodes", None), variables)
             weights, self._nodes = read_edge_weights(getattr(model, "weights", None), names), len(names)
             self._is_free = np.zeros(self._nodes**2, dtype=bool) if weights is None else weights.ravel() == 0
-            edges = pairs(*node_of[np.array(precision.nonzero())], self._nodes)
+            first, second = precision.nonzero()
+            edges = pairs(node_of[first], node_of[second], self._nodes)
             if isinstance(model, GraphicalLasso):
                 model.set_params(covariance=None, n_samples=None)
         self._edges = self._codes(edges)

@@ -138,6 +138,7 @@ def _differences(study: Task | SignalStudy, resolution: int | None) -> Selectabl
     else:
         assert isinstance(study.penalty, DifferencePenalty)
         found = study.penalty.differences(study.layout)
+    labels: Sequence[Any]
     if isinstance(study, Task) and isinstance(study.penalty, Analysis):
         matrix = sp.csr_array(study.penalty.D if sp.issparse(study.penalty.D) else np.atleast_2d(study.penalty.D))
         noun, labels, reach, points = "row", range(matrix.shape[0]), 0, np.arange(matrix.shape[1])
@@ -171,15 +172,17 @@ def _differences(study: Task | SignalStudy, resolution: int | None) -> Selectabl
 
     def walk(rows: Indices, limits: Limits, floor: float) -> Iterator[Chosen]:
         if isinstance(study, SignalStudy):
-            signal = SignalFitter(study, study.weights * np.bincount(rows, minlength=len(study.y)))
+            weights = study.weights * np.bincount(rows, minlength=len(study.y))
+            signal, places = SignalFitter(study, weights), study.found.places
+            observed = rows if places is None else np.unique(places[rows])
             for _, (values, _) in _points(signal, limits, floor):
-                yield chosen(np.abs(differences(values)), np.flatnonzero(signal.weights))
+                yield chosen(np.abs(differences(values)), observed)
             return
         fitter, seen = _task_fitter(study, rows), np.flatnonzero(np.isin(points, rows)) if study.is_signal else None
         for coords, values in _points(fitter, limits, floor):
             coef = np.zeros((fitter.problem.units.width, fitter.problem.loss.outputs))
             coef.flat[coords] = values
-            yield chosen(sum(np.abs(differences(column)) for column in coef[points].T), seen)
+            yield chosen(np.abs([differences(column) for column in coef[points].T]).sum(axis=0), seen)
 
     if width > 1:
         labels = [(labels[i], labels[min(i + width, len(labels)) - 1]) for i in range(0, len(labels), width)]

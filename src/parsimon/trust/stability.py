@@ -23,7 +23,7 @@ from parsimon.solvers.task import Task
 from parsimon.trust.selectable import first_to_enter, graph_selectable, linear_selectable
 from parsimon.tuning.selection import SELECTION_TOL
 
-_AIM = 0.75  # the threshold for which the cap is chosen
+_AIM = 0.85  # the threshold for which the cap is chosen
 _THREADED_NODES = 100
 _UNEVEN = 2.0  # the largest scale of a column over the median
 
@@ -77,17 +77,18 @@ def chance_bound(most: int, candidates: int, votes: int, subsamples: int, unimod
 
 
 def _settings(
-    budget: float, candidates: int, subsamples: int, unimodal: bool, most: int | None, threshold: float | None
-) -> tuple[int, int]:
-    """The cap and the votes needed. Whichever is not given is as generous as the budget allows."""
+    budget: float, candidates: int, room: float, subsamples: int, unimodal: bool, most: int | None,
+    threshold: float | None,
+) -> tuple[int, int]:  # fmt: skip
+    """The cap and the votes needed. Whichever is not given is as generous as the budget and `room` allow."""
 
     def is_within(cap: int, votes: int) -> bool:
         return chance_bound(cap, candidates, votes, subsamples, unimodal) <= budget
 
     votes = math.ceil((_AIM if threshold is None else threshold) * subsamples - 1e-9)
-    if most is None:  # with everything in, every frequency would be 1
-        most, limit = 1, candidates // 2
-        while most < limit and is_within(most + 1, votes):
+    if most is None:
+        most = 1
+        while most + 1 <= min(room, candidates / 2) and is_within(most + 1, votes):
             most += 1
     options = range(subsamples // 2 + 1, subsamples + 1) if threshold is None else [votes]
     if (enough := next((count for count in options if is_within(most, count)), None)) is None:
@@ -178,7 +179,9 @@ def stability(
         raise ValueError(f"groups has shape {groups.shape}, but there are {len(data.weights)} rows.")
     if (candidates := int(selectable.is_open.sum())) < 2:
         raise ValueError(f"stability needs at least 2 penalised {selectable.noun}s to choose among; got {candidates}.")
-    most, votes = _settings(budget, candidates, subsamples, check_flag("unimodal", unimodal), most, threshold)
+    # Past half of a subsample's rows, a regression only interpolates.
+    room = len(data.rows) / 4 if isinstance(data, Task) else math.inf
+    most, votes = _settings(budget, candidates, room, subsamples, check_flag("unimodal", unimodal), most, threshold)
     halves = complementary_halves(data.rows, groups, classes, subsamples // 2, generator(random_state))
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
@@ -195,7 +198,7 @@ def stability(
     selected, labels = np.flatnonzero(counts >= votes), selectable.labels
     if isinstance(model, GraphModel):
         selected, counts = np.column_stack(np.divmod(selected, len(labels))), counts.reshape(len(labels), -1)
-        counts, names = counts + counts.T, [(labels[g], labels[h]) for g, h in selected.tolist()]
+        counts, names = counts + counts.T, [(labels[g], labels[h]) for g, h in selected]
     else:
         names = [labels[j] for j in selected.tolist()]
     bound = chance_bound(most, candidates, votes, subsamples, unimodal)
@@ -214,6 +217,8 @@ def _read(model: SparseLinearModel | GraphModel, X: Any, y: Any, sample_weight: 
         if getattr(model, "covariance", None):
             raise ValueError("stability needs the rows, and not only their covariance matrix.")
         return model.graph_data(X, sample_weight)
+    if not isinstance(getattr(model, "loss", ""), str):
+        raise ValueError("stability needs rows to resample, but a custom loss holds its own data.")
     if isinstance(model.penalty, Nuclear):
         raise ValueError(
             "stability counts features, groups, knots or edges, and the nuclear norm selects none of those."

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from parsimon.designs.repeated import RepeatedColumns
 from parsimon.penalties.constrained import ConstrainedTerm
 from parsimon.runtime.linalg import null_vectors
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import EPS, Array
 from parsimon.solvers.inputs import make_study
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.solution import Limits
@@ -79,10 +79,20 @@ def read_truth(coef: Any, names: Sequence[Any] | None, penalty: Any) -> Array:
     raise ValueError(f"coef has shape {values.shape}, but needs {wanted}.")
 
 
+def with_exact_ties(coef: Array) -> Array:
+    """Magnitudes that differ only by the rounding of a change of units, made equal again."""
+    used = np.flatnonzero(coef)
+    order = used[np.argsort(np.abs(coef[used]))]
+    sizes, tied = np.abs(coef[order]), coef.copy()
+    is_first = np.diff(sizes, prepend=0.0) > 4 * EPS * sizes
+    tied[order] = np.sign(coef[order]) * sizes[is_first][is_first.cumsum() - 1]
+    return tied
+
+
 def in_solver_units(task: Task, problem: Problem, truth: Array, intercept: Array) -> Array:
     """The truth as the problem's flat coefficients, once it is checked to be something that a fit could return."""
     slopes = truth if task.copies is None else _latent_shares(task, truth)
-    coef = problem.from_user(slopes, intercept, 1.0).dense(problem.objective.size)
+    coef = with_exact_ties(problem.from_user(slopes, intercept, 1.0).dense(problem.objective.size))
     term = problem.term
     if (is_barred := (coef != 0) & ~term.allowed(len(coef))).any():
         column = task.names[problem.features[is_barred.argmax()]]

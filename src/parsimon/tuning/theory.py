@@ -7,6 +7,7 @@ selections to 5% when there is no signal. With a signal, the shrunken fit can st
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,8 @@ def theory_alpha(study: Study, limits: Limits, random_state: Any) -> TheoryAlpha
     rng = generator(random_state)
     if isinstance(study, Task):
         return _with_design(study, limits, rng)
-    assert isinstance(study, SignalStudy | CompletionStudy)
+    if not isinstance(study, SignalStudy | CompletionStudy):
+        raise ValueError("alpha='theory' needs the rows of the data, but a custom loss holds its own. Give a number.")
     unit = _unit_alpha(study, rng)
     if isinstance(study, SignalStudy):
         noise = signal_noise(study)
@@ -85,8 +87,8 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     if isinstance(bare, L1Term) and not bare.ratio:
         raise ValueError("alpha='theory' needs a penalty that selects, but l1_ratio=0 is a ridge. Use 'cv'.")
     loss, fitter = problem.loss, RegressionFitter(problem, task.names, task.observations)
-    if not problem.empty.scale:
-        return TheoryAlpha(0.0 if not problem.term.count else 1.0, 0.0 if loss.is_quadratic else None)
+    if not (problem.empty.scale and problem.term.count):  # every alpha gives the same fit
+        return TheoryAlpha(1.0, 0.0 if loss.is_quadratic and problem.term.count else None)
     seed, spread = int(rng.integers(2**63)), np.sqrt(loss.weights / task.observations)
 
     def level(draw: Callable[[np.random.Generator, int], Array]) -> float:
@@ -108,12 +110,16 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     point: Point = problem.empty.point
     for _ in range(_ROUNDS):
         pulls = _derivatives(problem, point.dense(problem.objective.size)) / loss.weights * spread
-        alpha = level(lambda rng, k, pulls=pulls: pulls * rng.standard_normal((k, 1, len(spread))))  # type: ignore[misc]
+        alpha = level(partial(_multiplied, pulls))
         if alpha > 0.95 * point.alpha:
             break
         (stretch,) = fitter.solve(np.array([alpha]), limits, point)
         point = stretch.point(0)
     return TheoryAlpha(alpha, None)
+
+
+def _multiplied(pulls: Array, rng: np.random.Generator, count: int) -> Array:
+    return pulls * rng.standard_normal((count, 1, pulls.shape[1]))
 
 
 def _derivatives(problem: Problem, coef: Array) -> Array:
