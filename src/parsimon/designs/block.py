@@ -5,6 +5,7 @@ rows), so that one BLAS call serves several points of a path.
 """
 
 import math
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _CHUNK_ENTRIES = 2**21
+_CACHE_ENTRIES = 2**16
 _DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
 
 
@@ -51,7 +53,9 @@ def cross_product(left: Array | Sparse, weights: Array, right: Array | Sparse | 
         left, other = left.tocsc(), other.tocsc()
     uniform = weights[0] == weights[-1] and (weights == weights[0]).all()
     total = None
-    for part in slices(n, max(512, _CHUNK_ENTRIES // max(1, count))):
+    for part in slices(
+        n, max(512, min(_CHUNK_ENTRIES // max(1, count), max(8 * count, _CACHE_ENTRIES // max(1, count))))
+    ):
         chunk = _dense(left[:, part])
         if right is not None:
             product = (chunk * weights[part]) @ _dense(other[:, part]).T
@@ -119,6 +123,11 @@ class Block:
         """The Hessian in the coefficients."""
         if self.outputs == 1:
             return self.column_gram(curvature.diagonal[0])
+        if (
+            curvature.coupling is not None
+            and math.comb(self.outputs, 2) * self.columns.shape[0] ** 2 < len(self._slots) ** 2
+        ):
+            return self._gram_by_pairs(curvature.coupling)
         if curvature.coupling is None:
             gram = np.zeros((len(self._slots),) * 2)
         else:
@@ -130,6 +139,17 @@ class Block:
             own = np.flatnonzero(self.output_of == output)
             gram[np.ix_(own, own)] = cross_product(self.columns[self.column_of[own]], weights[output])
         return gram
+
+    def _gram_by_pairs(self, coupling: Array) -> Array:
+        """Cheaper where most columns are used by most outputs. The blocks of each output sum to zero."""
+        count = self.columns.shape[0]
+        blocks = np.zeros((self.outputs, count, self.outputs, count))
+        for k, other in combinations(range(self.outputs), 2):
+            shared = self.column_gram(coupling[k] * coupling[other])
+            blocks[k, :, other] = blocks[other, :, k] = -shared
+            blocks[k, :, k] += shared
+            blocks[other, :, other] += shared
+        return blocks.reshape(self.outputs * count, -1)[self._slots].take(self._slots, axis=1)
 
     def squared_norms(self, curvature: Curvature) -> Array:
         """The diagonal of `gram`."""

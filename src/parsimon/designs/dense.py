@@ -11,6 +11,7 @@ from parsimon.runtime.threads import cores, map_threads, slices
 from parsimon.runtime.types import Array, Indices
 
 _CACHE_ENTRIES = 2**16
+_NARROW = 32
 _COPY_ENTRIES = 2**20
 _PRODUCT_ENTRIES = 2**26
 
@@ -113,23 +114,31 @@ class DenseMatrix(Matrix):
         n, p = self.shape
         uniform = bool((weights == weights[0]).all())
 
-        def of_chunk(part: slice) -> Moments:
-            X = self._values[part] if self._rows is None else self._gather_rows(self._rows[part])
-            y, w = targets[part], weights[part]
-            mean = np.zeros(p + y.shape[1])
-            if centred:  # about the first row: exact for a constant column, and close enough to the mean for the rest
-                mean = np.concatenate([X[0], y[0]])
-                X, y = X - mean[:p], y - mean[p:]
-                step = np.concatenate([w @ X, w @ y]) / w.sum()
-                X -= step[:p]
-                y -= step[p:]
-                mean += step
+        def scatter_of(X: Array, y: Array, w: Array) -> Array:
             if not uniform:
                 X, y = X * np.sqrt(w)[:, None], y * np.sqrt(w)[:, None]
             X = X.astype(float, copy=False)
             cross = y.T @ X
             scatter = np.block([[X.T @ X, cross.T], [cross, y.T @ y]])
-            return Moments(float(w.sum()), mean, scatter * w[0] if uniform else scatter)
+            return np.multiply(scatter, w[0], out=scatter) if uniform else scatter
+
+        def of_chunk(part: slice) -> Moments:
+            X = self._values[part] if self._rows is None else self._gather_rows(self._rows[part])
+            y, w = targets[part], weights[part]
+            total, origin = float(w.sum()), np.zeros(p + y.shape[1])
+            if not centred:
+                return Moments(total, origin, scatter_of(X, y, w))
+            # About the first row, a constant column is exactly zero. Columns that lie around zero need no copy.
+            origin[p:], head = y[0], X[:32].astype(float)
+            if not (np.abs(head.mean(axis=0)) <= 3 * head.std(axis=0)).all():
+                origin[:p] = X[0]
+                X = X - origin[:p]
+            y = y - origin[p:]
+            mean = np.concatenate([w @ X, w @ y]) / total
+            scatter = scatter_of(X, y, w)
+            if (total * mean**2 <= 0.99 * scatter.diagonal()).all():
+                return Moments(total, origin + mean, scatter - np.outer(total * mean, mean))
+            return Moments(total, origin + mean, scatter_of(X - mean[:p], y - mean[p:], w))  # too much would cancel
 
         def of_share(share: slice) -> Moments:
             pieces: list[Moments] = []
@@ -140,9 +149,11 @@ class DenseMatrix(Matrix):
             return merge(pieces)
 
         # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
-        workers = min(n, cores()) if p < 128 and n * p * (p + 50) > 1e8 else 1
-        in_place = uniform and not centred and self._rows is None and self._blas_ready and p >= 128
-        chunk = 2**34 // p**2 if in_place else max(4 * p, 4 * _CACHE_ENTRIES // p)
+        workers = min(n, cores()) if p < _NARROW and n * p * (p + 50) > 1e8 else 1
+        in_place = uniform and not centred and self._rows is None and self._blas_ready and p >= _NARROW
+        chunk = (
+            2**34 // p**2 if in_place else max(4 * p, (4 * _CACHE_ENTRIES if p < _NARROW else 2 * _COPY_ENTRIES) // p)
+        )
         return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
 
     def _gather_rows(self, rows: Indices) -> Array:

@@ -6,9 +6,9 @@ smooth, with the Hessian `H + ridge * (I - u u')` for each group's direction `u`
 
 import math
 
-from parsimon.kernels.groups import Blocks, Groups
-from parsimon.kernels.operator import Operator, multiply
-from parsimon.runtime.jit import helper, kernel
+from parsimon.kernels.groups import Blocks, Groups, group_residual, sweep_groups
+from parsimon.kernels.operator import Operator, add_gradient_changes, multiply
+from parsimon.runtime.jit import helper, kernel, routine
 from parsimon.runtime.types import Array
 
 # Rows of the workspace, each with one entry for each coefficient.
@@ -52,8 +52,8 @@ def _precondition(groups: Groups, norms: Array, work: Array) -> float:
     return total
 
 
-@kernel
-def conjugate_gradients(
+@routine
+def _conjugate_gradients(
     operator: Operator, groups: Groups, blocks: Blocks, work: Array, image: Array, reduction: float, most: int
 ) -> int:
     """Solve for STEP until the residual has shrunk by `reduction`. Returns the iterations, `most` if it has not."""
@@ -84,8 +84,8 @@ def conjugate_gradients(
     return most
 
 
-@kernel
-def search_line(
+@routine
+def _search_line(
     operator: Operator, groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, work: Array,
     image: Array, tries: int,
 ) -> bool:  # fmt: skip
@@ -128,3 +128,33 @@ def search_line(
         stop = first_stop * (1 + 1e-12) if first_stop < 0.99 * length else 0.0
         length = stop if stop and attempt >= 2 else max(length / 3, stop)
     return False
+
+
+@kernel
+def sweep(
+    operator: Operator, groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float,
+    work: Array, image: Array,
+) -> float:  # fmt: skip
+    """One sweep of block descent. Returns the residual after it."""
+    for i in range(len(image)):
+        image[i] = 0.0
+    sweep_groups(operator, groups, blocks, coef, gradient, image, alpha, work)
+    add_gradient_changes(operator, image, gradient)
+    return group_residual(groups, blocks, coef, gradient, alpha, accuracy)
+
+
+@kernel
+def step(
+    operator: Operator, groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float,
+    work: Array, image: Array, reduction: float, most: int, tries: int,
+) -> tuple[float, bool]:  # fmt: skip
+    """A Newton step by at most `most` iterations or, with none, the step in the workspace.
+
+    Returns the residual after it, and whether the iterations ran out.
+    """
+    ran_out = False
+    if most:
+        prepare_newton(groups, coef, gradient, alpha, work)
+        ran_out = _conjugate_gradients(operator, groups, blocks, work, image, reduction, most) == most
+    _search_line(operator, groups, blocks, coef, gradient, alpha, work, image, tries)
+    return group_residual(groups, blocks, coef, gradient, alpha, accuracy), ran_out

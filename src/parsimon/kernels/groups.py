@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from parsimon.kernels.operator import Operator, clear, gradient_change, move
-from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 
 _INNER_STEPS = 2
@@ -50,7 +50,7 @@ def fill_blocks(operator: Operator, groups: Groups, blocks: Blocks, image: Array
         blocks.bounds[g] = min(widest, math.sqrt(squares)) + 1e-300
 
 
-@kernel
+@routine
 def sweep_groups(
     operator: Operator, groups: Groups, blocks: Blocks, coef: Array, start_gradient: Array, image: Array, alpha: float,
     scratch: Array,
@@ -92,7 +92,7 @@ def sweep_groups(
                 coef[j] = values[a]
 
 
-@kernel
+@routine
 def group_residual(
     groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float
 ) -> float:

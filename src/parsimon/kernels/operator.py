@@ -6,7 +6,7 @@ dot product. This file alone knows how the rows are stored.
 
 from typing import NamedTuple
 
-from parsimon.runtime.jit import helper, kernel, span
+from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 
 SPARSE, DENSE, GRAM = range(3)
@@ -60,7 +60,7 @@ def clear(operator: Operator, j: int, image: Array) -> None:
             image[i] = 0.0
 
 
-@kernel
+@routine
 def multiply(operator: Operator, x: Array, among: Array, image: Array, out: Array) -> None:
     """Write `H @ x` to `out`, at the coefficients where `among` is not zero."""
     for i in range(len(image)):

@@ -34,14 +34,14 @@ class Absolute(Loss):
         shares = derivative.sum(axis=-1, keepdims=True) / np.maximum(ties.sum(axis=-1, keepdims=True), 1e-300)
         return derivative - intercept * ties * shares
 
-    def curvature(self, eta: Array) -> Curvature:
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
         """There is no Hessian: this is only the metric in which dual points are adjusted."""
         return Curvature(np.tile(self.weights, (self.outputs, 1)))
 
     def confine(self, dual: Array) -> Array:
         return dual / np.abs(dual / self.weights).max(axis=(1, 2), keepdims=True, initial=1.0)
 
-    def divergence(self, eta: Array, change: Array) -> Array:
+    def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return np.einsum("kqn,kqn->k", change, self.targets - eta)
 
     def deviance(self, value: float, observations: float) -> float:

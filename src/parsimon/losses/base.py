@@ -7,6 +7,7 @@ import numpy as np
 
 from parsimon.designs.block import Curvature
 from parsimon.designs.matrix import describe_unusable, first_unusable_entry
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 
 
@@ -52,12 +53,12 @@ class Loss(ABC):
         """The value at each point, and the derivative in `eta`."""
 
     @abstractmethod
-    def curvature(self, eta: Array) -> Curvature:
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
         """The Hessian in `eta`. For several points, one that is no larger than any of theirs."""
 
     @abstractmethod
-    def divergence(self, eta: Array, change: Array) -> Array:
-        """The loss's share of the duality gap at the dual point `derivative + change`; infinite if not feasible."""
+    def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
+        """A bound on the loss's share of the gap at the dual point `derivative + change`; infinite if not feasible."""
 
     def confine(self, dual: Array) -> Array:
         """A nearby multiple of each dual point that lies in the conjugate's domain, if that domain is a box."""
@@ -90,9 +91,22 @@ def class_codes(y: Array) -> tuple[Indices, Array]:
     return codes, classes
 
 
-def relative_entropy(mean: Array, change: Array) -> Array:
-    """`m log(m / mean) - m + mean` at `m = mean + change`, with no cancellation for a small change."""
-    mean = np.maximum(mean, 1e-290)
-    ratio = change / mean
-    # Rounding can leave `m` a hair below zero; further down, the point is outside the conjugate's domain.
-    return np.where(ratio < -1 - 1e-9, np.inf, (mean + change) * np.log1p(np.maximum(ratio, 1e-16 - 1)) - change)
+def relative_entropy(mean: Array, change: Array, weights: Array) -> Array:
+    """For each point, a bound on the weighted sum of `m log(m / mean) - m + mean` at `m = mean + change / weights`."""
+    totals = np.empty(len(mean))
+    _bound_entropy(mean, change, weights, totals)
+    return totals
+
+
+@kernel
+def _bound_entropy(mean: Array, change: Array, weights: Array, totals: Array) -> None:
+    for point in range(len(mean)):
+        total, outside = 0.0, 0
+        for k in range(mean.shape[1]):
+            for i in range(len(weights)):
+                step, mass = change[point, k, i], weights[i] * mean[point, k, i]
+                # Rounding can leave `m` a hair below zero; further down, it is outside the conjugate's domain.
+                outside += step < -mass * (1 + 1e-9) - 1e-290
+                # The chi-square bound, capped for a mean so small that the logarithm is the better one.
+                total += step * step / (mass + (step if step > 0 else 0.0) / 1500 + 1e-300)
+        totals[point] = np.inf if outside else total

@@ -1,11 +1,9 @@
 """The logistic loss, `log(1 + exp(eta)) - y * eta` for y in {0, 1}."""
 
-import math
-
 import numpy as np
-from scipy.special import expit
 
 from parsimon.designs.block import Curvature
+from parsimon.kernels.elementary import exp, log1p
 from parsimon.losses.base import Loss, class_codes, relative_entropy
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
@@ -18,8 +16,8 @@ def _evaluate(eta: Array, signs: Array, weights: Array, values: Array, derivativ
         total = 0.0
         for i in range(len(weights)):
             wrongness = signs[i] * eta[point, 0, i]
-            tail = math.exp(-abs(wrongness))
-            total += weights[i] * (max(wrongness, 0.0) + math.log1p(tail))
+            tail = exp(-abs(wrongness))
+            total += weights[i] * ((wrongness if wrongness > 0 else 0.0) + log1p(tail))
             derivative[point, 0, i] = weights[i] * signs[i] * (1.0 if wrongness > 0 else tail) / (1 + tail)
         values[point] = total
 
@@ -50,10 +48,11 @@ class Logistic(Loss):
         _evaluate(eta, self._signs, self.weights, values, derivative)
         return values, derivative
 
-    def curvature(self, eta: Array) -> Curvature:
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
         tail = np.exp(-np.abs(eta).max(axis=0))
         return Curvature(self.weights * tail / (1 + tail) ** 2)
 
-    def divergence(self, eta: Array, change: Array) -> Array:
-        change = change / self.weights
-        return (relative_entropy(expit(eta), change) + relative_entropy(expit(-eta), -change))[:, 0] @ self.weights
+    def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
+        wrong, change = np.abs(derivative) / self.weights, change * self._signs  # the other class's probability
+        right = np.where(wrong < 0.999, 1 - wrong, np.exp(-np.abs(eta)) * wrong) if wrong.max() >= 0.999 else 1 - wrong
+        return relative_entropy(wrong, change, self.weights) + relative_entropy(right, -change, self.weights)

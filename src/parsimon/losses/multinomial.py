@@ -1,11 +1,9 @@
 """The multinomial loss, `logsumexp(eta) - eta[y]`, with one output for each class."""
 
-import math
-
 import numpy as np
-from scipy.special import softmax
 
 from parsimon.designs.block import Curvature
+from parsimon.kernels.elementary import exp, log1p
 from parsimon.losses.base import Loss, class_codes, relative_entropy
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
@@ -13,25 +11,35 @@ from parsimon.runtime.types import Array, Indices
 
 
 @kernel
-def _evaluate(eta: Array, codes: Indices, weights: Array, values: Array, derivative: Array) -> None:
-    classes = eta.shape[1]
+def _evaluate(eta: Array, targets: Array, weights: Array, values: Array, derivative: Array, scratch: Array) -> None:
+    top, own, others = (
+        scratch[0],
+        scratch[1],
+        scratch[2],
+    )  # the true class apart, so that near certainty keeps its digits
+    classes, n = targets.shape
     for point in range(len(eta)):
+        for i in range(n):
+            top[i], own[i], others[i] = eta[point, 0, i], 0.0, 0.0
+        for k in range(1, classes):
+            for i in range(n):
+                top[i] = eta[point, k, i] if eta[point, k, i] > top[i] else top[i]
         total = 0.0
-        for i in range(len(weights)):
-            truth, top = codes[i], eta[point, 0, i]
-            for k in range(classes):
-                top = max(top, eta[point, k, i])
-            others = 0.0  # kept apart from the true class, so that a near-certain row keeps its digits
-            for k in range(classes):
-                derivative[point, k, i] = math.exp(eta[point, k, i] - top)
-                if k != truth:
-                    others += derivative[point, k, i]
-            own = derivative[point, truth, i]
-            total += weights[i] * (top - eta[point, truth, i] + math.log1p(others if own == 1 else others + own - 1))
-            derivative[point, truth, i] = -others
-            share = weights[i] / (own + others)
-            for k in range(classes):
-                derivative[point, k, i] *= share
+        for k in range(classes):
+            row, truth, out = eta[point, k], targets[k], derivative[point, k]
+            for i in range(n):
+                out[i] = exp(row[i] - top[i])
+            for i in range(n):
+                total += weights[i] * truth[i] * (top[i] - row[i])
+                own[i] += out[i] if truth[i] > 0 else 0.0
+                others[i] += 0.0 if truth[i] > 0 else out[i]
+        for i in range(n):
+            total += weights[i] * log1p(others[i] if own[i] == 1 else abs(others[i] + own[i] - 1))
+            top[i] = weights[i] / (own[i] + others[i])
+        for k in range(classes):
+            truth, out = targets[k], derivative[point, k]
+            for i in range(n):
+                out[i] = top[i] * (-others[i] if truth[i] > 0 else out[i])
         values[point] = total
 
 
@@ -39,10 +47,6 @@ class Multinomial(Loss):
     name = "multinomial"
     for_classes = True
     is_shift_invariant = True
-
-    def __init__(self, targets: Array, weights: Array) -> None:
-        super().__init__(targets, weights)
-        self._codes = targets.argmax(axis=1)
 
     @classmethod
     def encode(cls, y: Array) -> tuple[Array, Array]:
@@ -64,12 +68,12 @@ class Multinomial(Loss):
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
         values, derivative = np.empty(len(eta)), np.empty(eta.shape)
-        _evaluate(eta, self._codes, self.weights, values, derivative)
+        _evaluate(eta, self.targets, self.weights, values, derivative, np.empty((3, len(self.weights))))
         return values, derivative
 
-    def curvature(self, eta: Array) -> Curvature:
-        diagonal = softmax(eta, axis=1).min(axis=0) * self.weights
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
+        diagonal = np.maximum(derivative.min(axis=0) + self.targets * self.weights, 0)
         return Curvature(diagonal, diagonal / np.sqrt(diagonal.sum(axis=0) + 1e-300))
 
-    def divergence(self, eta: Array, change: Array) -> Array:
-        return relative_entropy(softmax(eta, axis=1), change / self.weights).sum(axis=1) @ self.weights
+    def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
+        return relative_entropy(np.maximum(derivative / self.weights + self.targets, 0), change, self.weights)

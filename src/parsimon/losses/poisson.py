@@ -46,8 +46,8 @@ class Poisson(Loss):
         terms += derivative
         return terms.reshape(len(eta), -1).sum(axis=1), derivative
 
-    def curvature(self, eta: Array) -> Curvature:
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * _exp(eta.min(axis=0)))
 
-    def divergence(self, eta: Array, change: Array) -> Array:
-        return relative_entropy(_exp(eta), change / self.weights).sum(axis=1) @ self.weights
+    def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
+        return relative_entropy(_exp(eta), change, self.weights)

@@ -23,10 +23,10 @@ class Squared(Loss):
         derivative = residuals * self.weights
         return np.einsum("kqn,kqn->k", residuals, derivative) / 2, derivative
 
-    def curvature(self, eta: Array) -> Curvature:
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(np.tile(self.weights, (self.outputs, 1)))
 
-    def divergence(self, eta: Array, change: Array) -> Array:
+    def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return np.einsum("kqn,kqn->k", change, change / self.weights) / 2
 
     def deviance(self, value: float, observations: float) -> float:

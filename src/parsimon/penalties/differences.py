@@ -78,7 +78,7 @@ class DifferenceTerm(WholeTerm):
         self.order[:points] = self.order[:points] if found.places is None else np.argsort(found.places)
         self.points, self.free = self.order[:points], self.order[points:]
         self.count, self.threshold = self.structure.rows, found.gain
-        self.extra_depth = (10 / max(points, 10)) ** (getattr(self.structure, "order", 0) + found.leaves_constant / 2)
+        self.extra_depth = (10 / max(points, 10)) ** (getattr(self.structure, "order", 0) / 2)
 
     @cached_property
     def rows(self) -> Rows:

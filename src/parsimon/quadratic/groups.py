@@ -2,16 +2,8 @@
 
 import numpy as np
 
-from parsimon.kernels.group_newton import (
-    ACTIVE,
-    DOWNHILL,
-    RIDGE,
-    STEP,
-    conjugate_gradients,
-    prepare_newton,
-    search_line,
-)
-from parsimon.kernels.groups import Blocks, Groups, fill_blocks, group_residual, sweep_groups
+from parsimon.kernels.group_newton import ACTIVE, DOWNHILL, RIDGE, STEP, prepare_newton, step, sweep
+from parsimon.kernels.groups import Blocks, Groups, fill_blocks
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, NEWTON_REDUCTION, Goal, Model, QuadraticSolver
 from parsimon.runtime.linalg import solve_definite
@@ -46,7 +38,7 @@ class GroupSolver(QuadraticSolver):
 
     def __init__(self, model: Model, groups: Groups, labels: Indices, goal: Goal) -> None:
         self._model, self._groups, self._labels, self.goal = model, groups, labels, goal
-        self._hessian = Hessian(model, gram_preference=1.5)
+        self._hessian = Hessian(model, gram_preference=4)
         is_free = (groups.weights + groups.l1 == 0)[labels]
         sizes, firsts = np.diff(groups.starts), groups.starts[:-1]
         self._are_rows = _are_rows(model, labels, is_free)  # then each block is a multiple of the identity
@@ -67,54 +59,48 @@ class GroupSolver(QuadraticSolver):
         self._minimise(coef, gradient, alpha, guess, 0.0)
 
     def _minimise(self, coef: Array, gradient: Array, alpha: float, guess: Array | None, reduction: float) -> float:
-        def residual() -> float:
-            return group_residual(self._groups, self._blocks, coef, gradient, alpha, self.goal.accuracy)
-
-        if guess is not None:
-            self._work[STEP] = guess
-            search_line(*self._shared, coef, gradient, alpha, self._work, self._image, 1)
-        first = now = best = residual()
+        state = *self._shared, coef, gradient, alpha, self.goal.accuracy, self._work, self._image
+        self._work[STEP] = 0.0 if guess is None else guess
+        first = now = best = step(*state, 0.0, 0, int(guess is not None))[0]
         enough, stalls = max(1.0, reduction * first), 0
         for _ in range(self.goal.max_steps):
             if now <= enough or stalls > _MOST_STALLS:
                 break
             checkpoint()
-            self._image.fill(0.0)
-            sweep_groups(*self._shared, coef, gradient, self._image, alpha, self._work)
-            self._hessian.add_to(gradient, self._image)
-            before, now = now, residual()
+            before, now = now, sweep(*state)
             is_slow = now > max(enough, before / 4)
             while is_slow:  # a step that ends by dropping a group has not reached its face's minimiser
                 count = np.count_nonzero(coef)
-                self._newton_step(coef, gradient, alpha, min(0.3, max(0.01, 0.5 * enough / now)))
-                before, now = now, residual()
+                cost = self._direct_cost(count)
+                if self._is_direct and cost < np.inf:
+                    self._solve_directly(coef, gradient, alpha)
+                    most = 0
+                else:
+                    most = max(15, int(min(cost, 5e8) / (2000 + 0.2 * self._hessian.entries + 8 * len(coef))))
+                before, (now, ran_out) = now, step(*state, min(0.3, max(0.02, enough / now)), most, 8)
+                self._is_direct |= ran_out
                 is_slow = now > max(enough, before / 2) and np.count_nonzero(coef) < count
             best, stalls = (now, 0) if now < 0.99 * best else (best, stalls + 1)
         return first
 
-    def _newton_step(self, coef: Array, gradient: Array, alpha: float, reduction: float) -> None:
+    def _solve_directly(self, coef: Array, gradient: Array, alpha: float) -> None:
+        """Put the Newton step in the workspace."""
         work = self._work
         prepare_newton(self._groups, coef, gradient, alpha, work)
-        if self._is_direct and self._direct_cost(coef) < np.inf:
-            support = np.flatnonzero(work[ACTIVE])
-            values, downhill = coef[support], work[DOWNHILL, support]
-            if self._are_rows and not self._groups.l1.any():
-                work[STEP, support] = self._solve_rows(support, values, work[RIDGE, support], downhill)
-            else:
-                hessian = self._model.among(support)
-                hessian += group_curvature(values, self._labels[support], alpha * self._groups.weights)
-                work[STEP, support] = solve_definite(hessian, downhill)
-        else:
-            iteration = 2000 + 0.2 * self._hessian.entries + 8 * len(coef)  # in nanoseconds
-            most = max(15, int(min(self._direct_cost(coef), 5e8) / iteration))
-            self._is_direct = conjugate_gradients(*self._shared, work, self._image, reduction, most) == most
-        search_line(*self._shared, coef, gradient, alpha, work, self._image, 8)
-
-    def _direct_cost(self, coef: Array) -> float:
-        """In nanoseconds."""
-        size, model = np.count_nonzero(coef), self._model
+        support = np.flatnonzero(work[ACTIVE])
+        values, downhill = coef[support], work[DOWNHILL, support]
         if self._are_rows and not self._groups.l1.any():
-            size = 2 * size * len(self._groups.weights) // len(coef)
+            work[STEP, support] = self._solve_rows(support, values, work[RIDGE, support], downhill)
+        else:
+            hessian = self._model.among(support)
+            hessian += group_curvature(values, self._labels[support], alpha * self._groups.weights)
+            work[STEP, support] = solve_definite(hessian, downhill)
+
+    def _direct_cost(self, size: int) -> float:
+        """In nanoseconds."""
+        model = self._model
+        if self._are_rows and not self._groups.l1.any():
+            size = 2 * size * len(self._groups.weights) // len(self._labels)
         has_gram = model.known_gram is not None or model.known_shared is not None
         return (
             np.inf if size > GRAM_LIMIT else 4e5 + size**2 * (25 + size / 50 + (not has_gram) * model.rank_bound / 50)

@@ -6,10 +6,34 @@ from typing import Any
 import numpy as np
 
 from parsimon.runtime.errors import check_count, check_number
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 from parsimon.signals.graph import Graph
-from parsimon.signals.structure import SignalFit, weighted_mean
+from parsimon.signals.structure import SignalFit, plain, weighted_mean
 from parsimon.signals.taut_string import denoise
+
+
+@kernel
+def _densest_interval(z: Array, ends: Array, grounds: Array) -> float:
+    """The largest `abs(sum(z))` of an interval, over the capacity of its two ends and its points' own.
+
+    Dinkelbach's method: each scan finds the interval that most exceeds the present ratio, and takes its ratio.
+    """
+    ratio = 0.0
+    for sign in (1.0, -1.0):
+        for _ in range(200):
+            best, best_ratio, total, capacity = 0.0, ratio, 0.0, ends[0]
+            for i in range(len(z)):
+                if ends[i] == 0 or total - ratio * capacity < -ratio * ends[i]:
+                    total, capacity = 0.0, ends[i]
+                total, capacity = total + sign * z[i], capacity + grounds[i]
+                whole = capacity + ends[i + 1]
+                if whole > 0 and total - ratio * whole > best:
+                    best, best_ratio = total - ratio * whole, total / whole
+            if best_ratio <= ratio * (1 + 1e-15):
+                break
+            ratio = best_ratio
+    return ratio
 
 
 class Chain(Graph):
@@ -59,6 +83,9 @@ class Chain(Graph):
         return SignalFit(values, gap, 1, None)
 
     def gauge(self, z: Array, signs: Array) -> float:
-        if self.sparsity:
-            return super().gauge(z, signs)
-        return float(np.abs(np.cumsum(z - self.refit(z, None, signs))).max())
+        z = z - self.refit(z, None, signs) if signs.any() or not self.sparsity else plain(z)
+        if not self.sparsity:
+            return float(np.abs(np.cumsum(z)).max())
+        is_zero = signs == 0
+        ends = np.concatenate([[0.0], is_zero[: self.size - 1], [0.0]])
+        return _densest_interval(z, ends, self.sparsity * is_zero[self.size - 1 :])

@@ -38,7 +38,7 @@ class AbsoluteSplitting(Splitting):
         self._force: Array | None = None
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
-        self.norms = Model(self._block, self._loss.curvature(self._radii)).norms
+        self.norms = Model(self._block, Curvature(self._radii.reshape(loss.targets.shape))).norms
 
     def change(self, step: Array) -> Array:
         return self._block.predict(step[None]).ravel()
@@ -58,6 +58,8 @@ class AbsoluteSplitting(Splitting):
             residual = np.abs(term.expand(slope) / self.norms).max(initial=0) / (0.1 * accuracy + 1e-14)
             return coef - term.expand(solve_semidefinite(model.on(term), slope)), float(residual)
         # A goal's floors are for each unit of the model's norms, which here grow with the stiffness.
+        if len(coef) <= 100 and not model.can_share:
+            model.known_gram = model.build_gram()  # any solver will want it, and its diagonal gives the norms
         ratios = self.norms / model.norms
         goal = replace(
             self._goal, accuracy=accuracy, floor=1e-15 * ratios, free_floor=(0.05 * accuracy + 1e-15) * ratios

@@ -33,7 +33,7 @@ def check_points(
     rounding = np.outer(ROUNDING * (magnitude + (np.abs(coefs) @ norms if duals is None else 0 * alphas)), norms)
     gradients[:, coords] = lenient = inside - np.clip(inside, -rounding, rounding)
     dual_norms = np.maximum(term.dual_norm(gradients), least_norms)
-    if term.is_whole and not term.needs_multipliers and (dual_norms > alphas).any():
+    if term.is_whole and not term.needs_multipliers and (dual_norms > alphas * (1 + 1e-10)).any():
         # Such a dual norm sums entries, and their rounding with them.
         waves = rounding[-1] * np.cos(np.linspace(0, 3 * np.pi, len(coords)))
         dual_norms -= np.minimum(term.dual_norm(waves[None])[0], 1e-6 * alphas)

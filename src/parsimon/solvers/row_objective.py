@@ -27,7 +27,7 @@ class RowObjective(Objective):
         # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.
         self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
         self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
-        self.suits_threads = not matrix.is_sparse and matrix.entries > 700_000
+        self.suits_threads = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
         self._free: tuple[bytes, Block] | None = None
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "RowRestriction":
@@ -90,7 +90,10 @@ class RowRestriction(Restriction):
     def model(self, coef: Array) -> Model:
         if self.fixed_model is not None:
             return self.fixed_model
-        model = _ExtendedModel(self.block, self.loss.curvature(self.block.predict(coef[None])))
+        eta = np.zeros((1, *self.loss.targets.shape)) if self.loss.is_residual else self.block.predict(coef[None])
+        model = _ExtendedModel(
+            self.block, self.loss.curvature(eta, eta if self.loss.is_residual else self.loss.evaluate(eta)[1])
+        )
         model.lent, self.lent = self.lent, None
         if self.loss.is_quadratic:
             self.fixed_model = model
@@ -108,16 +111,17 @@ class RowRestriction(Restriction):
         dual = derivative if duals is None else duals
         if free.dimension:
             # A linearised Newton step in the unpenalised directions, which stays inside the conjugate's domain.
-            block, curvature = self._objective.free_block(self.coords[free.coords]), loss.curvature(eta)
+            block, curvature = self._objective.free_block(self.coords[free.coords]), loss.curvature(eta, derivative)
             hessian = Model(block, curvature).on(free)
             steps = free.expand(solve_semidefinite(hessian, free.reduce(block.correlate(dual).T))).T
             dual = dual - curvature.times(block.predict(steps))
         dual = loss.confine(dual)
-        inside = self.block.correlate(dual)
-        gradients = design.correlate(dual, allowance)
-        gradients[:, self.coords] = inside  # exact, and centred entry by entry, so that no digits are lost
+        inside = self.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
+        is_whole = len(self.coords) == self._objective.size
+        gradients = np.empty(inside.shape) if is_whole else design.correlate(dual, allowance)
+        gradients[:, self.coords] = inside
 
         def divergence(factors: Array) -> Array:
-            return loss.divergence(eta, factors[:, None, None] * dual - derivative)
+            return loss.divergence(eta, derivative, factors[:, None, None] * dual - derivative)
 
         return DualPoints(values, gradients, divergence)

@@ -1,46 +1,12 @@
-"""Softmax and entropy over many rows. The system's exp and log do not vectorise, and would be most of a fit's time."""
+"""Softmax and entropy over many rows."""
 
 import math
 
-import numpy as np
-
+from parsimon.kernels.elementary import exp, log
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array
 
-_LOG_2 = math.log(2)
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(1, 13))
-_ATANH_SERIES = tuple(2 / k for k in range(1, 25, 2))
 _LARGEST = 600.0
-
-
-@helper
-def _series(c: tuple[float, ...], x: float) -> float:
-    """A polynomial with 12 coefficients, by Estrin's scheme: Horner's would wait on one long chain."""
-    square = x * x
-    low = c[0] + c[1] * x + square * (c[2] + c[3] * x)
-    middle = c[4] + c[5] * x + square * (c[6] + c[7] * x)
-    high = c[8] + c[9] * x + square * (c[10] + c[11] * x)
-    return low + square * square * (middle + square * square * high)
-
-
-@helper
-def _exp(x: float) -> float:
-    """For x of at most 700."""
-    x = x if x > -700.0 else -700.0
-    power = np.rint(x * (1 / _LOG_2))
-    rest = x - power * _LOG_2
-    return (1 + rest * _series(_EXP_SERIES, rest)) * np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-
-
-@helper
-def _log(x: float) -> float:
-    """For a normal, positive x."""
-    bits = np.float64(x).view(np.int64)
-    power = (bits - _ROOT_HALF_BITS) >> 52
-    rest = np.int64(bits - (power << 52)).view(np.float64)
-    ratio = (rest - 1) / (rest + 1)
-    return _series(_ATANH_SERIES, ratio * ratio) * ratio + np.int32(power) * _LOG_2
 
 
 @kernel
@@ -62,11 +28,11 @@ def softmax_rows(logits: Array, weights: Array, shift: Array, total: Array) -> f
         for level in range(logits.shape[1]):
             row = logits[node, level]
             for i in span(0, n):
-                row[i] = _exp(row[i] - shift[i])
+                row[i] = exp(row[i] - shift[i])
                 total[i] += row[i]
         own = 0.0
         for i in span(0, n):
-            own += weights[i] * (shift[i] + _log(total[i]))
+            own += weights[i] * (shift[i] + log(total[i]))
             total[i] = 1 / total[i]
         for level in range(logits.shape[1]):
             row = logits[node, level]
@@ -81,7 +47,7 @@ def _entropy(shares: Array, weights: Array) -> float:
     total = 0.0
     for i in span(0, len(weights)):
         share = shares[i] if shares[i] > 1e-300 else 1e-300
-        total -= weights[i] * share * _log(share)
+        total -= weights[i] * share * log(share)
     return total
 
 
