@@ -90,9 +90,9 @@ def hessian_of(problem: Problem, coef: Array) -> Hessian:
     else:
         assert isinstance(objective, RowObjective)
         used = np.flatnonzero(coef) if coef.any() else np.arange(1)
-        hessian = DesignHessian(
-            objective.design, loss.curvature(objective.design.block(used).predict(coef[None, used]))
-        )
+        curvature = objective.restrict(used).model(coef[used]).curvature
+        assert curvature is not None
+        hessian = DesignHessian(objective.design, curvature)
     hessian.profiled = loss.outputs * (problem.units.intercept and loss.is_residual)
     return hessian
 

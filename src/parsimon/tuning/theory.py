@@ -124,13 +124,9 @@ def _multiplied(pulls: Array, rng: np.random.Generator, count: int) -> Array:
 
 def _derivatives(problem: Problem, coef: Array) -> Array:
     """Of the loss in each row's predictors: (outputs, rows)."""
-    return problem.loss.evaluate(_predictors(problem, coef))[1][0]
-
-
-def _predictors(problem: Problem, coef: Array) -> Array:
     assert isinstance(problem.objective, RowObjective)
     used = np.union1d(np.flatnonzero(coef), [0])
-    return problem.objective.design.block(used).predict(coef[None, used])
+    return problem.loss.evaluate(problem.objective.design.block(used).predict(coef[None, used]))[1][0]
 
 
 def _score_level(
@@ -141,7 +137,9 @@ def _score_level(
     design, term, size, null = problem.objective.design, problem.term.fresh(), problem.objective.size, problem.term.null
     empty = problem.empty.point.dense(size)
     if null.dimension:
-        block, curvature = design.block(null.coords), problem.loss.curvature(_predictors(problem, empty))
+        _, coords, values = problem.empty.point
+        block, curvature = design.block(null.coords), problem.objective.restrict(coords).model(values).curvature
+        assert curvature is not None
         hessian = Model(block, curvature).on(null)
     cost = task.matrix.entries * problem.loss.outputs * (1 if task.matrix.is_sparse else 0.1) + 30 * len(task.rows)
     cost += 2e7 + 5e3 * size if term.needs_multipliers else 1e6 + 1e3 * size if term.is_whole else 20 * size
