@@ -2,6 +2,8 @@
 
 The usual loop runs the default path of 100 alphas. The tuned one knows in advance where the cap is reached, and runs 20
 alphas down to there. Neither counts a check on its input, and parsimon uses one thread.
+
+The cases named "null" count the selections on pure noise, where the budget is 1.
 """
 
 import numpy as np
@@ -42,12 +44,26 @@ def race(label, rng, n, p, correlation=0.0):
     )
 
 
+def null(label, rng, model, n, p, draws):
+    """`p` is None for a signal."""
+    counts = [
+        len(pm.stability(model, p and rng.normal(size=(n, p)), rng.normal(size=n), n_jobs=1).selected)
+        for _ in range(draws)
+    ]
+    print(f"{label}: {np.mean(counts):.2f} +- {np.std(counts) / np.sqrt(draws):.2f} in {draws} draws", flush=True)
+
+
 CASES = {
-    "small 100x30": (race, 100, 30, {}),
-    "medium 200x500": (race, 200, 500, {}),
-    "correlated 200x500": (race, 200, 500, {"correlation": 0.5}),
-    "wide 100x5000": (race, 100, 5000, {}),
-    "tall 5000x100": (race, 5000, 100, {}),
+    "speed small 100x30": (race, 100, 30, {}),
+    "speed medium 200x500": (race, 200, 500, {}),
+    "speed correlated 200x500": (race, 200, 500, {"correlation": 0.5}),
+    "speed wide 100x5000": (race, 100, 5000, {}),
+    "speed tall 5000x100": (race, 5000, 100, {}),
+    "null features 100x30": (null, pm.SparseRegressor(), 100, 30, 300, {}),
+    "null features 100x1000": (null, pm.SparseRegressor(), 100, 1000, 100, {}),
+    "null groups 100x90": (null, pm.SparseRegressor(pm.Group(np.arange(90) // 3)), 100, 90, 25, {}),
+    "null changes 200": (null, pm.SparseRegressor(pm.Fused()), 200, None, 25, {}),
+    "null edges 100x15": (null, pm.GraphicalLasso(), 100, 15, 20, {}),
 }
 
 if __name__ == "__main__":

@@ -165,6 +165,21 @@ def test_multinomial_loss_ignores_a_common_shift(rng):
     assert found.irrepresentability == approx(np.linalg.norm(pulls.reshape(5, 3)[1:4], axis=1).max())
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_categorys_levels_are_pinned_by_their_group_norm(standardize, rng):
+    kind = rng.integers(0, 3, 200)
+    frame = pd.DataFrame({"kind": np.array(list("abc"))[kind], "echo": kind + rng.normal(size=200) / 3})
+    model = pm.SparseRegressor(alpha=0.01, standardize=standardize).fit(frame[["kind"]], 1.0 * (kind == 1))
+    truth = np.append(model.coef_, 0)
+    found = pm.diagnose(truth, frame, fit_intercept=True, standardize=standardize)
+    columns = np.column_stack([np.eye(3)[kind], frame["echo"]])
+    scale = columns.std(axis=0) ** standardize
+    gram, own = np.cov((columns / scale).T), (truth * scale)[:3]
+    expected = gram[3, :3] @ np.linalg.pinv(gram[:3, :3], 1e-10) @ own * np.sqrt(3) / np.linalg.norm(own)
+    assert found.irrepresentability == approx(abs(expected), abs=1e-5)
+    assert pm.diagnose({"kind=b": 1}, frame, fit_intercept=True).verdict == "not identifiable"
+
+
 def test_grouped_graph_against_the_kronecker_hessian(rng):
     nodes = np.array([0, 0, 1, 2, 2, 3, 4])
     is_linked = np.isin(np.abs(nodes[:, None] - nodes), [0, 1, 4])

@@ -9,8 +9,11 @@ import numpy as np
 from parsimon.designs.subspace import Subspace, complement
 from parsimon.penalties.base import Term
 from parsimon.penalties.constrained import ConstrainedTerm
+from parsimon.penalties.group_term import GroupTerm
+from parsimon.penalties.l1 import L1Term
 from parsimon.penalties.nuclear import NuclearTerm
 from parsimon.penalties.owl_term import OwlTerm
+from parsimon.runtime.linalg import null_vectors
 from parsimon.runtime.types import Array, Indices
 from parsimon.trust.diagnose_family import Budget, Family
 from parsimon.trust.diagnose_hessian import FaceInverse, Hessian, IterativeInverse
@@ -42,6 +45,8 @@ def examine(
         return result("not identifiable", {"strong_convexity": exact_if(0.0)}, dependent)
 
     nobody, too_large = np.arange(0), ["The model is too large to examine."]
+    if isinstance(bare, L1Term) and not bare.ratio:
+        return result("unknown", {}, nobody, notes=["A ridge selects nothing, so there is no structure to recover."])
     if isinstance(family, NuclearFamily) and family.is_multivariate:
         if hessian.size > hessian.rank_bound:
             return singular(nobody)
@@ -61,10 +66,12 @@ def examine(
     if classes and not is_large:
         subspace = _without_shifts(family, classes)
     inverse = IterativeInverse(hessian, subspace, budget.steps) if is_large else FaceInverse(hessian, subspace)
-    if not is_large and len(dependent := inverse.dependent()):
-        return singular(dependent)
     centre = np.zeros(len(coef))
     centre[subspace.coords] = family.face.centre(coef[subspace.coords])
+    if not is_large and len(dependent := inverse.dependent()):
+        inverse = FaceInverse(hessian, _without_pinned(family, subspace, centre, dependent))
+        if inverse.subspace is subspace or len(inverse.dependent()):
+            return singular(dependent)
     try:
         excess = -inverse.leftover(centre[:, None])[:, 0]
     except np.linalg.LinAlgError:
@@ -96,6 +103,29 @@ def _mimicked(inverse: FaceInverse, centre: Array, excess: Array, culprits: Indi
     shares = regression * centre[inverse.coords] * math.copysign(1, excess[culprits[0]])
     count = np.count_nonzero(shares > _LEAST_SHARE * shares.max(initial=0))
     return inverse.coords[np.argsort(-shares, kind="stable")[:count]]
+
+
+def _without_pinned(family: Family, subspace: Subspace, centre: Array, dependent: Indices) -> Subspace:
+    """Less the directions that the loss ignores inside one group, such as a shift of all the levels of a category.
+
+    The group's norm picks the shortest of those equivalent points, so the truth must be that one.
+    """
+    term, coords = family.term, subspace.coords
+    if not isinstance(term, GroupTerm) or family.face.is_flat or len(family.constraints):
+        return subspace
+    pinned = [np.empty((len(coords), 0))]
+    for label in np.unique(term.labels[np.setdiff1d(dependent, term.free)]):
+        is_own = term.labels[coords] == label
+        is_near = is_own | np.isin(coords, term.free)
+        null = null_vectors(family.hessian.model(coords[is_near]).gram)
+        directions = np.zeros((len(coords), null.shape[1]))
+        directions[is_own] = null[is_own[is_near]]
+        directions, sizes, _ = np.linalg.svd(directions, full_matrices=False)
+        directions = directions[:, sizes > 1e-8 * np.abs(null).max(initial=0)]
+        if np.linalg.norm(centre[coords] @ directions) <= 1e-3 * np.linalg.norm(centre[coords[is_own]]):
+            pinned.append(directions)
+    along = subspace.reduce(np.hstack(pinned))
+    return Subspace(coords, subspace.expand(complement(along, 1e-8))) if along.size else subspace
 
 
 def _without_shifts(family: Family, classes: int) -> Subspace:

@@ -104,7 +104,7 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
         else:
             unit = level(lambda rng, k: spread * (mixing @ rng.standard_normal((k, *loss.targets.shape))))
         noise = pilot if is_unbiased else settled_noise(fitter, task.observations * loss.outputs, unit, limits, pilot)
-        return TheoryAlpha(unit * noise, noise)
+        return TheoryAlpha(unit * noise or 1.0, noise)  # zero only if no column varies
 
     # The multiplier bootstrap. Its first pilot is the empty model, whose residuals still hold the signal.
     point: Point = problem.empty.point

@@ -24,6 +24,7 @@ _PILOT_ALPHAS = 30
 _PATIENCE = 5
 _HEADROOM = 1.5
 _PRICE = 0.8  # of the gain that the luckiest of all columns would make
+_DECISIVE = 2.5  # times that gain
 _ROUNDS = 30
 _LEAST_NOISE = 1e-7  # of the empty model's: below it a fit cannot tell noise from rounding
 
@@ -94,7 +95,7 @@ def settled_noise(fitter: Fitter, values: float, unit: float, limits: Limits, pi
     """
     point: Point | None = None
 
-    def refit_noise(alpha: float) -> float:
+    def refit_noise(alpha: float, noise: float) -> float:
         nonlocal point
         (stretch,) = fitter.solve(np.array([alpha]), limits, point)
         _, dimension, deviance = fitter.candidate(point := stretch.point(0))
@@ -103,20 +104,22 @@ def settled_noise(fitter: Fitter, values: float, unit: float, limits: Limits, pi
         loss, rows = math.exp(deviance() / values), values
         if isinstance(fitter, RegressionFitter):
             problem, rows = fitter.problem, values / fitter.problem.loss.outputs
-            price = _PRICE * math.log(fitter.parameters + 1) * (alpha / unit) ** 2 / rows
+            price = _PRICE * math.log(fitter.parameters + 1) * noise**2 / rows
             lost, dropped = _pruned(problem, point.dense(problem.objective.size), price)
             loss, dimension = loss + lost, dimension - dropped
         return math.sqrt(2 * loss * rows / max(values - dimension, 1))
 
-    noise = pilot if pilot < math.inf else refit_noise(fitter.top_alpha() or 1.0)
-    least = _LEAST_NOISE * noise
+    empty = refit_noise(fitter.top_alpha() or 1.0, 0.0)
+    noise, least = min(pilot, empty), _LEAST_NOISE * empty
     for _ in range(_ROUNDS):
-        if math.isnan(found := refit_noise(unit * noise)):
+        if math.isnan(found := refit_noise(unit * noise or 1.0, noise)):
             break
         noise, last = min(max(found, least), _HEADROOM * pilot), noise
         if abs(noise - last) <= 0.01 * last:
             break
-    return noise
+    # A lucky column lowers the estimate, and so keeps itself in. An empty model that also holds must be well beaten.
+    is_marginal = noise > empty * math.exp(-_DECISIVE * math.log(fitter.parameters + 1) / values)
+    return empty if is_marginal and unit * empty >= fitter.top_alpha() else noise
 
 
 def output_mixing(residuals: Array) -> Array:
