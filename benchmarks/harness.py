@@ -1,9 +1,11 @@
 """Timing at equal accuracy, and the peers that can be found on this machine."""
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -15,7 +17,7 @@ import scipy.sparse as sp
 
 ACCURACY = 1e-6
 TOLERANCES = [10.0**-k for k in range(3, 11)]
-SLOWEST_SECONDS = 20
+SLOWEST_SECONDS = 3  # a contender that takes longer and is not yet accurate is shown as "over" its time
 
 
 def timed(run: Callable):
@@ -73,6 +75,28 @@ def glmnet(X, y, alphas, family: str, folds=None) -> Callable | None:
         table = answer[1:].reshape(-1, len(alphas), X.shape[1] + 1).transpose(1, 2, 0)
         table = table[..., 0] if table.shape[2] == 1 else table
         return answer[0], (table[:, 1:], table[:, 0])
+
+    return contender
+
+
+def peer(name: str, X, y, alphas, folds=None, **settings) -> Callable | None:
+    """A path by peers.py, and with `folds` one for each training set too. $NAME_PYTHON names its interpreter."""
+    python = os.environ.get(f"{name.upper()}_PYTHON", sys.executable)
+    finder = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({name!r}))"
+    if subprocess.run([python, "-c", finder]).returncode:
+        return None
+
+    def contender(tol):
+        with tempfile.TemporaryDirectory() as folder:
+            if sp.issparse(X):
+                sp.save_npz(Path(folder, "X.npz"), sp.csc_matrix(X), compressed=False)
+            arrays = {"y": y, "alphas": alphas, "folds": [] if folds is None else folds}
+            np.savez(Path(folder, "arrays.npz"), **arrays, **({} if sp.issparse(X) else {"X": X}))
+            Path(folder, "settings.json").write_text(json.dumps(settings))
+            command = [python, Path(__file__).with_name("peers.py"), name, folder, str(tol)]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            answer = np.load(Path(folder, "answer.npz"))
+            return float(answer["seconds"]), (answer["coefs"], answer["intercepts"])
 
     return contender
 

@@ -81,8 +81,8 @@ CASES = {
     "multinomial-tall": (race_path, "multinomial", 5000, 100, 20, {}),
     "cv-small": (race_cv, "squared", 100, 20, 5, {}),
     "cv-genes": (race_cv, "squared", 80, 4000, 10, {}),
-    "cv-wide": (race_cv, "squared", 300, 5000, 20, {}),
-    "cv-tall": (race_cv, "squared", 20_000, 300, 30, {}),
+    "cv-wide": (race_cv, "squared", 200, 1500, 20, {"correlation": 0.1}),
+    "cv-tall": (race_cv, "squared", 20_000, 200, 30, {}),
     "cv-logistic": (race_cv, "logistic", 100, 6000, 10, {}),
     "cv-logistic-tall": (race_cv, "logistic", 5000, 100, 20, {}),
 }

@@ -65,10 +65,20 @@ SPARSE = """
     X = sp.random_array((100_000, 1_000_000), density=1e-4, rng=rng, data_sampler=rng.standard_normal, format="csc")
     y = X[:, :2000].sum(axis=1) + 0.2 * rng.standard_normal(100_000)
 """
+SIGNAL = "y = np.repeat(rng.standard_normal(50_000), 200) + 0.5 * rng.standard_normal(10**7)"
+IMAGE = "y = np.kron(rng.standard_normal((8, 8)), np.ones((250, 250))) + 0.5 * rng.standard_normal((2000, 2000))"
+ENTRIES = """
+    (i, j), (left, right) = rng.integers(20_000, size=(2, 2 * 10**6)), rng.standard_normal((2, 20_000, 10))
+    y = sp.coo_array((np.einsum("kr,kr->k", left[i], right[j]) + 0.1 * rng.standard_normal(len(i)), (i, j)))
+"""
+COMPLETE = "pm.SparseRegressor(pm.Nuclear(), 0.55 * pm.alpha_max(None, y, penalty=pm.Nuclear())).fit(None, y)"
 CASES = {
     "start-up": (start_up, {}),
     "memory-dense": (memory, DENSE, "pm.path(X, y)", {}),
     "memory-sparse": (memory, SPARSE, "pm.path(X, y)", {}),
+    "memory-signal": (memory, SIGNAL, "pm.SparseRegressor(pm.Fused(), 5e-7).fit(None, y)", {}),
+    "memory-image": (memory, IMAGE, "pm.SparseRegressor(pm.Fused(shape=y.shape), 0.6 / y.size).fit(None, y)", {}),
+    "memory-completion": (memory, ENTRIES, COMPLETE, {}),
     "interrupt": (interrupt, {}),
 }
 

@@ -4,9 +4,23 @@ from pathlib import Path
 import parsimon
 
 LAYERS = [
-    "runtime", "kernels", "designs", "losses", "signals", "lowrank", "quadratic", "penalties", "solvers", "graphs", "tuning", "estimators", "trust",
-    "reporting", "tables", "cli",
-]  # fmt: skip
+    "runtime",
+    "kernels",
+    "designs",
+    "losses",
+    "signals",
+    "lowrank",
+    "quadratic",
+    "penalties",
+    "solvers",
+    "graphs",
+    "tuning",
+    "estimators",
+    "trust",
+    "reporting",
+    "tables",
+    "cli",
+]
 
 
 def test_imports_go_down_only():

@@ -22,8 +22,13 @@ def data_with(Q, q=(1, 0.8, 0.6)):
 
 @pytest.mark.parametrize(
     ("alpha", "signs", "interval"),
-    [(2, [0, 0, 0], (1, np.inf)), (0.9, [1, 0, 0], (0.8, 1)), (0.5, [1, 1, 0], (12 / 55, 0.8)), (0.1, [1, 1, -1], (0, 12 / 55))],
-)  # fmt: skip
+    [
+        (2, [0, 0, 0], (1, np.inf)),
+        (0.9, [1, 0, 0], (0.8, 1)),
+        (0.5, [1, 1, 0], (12 / 55, 0.8)),
+        (0.1, [1, 1, -1], (0, 12 / 55)),
+    ],
+)
 def test_t4_intervals(alpha, signs, interval):
     X, y = data_with(Q1)
     model = pm.SparseRegressor(alpha=alpha, fit_intercept=False).fit(X, y)

@@ -13,8 +13,13 @@ import parsimon as pm
 
 
 @parametrize_with_checks(
-    [pm.SparseRegressor(), pm.SparseClassifier(), pm.SparseRegressor(alpha=0.01, loss="poisson"), pm.SparseClassifier(alpha=0.01)]
-)  # fmt: skip
+    [
+        pm.SparseRegressor(),
+        pm.SparseClassifier(),
+        pm.SparseRegressor(alpha=0.01, loss="poisson"),
+        pm.SparseClassifier(alpha=0.01),
+    ]
+)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

@@ -85,10 +85,13 @@ def test_signals_agree_with_cvxpy(rng, name, loss, missing):
 
 
 @given(
-    seed=st.integers(0, 10_000), n=st.integers(8, 60), p=st.integers(2, 150), correlation=st.sampled_from([0, 0.9, 0.999]),
+    seed=st.integers(0, 10_000),
+    n=st.integers(8, 60),
+    p=st.integers(2, 150),
+    correlation=st.sampled_from([0, 0.9, 0.999]),
     penalty=st.sampled_from([pm.Fused(), pm.Fused(sparsity=1), pm.Trend(0), pm.Trend(1), pm.Trend(2)]),
     loss=st.sampled_from(["squared", "squared", "poisson"]),
-)  # fmt: skip
+)
 def test_any_small_problem_is_solved(seed, n, p, correlation, penalty, loss):
     X, y = simulate(np.random.default_rng(seed), "poisson", n, p, correlation)
     assert pm.path(X, y + 1, penalty=penalty, loss=loss, alphas=8).gaps.max() <= 1e-8

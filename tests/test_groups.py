@@ -64,9 +64,14 @@ def test_rows_match_the_multi_task_lasso(rng, shape, correlation):
 
 
 @given(
-    seed=st.integers(0, 10_000), loss=st.sampled_from(SMOOTH_LOSSES), n=st.integers(12, 60), p=st.integers(1, 300),
-    correlation=st.sampled_from([0, 0.7, 0.999]), ratio=st.sampled_from([0.0, 0.0, 0.5, 1.0]), spread=st.sampled_from([0, 2]),
-)  # fmt: skip
+    seed=st.integers(0, 10_000),
+    loss=st.sampled_from(SMOOTH_LOSSES),
+    n=st.integers(12, 60),
+    p=st.integers(1, 300),
+    correlation=st.sampled_from([0, 0.7, 0.999]),
+    ratio=st.sampled_from([0.0, 0.0, 0.5, 1.0]),
+    spread=st.sampled_from([0, 2]),
+)
 def test_any_small_problem_is_solved(seed, loss, n, p, correlation, ratio, spread):
     rng = np.random.default_rng(seed)
     X, y = simulate(rng, loss, n, p, correlation)

@@ -53,9 +53,13 @@ def test_agrees_with_cvxpy(rng, loss, storage, n, descent, monkeypatch):
 
 
 @given(
-    seed=st.integers(0, 10_000), n=st.integers(8, 60), p=st.integers(1, 400), correlation=st.sampled_from([0, 0.7, 0.99]),
-    kind=st.sampled_from(["oscar", "slope", "steps", "largest"]), loss=st.sampled_from(["squared", "logistic"]),
-)  # fmt: skip
+    seed=st.integers(0, 10_000),
+    n=st.integers(8, 60),
+    p=st.integers(1, 400),
+    correlation=st.sampled_from([0, 0.7, 0.99]),
+    kind=st.sampled_from(["oscar", "slope", "steps", "largest"]),
+    loss=st.sampled_from(["squared", "logistic"]),
+)
 def test_paths_meet_the_optimality_conditions(seed, n, p, correlation, kind, loss):
     rng = np.random.default_rng(seed)
     X, y = simulate(rng, loss, n, p, correlation)

@@ -40,8 +40,12 @@ def test_matches_lasso_cv(rng, shape):
 @pytest.mark.parametrize(("p", "storage"), [(10, np.asarray), (120, np.asfortranarray), (10, sp.csr_array)])
 @pytest.mark.parametrize(
     "cv",
-    [model_selection.GroupKFold(3), model_selection.ShuffleSplit(2, test_size=0.3, random_state=0), model_selection.TimeSeriesSplit(2)],
-)  # fmt: skip
+    [
+        model_selection.GroupKFold(3),
+        model_selection.ShuffleSplit(2, test_size=0.3, random_state=0),
+        model_selection.TimeSeriesSplit(2),
+    ],
+)
 @pytest.mark.filterwarnings("ignore:The groups parameter")
 def test_folds_equal_separate_fits_so_nothing_leaks(rng, loss, p, storage, cv):
     X, y = simulate(rng, loss, 90, p)

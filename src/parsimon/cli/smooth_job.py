@@ -36,10 +36,9 @@ class SmoothJob:
         model = SparseRegressor(Trend(self.order, positions), self.alpha, loss=self.loss)
         model.fit(None, y, ~missing if missing.any() else None)
         kind = "level segments" if self.order == 0 else f"polynomial pieces of degree {self.order}"
-        note(
-            f"Fitted {kind} to {column!r} against {'the row order' if x is None else repr(x)}, at {counted(len(y), 'point')}."
-        )
-        summary = SignalSummary(model, certify(model, None, y), positions, y)
+        against = "the row order" if x is None else repr(x)
+        note(f"Fitted {kind} to {column!r} against {against}, at {counted(len(y), 'point')}.")
+        summary = SignalSummary(model, certify(model, None, y), self.order, positions, y)
         show(summary.record() if self.as_json else summary.text())
         return model
 

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from parsimon.kernels.sparse import correlate_rows
 from parsimon.runtime.threads import slices
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 _CHUNK_ENTRIES = 2**21
 _CACHE_ENTRIES = 2**16
@@ -43,7 +43,7 @@ class Curvature(NamedTuple):
         return product
 
 
-def cross_product(left: Array | Sparse, weights: Array, right: Array | Sparse | None = None) -> Array:
+def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | None = None) -> Array:
     """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
     other = left if right is None else right
     count, n = left.shape
@@ -67,11 +67,11 @@ def cross_product(left: Array | Sparse, weights: Array, right: Array | Sparse | 
     return np.multiply(total, weights[0], out=total) if uniform and right is None else total
 
 
-def _dense(block: Array | Sparse) -> Array:
+def _dense(block: DenseOrSparse) -> Array:
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 
-def scale_entries(block: Array | Sparse, factors: Array, which: Indices | None = None) -> Array | Sparse:
+def scale_entries(block: DenseOrSparse, factors: Array, which: Indices | None = None) -> DenseOrSparse:
     """Multiply row `j` of the block, entry by entry, by `factors[which[j]]`."""
     if isinstance(block, np.ndarray):
         return block * factors[0 if which is None else which]
@@ -80,7 +80,7 @@ def scale_entries(block: Array | Sparse, factors: Array, which: Indices | None =
 
 
 class Block:
-    def __init__(self, columns: Array | Sparse, slots: Indices, outputs: int) -> None:
+    def __init__(self, columns: DenseOrSparse, slots: Indices, outputs: int) -> None:
         """`columns` has a row for each distinct column; coefficient `i` is entry `slots[i]` of (columns, outputs)."""
         if sp.issparse(columns) and math.prod(columns.shape) <= max(2**14, 2 * columns.nnz):
             columns = columns.toarray()  # too small or too full to gain from its zeros

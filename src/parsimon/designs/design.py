@@ -24,6 +24,7 @@ class Units:
     @classmethod
     def of(cls, summary: ColumnSummary, intercept: bool) -> "Units":
         constant = summary.constant
+        scale: Array | None
         if summary.sd is not None:
             scale = np.divide(1.0, summary.sd, out=np.zeros(len(constant)), where=~constant & (summary.sd > 0))
         else:

@@ -13,7 +13,7 @@ from parsimon.designs.dense import DenseMatrix
 from parsimon.designs.matrix import Matrix, describe_unusable
 from parsimon.designs.sparse import SparseMatrix
 from parsimon.runtime.errors import listing
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import DenseOrSparse, Indices
 
 _DENSE_INDICATOR_ENTRIES = 2**24
 
@@ -77,7 +77,7 @@ class Layout:
             raise _bad_cell(describe_unusable(value), self.names[column], row, frame)
         return matrix
 
-    def _expand(self, frame: pd.DataFrame) -> Array | Sparse:
+    def _expand(self, frame: pd.DataFrame) -> DenseOrSparse:
         if frame.shape[1] != self.count:
             raise ValueError(f"X has {frame.shape[1]} columns, but the model was fitted on {self.count}.")
         if unexpected := [frame.columns[j] for j in _categorical_columns(frame) if j not in self.levels]:
@@ -130,7 +130,7 @@ def read_design(X: Any) -> tuple[Matrix, Layout]:
     return layout.encode(X), layout
 
 
-def _numbers(X: Any) -> Array | Sparse:
+def _numbers(X: Any) -> DenseOrSparse:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
     if np.ma.is_masked(X):
@@ -138,7 +138,7 @@ def _numbers(X: Any) -> Array | Sparse:
     return check_array(X, accept_sparse=["csc", "csr", "coo"], ensure_all_finite=False, input_name="X")
 
 
-def _frame_numbers(frame: pd.DataFrame) -> Array | Sparse:
+def _frame_numbers(frame: pd.DataFrame) -> DenseOrSparse:
     dtypes = set(frame.dtypes)
     if dtypes and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
         return frame.sparse.to_coo()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.designs.moments import Moments
-from parsimon.runtime.types import Array, Indices, Mask, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices, Mask
 
 LARGEST = 1e140
 
@@ -52,7 +52,7 @@ class Matrix(ABC):
         return False
 
     @abstractmethod
-    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array | Sparse:
+    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> DenseOrSparse:
         """`((X[:, indices] - shift) * scale).T`, as a new array. Index `shape[1]` is a column of ones."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ import numpy as np
 
 from parsimon.designs.matrix import ColumnSummary, Matrix
 from parsimon.designs.moments import Moments
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 
 class RepeatedColumns(Matrix):
@@ -29,7 +29,7 @@ class RepeatedColumns(Matrix):
         self._matrix.correlate(residuals, products)
         out[:] = products.take(self._copies, axis=1)
 
-    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array | Sparse:
+    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> DenseOrSparse:
         shift, scale = (None if values is None else values[self._firsts] for values in (shift, scale))
         return self._matrix.columns(np.append(self._copies, self._matrix.shape[1])[indices], shift, scale)
 

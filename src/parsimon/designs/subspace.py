@@ -8,7 +8,7 @@ from scipy.linalg import qr
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
 
 _DENSE_WIDTH = 1200
 _LARGEST_NULL_ENTRIES = 2**26
@@ -20,7 +20,7 @@ class Subspace:
     No basis means the identity.
     """
 
-    def __init__(self, coords: Indices, basis: Array | Sparse | None = None) -> None:
+    def __init__(self, coords: Indices, basis: DenseOrSparse | None = None) -> None:
         self.coords, self.basis = coords, basis
         self.dimension = len(coords) if basis is None else int(basis.shape[1])
 
@@ -98,7 +98,7 @@ class NullSpace:
         return positions - self._rest.T @ self._row_space.lift(positions) if self._rest.nnz else positions
 
     @cached_property
-    def basis(self) -> Array | Sparse:
+    def basis(self) -> DenseOrSparse:
         count = self._regions.shape[1]
         if not self._rest.nnz:
             return self._regions

@@ -130,7 +130,8 @@ class SparseLinearModel(BaseEstimator):
         self._sample_weight = None if sample_weight is None else study.weights
         self.gap_, self.n_iter_ = float(final.gaps[0]), final.steps
         self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else final.alphas
-        self.scores_, self.score_errors_ = (selection.scores, selection.errors) if selection else (None, None)
+        self.scores_: Array | None = selection.scores if selection else None
+        self.score_errors_: Array | None = selection.errors if selection else None
         return self
 
     def _select(self, study: Study, groups: Any, limits: Limits, progress: Progress) -> Selection | None:
@@ -155,7 +156,7 @@ class SparseLinearModel(BaseEstimator):
         if study.classes is not None:
             self.classes_ = study.classes
         self._is_completion = isinstance(study, CompletionStudy)
-        vars(self).pop("coef_", None)
+        self.__dict__.pop("coef_", None)
         if not self._is_completion:
             solution.fill(coef := np.zeros(study.shape))
             coef = np.moveaxis(coef, -1, 0) if study.has_outputs else coef[None] if self._has_outputs else coef
@@ -180,7 +181,9 @@ class SparseLinearModel(BaseEstimator):
             validate_data(self, X, skip_check_array=True, reset=False)
         study = self._study(X, y, self._sample_weight if sample_weight is None else sample_weight, self._layout)
         size = len(self.structure_.left) * len(self.structure_.right) if self._is_completion else self.coef_.size
-        if math.prod(study.shape) != size or not np.array_equal(study.classes, getattr(self, "classes_", None)):
+        if math.prod(study.shape) != size or (
+            study.classes is not None and not np.array_equal(study.classes, self.classes_)
+        ):
             raise ValueError("y does not have the shape or the classes that the model was fitted on.")
         return study
 
@@ -281,9 +284,19 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         verbose: bool | None = None,
     ) -> None:
         super().__init__(
-            penalty, alpha, constraints=constraints, fit_intercept=fit_intercept, standardize=standardize, alphas=alphas, cv=cv, tol=tol,
-            max_iter=max_iter, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
-        )  # fmt: skip
+            penalty,
+            alpha,
+            constraints=constraints,
+            fit_intercept=fit_intercept,
+            standardize=standardize,
+            alphas=alphas,
+            cv=cv,
+            tol=tol,
+            max_iter=max_iter,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            verbose=verbose,
+        )
         self.loss = loss
         self.noise_bound = noise_bound
 
@@ -302,7 +315,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         return _one_column(y) if self.loss == "poisson" and not sp.issparse(y) else y, self.loss
 
     def predict(self, X: Any = None) -> Array:
-        """The fitted mean of y. After matrix completion, a sparse X asks for its stored entries alone, in COO order."""
+        """The fitted mean of y. After completion, a sparse X asks for its stored entries alone, in COO order."""
         predictor = self._predictor(X)
         return np.exp(predictor) if self.loss == "poisson" else predictor
 

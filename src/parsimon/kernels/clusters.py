@@ -1,7 +1,7 @@
 """A Cholesky factor whose columns are clusters: signed sums of coefficients that share one value."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from parsimon.runtime.jit import helper, kernel, routine
 from parsimon.runtime.types import Array, Indices
 
 VALUE, SIZE, GRADIENT, SLOT, RESIDUAL, STEP, WORK = range(7)
-NONE = np.int64(-1)  # a literal would compile its callee again
+NONE: Any = np.int64(-1)  # a literal would compile its callee again
 
 
 class Clusters(NamedTuple):

@@ -20,8 +20,8 @@ class SparseRows(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Sparse) -> "SparseRows":
-        indices = np.require(matrix.indices, np.int32, "CW").view(np.uint32)
-        return cls(np.require(matrix.data, float, "CW"), indices, np.require(matrix.indptr, np.int64, "CW"))
+        indices = np.require(matrix.indices, np.int32, ["C", "W"]).view(np.uint32)
+        return cls(np.require(matrix.data, float, ["C", "W"]), indices, np.require(matrix.indptr, np.int64, ["C", "W"]))
 
 
 @kernel

@@ -15,13 +15,13 @@ from parsimon.penalties.gauges import least_gauge, least_on_line
 from parsimon.quadratic.constrained import ConstrainedSolver, Multipliers
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.errors import NoSolutionError
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 
 def constrain(term: Term, rows: Array, right: Array) -> Term:
     """`rows` spans all coefficients. Redundant rows are dropped, and inconsistent ones are an error."""
     if isinstance(term, ConstrainedTerm):
-        term, rows, right = term.inner, np.vstack([term.rows, rows]), np.append(term.right, right)
+        return constrain(term.inner, np.vstack([term.rows, rows]), np.append(term.right, right))
     rows = rows * term.allowed(rows.shape[1])
     lengths = np.linalg.norm(rows, axis=1)
     lengths[lengths == 0] = 1.0
@@ -156,7 +156,7 @@ class ConstrainedFace(Face):
     def centre(self, values: Array) -> Array:
         return self._inner.centre(values)
 
-    def curvature(self, values: Array) -> Array | Sparse:
+    def curvature(self, values: Array) -> DenseOrSparse:
         return self._inner.curvature(values)
 
     def inequalities(self, values: Array) -> Array:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from parsimon.designs.subspace import Subspace
 from parsimon.penalties.gauges import Rows
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 
 class Face(ABC):
@@ -24,7 +24,7 @@ class Face(ABC):
     def centre(self, values: Array) -> Array:
         """The penalty's gradient along the face, at and on `subspace.coords`."""
 
-    def curvature(self, values: Array) -> Array | Sparse:
+    def curvature(self, values: Array) -> DenseOrSparse:
         """The penalty's Hessian along the face, on `subspace.coords`."""
         return sp.csr_array((len(values), len(values)))
 

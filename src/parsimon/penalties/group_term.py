@@ -1,7 +1,6 @@
 """Disjoint groups of coefficients, with an optional l1 term, and their faces."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,11 +33,8 @@ class GroupTerm(Term):
         self.finite_weights = np.where(self.is_excluded, 0.0, weights)
         self.count = int(sizes[(self._ids >= 0) & ~self.is_excluded].sum())
         self.grain = float(sizes.mean()) if len(sizes) else 1.0
-
-    @cached_property
-    def threshold(self) -> float:
         entry = (self.groups.weights / np.sqrt(np.diff(self.groups.starts)) + self.groups.l1)[self._ids >= 0]
-        return len(entry) / (float((1 / entry).sum()) or 1.0)
+        self.threshold = len(entry) / (float((1 / entry).sum()) or 1.0)
 
     def take(self, coords: Indices) -> "GroupTerm":
         labels, weights, l1 = self._given

@@ -64,7 +64,7 @@ def _column_weights(weights: Any, layout: Layout) -> Array:
 def _largest_ratios(gradients: Array, reciprocals: Array, out: Array) -> None:
     # Magnitudes order like their bits, and only an integer maximum vectorises.
     for point in range(len(gradients)):
-        largest = 0
+        largest: Any = 0
         for j in range(len(reciprocals)):
             largest = max(largest, np.float64(abs(gradients[point, j]) * reciprocals[j]).view(np.int64))
         out[point] = np.int64(largest).view(np.float64)
@@ -80,10 +80,7 @@ class L1Term(Term):
         with np.errstate(divide="ignore"):
             self.reciprocals = 1 / (weights * (ratio or _RIDGE_GRID_RATIO))
         self.reciprocals[self.free] = 0.0
-
-    @cached_property
-    def threshold(self) -> float:
-        return self.count / (float(self.reciprocals.sum()) or 1.0)
+        self.threshold = self.count / (float(self.reciprocals.sum()) or 1.0)
 
     @cached_property
     def l1(self) -> Array:
@@ -119,12 +116,10 @@ class L1Term(Term):
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         size = len(self.weights)
-        if size > GRAM_LIMIT:
+        # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
+        entries = model.block.entries if model.block is not None and model.block.is_sparse else np.inf
+        if size > GRAM_LIMIT or effort.sweeps_per_alpha * (2 * entries + 15_000) < size**2 * (1.5 + size / 300):
             return _L1Descent(self, model, goal, effort)
-        if model.block is not None and model.block.is_sparse:
-            # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
-            if effort.sweeps_per_alpha * (2 * model.block.entries + 15_000) < size**2 * (1.5 + size / 300):
-                return _L1Descent(self, model, goal, effort)
         return ActiveSetSolver(model, self.l1, self.l2, goal)
 
     def along_face(self, coefs: Array, vectors: Array) -> Array:

@@ -30,7 +30,7 @@ class ActiveSetSolver(QuadraticSolver):
         size, active = len(coef), np.flatnonzero(coef)
         count = len(active)
         self._state = None
-        corner = np.empty((count, count))
+        corner: Array = np.empty((count, count))
         copy_submatrix(self._gram, active, corner)
         ridge, own, damping = alpha * self._l2, corner.diagonal().copy(), DAMPING
         while True:

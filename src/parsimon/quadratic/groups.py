@@ -70,7 +70,7 @@ class GroupSolver(QuadraticSolver):
             before, now = now, sweep(*state)
             is_slow = now > max(enough, before / 4)
             while is_slow:  # a step that ends by dropping a group has not reached its face's minimiser
-                count = np.count_nonzero(coef)
+                count = int(np.count_nonzero(coef))
                 cost = self._direct_cost(count)
                 if self._is_direct and cost < np.inf:
                     self._solve_directly(coef, gradient, alpha)
@@ -79,7 +79,7 @@ class GroupSolver(QuadraticSolver):
                     most = max(15, int(min(cost, 5e8) / (2000 + 0.2 * self._hessian.entries + 8 * len(coef))))
                 before, (now, ran_out) = now, step(*state, min(0.3, max(0.02, enough / now)), most, 8)
                 self._is_direct |= ran_out
-                is_slow = now > max(enough, before / 2) and np.count_nonzero(coef) < count
+                is_slow = now > max(enough, before / 2) and int(np.count_nonzero(coef)) < count
             best, stalls = (now, 0) if now < 0.99 * best else (best, stalls + 1)
         return first
 

@@ -1,7 +1,7 @@
 """The quadratic model, in which a loss and a design are used up, and what its solvers have in common."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -80,7 +80,7 @@ class Model:
         if basis is not None and self.can_share and self.known_gram is None and len(self.norms) > 500:
             gram, column_of, output_of = self.shared
             parts = ((basis[output_of == k], column_of[output_of == k]) for k in np.unique(output_of))
-            return sum(part.T @ (gram[columns].take(columns, axis=1) @ part) for part, columns in parts)
+            return np.sum([part.T @ (gram[columns].take(columns, axis=1) @ part) for part, columns in parts], axis=0)
         if basis is None or block is None or curvature is None or block.outputs > 1 or self.known_gram is not None:
             return subspace.reduce_both(self.gram)
         summed = basis.T @ block.columns
@@ -148,8 +148,8 @@ class Goal:
     gap: float  # for solvers that stop on a duality gap, in the objective's units
 
     def take(self, positions: Indices) -> "Goal":
-        floors = (floor[positions] if np.ndim(floor) else floor for floor in (self.floor, self.free_floor))
-        return Goal(self.accuracy, *floors, self.max_steps, self.crowd, self.gap)
+        floor, free_floor = (each[positions] if np.ndim(each) else each for each in (self.floor, self.free_floor))
+        return replace(self, floor=floor, free_floor=free_floor)
 
     def slack(self, norms: Array, free: Indices) -> Array:
         slack = norms * self.floor

@@ -102,8 +102,8 @@ class RowSolver(Splitting, QuadraticSolver):
         rows, radii = self.change(coef), alpha * self._weights
         before = gradient.copy()
         # Zeroing the zone must not move the gradient by more than the accuracy allows.
-        tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * np.median(radii**2 / self._stiffness))
-        tolerance = max(tolerance, 1e-16 * radii @ np.abs(rows))
+        tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * float(np.median(radii**2 / self._stiffness)))
+        tolerance = max(tolerance, 1e-16 * float(radii @ np.abs(rows)))
         self.minimise(coef, rows, radii, self._stiffness, goal.accuracy, tolerance, goal.max_steps)
         # A multiplier may settle on its bound from outside, and leave its row a hair from zero.
         snapped = self._snap(

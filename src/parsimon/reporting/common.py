@@ -43,6 +43,6 @@ def text_table(header: list[str], rows: list[list[Any]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     justify = [str.rjust if isinstance(cell, float) else str.ljust for cell in rows[0]]
     return [
-        "  ".join(["", *(how(*pair) for how, *pair in zip(justify, row, widths, strict=True))]).rstrip()
+        "  ".join(["", *(how(cell, width) for how, cell, width in zip(justify, row, widths, strict=True))]).rstrip()
         for row in cells
     ]

@@ -26,6 +26,7 @@ def _plain(position: Any) -> Any:
 class SignalSummary:
     model: SparseRegressor
     certificate: Certificate
+    order: int
     positions: pd.Index
     y: Array
 
@@ -37,7 +38,7 @@ class SignalSummary:
     def _changes(self) -> list[dict[str, Any]]:
         """Level changes compare the data's own centres, which the penalty has not shrunk. The clearest comes first."""
         fitted, knots = self._fitted, self._fitted.index.get_indexer(self.model.structure_)
-        if self.model.penalty.order:
+        if self.order:
             is_time = isinstance(fitted.index, pd.DatetimeIndex)
             steps = np.diff(fitted.index) / (np.timedelta64(1, "D") if is_time else 1)
             slopes = np.diff(fitted) / steps
@@ -80,14 +81,14 @@ class SignalSummary:
         return {
             "alpha": self.model.alpha_,
             "gap": finite(self.model.gap_),
-            "order": self.model.penalty.order,
+            "order": self.order,
             "changes": changes,
             "x": [_plain(position) for position in self._fitted.index],
             "fitted": self._fitted.tolist(),
         } | certificate_record(self.certificate)
 
     def text(self) -> str:
-        changes, is_level = self._changes, not self.model.penalty.order
+        changes, is_level = self._changes, not self.order
         found = counted(len(changes), "change point" if is_level else "knot")
         lines = [f"Found {found} at alpha {self.model.alpha_:.5g}{how_chosen(self.model)}.", ""]
         if changes:

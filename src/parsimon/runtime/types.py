@@ -9,5 +9,6 @@ Array: TypeAlias = NDArray[Any]  # of float64
 Indices: TypeAlias = NDArray[Any]  # of int64
 Mask: TypeAlias = NDArray[Any]  # of bool
 Sparse: TypeAlias = Any  # a SciPy sparse array
+DenseOrSparse: TypeAlias = Any
 
 EPS = float(np.finfo(float).eps)

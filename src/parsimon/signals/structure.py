@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.runtime.types import Array, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Sparse
 
 _DEFAULT_TOLERANCE = 1e-8
 _MARGIN = 1 + 1e-11  # so that rounding does not open a step at the largest strength
@@ -117,7 +117,7 @@ class Structure(ABC):
         """`D @ theta`, with zeros for the entries that the rounding of `theta` can explain."""
 
     @abstractmethod
-    def null_basis(self) -> Array | Sparse:
+    def null_basis(self) -> DenseOrSparse:
         """Orthonormal columns that span the null space of `D`."""
 
     @abstractmethod

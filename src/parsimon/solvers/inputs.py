@@ -47,7 +47,8 @@ def make_study(
     if loss != "classes":
         check_choice("loss", loss, LOSSES)
     intercept, standardize = check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize)
-    is_direct, is_signal, shape = loss == "squared" and constraints is None and not is_general, False, None
+    is_direct, is_signal = loss == "squared" and constraints is None and not is_general, False
+    shape: Any = None
     if X is None and standardize:
         raise ValueError("standardize=True needs a design: with X=None there are no columns to scale.")
     if X is None and isinstance(penalty, Nuclear) and sp.issparse(y):
@@ -161,7 +162,8 @@ def as_target(y: Any) -> Array:
         raise ValueError("Complex data not supported: y is complex.")
     if values.dtype.kind in "fO" and (missing := pd.isna(values)).any():
         raise ValueError(
-            f"y contains NaN in row {np.argwhere(missing)[0, 0]}. Drop the row or fill the value in; in a signal, give it weight 0."
+            f"y contains NaN in row {np.argwhere(missing)[0, 0]}. Drop the row or fill the value in; in a signal, give "
+            "it weight 0."
         )
     return values
 

@@ -84,8 +84,9 @@ class _Search:
     def refuse(self, loss: float) -> NoSolutionError:
         loss /= self.problem.loss.outputs
         least = np.sqrt(2 * loss) if self._is_squared else loss
+        least *= 1 + 5e-10  # so that the printed digits are feasible
         return NoSolutionError(
-            f"No coefficients meet noise_bound={self._bound:g}: the smallest feasible bound is {least * (1 + 5e-10):.10g}."
+            f"No fit meets noise_bound={self._bound:g}: the smallest feasible bound is {least:.10g}."
         )
 
 

@@ -75,8 +75,8 @@ class Problem:
         if len(loose := np.unique(self.features[null.coords[model.loose(null)]])):
             columns = listing(repr(names[j]) if j < len(names) else "the intercept" for j in loose.tolist())
             raise ValueError(
-                f"Neither X nor the penalty pins down some direction of the coefficients, so the solution is not unique "
-                f"and is unbounded along it. It involves {columns}. Add an l1 term (sparsity), a constraint, or rows."
+                "Neither X nor the penalty pins down some direction of the coefficients, so they could be anything "
+                f"along it. It involves {columns}. Add an l1 term (sparsity), a constraint, or rows."
             )
 
     def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:
@@ -123,7 +123,7 @@ class Problem:
         )
         alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0])
         if dual is not None:  # with more zero residuals than directions, another subgradient may do better
-            is_least &= np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9)) <= null.dimension
+            is_least &= int(np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9))) <= null.dimension
         magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
         gap = max(0.0, float(divergence(np.ones(1))[0]))
         point = Point(alpha, coords, start)

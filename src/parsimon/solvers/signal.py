@@ -36,7 +36,7 @@ class SignalStudy(Study):
     def places(self) -> Indices:
         if self.found.places is not None:
             return np.argsort(np.argsort(self.found.places, kind="stable"))
-        return sum((axis + 1) * index for axis, index in enumerate(np.indices(self.shape, sparse=True)[::-1])).ravel()
+        return np.arange(len(self.shape), 0, -1) @ np.indices(self.shape).reshape(len(self.shape), -1)
 
     def on_rows(self, values: Array) -> Array:
         return values if self.found.places is None else values[self.found.places]

@@ -29,7 +29,7 @@ class Candidate(NamedTuple):
 class Solution(NamedTuple):
     """In the user's units."""
 
-    fill: Callable[[Array], None]  # writes the coefficients into an array of zeros, of the study's shape
+    fill: Callable[[Array], object]  # writes the coefficients into an array of zeros, of the study's shape
     intercept: Array  # one for each output
 
 

@@ -128,14 +128,17 @@ class Task(Study):
             else None
         )
 
+        def moments_of(rows: Indices) -> Moments | None:
+            return shared.of(rows) if shared else None
+
         def make(fold: Fold) -> tuple[Fitter, Scorer, float]:
             outputs, test = self.loss.usable(self.targets, *fold)
             if not (len(fold.train) and len(test)):
                 raise NoSolutionError("A fold is empty.")
-            problem = self.problem(fold.train, shared and shared.of(fold.train), outputs)
+            problem = self.problem(fold.train, moments_of(fold.train), outputs)
             loss, moments = (
                 self.loss(self.targets[test][:, outputs] - problem.offset, self.weights[test]),
-                shared and shared.of(test),
+                moments_of(test),
             )
             held_out = _objective(
                 None if moments else self._matrix_of(test), moments, problem.units, loss, problem.offset
@@ -147,7 +150,7 @@ class Task(Study):
 
             return RegressionFitter(problem, self.names, len(fold.train)), score, float(self.weights[test].sum())
 
-        whole = self.problem(self.rows, shared and shared.of(self.rows))
+        whole = self.problem(self.rows, moments_of(self.rows))
         return RegressionFitter(whole, self.names, self.observations), make
 
 

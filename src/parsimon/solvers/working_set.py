@@ -79,14 +79,14 @@ class WorkingSetPath:
             batch = stops[: min(count, longest)]
             with nullcontext() if self._objective.suits_threads else serial_blas():
                 coords, crowd = self._choose(batch)
-                coefs, checked = self._solve(coords, crowd, batch, wanted[: len(batch)].any())
+                coefs, checked = self._solve(coords, crowd, batch, bool(wanted[: len(batch)].any()))
             batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
             solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
             self._move_on(batch, coords, coefs, checked.gradients, solved)
             factors = checked.factors
             del checked
             if progress:
-                progress.advance(np.count_nonzero(~wanted[:solved]))
+                progress.advance(int(np.count_nonzero(~wanted[:solved])))
             if len(kept := np.flatnonzero(wanted[:solved])):
                 dual = None if self._duals is None else self._duals[kept[-1]]
                 yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps, dual, factors[kept[-1]])

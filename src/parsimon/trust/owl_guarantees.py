@@ -1,4 +1,4 @@
-"""The guarantees of Figueiredo and Nowak for ordered weighted l1: which columns must cluster, and how large the error is.
+"""Figueiredo and Nowak's guarantees for OWL: which columns must cluster, and how large the error is.
 
 Weights are on the library's scale, that of a mean over rows: `n * alpha * weights` are the paper's.
 """
@@ -141,10 +141,10 @@ def _mixing(mixing: Any, size: int) -> Any:
 def error_bound(weights: Any, l1_norm: float, noise_bound: float = 0.0, *, mixing: Any = None) -> ErrorBound:
     """Theorem 3.1: a bound on the expected `norm(mixing @ (coef - truth))` of a fit under `noise_bound`.
 
-    The design is `Z @ mixing` for a standard Gaussian `Z`, the truth has at most this `l1_norm` (the paper's `sqrt(s)`),
-    and it must itself meet the noise bound. If `mixing` repeats columns up to sign, this is Corollary 3.1, on the signed
-    sums over each set of copies. With no `mixing` it is Theorem 1.1, on `norm(coef - truth)`, which also covers
-    repeated columns if the weights strictly decrease and the truth is equal, up to sign, across copies.
+    The design is `Z @ mixing` for a standard Gaussian `Z`. The truth has at most this `l1_norm` (the paper's
+    `sqrt(s)`), and must itself meet the noise bound. If `mixing` repeats columns up to sign, this is Corollary 3.1, on
+    the signed sums over each set of copies. With no `mixing` it is Theorem 1.1, on `norm(coef - truth)`, which also
+    covers repeated columns if the weights strictly decrease and the truth is equal, up to sign, across copies.
     """
     weights = check_owl_weights(weights)
     matrix = _mixing(mixing, len(weights))

@@ -55,7 +55,7 @@ def dependent_columns(
 ) -> Indices:
     """The columns that can move within `span` and leave every prediction as it is. None can, if the fit is unique.
 
-    Under absolute loss only the rows whose `dual` is short of its bound count. A move must also be orthogonal to `pinned`.
+    Under absolute loss only the rows whose `dual` is short of its bound count. Moves are orthogonal to `pinned`.
     """
     if not span.dimension:
         return np.arange(0)

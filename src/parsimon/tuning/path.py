@@ -81,8 +81,9 @@ def path(
 ) -> Path:
     """Minimise `loss + alpha * penalty` at each of many alphas.
 
-    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "absolute", "logistic",
-    "multinomial" or "poisson", or an object (docs/custom-loss.md). `X=None` is the identity. The other parameters are those of `SparseRegressor`.
+    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "absolute",
+    "logistic", "multinomial", "poisson", or an object of your own. `X=None` is the identity. The other parameters are
+    those of `SparseRegressor`.
     """
     limits, grid = Limits(tol, max_iter), read_alphas(alphas)
     study = make_study(
