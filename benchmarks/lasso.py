@@ -53,7 +53,7 @@ def race_cv(label, rng, loss, n, p, active, **options):
 
     def ours(tol):
         model = pm.SparseRegressor(loss=loss) if loss in ("squared", "poisson") else pm.SparseClassifier()
-        path = pm.path(X, y, loss=loss, alphas=alphas, tol=1e-5)
+        path = pm.path(X, y, loss=loss, alphas=alphas, tol=1e-4)
         return in_python(lambda _: model.set_params(**settings).fit(X, y))(tol)[0], (path.coefs, path.intercepts)
 
     def scikit_learn(tol):

@@ -23,7 +23,7 @@ def prepare(X, y, loss, penalty, value, count, folds):
 
     def cross_validated(_):
         model = pm.SparseRegressor(alphas=alphas, cv=PredefinedSplit(folds), **options)
-        return timed(lambda: model.fit(X, y))[0], path(1e-5)
+        return timed(lambda: model.fit(X, y))[0], path(1e-4)
 
     error = path_error(X, y, loss, value, pm.path(X, y, alphas=alphas, **options))
     return alphas, error, in_python(path) if folds is None else cross_validated
@@ -75,7 +75,7 @@ def sum_to_zero(label, rng, n, p):
     y = response(rng, X, "squared")
     plain, constrained = (timed(lambda C=C: pm.path(X, y, constraints=C))[0] for C in (None, np.ones(p)))
     print(
-        f"{label}: plain {plain * 1e3:.1f} ms, constrained {constrained * 1e3:.1f} ms => {constrained / plain:.1f} times"
+        f"{label}: plain {plain * 1e3:.1f} ms, constrained {constrained * 1e3:.1f} ms, {constrained / plain:.1f} times"
     )
 
 

@@ -215,3 +215,31 @@ def test_bad_input_names_its_cause(rng, penalty, message):
     X, y = simulate(rng, "squared", 10, P)
     with pytest.raises(ValueError, match=message):
         pm.path(X - X.mean(axis=1, keepdims=True), y, penalty=penalty)
+
+
+@pytest.mark.parametrize("alpha", ["ebic", "cv", 1e-12, 0.05])
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_signal_that_the_empty_model_fits(alpha, loss, order):
+    model = pm.SparseRegressor(pm.Trend(order), alpha, loss=loss).fit(None, np.arange(20.0) / 3)
+    np.testing.assert_allclose(model.predict(None), np.arange(20.0) / 3, atol=1e-9)
+    assert not model.structure_
+
+
+def test_a_noise_bound_that_the_empty_model_meets(rng):
+    X, Y = rng.normal(size=(40, 6)), rng.normal(size=(40, 2))
+    model = pm.SparseRegressor(pm.Trend(), noise_bound=10).fit(X, Y)
+    assert model.structure_ == [[], []] and model.gap_ == 0
+
+
+@pytest.mark.parametrize("name", ["sparse-chain", "deficient", "grouped"])
+@pytest.mark.parametrize("loss", ["absolute", "multinomial"])
+def test_units_do_not_matter(rng, name, loss):
+    (X, y), options = simulate(rng, loss, 41, P), {"penalty": PENALTIES[name][0], "loss": loss}
+    small, plain = pm.path(X * 1e-7, y, alphas=[4e-9], **options), pm.path(X, y, alphas=[0.04], **options)
+    np.testing.assert_allclose(*(np.diff(X @ coef) for coef in (small.coefs[0] * 1e-7, plain.coefs[0])), atol=1e-4)
+
+
+def test_a_shift_of_all_classes_is_no_second_solution(rng):
+    X, y = simulate(rng, "multinomial", 80, 6)
+    assert pm.certify(pm.SparseClassifier(pm.Fused(), 0.03).fit(X, y), X, y).unique

@@ -142,3 +142,19 @@ def test_prox_agrees_with_cvxpy(rng):
 def test_bad_weights_name_the_entry(base, penalty, message):
     with pytest.raises(ValueError, match=message):
         pm.path(base[0][:, :3], base[1], penalty=penalty)
+
+
+def test_ties_survive_the_change_of_units(rng):
+    X = (rng.normal(size=(60, 1)) + 0.05 * rng.normal(size=(60, 40))) * rng.uniform(0.1, 10, 40)
+    y = X[:, 0] + rng.normal(size=60)
+    model = pm.SparseRegressor(pm.OSCAR(), 0.02, standardize=True).fit(X, y)
+    assert max(len(cluster.members) for cluster in model.structure_) > 10 and pm.certify(model, X, y).unique
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_column(seed):
+    X, y = simulate(np.random.default_rng(seed), "squared", 30, 1)
+    weight = pm.SLOPE().weights_for(1)
+    np.testing.assert_allclose(
+        pm.path(X, y, penalty=pm.SLOPE()).coefs, pm.path(X, y, penalty=pm.L1(weight)).coefs, atol=1e-9
+    )

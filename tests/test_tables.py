@@ -64,6 +64,8 @@ def test_compression_and_encoding(tmp_path):
         (CLEAN.replace(",3,", ",low,"), "'dose' holds numbers, but row 3 has 'low'"),
         ("y,share\n1,10%\n2,12%\n3,15%\n", "'share' holds numbers, but row 2 has '10%'"),
         ("y;x\n1,250;3\n2,500;4\n", "--decimal"),
+        ("y,x\n1.5-,1\n2.5-,2\n3.5-,3\n1,4\n", "row 2 has '1.5-'"),
+        ("y,x\n1,inf\n2,3\n", "'x' is infinite in row 2"),
         (CLEAN.replace("south", "south,extra"), "row 3 has a value"),
         ("name,y\na,1\nb,2\nTotal,3\n", "Row 4 is a summary"),
     ],

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, cross_val_predict
 
 from parsimon.cli.output import note, show
 from parsimon.cli.penalty_choice import PenaltyChoice
@@ -83,8 +85,10 @@ class FitJob:
             return None
         if len(X) < 2 * model.cv or len(model.coef_names_) > 2000:
             return None
-        ours, plain = 2 * clone(model).set_params(alpha="cv", alphas=[model.alpha_, 0]).fit(X, y).scores_ / y.shape[1]
-        return float(ours), float(plain)
+        folds = list(KFold(model.cv, shuffle=True, random_state=self.seed).split(X))
+        ours = clone(model).set_params(alpha="cv", alphas=[model.alpha_], cv=folds).fit(X, y).scores_[0]
+        plain = cross_val_predict(LinearRegression(), pd.get_dummies(X).to_numpy(float), y.to_numpy(), cv=folds)
+        return float(2 * ours / y.shape[1]), float(np.mean((y.to_numpy() - plain) ** 2))
 
     def _loss(self, targets: pd.DataFrame) -> str:
         wants_classes = self.loss is not None and LOSSES[self.loss].for_classes
@@ -101,6 +105,10 @@ class FitJob:
         count, is_text = y.nunique(), isinstance(y.dtype, pd.CategoricalDtype)
         if count == 1:
             raise ValueError(f"The target {y.name!r} has only one class or value ({y.iloc[0]}).")
+        if is_text and count > max(2, len(y) / 2):
+            raise ValueError(
+                f"The target {y.name!r} is text, such as {y.iloc[0]!r}, with {count} values in {len(y)} rows."
+            )
         if self.loss == "logistic" and count > 2:
             raise ValueError(f"--loss logistic needs two classes, but {y.name!r} has {count} values.")
         return "logistic" if count == 2 else "multinomial" if is_text or self.loss else "squared"

@@ -147,9 +147,8 @@ class SparseLinearModel(BaseEstimator):
     def _store(self, study: Study, fitter: Fitter, final: Stretch) -> None:
         (solution,), point = fitter.export(final), final.point(0)
         self.alpha_, self.structure_, self.coef_names_ = point.alpha, fitter.describe(point), study.names
-        self._layout, self._latent = getattr(study, "layout", None), None
-        if isinstance(fitter, RegressionFitter) and fitter.problem.copies is not None:
-            self._latent = fitter.problem.to_user(final.coords, final.coefs)[:2]
+        self._layout = getattr(study, "layout", None)
+        self._solution = point if isinstance(fitter, RegressionFitter) else None
         # Outputs come first, as in scikit-learn, where two classes also get an axis.
         self._has_outputs = study.has_outputs or study.classes is not None
         self.intercept_: Any = solution.intercept if self._has_outputs else float(solution.intercept[0])
@@ -189,11 +188,11 @@ class SparseLinearModel(BaseEstimator):
 
     def as_point(self, problem: Problem) -> Point:
         """This model, in the units of a problem from `study`."""
-        coef = self._slopes()
-        if self._latent is not None:  # the coefficients alone do not say how they are shared among the groups
-            coef = np.zeros((problem.units.features, problem.loss.outputs))
-            coef.flat[self._latent[0]] = self._latent[1][0]
-        return problem.from_user(coef, np.atleast_1d(self.intercept_), self.alpha_)
+        coef, intercept = self._slopes(), np.atleast_1d(self.intercept_)
+        # The solver's own point has the exact ties, and latent groups' shares, that the user's units have lost.
+        if self._solution is not None and problem.is_same(self._solution, coef, intercept):
+            return problem.point(self._solution.dense(problem.objective.size), self.alpha_)
+        return problem.from_user(coef, intercept, self.alpha_)
 
     def _predictor(self, X: Any) -> Array:
         check_is_fitted(self)

@@ -8,11 +8,11 @@ import math
 
 from parsimon.kernels.groups import Blocks, Groups, group_residual, sweep_groups
 from parsimon.kernels.operator import Operator, add_gradient_changes, multiply
-from parsimon.runtime.jit import helper, kernel, routine
+from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array
 
 # Rows of the workspace, each with one entry for each coefficient.
-STEP, DOWNHILL, ACTIVE, RIDGE, _UNIT, _SEARCH, _PRODUCT = range(7)
+STEP, DOWNHILL, ACTIVE, RIDGE, _UNIT, _SEARCH, _PRODUCT, _INVERSE = range(8)
 
 
 @kernel
@@ -26,7 +26,7 @@ def prepare_newton(groups: Groups, coef: Array, gradient: Array, alpha: float, w
             j = groups.members[i]
             is_active = coef[j] != 0 or (l1 == 0 and (length > 0 or radius == 0))
             work[ACTIVE, j], work[STEP, j] = 1.0 if is_active else 0.0, 0.0
-            work[RIDGE, j] = radius / length if is_active and length > 0 else 0.0
+            work[RIDGE, j] = radius / length if length > 0 else 0.0
             work[_UNIT, j] = coef[j] / length if length > 0 else 0.0
             work[DOWNHILL, j] = (
                 -gradient[j] - radius * work[_UNIT, j] - math.copysign(l1, coef[j]) if is_active else 0.0
@@ -36,19 +36,21 @@ def prepare_newton(groups: Groups, coef: Array, gradient: Array, alpha: float, w
 @helper
 def _precondition(groups: Groups, norms: Array, work: Array) -> float:
     """Invert the penalty's curvature plus the diagonal of H, from DOWNHILL to _PRODUCT. Returns their dot product."""
-    total = 0.0
+    downhill, product, unit, inverse, total = work[DOWNHILL], work[_PRODUCT], work[_UNIT], work[_INVERSE], 0.0
+    for j in range(len(product)):
+        product[j] = downhill[j] * inverse[j]
+        total += product[j] * downhill[j]
     for g in range(len(groups.weights)):
-        along = rest = 0.0
-        for i in range(groups.starts[g], groups.starts[g + 1]):
-            j = groups.members[i]
-            work[_PRODUCT, j] = work[_UNIT, j] / (norms[j] ** 2 + work[RIDGE, j])
-            along += work[_PRODUCT, j] * work[DOWNHILL, j]
-            rest += work[_PRODUCT, j] * work[_UNIT, j] * norms[j] ** 2
-        for i in range(groups.starts[g], groups.starts[g + 1]):
-            j = groups.members[i]
-            radial = work[RIDGE, j] * work[_PRODUCT, j] * along / (rest + 1e-300)
-            work[_PRODUCT, j] = work[DOWNHILL, j] / (norms[j] ** 2 + work[RIDGE, j]) + radial
-            total += work[_PRODUCT, j] * work[DOWNHILL, j]
+        if ridge := work[RIDGE, groups.members[groups.starts[g]]]:
+            along = rest = 0.0
+            for i in span(groups.starts[g], groups.starts[g + 1]):
+                j = groups.members[i]
+                along += unit[j] * product[j]
+                rest += unit[j] ** 2 * inverse[j] * norms[j] ** 2
+            amount = ridge * along / (rest + 1e-300)
+            total += amount * along
+            for i in span(groups.starts[g], groups.starts[g + 1]):
+                product[groups.members[i]] += amount * unit[groups.members[i]] * inverse[groups.members[i]]
     return total
 
 
@@ -59,6 +61,8 @@ def _conjugate_gradients(
     """Solve for STEP until the residual has shrunk by `reduction`. Returns the iterations, `most` if it has not."""
     search, product = work[_SEARCH], work[_PRODUCT]
     first = last = 0.0
+    for j in range(len(search)):
+        work[_INVERSE, j] = work[ACTIVE, j] / (blocks.norms[j] ** 2 + work[RIDGE, j])
     for iteration in range(most):
         size = _precondition(groups, blocks.norms, work)
         first = size if iteration == 0 else first
@@ -69,15 +73,15 @@ def _conjugate_gradients(
         multiply(operator, search, work[ACTIVE], image, product)
         curvature, last = 1e-300, size
         for g in range(len(groups.weights)):
-            along = 0.0
-            for i in range(groups.starts[g], groups.starts[g + 1]):
-                along += work[_UNIT, groups.members[i]] * search[groups.members[i]]
-            for i in range(groups.starts[g], groups.starts[g + 1]):
-                j = groups.members[i]
-                product[j] += (
-                    work[RIDGE, j] * (search[j] - along * work[_UNIT, j]) + 1e-13 * blocks.norms[j] ** 2 * search[j]
-                )
-                curvature += product[j] * search[j]
+            if ridge := work[RIDGE, groups.members[groups.starts[g]]]:
+                along = 0.0
+                for i in span(groups.starts[g], groups.starts[g + 1]):
+                    along += work[_UNIT, groups.members[i]] * search[groups.members[i]]
+                for i in span(groups.starts[g], groups.starts[g + 1]):
+                    product[groups.members[i]] -= ridge * along * work[_UNIT, groups.members[i]]
+        for j in range(len(search)):
+            product[j] += (work[RIDGE, j] + 1e-13 * blocks.norms[j] ** 2) * search[j]
+            curvature += product[j] * search[j]
         for j in range(len(search)):
             work[STEP, j] += size / curvature * search[j]
             work[DOWNHILL, j] -= size / curvature * product[j]
@@ -139,7 +143,7 @@ def sweep(
     for i in range(len(image)):
         image[i] = 0.0
     sweep_groups(operator, groups, blocks, coef, gradient, image, alpha, work)
-    add_gradient_changes(operator, image, gradient)
+    add_gradient_changes(operator, image, blocks.norms, gradient)
     return group_residual(groups, blocks, coef, gradient, alpha, accuracy)
 
 

@@ -6,7 +6,7 @@ dot product. This file alone knows how the rows are stored.
 
 from typing import NamedTuple
 
-from parsimon.runtime.jit import helper, kernel, routine, span
+from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 
 SPARSE, DENSE, GRAM = range(3)
@@ -21,6 +21,7 @@ class Operator(NamedTuple):
     write: Array
     indices: Indices
     starts: Indices
+    by_output: Indices  # the coefficients, with those of one offset together
 
 
 @helper
@@ -60,26 +61,77 @@ def clear(operator: Operator, j: int, image: Array) -> None:
             image[i] = 0.0
 
 
-@routine
-def multiply(operator: Operator, x: Array, among: Array, image: Array, out: Array) -> None:
-    """Write `H @ x` to `out`, at the coefficients where `among` is not zero."""
-    for i in range(len(image)):
-        image[i] = 0.0
-    for j in range(len(x)):
-        if x[j] != 0:
-            move(operator, j, x[j], image)
-    for j in range(len(x)):
-        out[j] = gradient_change(operator, j, image) if among[j] != 0 else 0.0
+@helper
+def _next_four(operator: Operator, among: Array, at: int) -> tuple[int, int, int, int, int]:
+    """From position `at` on, up to four coefficients of one offset where `among` is not zero (else -1), and where to
+    go on. Dense rows go four at a time, because one at a time they are bound by loads and stores."""
+    a = b = c = d = -1
+    while at < len(among) and d < 0:
+        j = operator.by_output[at]
+        if among[j] != 0:
+            if a >= 0 and operator.offset_of[j] != operator.offset_of[a]:
+                break
+            a, b, c, d = j, a, b, c
+        at += 1
+    return a, b, c, d, at
 
 
 @kernel
 def move_all(operator: Operator, steps: Array, image: Array) -> None:
-    for j in range(len(steps)):
-        if steps[j] != 0:
-            move(operator, j, steps[j], image)
+    if operator.storage == SPARSE:
+        for j in range(len(steps)):
+            if steps[j] != 0:
+                move(operator, j, steps[j], image)
+        return
+    at, rows = 0, operator.rows
+    while at < len(steps):
+        a, b, c, d, at = _next_four(operator, steps, at)
+        if a >= 0:
+            part = image[operator.offset_of[a] :]
+            r, s, t, u = (
+                operator.row_of[a],
+                operator.row_of[max(b, 0)],
+                operator.row_of[max(c, 0)],
+                operator.row_of[max(d, 0)],
+            )
+            w, x, y, z = steps[a], steps[b] if b >= 0 else 0.0, steps[c] if c >= 0 else 0.0, steps[d] if d >= 0 else 0.0
+            for i in range(rows.shape[1]):
+                part[i] += w * rows[r, i] + x * rows[s, i] + y * rows[t, i] + z * rows[u, i]
 
 
 @kernel
-def add_gradient_changes(operator: Operator, image: Array, gradient: Array) -> None:
-    for j in range(len(gradient)):
-        gradient[j] += gradient_change(operator, j, image)
+def add_gradient_changes(operator: Operator, image: Array, among: Array, gradient: Array) -> None:
+    """At the coefficients where `among` is not zero."""
+    if operator.storage != DENSE:
+        for j in range(len(gradient)):
+            if among[j] != 0:
+                gradient[j] += gradient_change(operator, j, image)
+        return
+    at, rows = 0, operator.rows
+    while at < len(gradient):
+        a, b, c, d, at = _next_four(operator, among, at)
+        if a >= 0:
+            part, w, x, y, z = image[operator.offset_of[a] :], 0.0, 0.0, 0.0, 0.0
+            r, s, t, u = (
+                operator.row_of[a],
+                operator.row_of[max(b, 0)],
+                operator.row_of[max(c, 0)],
+                operator.row_of[max(d, 0)],
+            )
+            for i in range(rows.shape[1]):
+                w, x = w + rows[r, i] * part[i], x + rows[s, i] * part[i]
+                y, z = y + rows[t, i] * part[i], z + rows[u, i] * part[i]
+            for j, change in ((a, w), (b, x), (c, y), (d, z)):
+                if j >= 0:
+                    gradient[j] += change
+
+
+@helper
+def multiply(operator: Operator, x: Array, among: Array, image: Array, out: Array) -> None:
+    """Write `H @ x` to `out`, at the coefficients where `among` is not zero."""
+    for i in range(len(image)):
+        image[i] = 0.0
+    for j in range(len(out)):
+        out[j] = 0.0
+    move_all(operator, x, image)
+    add_gradient_changes(operator, image, among, out)

@@ -48,7 +48,7 @@ class OwlTerm(Term):
         sizes = np.abs(gradients[:, self.penalised] if len(self.free) else gradients)
         sizes.sort()
         # An entry below the smallest weight times a known lower bound can only lower the ratio.
-        longest = max(len(row) - row.searchsorted(row[-1] * self.weights[-1] / self.weights[0]) for row in sizes)
+        longest = max(len(row) - row.searchsorted(row[-1] * (self.weights[-1] / self.weights[0])) for row in sizes)
         return (sizes[:, : -longest - 1 : -1].cumsum(axis=1) / self._totals[:longest]).max(axis=1)
 
     def pressure(self, gradient: Array, alpha: float) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from parsimon.kernels.group_newton import ACTIVE, DOWNHILL, RIDGE, STEP, prepare_newton, step, sweep
 from parsimon.kernels.groups import Blocks, Groups, fill_blocks
+from parsimon.kernels.operator import SPARSE
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, NEWTON_REDUCTION, Goal, Model, QuadraticSolver
 from parsimon.runtime.linalg import solve_definite
@@ -38,7 +39,7 @@ class GroupSolver(QuadraticSolver):
 
     def __init__(self, model: Model, groups: Groups, labels: Indices, goal: Goal) -> None:
         self._model, self._groups, self._labels, self.goal = model, groups, labels, goal
-        self._hessian = Hessian(model, gram_preference=4)
+        self._hessian = Hessian(model, gram_preference=2)
         is_free = (groups.weights + groups.l1 == 0)[labels]
         sizes, firsts = np.diff(groups.starts), groups.starts[:-1]
         self._are_rows = _are_rows(model, labels, is_free)  # then each block is a multiple of the identity
@@ -47,9 +48,10 @@ class GroupSolver(QuadraticSolver):
         bounds = squares[firsts] if self._are_rows else np.add.reduceat(squares, firsts)
         slack = np.sqrt(np.bincount(labels, goal.slack(model.norms, np.flatnonzero(is_free)) ** 2)) + 1e-300
         self._blocks = Blocks(np.empty(stored.sum()), np.append(0, stored.cumsum()), bounds, slack, model.norms)
-        self._image, self._work = np.zeros(self._hessian.image_size), np.empty((7, len(labels)))
+        self._image, self._work = np.zeros(self._hessian.image_size), np.empty((8, len(labels)))
         fill_blocks(self._hessian.operator, groups, self._blocks, self._image)
         self._shared = self._hessian.operator, groups, self._blocks
+        self._brisk = 2 if self._hessian.operator.storage == SPARSE else 4  # sweeps that gain this much need no help
         self._is_direct = False  # whether conjugate gradients have proved dearer than a factorisation
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
@@ -68,7 +70,7 @@ class GroupSolver(QuadraticSolver):
                 break
             checkpoint()
             before, now = now, sweep(*state)
-            is_slow = now > max(enough, before / 4)
+            is_slow = now > max(enough, before / self._brisk)
             while is_slow:  # a step that ends by dropping a group has not reached its face's minimiser
                 count = int(np.count_nonzero(coef))
                 cost = self._direct_cost(count)
@@ -76,7 +78,7 @@ class GroupSolver(QuadraticSolver):
                     self._solve_directly(coef, gradient, alpha)
                     most = 0
                 else:
-                    most = max(15, int(min(cost, 5e8) / (2000 + 0.2 * self._hessian.entries + 8 * len(coef))))
+                    most = max(15, int(min(cost, 5e8) / (2000 + 0.15 * self._hessian.entries + 4 * len(coef))))
                 before, (now, ran_out) = now, step(*state, min(0.3, max(0.02, enough / now)), most, 8)
                 self._is_direct |= ran_out
                 is_slow = now > max(enough, before / 2) and int(np.count_nonzero(coef)) < count

@@ -20,6 +20,7 @@ class Hessian:
     def __init__(self, model: Model, gram_preference: float = 1) -> None:
         self._signs: Array | None = None  # with columns, a step's `step'H step` is `signs @ image**2`
         block, curvature = model.block, model.curvature
+        self._everywhere = np.ones(len(model.norms if block is None else block.column_of))
         if block is not None and curvature is not None and model.known_gram is None:
             width = block.columns.shape[0] if model.can_share else len(block.column_of)
             reads = block.entries / max(1, len(block.column_of)) * (1 if curvature.coupling is None else 8)
@@ -31,7 +32,9 @@ class Hessian:
         else:
             gram, row_of = model.gram, np.arange(len(model.gram))
             output_of = np.zeros(len(gram), dtype=np.int64)
-        self.operator = Operator(GRAM, gram, row_of, output_of * len(gram), *_NO_ENTRIES)
+        self.operator = Operator(
+            GRAM, gram, row_of, output_of * len(gram), *_NO_ENTRIES, np.argsort(output_of, kind="stable")
+        )
         self._places = row_of + self.operator.offset_of
         self.image_size, self.entries = len(gram) * (output_of.max(initial=0) + 1), len(row_of) * len(gram) // 2
 
@@ -42,7 +45,14 @@ class Hessian:
         root, self._signs = np.sqrt(curvature.diagonal), np.ones(outputs * n)
         self.image_size, self.entries = outputs * n, block.entries
         if not block.is_sparse and curvature.is_shared():
-            self.operator = Operator(DENSE, block.columns * root[0], block.column_of, block.output_of * n, *_NO_ENTRIES)
+            self.operator = Operator(
+                DENSE,
+                block.columns * root[0],
+                block.column_of,
+                block.output_of * n,
+                *_NO_ENTRIES,
+                np.argsort(block.output_of, kind="stable"),
+            )
             return
         columns = sp.csr_array(block.columns if outputs == 1 else block.columns[block.column_of])
         write = scale_entries(columns, root, block.output_of if outputs > 1 else None)
@@ -54,7 +64,9 @@ class Hessian:
             self._signs = np.concatenate([self._signs, -np.ones(n)])
         data, indices, starts = SparseRows.of(write)
         read = data if curvature.coupling is None else data * self._signs[indices]
-        self.operator = Operator(SPARSE, np.empty((0, 0)), _NO_INDICES, _NO_INDICES, read, data, indices, starts)
+        self.operator = Operator(
+            SPARSE, np.empty((0, 0)), _NO_INDICES, _NO_INDICES, read, data, indices, starts, _NO_INDICES
+        )
         self.image_size, self.entries = len(self._signs), 5 * len(data)  # a sparse entry costs several dense ones
 
     def image(self, step: Array) -> Array:
@@ -64,7 +76,7 @@ class Hessian:
 
     def add_to(self, gradient: Array, image: Array) -> Array:
         """Add the Hessian times the step behind `image`, in place."""
-        add_gradient_changes(self.operator, image, gradient)
+        add_gradient_changes(self.operator, image, self._everywhere, gradient)
         return gradient
 
     def rise(self, step: Array, before: Array, after: Array) -> float:

@@ -17,8 +17,9 @@ def owl_value(coefs: Array, weights: Array) -> Array:
     return np.sort(np.abs(coefs))[..., ::-1] @ weights
 
 
-def owl_prox(vector: Array, weights: Array) -> Array:
-    order = np.argsort(-np.abs(vector))
+def owl_prox(vector: Array, weights: Array, order: Indices | None = None) -> Array:
+    """`order` ranks the magnitudes from the largest down, in the result too."""
+    order = np.argsort(-np.abs(vector)) if order is None else order
     shrunk = np.empty(len(vector))
     shrunk[order] = np.maximum(isotonic_regression(np.abs(vector[order]) - weights, increasing=False).x, 0)
     return np.sign(vector) * shrunk + 0.0
@@ -27,7 +28,10 @@ def owl_prox(vector: Array, weights: Array) -> Array:
 def rank_clusters(values: Array) -> tuple[Indices, Indices]:
     """The nonzero entries from the largest down, and where each run of equal magnitudes starts and the last ends."""
     members = np.flatnonzero(values)
-    members = members[np.argsort(-np.abs(values[members]), kind="stable")]
+    return _runs(values, members[np.argsort(-np.abs(values[members]), kind="stable")])
+
+
+def _runs(values: Array, members: Indices) -> tuple[Indices, Indices]:
     return members, np.flatnonzero(np.diff(np.abs(values[members]), prepend=np.inf, append=-1.0))
 
 
@@ -122,7 +126,8 @@ class OwlDescent(DescentSolver):
         while True:
             relative[free] = max(1, len(free)) * self._norms[free] ** 2 / self._bound * 2 + 1
             target = coef - gradient / (self._bound * relative)
-            target[penalised] = owl_prox(target[penalised], self._weights * (state.alpha / self._bound))
+            order = np.argsort(-np.abs(target[penalised]))
+            target[penalised] = owl_prox(target[penalised], self._weights * (state.alpha / self._bound), order)
             step = target - coef
             image = self.hessian.image(step)
             if self.hessian.rise(step, self._spare, image) <= 0.9 * self._bound * (relative @ step**2):
@@ -134,8 +139,7 @@ class OwlDescent(DescentSolver):
         self._bound *= 0.95
         coef[:] = target
         state.image += image
-        target[free] = 0.0
-        members, starts = rank_clusters(target)
+        members, starts = _runs(target, penalised[order[: np.count_nonzero(target[penalised])]])
         sweep_clusters(
             self.hessian.operator, members, starts, self._totals, self._norms, coef, state.start_gradient, state.image,
             state.alpha, np.empty((3, len(starts)), dtype=np.int64), np.empty(len(starts) - 1), self._spare,

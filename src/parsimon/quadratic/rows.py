@@ -40,13 +40,16 @@ class RowSolver(Splitting, QuadraticSolver):
             )
         self._hessian = Hessian(model)
         squares = matrix * matrix
-        typical = np.maximum(model.norms**2, np.mean(model.norms**2) / 100)
+        self._curvature = float(np.mean(model.norms[matrix.indices] ** 2)) if count else 1.0
+        typical = np.maximum(model.norms**2, self._curvature / 100)
         stiffness = (squares @ typical) / squares.sum(axis=1) ** 2
         self._stiffness = (
             stiffness if labels is None else (np.bincount(labels, stiffness) / np.bincount(labels))[labels]
         )
         self._thresholds = np.abs(matrix).T @ self._weights / np.maximum(np.diff(matrix.tocsc().indptr), 1)
-        self._slack = goal.slack(np.sqrt(typical), np.flatnonzero(self._thresholds == 0))
+        self._slack = goal.slack(
+            np.where(self._thresholds > 0, np.sqrt(typical), model.norms), np.flatnonzero(self._thresholds == 0)
+        )
         is_small = self._is_dense and (count * size**2 < 1e7 or matrix.nnz > 0.1 * count * size)
         self._matrix = matrix.toarray() if is_small else matrix
         self._gather = None if labels is None else sp.csr_array((np.ones(count), (labels, np.arange(count))))
@@ -88,7 +91,7 @@ class RowSolver(Splitting, QuadraticSolver):
         is_low_rank = not block.is_sparse or columns.shape[1] * 4 < min(len(right), 8000)
         if not is_low_rank:
             added = added + columns @ columns.T
-        damping = (1e-7 if is_low_rank else 1e-12) * np.mean(self._model.norms**2) + 1e-14 * added.diagonal()
+        damping = (1e-7 if is_low_rank else 1e-12) * self._curvature + 1e-14 * added.diagonal()
         options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
         factor = splu(sp.csc_array(added + sp.diags_array(damping)), **options)
         step = factor.solve(right)

@@ -35,6 +35,9 @@ class AbsoluteSplitting(Splitting):
         self._radii = np.tile(self._loss.weights, self._loss.outputs)
         targets = np.abs(loss.targets.ravel())
         self._spread = _typical(targets[targets > 1e-9 * _typical(targets)]) or 1.0
+        self._robust_share = self._spread / max(
+            float(self._radii @ targets), self._spread
+        )  # outliers inflate the scale
         self._force: Array | None = None
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
@@ -77,7 +80,7 @@ class AbsoluteSplitting(Splitting):
         # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
         np.clip(residuals, -_OUTLIER * self._spread, _OUTLIER * self._spread, out=residuals)
         width = max(_typical(residuals), 0.02 * self._spread) * (0.03 if self._is_warm else 0.3)
-        tolerance = max(min(goal.gap, goal.accuracy * self._spread) / 4, 1e-13 * width)
+        tolerance = max(goal.gap * self._robust_share / 4, 1e-13 * width)
         self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
         self._snap(coef, residuals)
         self._effort.multipliers, self._is_warm = self.multipliers, True

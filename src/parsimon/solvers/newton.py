@@ -66,7 +66,7 @@ class ProximalNewton:
         is_prediction = error is not None or guess is not None
         error = np.zeros(len(self._coef)) if error is None else error
         self._gradient += error
-        last_residual, stalls, is_same_model = math.inf, 0, True
+        last_residual, least_residual, stalls, is_same_model = math.inf, math.inf, 0, True
         for step in range(self._goal.max_steps):
             self._effort.steps += 1
             residual = self._solver.solve(self._coef, self._gradient, alpha, None if step else guess)
@@ -76,7 +76,9 @@ class ProximalNewton:
                 break
             trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
             overshot = not self._rise(trial, alpha) <= 0
-            stalls += residual > 0.9 * last_residual and abs(trial.loss - self._known.loss) <= self._noise
+            is_level = abs(trial.loss - self._known.loss) <= self._noise + self._goal.gap / 100
+            stalls = stalls + 1 if is_level and residual > 0.9 * least_residual else stalls
+            least_residual = min(least_residual, residual) if step else least_residual
             if overshot and was_fresh and not is_prediction:
                 self._backtrack(trial, alpha)
             elif not overshot:

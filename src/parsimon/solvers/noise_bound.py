@@ -98,6 +98,8 @@ def solve_noise_bound(problem: Problem, bound: float, limits: Limits) -> Stretch
     if not problem.term.empties and top:
         loose = search.solve(1e6 * top, loose)
         search.lower_bound = max(search.lower_bound, loose.penalty * (loose.loss <= search.ceiling))
+    if problem.term.empties:
+        loose = loose._replace(penalty=0.0)  # but for rounding
     best = loose if loose.loss <= search.ceiling else None
     if best is None and len(loose.coef) <= min(problem.loss.targets.size + 1, DIMENSION_LIMIT // 5):
         unpenalised = without_penalty(problem).empty.point
@@ -128,5 +130,7 @@ def noise_bound_gap(problem: Problem, coef: Array, bound: float) -> float:
     loss, penalty = problem.measure(coef)
     if loss > _Search(problem, bound, Limits()).ceiling * (1 + 1e-9) + 1e-14 * problem.empty.scale:
         return np.inf
+    if problem.term.empties and best.alphas[0] == problem.empty.point.alpha:
+        return float(penalty * best.alphas[0] > 1e-12 * problem.empty.scale)
     least = problem.measure(best.point(0).dense(len(coef)))[1] * (1 - best.gaps[0])
     return max(0.0, float(1 - least / penalty)) if penalty else 0.0

@@ -118,7 +118,7 @@ class Problem:
             dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
         losses, gradients, divergence = restriction.dual_points(start[None], null.within(coords), None, dual)
         scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
-        is_perfect = scale <= self.objective.resolution * baseline or (
+        is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
             is_plain and loss.is_fitted_by_constant(intercepts > 0)
         )
         alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0])
@@ -173,9 +173,19 @@ class Problem:
         coords = np.flatnonzero(coef)
         return float(self.objective.restrict(coords).values(coef[None, coords])[0]), float(self.term.value(coef))
 
+    def is_same(self, point: Point, coef: Array, intercept: Array) -> bool:
+        """Whether, in the user's units, the point is this fit to rounding. `coef` is (features, outputs)."""
+        indices, slopes, intercepts = self.to_user(point.coords, point.values[None])
+        indices, slopes = self.add_copies(indices, slopes)
+        ours = np.bincount(indices, slopes[0], coef.size)
+        reach = 1e-11 * (0.0 if self.units.shift is None else np.abs(self.units.shift).max() * np.abs(ours).sum())
+        return np.allclose(ours, coef.ravel(), 1e-11, 0) and np.allclose(intercepts[0], intercept, 1e-9, reach + 1e-300)
+
     def from_user(self, coef: Array, intercept: Array, alpha: float) -> Point:
         """`coef` is (features, outputs)."""
         units = self.units
+        if self.copies is not None:
+            coef = (coef / np.bincount(self.copies)[:, None])[self.copies]
         intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ coef)
         if units.is_standardized and units.scale is not None:
             coef = np.divide(coef.T, units.scale, out=np.zeros(coef.T.shape), where=units.scale > 0).T

@@ -101,7 +101,14 @@ class SignalFitter(Fitter):
         return self.loss(self._level if self.study.intercept else self.structure.empty_values(self.y, self.weights))
 
     @cached_property
+    def _rounding(self) -> float:
+        """About the loss that rounding alone leaves."""
+        return 1e-31 * self.total * float(np.abs(self.y[:: 1 + len(self.y) // 100]).max()) ** 2
+
+    @cached_property
     def _top(self) -> float:
+        if self.scale <= 1e3 * self._rounding:
+            return 0.0
         return self.structure.empty(self.y - self._level, self.weights)[1] / self.unit
 
     def top_alpha(self) -> float:
@@ -118,24 +125,26 @@ class SignalFitter(Fitter):
             np.median(np.diff(self.structure.x)) ** order if isinstance(self.structure, Spline) and len(jumps) else 1
         )
         least = 0.3 * noise * spacing * weights[weights > 0].mean() / self.unit
-        return float(np.clip(least / (self._top or 1.0), 1e-18, 1e-2))
+        return float(np.clip(least / self._top, 1e-18, 1e-2)) if self._top and least else 1e-2
 
     def solve(
         self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
     ) -> Iterator[Stretch]:
         for alpha in alphas.tolist():
             fit, intercept = solve_with_intercept(
-                self.structure, self.y, self.weights, alpha * self.unit, limits.tol * self.scale, self._warm,
+                self.structure, self.y, self.weights, alpha * self.unit, limits.tol * self._yardstick, self._warm,
                 self.study.intercept and alpha > 0, limits.max_iter,
             )  # fmt: skip
             self._warm, gap = fit.warm, self.relative(fit.gap)
             yield Stretch(np.array([alpha]), _NONE, [(fit.values, intercept)], np.array([gap]), max(fit.steps, 1))
 
+    @property
+    def _yardstick(self) -> float:
+        """Where the empty model leaves little but rounding, a gap cannot be a small fraction of its loss."""
+        return max(self.scale, 1e12 * self._rounding, 1e-300)
+
     def relative(self, gap: float) -> float:
-        """Where the empty model leaves only rounding, so does the gap."""
-        if gap <= 1e-9 * self.scale:
-            return gap / self.scale if gap > 0 else 0.0
-        return gap / max(self.scale, 1e-16 * self.loss(0.0))
+        return gap / self._yardstick
 
     def remember(self, point: Point) -> Point:
         return point._replace(values=None)

@@ -71,6 +71,7 @@ class WorkingSetPath:
         if progress:
             progress.expect(len(stops) - len(alphas))
         longest = max(2, _BATCH_ENTRIES // self._objective.point_entries)
+        best: Stretch | None = None  # attempt at the first of `stops`
         while len(stops):
             checkpoint()
             count = len(stops) if self._is_whole else np.count_nonzero(stops >= _SPAN * stops[0])
@@ -87,10 +88,29 @@ class WorkingSetPath:
             del checked
             if progress:
                 progress.advance(int(np.count_nonzero(~wanted[:solved])))
+            if solved and best is not None and best.gaps[0] < gaps[0] > self._limits.tol and wanted[0]:
+                yield best  # it gave up on this alpha, and an earlier attempt was closer
+                wanted = np.append(False, wanted[1:])
+            if solved < len(batch) and (solved or best is None or gaps[0] < best.gaps[0]):
+                best = Stretch(
+                    batch[[solved]], coords, coefs[[solved]], gaps[[solved]], self._effort.steps, self._dual(solved)
+                )
+            elif solved:
+                best = None
             if len(kept := np.flatnonzero(wanted[:solved])):
-                dual = None if self._duals is None else self._duals[kept[-1]]
-                yield Stretch(batch[kept], coords, coefs[kept], gaps[kept], self._effort.steps, dual, factors[kept[-1]])
+                yield Stretch(
+                    batch[kept],
+                    coords,
+                    coefs[kept],
+                    gaps[kept],
+                    self._effort.steps,
+                    self._dual(kept[-1]),
+                    factors[kept[-1]],
+                )
             stops, wanted = stops[solved:], wanted[solved:]
+
+    def _dual(self, i: int) -> Array | None:
+        return None if self._duals is None else self._duals[i]
 
     def _choose(self, batch: Array) -> tuple[Indices, int]:
         """The working set, and the number of nonzeros past which it is probably too small."""
@@ -104,7 +124,7 @@ class WorkingSetPath:
         pressure[point.coords[point.values != 0]] = np.inf
         held = self._term.hold(pressure)
         grain, doublings = self._term.grain, min(max(self._attempts - 1, 0), 20)
-        room = (int(self._objective.room * grain**0.25 + 4 * grain) + held // 2) << doublings
+        room = (int(self._objective.room * grain**0.5 + 4 * grain) + held // 2) << doublings
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 
@@ -118,7 +138,9 @@ class WorkingSetPath:
         floor = ROUNDING / 4 * empty.magnitude
         depth = min(1, batch[-1] / (empty.point.alpha or batch[-1]))
         free_floor = floor + accuracy * depth * np.sqrt(empty.scale) / 4
-        goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, accuracy * empty.scale)
+        # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
+        gap = accuracy * empty.scale / (np.sqrt(self._tightening) if is_wanted else 1)
+        goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, gap)
         if objective.is_quadratic:
             model = restriction.model(coef)
             coefs = local.solver(model, goal, self._effort).follow(coef, restriction.evaluate(coef)[1], batch)
@@ -156,9 +178,9 @@ class WorkingSetPath:
         if solved == len(gaps):
             return solved
         gap, self._attempts = gaps[solved], self._attempts + 1
-        is_stuck = is_complete[solved] and self._tightening * tol < 1e-15 and not gap < self._best_gap / 2
+        is_stuck = is_complete[solved] and self._tightening * tol < 1e-13 and not gap < self._best_gap / 2
         if is_stuck or self._attempts >= min(self._limits.max_iter, _MOST_ATTEMPTS):
-            self._attempts, self._best_gap = 0, np.inf
+            self._attempts, self._best_gap, self._tightening = 0, np.inf, 1.0
             return solved + 1
         self._best_gap = min(self._best_gap, gap)
         if is_complete[solved]:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ from parsimon.tables.numbers import to_numbers
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|index)|row(?:[\W_]?(?:names?|number))?|sample|subject)|.*[a-z]I[dD]"
 )
-_WITH_UNIT = r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' ]* ?[%$€£¥)]?|[-+]?\d+[.,]\d+ ?[^\W\d]{1,4}"
+_WITH_UNIT = r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' ]* ?[%$€£¥)]?|[-+]?\d+[.,]\d+ ?[^\W\d]{1,4}|[<>≤≥~] ?\d[\d.,]*|\d[\d.,]*-"
 _MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "#N/A", "#NA"}
 _SUMMARY = {"total", "totals", "sum", "grand total"}
 
@@ -104,6 +105,12 @@ def read_table(path: Path, options: ReadOptions) -> Table:
     table.frame = frame.loc[is_filled.any(axis=1), is_filled.any()].copy()
     if table.frame.empty:
         raise ValueError(f"{path} has no rows of data.")
+    numbers = table.frame.select_dtypes("float")
+    if len(infinite := np.argwhere(np.isinf(numbers.to_numpy()))):
+        row, column = infinite[0]
+        raise ValueError(
+            f"Column {numbers.columns[column]!r} is infinite in row {numbers.index[row]}. Correct it or leave it empty."
+        )
     if empty := frame.columns[~is_filled.any()].tolist():
         table.notes.append(f"Left out as empty: {listing(map(repr, empty))}.")
     return table
@@ -138,7 +145,7 @@ def _refuse_summary_row(frame: pd.DataFrame) -> None:
 def _convert(column: pd.Series, decimal: str, is_categorical: bool, date_format: str | None) -> pd.Series:
     if column.dtype.kind in "iuf":
         return column.map(lambda value: f"{value:.15g}", "ignore").astype("category")
-    cells = column.map(lambda cell: str(cell).strip(), "ignore").astype(object)
+    cells = column.map(lambda cell: unicodedata.normalize("NFC", str(cell).strip()), "ignore").astype(object)
     cells = cells.mask(cells.isin(_MISSING))
     if is_categorical or cells.isna().all():
         return cells.astype("category")

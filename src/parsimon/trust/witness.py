@@ -68,5 +68,8 @@ def dependent_columns(
     if pinned is not None:
         harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + 1e-300)
     if problem.loss.is_shift_invariant:  # a shift common to all classes is no difference, where it is unpenalised
-        harmless = (columns[:, None] == np.unique(columns[np.isin(span.coords, problem.term.free)])) * norms[:, None]
+        null, outputs = problem.term.null, problem.loss.outputs
+        is_same_row = span.coords[:, None] // outputs == null.coords // outputs
+        harmless = null.reduce(is_same_row.T * 1.0).T
+        harmless = harmless / (np.abs(harmless / norms[:, None]).max(axis=0, initial=0) + 1e-300)
     return np.unique(columns[model.loose(span, harmless)])

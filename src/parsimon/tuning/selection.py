@@ -17,7 +17,7 @@ class Selection(NamedTuple):
     chosen: int
 
 
-SELECTION_TOL = 1e-5  # ample for comparing alphas; the chosen fit is then finished to the user's tol
+SELECTION_TOL = 1e-4  # ample for comparing alphas; the chosen fit is then finished to the user's tol
 
 
 def summarise_folds(losses: Any, weights: Any) -> tuple[Array, Array]:
