@@ -25,8 +25,9 @@ from parsimon.tuning import graph_rules
 from parsimon.tuning.criteria import GAMMAS
 from parsimon.tuning.grid import read_alphas
 from parsimon.tuning.selection import SELECTION_TOL
+from parsimon.tuning.theory_graph import graph_theory_alpha
 
-RULES = ("cv", "cv-1se", *GAMMAS)
+RULES = ("cv", "cv-1se", *GAMMAS, "theory")
 
 
 def dense_values(X: Any, matrix: Matrix) -> Array:
@@ -112,7 +113,8 @@ class GraphModel(BaseEstimator):
             selection = self._select(
                 data, problem, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress
             )
-            alphas = np.array([selection.alphas[selection.chosen] if selection else self.alpha], dtype=float)
+            alpha = graph_theory_alpha(data, self.random_state) if self.alpha == "theory" else self.alpha
+            alphas = np.array([selection.alphas[selection.chosen] if selection else alpha], dtype=float)
             progress.expect(1)
             (fit,) = problem.path(alphas, limits)
             progress.advance(1)
@@ -145,7 +147,7 @@ class GraphModel(BaseEstimator):
     def _select(
         self, data: GraphData, problem: GraphProblem, groups: Any, limits: Limits, progress: Progress
     ) -> graph_rules.GraphSelection | None:
-        if not isinstance(self.alpha, str):
+        if not isinstance(self.alpha, str) or self.alpha == "theory":
             return None
         alphas = self._read_alphas(self.alphas)
         if self.alpha in GAMMAS:

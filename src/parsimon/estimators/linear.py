@@ -36,8 +36,9 @@ from parsimon.tuning.cross_validation import cross_validate
 from parsimon.tuning.folds import make_folds
 from parsimon.tuning.grid import read_alphas
 from parsimon.tuning.selection import SELECTION_TOL, Selection
+from parsimon.tuning.theory import theory_alpha
 
-RULES = ("cv", "cv-1se", *GAMMAS)
+RULES = ("cv", "cv-1se", *GAMMAS, "theory")
 
 
 def _one_column(y: Any) -> Array:
@@ -109,8 +110,11 @@ class SparseLinearModel(BaseEstimator):
         study = self._study(X, y, sample_weight)
         with Progress("Fitting", self.verbose) as progress:
             selection, bound = None, getattr(self, "noise_bound", None)
-            if bound is None:
-                selection = self._select(study, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress)
+            alpha, noise, rough = self.alpha, None, replace(limits, tol=max(limits.tol, SELECTION_TOL))
+            if bound is None and alpha == "theory":
+                alpha, noise = theory_alpha(study, rough, self.random_state)
+            elif bound is None:
+                selection = self._select(study, groups, rough, progress)
             fitter = selection.fitter if selection else study.fitter(1 if bound is None else 0)
             if bound is not None and isinstance(fitter, RegressionFitter):
                 final = solve_noise_bound(fitter.problem, bound, limits)
@@ -118,7 +122,7 @@ class SparseLinearModel(BaseEstimator):
                 start = selection.points[selection.chosen] if selection else None
                 progress.expect(1)
                 (final,) = fitter.solve(
-                    np.array([start.alpha if start else self.alpha], dtype=float), limits, start, progress
+                    np.array([start.alpha if start else alpha], dtype=float), limits, start, progress
                 )
         warn_if_short(final.alphas, final.gaps, limits)
 
@@ -128,7 +132,7 @@ class SparseLinearModel(BaseEstimator):
         self._store(study, fitter, final)
         self._has_design = X is not None
         self._sample_weight = None if sample_weight is None else study.weights
-        self.gap_, self.n_iter_ = float(final.gaps[0]), final.steps
+        self.gap_, self.n_iter_, self.noise_ = float(final.gaps[0]), final.steps, noise
         self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else final.alphas
         self.scores_: Array | None = selection.scores if selection else None
         self.score_errors_: Array | None = selection.errors if selection else None
@@ -224,7 +228,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     ----------
     penalty : penalty object, optional
         The default is `L1()`.
-    alpha : float or {"cv", "cv-1se", "bic", "ebic"}
+    alpha : float or {"cv", "cv-1se", "bic", "ebic", "theory"}
         The penalty's strength, or the rule that chooses it.
     loss : {"squared", "absolute", "poisson"} or object
         An object is a custom loss, which holds its own data: fit it with `fit(None, None)`.
@@ -247,7 +251,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     n_jobs : int, optional
         Threads for the folds. The default is every core.
     random_state : int
-        Seeds the folds.
+        Seeds the folds, and the draws of the rule "theory".
     verbose : bool, optional
         Show a progress bar. By default, long work shows one on a terminal.
 
@@ -258,6 +262,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     coef_names_
         The name of each feature of `coef_`, or its index.
     alpha_, gap_, n_iter_
+    noise_
+        Under the rule "theory" and least squares, the estimate of the noise's standard deviation. Else None.
     structure_
         What was selected, by name where X had names.
     alphas_, scores_, score_errors_

@@ -197,8 +197,9 @@ def stability(
         counts = np.bincount(np.concatenate(map_threads(select, halves, jobs)), minlength=len(selectable.is_open))
     selected, labels = np.flatnonzero(counts >= votes), selectable.labels
     if isinstance(model, GraphModel):
-        selected, counts = np.column_stack(np.divmod(selected, len(labels))), counts.reshape(len(labels), -1)
-        counts, names = counts + counts.T, [(labels[g], labels[h]) for g, h in selected]
+        ends, counts = np.divmod(selected, len(labels)), counts.reshape(len(labels), -1)
+        selected, counts = np.column_stack(ends), counts + counts.T
+        names = [(labels[g], labels[h]) for g, h in zip(*ends, strict=True)]
     else:
         names = [labels[j] for j in selected.tolist()]
     bound = chance_bound(most, candidates, votes, subsamples, unimodal)

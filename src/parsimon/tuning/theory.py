@@ -139,7 +139,6 @@ def _score_level(
     if null.dimension:
         _, coords, values = problem.empty.point
         block, curvature = design.block(null.coords), problem.objective.restrict(coords).model(values).curvature
-        assert curvature is not None
         hessian = Model(block, curvature).on(null)
     cost = task.matrix.entries * problem.loss.outputs * (1 if task.matrix.is_sparse else 0.1) + 30 * len(task.rows)
     cost += 2e7 + 5e3 * size if term.needs_multipliers else 1e6 + 1e3 * size if term.is_whole else 20 * size
@@ -147,6 +146,7 @@ def _score_level(
     for part in slices(count, _CHUNK_ENTRIES // (size + problem.loss.targets.size)):
         derivatives = draw(rng, part.stop - part.start)
         if null.dimension:
+            assert curvature is not None
             steps = null.expand(solve_semidefinite(hessian, null.reduce(block.correlate(derivatives).T))).T
             derivatives = derivatives - curvature.times(block.predict(steps))
         gradients = design.correlate(derivatives)
