@@ -41,12 +41,13 @@ def _precondition(groups: Groups, norms: Array, work: Array) -> float:
         product[j] = downhill[j] * inverse[j]
         total += product[j] * downhill[j]
     for g in range(len(groups.weights)):
-        if ridge := work[RIDGE, groups.members[groups.starts[g]]]:
+        ridge = work[RIDGE, groups.members[groups.starts[g]]]
+        if ridge > 0:
             along = rest = 0.0
             for i in span(groups.starts[g], groups.starts[g + 1]):
-                j = groups.members[i]
-                along += unit[j] * product[j]
-                rest += unit[j] ** 2 * inverse[j] * norms[j] ** 2
+                member = groups.members[i]
+                along += unit[member] * product[member]
+                rest += unit[member] ** 2 * inverse[member] * norms[member] ** 2
             amount = ridge * along / (rest + 1e-300)
             total += amount * along
             for i in span(groups.starts[g], groups.starts[g + 1]):
@@ -73,7 +74,8 @@ def _conjugate_gradients(
         multiply(operator, search, work[ACTIVE], image, product)
         curvature, last = 1e-300, size
         for g in range(len(groups.weights)):
-            if ridge := work[RIDGE, groups.members[groups.starts[g]]]:
+            ridge = work[RIDGE, groups.members[groups.starts[g]]]
+            if ridge > 0:
                 along = 0.0
                 for i in span(groups.starts[g], groups.starts[g + 1]):
                     along += work[_UNIT, groups.members[i]] * search[groups.members[i]]

@@ -125,7 +125,7 @@ class Problem:
         if dual is not None:  # with more zero residuals than directions, another subgradient may do better
             is_least &= int(np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9))) <= null.dimension
         magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
-        gap = max(0.0, float(divergence(np.ones(1))[0]))
+        gap = 0.0 if is_perfect else max(0.0, float(divergence(np.ones(1))[0]))
         point = Point(alpha, coords, start)
         return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual)
 

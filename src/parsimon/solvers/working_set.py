@@ -29,6 +29,10 @@ _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
 
+# Until it has freed one large block, glibc hands every mid-sized temporary back to the system, and the page faults
+# then cost a small path a third of its time.
+np.empty(2**21)
+
 
 def with_waypoints(start: float, alphas: Array) -> tuple[Array, Array]:
     """The alphas to solve at, and which of them were asked for."""
