@@ -26,7 +26,7 @@ from parsimon.trust.diagnose_hessian import GramHessian, Hessian, hessian_of
 from parsimon.trust.diagnose_losses import with_loss
 from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.diagnose_window import Conditions, everywhere
-from parsimon.trust.supposed import finite_array, in_solver_units, read_truth, semidefinite, with_exact_ties
+from parsimon.trust.supposed import finite_array, in_solver_units, read_truth, semidefinite
 
 __all__ = ["Diagnosis", "diagnose", "diagnose_face"]
 
@@ -150,7 +150,6 @@ def diagnose_face(problem: Problem, coef: Array, names: Sequence[Any] | None = N
     is_quadratic = problem.loss.is_quadratic
     conditions = Conditions(everywhere(0.0) if is_quadratic else None, is_quadratic=is_quadratic)
     columns = range(int(problem.features[-1]) + 1 - problem.units.intercept)
-    coef = with_exact_ties(coef) if problem.units.is_standardized else coef
     return _diagnose(problem, coef, columns if names is None else names, QUICK, conditions)
 
 

@@ -79,7 +79,7 @@ def read_truth(coef: Any, names: Sequence[Any] | None, penalty: Any) -> Array:
     raise ValueError(f"coef has shape {values.shape}, but needs {wanted}.")
 
 
-def with_exact_ties(coef: Array) -> Array:
+def _with_exact_ties(coef: Array) -> Array:
     """Magnitudes that differ only by the rounding of a change of units, made equal again."""
     used = np.flatnonzero(coef)
     order = used[np.argsort(np.abs(coef[used]))]
@@ -91,8 +91,10 @@ def with_exact_ties(coef: Array) -> Array:
 
 def in_solver_units(task: Task, problem: Problem, truth: Array, intercept: Array) -> Array:
     """The truth as the problem's flat coefficients, once it is checked to be something that a fit could return."""
-    slopes = truth if task.copies is None else _latent_shares(task, truth)
-    coef = with_exact_ties(problem.from_user(slopes, intercept, 1.0).dense(problem.objective.size))
+    coef = _with_exact_ties(problem.from_user(truth, intercept, 1.0).dense(problem.objective.size))
+    if task.copies is not None and truth.any():  # so far, the copies of a column share it evenly
+        factors = _latent_shares(task, truth) * np.bincount(task.copies)[task.copies, None]
+        coef[: factors.size] *= factors.ravel()
     term = problem.term
     if (is_barred := (coef != 0) & ~term.allowed(len(coef))).any():
         column = task.names[problem.features[is_barred.argmax()]]
@@ -105,10 +107,8 @@ def in_solver_units(task: Task, problem: Problem, truth: Array, intercept: Array
 
 
 def _latent_shares(task: Task, truth: Array) -> Array:
-    """The split of the truth among overlapping groups that has the least penalty, as a fit at a tiny alpha finds it."""
+    """Each copy's share of its column in the split with the least penalty, as a fit at a tiny alpha finds it."""
     assert task.copies is not None
-    if not truth.any():
-        return truth[task.copies]
     direct = make_study(
         None, truth, penalty=None, loss="squared", fit_intercept=False, standardize=False, sample_weight=None
     )
@@ -122,4 +122,4 @@ def _latent_shares(task: Task, truth: Array) -> Array:
     shares = fit.point(0).dense(fitter.problem.objective.size).reshape(len(task.copies), -1)
     totals = np.zeros(truth.shape)
     np.add.at(totals, task.copies, shares)
-    return shares * np.divide(truth, totals, out=np.zeros(truth.shape), where=totals != 0)[task.copies]
+    return shares / np.where(totals != 0, totals, np.inf)[task.copies]
