@@ -34,7 +34,6 @@ from parsimon.trust.supposed import (
     read_precision,
     read_truth,
     semidefinite,
-    with_exact_ties,
 )
 from parsimon.tuning.graph_rules import graph_grid
 
@@ -198,7 +197,7 @@ class LinearTrial(Trial):
         problem, size = fitter.problem, fitter.problem.objective.size
         face = problem.term.face(in_solver_units(study, problem, self._truth, np.ones(self._truth.shape[1])))
         if not is_oracle:
-            return _of_faces(problem.term.face(with_exact_ties(model.as_point(problem).dense(size))), face)
+            return _of_faces(problem.term.face(model.as_point(problem).dense(size)), face)
         solutions = _path(fitter, model)
         return _best(
             _of_faces(problem.term.face(np.bincount(coords, values, size)), face) for coords, values in solutions
