@@ -5,6 +5,7 @@ smooth, with the Hessian `H + ridge * (I - u u')` for each group's direction `u`
 """
 
 import math
+from typing import NamedTuple
 
 from parsimon.kernels.groups import Blocks, Groups, group_residual, sweep_groups
 from parsimon.kernels.operator import Operator, add_gradient_changes, multiply
@@ -13,9 +14,22 @@ from parsimon.runtime.types import Array
 
 # Rows of the workspace, each with one entry for each coefficient.
 STEP, DOWNHILL, ACTIVE, RIDGE, _UNIT, _SEARCH, _PRODUCT, _INVERSE = range(8)
+FIRST, _LAST, _BEST, _STALLS, _SWEEPS = range(5)  # entries of the notes
+FINISHED, PAUSED, WANTS_FACTORISATION = range(3)
+NEWTON_TRIES = 8
+_MOST_STALLS = 30
 
 
-@kernel
+class Plan(NamedTuple):
+    reduction: float  # of the residual, at which to stop short of full accuracy
+    brisk: float  # a sweep that divides the residual by this needs no Newton step
+    sweeps: int
+    iterations: int  # of conjugate gradients, for one Newton step; none to have the caller factorise
+    may_factorise: bool
+    passes: int  # over the Hessian, after which Python gets a chance to see Ctrl-C
+
+
+@routine
 def prepare_newton(groups: Groups, coef: Array, gradient: Array, alpha: float, work: Array) -> None:
     for g in range(len(groups.weights)):
         radius, l1, length = alpha * groups.weights[g], alpha * groups.l1[g], 0.0
@@ -136,31 +150,50 @@ def _search_line(
     return False
 
 
-@kernel
-def sweep(
-    operator: Operator, groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float,
-    work: Array, image: Array,
-) -> float:  # fmt: skip
-    """One sweep of block descent. Returns the residual after it."""
-    for i in range(len(image)):
-        image[i] = 0.0
-    sweep_groups(operator, groups, blocks, coef, gradient, image, alpha, work)
-    add_gradient_changes(operator, image, blocks.norms, gradient)
-    return group_residual(groups, blocks, coef, gradient, alpha, accuracy)
+@helper
+def _nonzeros(coef: Array) -> int:
+    count = 0
+    for j in range(len(coef)):
+        count += coef[j] != 0
+    return count
 
 
 @kernel
-def step(
+def descend(
     operator: Operator, groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float,
-    work: Array, image: Array, reduction: float, most: int, tries: int,
-) -> tuple[float, bool]:  # fmt: skip
-    """A Newton step by at most `most` iterations or, with none, the step in the workspace.
+    work: Array, image: Array, plan: Plan, tries: int, notes: Array,
+) -> int:  # fmt: skip
+    """Try the step in the workspace, then alternate sweeps and Newton steps. Returns why it stopped.
 
-    Returns the residual after it, and whether the iterations ran out.
+    `notes` lasts between calls. It starts with a negative FIRST, and receives the residual at the start there.
     """
-    ran_out = False
-    if most:
+    cost, ran_out = 0, False
+    while True:
+        count, before = _nonzeros(coef), notes[_LAST]
+        _search_line(operator, groups, blocks, coef, gradient, alpha, work, image, tries)
+        notes[_LAST] = group_residual(groups, blocks, coef, gradient, alpha, accuracy)
+        if notes[FIRST] < 0:
+            notes[FIRST], notes[_BEST], notes[_STALLS], notes[_SWEEPS] = notes[_LAST], notes[_LAST], 0.0, 0.0
+        enough = max(1.0, plan.reduction * notes[FIRST])
+        # A Newton step that ends by dropping a group has not reached its face's minimiser.
+        is_slow = tries > 1 and notes[_LAST] > max(enough, before / 2) and _nonzeros(coef) < count
+        while not is_slow:
+            notes[_STALLS] = 0.0 if notes[_LAST] < 0.99 * notes[_BEST] else notes[_STALLS] + 1
+            notes[_BEST], before = min(notes[_BEST], notes[_LAST]), notes[_LAST]
+            if before <= enough or notes[_STALLS] > _MOST_STALLS or notes[_SWEEPS] >= plan.sweeps:
+                return FINISHED
+            if cost > plan.passes:
+                return PAUSED
+            for i in range(len(image)):
+                image[i] = 0.0
+            sweep_groups(operator, groups, blocks, coef, gradient, image, alpha, work)
+            add_gradient_changes(operator, image, blocks.norms, gradient)
+            notes[_LAST] = group_residual(groups, blocks, coef, gradient, alpha, accuracy)
+            notes[_SWEEPS], cost = notes[_SWEEPS] + 1, cost + 2
+            is_slow = notes[_LAST] > max(enough, before / plan.brisk)
         prepare_newton(groups, coef, gradient, alpha, work)
-        ran_out = _conjugate_gradients(operator, groups, blocks, work, image, reduction, most) == most
-    _search_line(operator, groups, blocks, coef, gradient, alpha, work, image, tries)
-    return group_residual(groups, blocks, coef, gradient, alpha, accuracy), ran_out
+        if (ran_out and plan.may_factorise) or not plan.iterations:
+            return WANTS_FACTORISATION
+        reduction = min(0.3, max(0.02, enough / notes[_LAST]))
+        taken = _conjugate_gradients(operator, groups, blocks, work, image, reduction, plan.iterations)
+        cost, ran_out, tries = cost + taken + 1, taken == plan.iterations, NEWTON_TRIES

@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from parsimon.kernels.group_newton import ACTIVE, DOWNHILL, RIDGE, STEP, prepare_newton, step, sweep
+from parsimon.kernels.group_newton import (
+    ACTIVE,
+    DOWNHILL,
+    FINISHED,
+    FIRST,
+    NEWTON_TRIES,
+    RIDGE,
+    STEP,
+    WANTS_FACTORISATION,
+    Plan,
+    descend,
+)
 from parsimon.kernels.groups import Blocks, Groups, fill_blocks
 from parsimon.kernels.operator import SPARSE
 from parsimon.quadratic.hessian import Hessian
@@ -12,7 +23,6 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
 _LARGEST_BLOCK = 1000  # past this, a block is bounded by its trace and not stored
-_MOST_STALLS = 30
 
 
 def group_curvature(values: Array, labels: Indices, weights: Array) -> Array:
@@ -51,7 +61,9 @@ class GroupSolver(QuadraticSolver):
         self._image, self._work = np.zeros(self._hessian.image_size), np.empty((8, len(labels)))
         fill_blocks(self._hessian.operator, groups, self._blocks, self._image)
         self._shared = self._hessian.operator, groups, self._blocks
-        self._brisk = 2 if self._hessian.operator.storage == SPARSE else 4  # sweeps that gain this much need no help
+        self._brisk = 2.0 if self._hessian.operator.storage == SPARSE else 4.0
+        self._pass_cost = 2000 + 0.15 * self._hessian.entries + 4 * len(labels)  # in nanoseconds
+        self._by_rows = self._are_rows and not groups.l1.any()
         self._is_direct = False  # whether conjugate gradients have proved dearer than a factorisation
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
@@ -61,37 +73,31 @@ class GroupSolver(QuadraticSolver):
         self._minimise(coef, gradient, alpha, guess, 0.0)
 
     def _minimise(self, coef: Array, gradient: Array, alpha: float, guess: Array | None, reduction: float) -> float:
-        state = *self._shared, coef, gradient, alpha, self.goal.accuracy, self._work, self._image
         self._work[STEP] = 0.0 if guess is None else guess
-        first = now = best = step(*state, 0.0, 0, int(guess is not None))[0]
-        enough, stalls = max(1.0, reduction * first), 0
-        for _ in range(self.goal.max_steps):
-            if now <= enough or stalls > _MOST_STALLS:
-                break
+        tries, notes = int(guess is not None), np.full(5, -1.0)
+        while True:
             checkpoint()
-            before, now = now, sweep(*state)
-            is_slow = now > max(enough, before / self._brisk)
-            while is_slow:  # a step that ends by dropping a group has not reached its face's minimiser
-                count = int(np.count_nonzero(coef))
-                cost = self._direct_cost(count)
-                if self._is_direct and cost < np.inf:
-                    self._solve_directly(coef, gradient, alpha)
-                    most = 0
-                else:
-                    most = max(15, int(min(cost, 5e8) / (2000 + 0.15 * self._hessian.entries + 4 * len(coef))))
-                before, (now, ran_out) = now, step(*state, min(0.3, max(0.02, enough / now)), most, 8)
-                self._is_direct |= ran_out
-                is_slow = now > max(enough, before / 2) and int(np.count_nonzero(coef)) < count
-            best, stalls = (now, 0) if now < 0.99 * best else (best, stalls + 1)
-        return first
+            cost = self._direct_cost(int(np.count_nonzero(coef)))
+            iterations = 0 if self._is_direct and cost < np.inf else max(15, int(min(cost, 5e8) / self._pass_cost))
+            plan = Plan(
+                reduction, self._brisk, self.goal.max_steps, iterations, cost < np.inf, int(3e8 / self._pass_cost)
+            )
+            status = descend(
+                *self._shared, coef, gradient, alpha, self.goal.accuracy, self._work, self._image, plan, tries, notes
+            )
+            if status == FINISHED:
+                return float(notes[FIRST])
+            tries = NEWTON_TRIES * (status == WANTS_FACTORISATION)
+            if tries:
+                self._is_direct = True
+                self._solve_directly(coef, alpha)
 
-    def _solve_directly(self, coef: Array, gradient: Array, alpha: float) -> None:
-        """Put the Newton step in the workspace."""
+    def _solve_directly(self, coef: Array, alpha: float) -> None:
+        """Put the Newton step in the workspace, which has been prepared for it."""
         work = self._work
-        prepare_newton(self._groups, coef, gradient, alpha, work)
         support = np.flatnonzero(work[ACTIVE])
         values, downhill = coef[support], work[DOWNHILL, support]
-        if self._are_rows and not self._groups.l1.any():
+        if self._by_rows:
             work[STEP, support] = self._solve_rows(support, values, work[RIDGE, support], downhill)
         else:
             hessian = self._model.among(support)
@@ -101,7 +107,7 @@ class GroupSolver(QuadraticSolver):
     def _direct_cost(self, size: int) -> float:
         """In nanoseconds."""
         model = self._model
-        if self._are_rows and not self._groups.l1.any():
+        if self._by_rows:
             size = 2 * size * len(self._groups.weights) // len(self._labels)
         has_gram = model.known_gram is not None or model.known_shared is not None
         return (

@@ -48,8 +48,10 @@ class _Search:
         (stretch,) = solve_path(problem, np.array([alpha]), replace(self._limits, tol=tol * share / 4), start)
         fit, gap = self.measure(alpha, stretch.point(0).dense(len(near.coef))), stretch.gaps[0] * problem.empty.scale
         bonus = 0.0
-        if self._is_squared and stretch.factor:  # the dual point's own length improves on the Lagrangian's bound
-            bonus = max(stretch.factor * np.sqrt(max(fit.loss - gap, 0)) - np.sqrt(self.target), 0) ** 2
+        if (
+            self._is_squared and stretch.factors is not None
+        ):  # the dual point's own length improves on the Lagrangian's bound
+            bonus = max(stretch.factors[0] * np.sqrt(max(fit.loss - gap, 0)) - np.sqrt(self.target), 0) ** 2
         self.lower_bound = max(self.lower_bound, fit.penalty + (fit.loss - gap - self.target + bonus) / alpha)
         self.steps += stretch.steps
         return fit

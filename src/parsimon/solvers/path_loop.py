@@ -50,7 +50,7 @@ def _settle_empty(problem: Problem, stretch: Stretch) -> Iterator[Stretch]:
     if count:
         yield _repeat_empty(problem, stretch.alphas[:count])
     if count < len(stretch.alphas):
-        yield stretch._replace(alphas=stretch.alphas[count:], coefs=stretch.coefs[count:], gaps=stretch.gaps[count:])
+        yield stretch.take(np.arange(count, len(stretch.alphas))) if count else stretch
 
 
 def without_penalty(problem: Problem) -> Problem:
@@ -92,9 +92,10 @@ def _remember(problem: Problem, alpha: float) -> float:
 
 def _repeat_empty(problem: Problem, alphas: Array) -> Stretch:
     _, coords, values = problem.empty.point
-    dual = None if problem.empty.dual is None else problem.empty.dual[0]
+    dual = problem.empty.dual
+    duals = None if dual is None else np.broadcast_to(dual, (len(alphas), *dual.shape[1:]))
     gap = problem.relative(problem.empty.gap)
-    return Stretch(alphas, coords, np.tile(values, (len(alphas), 1)), np.full(len(alphas), gap), 1, dual)
+    return Stretch(alphas, coords, np.tile(values, (len(alphas), 1)), np.full(len(alphas), gap), 1, duals)
 
 
 def warn_if_short(alphas: Array, gaps: Array, limits: Limits) -> None:

@@ -26,8 +26,19 @@ class Stretch(NamedTuple):
     coefs: Any  # a row for each alpha, or whatever else its fitter uses for a solution
     gaps: Array  # as fractions of the problem's scale
     steps: int
-    dual: Array | None = None  # under absolute loss, the last solution's subgradient in the predictors
-    factor: float | None = None  # by which the last solution's residuals were scaled to make its dual point
+    duals: Array | None = None  # under absolute loss, each solution's subgradient in the predictors
+    factors: Array | None = None  # by which each solution's residuals were scaled to make its dual point
+
+    @property
+    def dual(self) -> Array | None:
+        """Of the last solution."""
+        return None if self.duals is None else self.duals[-1]
+
+    def take(self, positions: Indices) -> "Stretch":
+        duals, factors = (None if values is None else values[positions] for values in (self.duals, self.factors))
+        return Stretch(
+            self.alphas[positions], self.coords, self.coefs[positions], self.gaps[positions], self.steps, duals, factors
+        )
 
     def point(self, i: int) -> Point:
         return Point(float(self.alphas[i]), self.coords, self.coefs[i])

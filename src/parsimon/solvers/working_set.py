@@ -63,7 +63,6 @@ class WorkingSetPath:
         if not self._is_whole:
             self._gradient = self._term.reduce(self._gradient[None], np.array([self._point.alpha])).gradients[0]
         self._is_direct = self._objective.is_quadratic and not self._term.is_whole and self._term.grain == 1
-        self._duals: Array | None = None
         self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
         self._missed: Array | None = None  # the pressures that the last round found too late
         self._restriction: Restriction | None = None
@@ -74,47 +73,37 @@ class WorkingSetPath:
         stops, wanted = with_waypoints(self._point.alpha, alphas)
         if progress:
             progress.expect(len(stops) - len(alphas))
-        longest = max(2, _BATCH_ENTRIES // self._objective.point_entries)
-        best: Stretch | None = None  # attempt at the first of `stops`
+        closest: Stretch | None = None  # of the attempts at the first of `stops`
         while len(stops):
-            checkpoint()
-            count = len(stops) if self._is_whole else np.count_nonzero(stops >= _SPAN * stops[0])
-            if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
-                count = min(count, int(wanted.argmax()))
-            batch = stops[: min(count, longest)]
-            with nullcontext() if self._objective.suits_threads else serial_blas():
-                coords, crowd = self._choose(batch)
-                coefs, checked = self._solve(coords, crowd, batch, bool(wanted[: len(batch)].any()))
-            batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
-            solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
-            self._move_on(batch, coords, coefs, checked.gradients, solved)
-            factors = checked.factors
-            del checked
+            found, solved = self._round(stops[: self._batch_length(stops, wanted)], wanted)
+            kept = np.flatnonzero(wanted[:solved])
+            if solved and wanted[0] and closest is not None and closest.gaps[0] < found.gaps[0] > self._limits.tol:
+                yield closest  # it gave up on this alpha
+                kept = kept[1:]
+            if len(kept):
+                yield found.take(kept)
+            if solved or closest is None or found.gaps[0] < closest.gaps[0]:
+                closest = found.take(np.array([solved])) if solved < len(found.alphas) else None
             if progress:
                 progress.advance(int(np.count_nonzero(~wanted[:solved])))
-            if solved and best is not None and best.gaps[0] < gaps[0] > self._limits.tol and wanted[0]:
-                yield best  # it gave up on this alpha, and an earlier attempt was closer
-                wanted = np.append(False, wanted[1:])
-            if solved < len(batch) and (solved or best is None or gaps[0] < best.gaps[0]):
-                best = Stretch(
-                    batch[[solved]], coords, coefs[[solved]], gaps[[solved]], self._effort.steps, self._dual(solved)
-                )
-            elif solved:
-                best = None
-            if len(kept := np.flatnonzero(wanted[:solved])):
-                yield Stretch(
-                    batch[kept],
-                    coords,
-                    coefs[kept],
-                    gaps[kept],
-                    self._effort.steps,
-                    self._dual(kept[-1]),
-                    factors[kept[-1]],
-                )
             stops, wanted = stops[solved:], wanted[solved:]
 
-    def _dual(self, i: int) -> Array | None:
-        return None if self._duals is None else self._duals[i]
+    def _batch_length(self, stops: Array, wanted: Array) -> int:
+        count = len(stops) if self._is_whole else int(np.count_nonzero(stops >= _SPAN * stops[0]))
+        if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
+            count = min(count, int(wanted.argmax()))
+        return min(count, max(2, _BATCH_ENTRIES // self._objective.point_entries))
+
+    def _round(self, batch: Array, wanted: Array) -> tuple[Stretch, int]:
+        """Attempts at the first few of these alphas, and how many of them are done with."""
+        checkpoint()
+        with nullcontext() if self._objective.suits_threads else serial_blas():
+            coords, crowd = self._choose(batch)
+            coefs, duals, checked = self._solve(coords, crowd, batch, bool(wanted[: len(batch)].any()))
+        batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
+        solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
+        self._move_on(batch, coords, coefs, checked.gradients, solved)
+        return Stretch(batch, coords, coefs, gaps, self._effort.steps, duals, checked.factors), solved
 
     def _choose(self, batch: Array) -> tuple[Indices, int]:
         """The working set, and the number of nonzeros past which it is probably too small."""
@@ -132,7 +121,7 @@ class WorkingSetPath:
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 
-    def _solve(self, coords: Indices, crowd: int, batch: Array, is_wanted: bool) -> tuple[Array, Checked]:
+    def _solve(self, coords: Indices, crowd: int, batch: Array, is_wanted: bool) -> tuple[Array, Array | None, Checked]:
         objective, empty, limits = self._objective, self._empty, self._limits
         if self._restriction is None or not np.array_equal(coords, self._restriction.coords):
             self._restriction = objective.restrict(coords, self._restriction)
@@ -145,6 +134,7 @@ class WorkingSetPath:
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
         gap = accuracy * empty.scale / (np.sqrt(self._tightening) if is_wanted else 1)
         goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, gap)
+        duals = None
         if objective.is_quadratic:
             model = restriction.model(coef)
             coefs = local.solver(model, goal, self._effort).follow(coef, restriction.evaluate(coef)[1], batch)
@@ -152,7 +142,7 @@ class WorkingSetPath:
             self._effort.steps += len(coefs)
         elif isinstance(restriction, RowRestriction) and not restriction.loss.is_smooth:
             splitting = AbsoluteSplitting(restriction.block, restriction.loss, local, goal, self._effort)
-            (coefs, self._duals), norms = splitting.follow(coef, batch), splitting.norms
+            (coefs, duals), norms = splitting.follow(coef, batch), splitting.norms
         else:
             newton = ProximalNewton(restriction, local, coef, goal, self._effort)
             coefs, norms = newton.follow(self._point.alpha, batch), newton.norms
@@ -161,14 +151,9 @@ class WorkingSetPath:
         if local.needs_multipliers:
             local.tidy(
                 coefs,
-                0.1
-                * accuracy
-                * batch
-                * local.threshold
-                * (1.0 if self._duals is None else empty.scale)
-                / norms.max() ** 2,
+                0.1 * accuracy * batch * local.threshold * (1.0 if duals is None else empty.scale) / norms.max() ** 2,
             )
-        return coefs, check_points(restriction, self._term, local, coefs, batch, norms, empty.magnitude, self._duals)
+        return coefs, duals, check_points(restriction, self._term, local, coefs, batch, norms, empty.magnitude, duals)
 
     def _accept(self, gaps: Array, outside_excess: Array, wanted: Array) -> int:
         """How many leading points are done with. One that cannot be improved counts, and its gap tells."""
