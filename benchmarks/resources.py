@@ -14,7 +14,7 @@ import time
 from harness import run_cases
 
 PRELUDE = """
-import numpy as np, scipy.sparse as sp, parsimon as pm, time
+import numpy as np, scipy.sparse as sp, parsimon as pm, signal, time
 rng = np.random.default_rng(0)
 def megabytes(field):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
@@ -51,10 +51,17 @@ def memory(label, rng, setup, fit):
 
 
 def interrupt(label, rng):
-    code = DENSE + "    print(flush=True); pm.SparseRegressor().fit(X, y)"
+    code = (
+        DENSE
+        + """
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore it
+    print(flush=True)
+    pm.SparseRegressor().fit(X, y)
+"""
+    )
     process = subprocess.Popen(python(code), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     process.stdout.readline()
-    time.sleep(5)
+    time.sleep(3)
     start = time.perf_counter()
     process.send_signal(signal.SIGINT)
     process.wait()

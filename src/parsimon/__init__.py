@@ -19,10 +19,13 @@ if TYPE_CHECKING:
     from parsimon.penalties.trend import Trend as Trend
     from parsimon.trust.certificate import Certificate as Certificate
     from parsimon.trust.certify import certify as certify
+    from parsimon.trust.diagnose import diagnose as diagnose
     from parsimon.trust.owl_guarantees import clustering_weights as clustering_weights
     from parsimon.trust.owl_guarantees import error_bound as error_bound
     from parsimon.trust.owl_guarantees import must_cluster as must_cluster
     from parsimon.trust.owl_guarantees import width_bound as width_bound
+    from parsimon.trust.recovery import recovery as recovery
+    from parsimon.trust.stability import stability as stability
     from parsimon.tuning.path import Path as Path
     from parsimon.tuning.path import alpha_max as alpha_max
     from parsimon.tuning.path import path as path
@@ -32,13 +35,13 @@ _HOMES = {
     "Analysis": "penalties.analysis",
     "Certificate": "trust.certificate",
     "Fused": "penalties.fused",
+    "GraphicalLasso": "estimators.graphical",
     "Group": "penalties.group",
+    "L1": "penalties.l1",
+    "MixedGraphicalModel": "estimators.mixed",
     "Nuclear": "penalties.nuclear",
     "OSCAR": "penalties.owl",
     "OWL": "penalties.owl",
-    "GraphicalLasso": "estimators.graphical",
-    "L1": "penalties.l1",
-    "MixedGraphicalModel": "estimators.mixed",
     "Path": "tuning.path",
     "SLOPE": "penalties.owl",
     "SparseClassifier": "estimators.linear",
@@ -46,14 +49,14 @@ _HOMES = {
     "Trend": "penalties.trend",
     "alpha_max": "tuning.path",
     "certify": "trust.certify",
-    "diagnose": "trust.diagnose",
     "clustering_weights": "trust.owl_guarantees",
+    "diagnose": "trust.diagnose",
     "error_bound": "trust.owl_guarantees",
     "must_cluster": "trust.owl_guarantees",
-    "width_bound": "trust.owl_guarantees",
     "path": "tuning.path",
     "recovery": "trust.recovery",
     "stability": "trust.stability",
+    "width_bound": "trust.owl_guarantees",
 }
 __all__ = list(_HOMES)
 

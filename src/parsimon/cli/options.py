@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 File = Annotated[Path, Argument(metavar="FILE", help="A table with a header: CSV or TSV, compressed or not.")]
-ALPHA_HELP = "The penalty's strength, or a rule: cv, cv-1se, bic or ebic."
+ALPHA_HELP = "The penalty's strength, or a rule: cv, cv-1se, bic, ebic or theory."
 Alpha = Annotated[str, Option(metavar="A", help=ALPHA_HELP)]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from parsimon.designs.layout import as_input
 from parsimon.designs.matrix import LARGEST, Matrix
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
-from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import cores
 from parsimon.runtime.types import Array, Indices
@@ -24,10 +23,9 @@ from parsimon.solvers.solution import Limits
 from parsimon.tuning import graph_rules
 from parsimon.tuning.criteria import GAMMAS
 from parsimon.tuning.grid import read_alphas
+from parsimon.tuning.rules import check_alpha
 from parsimon.tuning.selection import SELECTION_TOL
 from parsimon.tuning.theory_graph import graph_theory_alpha
-
-RULES = ("cv", "cv-1se", *GAMMAS, "theory")
 
 
 def dense_values(X: Any, matrix: Matrix) -> Array:
@@ -101,10 +99,7 @@ class GraphModel(BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the graph. `y` is ignored. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
         limits = Limits(self.tol, self.max_iter)
-        if isinstance(self.alpha, str):
-            check_choice("alpha, if not a number,", self.alpha, RULES)
-        else:
-            check_number("alpha", self.alpha)
+        check_alpha(self.alpha)
         X = as_input(X)
         data = self.graph_data(X, sample_weight)
         self._warn_about(data)

@@ -30,7 +30,7 @@ class GraphicalLasso(GraphModel):
 
     Parameters
     ----------
-    alpha : float or {"ebic", "bic", "cv", "cv-1se"}
+    alpha : float or {"ebic", "bic", "cv", "cv-1se", "theory"}
         The penalty's strength, or the rule that chooses it.
     nodes : list or dict, optional
         A label for each variable. Variables with one label form a node, and its own block is not penalised.

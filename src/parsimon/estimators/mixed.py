@@ -38,7 +38,7 @@ class MixedGraphicalModel(GraphModel):
 
     Parameters
     ----------
-    alpha : float or {"ebic", "bic", "cv", "cv-1se"}
+    alpha : float or {"ebic", "bic", "cv", "cv-1se", "theory"}
         The penalty's strength, or the rule that chooses it.
     likelihood : {"pseudo", "exact"}
         The exact likelihood sums over all combinations of levels, of which there may be at most 65,536.

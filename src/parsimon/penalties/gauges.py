@@ -36,7 +36,7 @@ def least_on_line(function: Callable[[float], float], reach: float) -> tuple[flo
     near, far = -reach, reach
     best = near + shrink * (far - near)
     least = function(best)
-    for _ in range(64):
+    for _ in range(52):
         trial = near + shrink * (best - near)
         if (value := function(trial)) < least:
             far, best, least = best, trial, value

@@ -63,7 +63,7 @@ class ConstrainedSolver(QuadraticSolver):
 
     def _excess(self, updates: Array, alphas: Array | float) -> Array:
         """How much the updates would move the gradient, as a multiple of what the goal allows."""
-        allowed = np.multiply.outer(alphas, self.goal.accuracy * self._threshold) * max(1, self._stiffness / 100)
+        allowed = np.multiply.outer(alphas, self.goal.accuracy * self._threshold) * max(1, self._stiffness / 5)
         return np.abs(updates @ self._rows).max(axis=-1, initial=0) / (allowed + 1e-300)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:

@@ -1,0 +1,200 @@
+"""What `SparseRegressor` and `SparseClassifier` share: fitting, storing and predicting."""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import joblib
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from parsimon.designs.layout import Layout, as_input
+from parsimon.lowrank.factors import Factors
+from parsimon.penalties.base import Penalty
+from parsimon.penalties.nuclear import LowRank
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import cores
+from parsimon.runtime.types import Array
+from parsimon.solvers.completion import CompletionStudy
+from parsimon.solvers.inputs import make_study
+from parsimon.solvers.noise_bound import solve_noise_bound
+from parsimon.solvers.path_loop import warn_if_short
+from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.regression import RegressionFitter
+from parsimon.solvers.solution import Limits, Stretch
+from parsimon.solvers.study import Fitter, Study
+from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
+from parsimon.tuning.cross_validation import cross_validate
+from parsimon.tuning.folds import make_folds
+from parsimon.tuning.grid import read_alphas
+from parsimon.tuning.rules import check_alpha
+from parsimon.tuning.selection import SELECTION_TOL, Selection
+from parsimon.tuning.theory import theory_alpha
+
+
+class SparseLinearModel(BaseEstimator):
+    def __init__(
+        self,
+        penalty: Penalty | None = None,
+        alpha: float | str = "cv",
+        *,
+        constraints: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        alphas: Any = None,
+        cv: Any = 5,
+        tol: float = Limits.tol,
+        max_iter: int = Limits.max_iter,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.alpha = alpha
+        self.constraints = constraints
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.alphas = alphas
+        self.cv = cv
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read_target(self, y: Any) -> tuple[Any, str]:
+        """The target as `make_study` takes it, and the name of its loss."""
+        raise NotImplementedError
+
+    def _study(self, X: Any, y: Any, sample_weight: Any, layout: Layout | None = None) -> Study:
+        y, loss = self._read_target(y)
+        return make_study(
+            X, y, penalty=self.penalty, loss=loss, fit_intercept=self.fit_intercept, standardize=self.standardize,
+            sample_weight=sample_weight, constraints=self.constraints, layout=layout,
+            is_general=getattr(self, "noise_bound", None) is not None,
+        )  # fmt: skip
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
+        limits = Limits(self.tol, self.max_iter)
+        check_alpha(self.alpha)
+        X = as_input(X)
+        study = self._study(X, y, sample_weight)
+        with Progress("Fitting", self.verbose) as progress:
+            selection, bound = None, getattr(self, "noise_bound", None)
+            alpha, noise, rough = self.alpha, None, replace(limits, tol=max(limits.tol, SELECTION_TOL))
+            if bound is None and alpha == "theory":
+                alpha, noise = theory_alpha(study, rough, self.random_state)
+            elif bound is None:
+                selection = self._select(study, groups, rough, progress)
+            fitter = selection.fitter if selection else study.fitter(1 if bound is None else 0)
+            if bound is not None and isinstance(fitter, RegressionFitter):
+                final = solve_noise_bound(fitter.problem, bound, limits)
+            else:
+                start = selection.points[selection.chosen] if selection else None
+                progress.expect(1)
+                (final,) = fitter.solve(
+                    np.array([start.alpha if start else alpha], dtype=float), limits, start, progress
+                )
+        warn_if_short(final.alphas, final.gaps, limits)
+
+        # Nothing is stored until here, so a fit that fails leaves the last one whole.
+        if X is not None:
+            validate_data(self, X, skip_check_array=True)
+        self._store(study, fitter, final)
+        self._has_design = X is not None
+        self._sample_weight = None if sample_weight is None else study.weights
+        self.gap_, self.n_iter_, self.noise_ = float(final.gaps[0]), final.steps, noise
+        self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else final.alphas
+        self.scores_: Array | None = selection.scores if selection else None
+        self.score_errors_: Array | None = selection.errors if selection else None
+        return self
+
+    def _select(self, study: Study, groups: Any, limits: Limits, progress: Progress) -> Selection | None:
+        if not isinstance(self.alpha, str):
+            return None
+        alphas = read_alphas(self.alphas)
+        if self.alpha in GAMMAS:
+            return choose_by_criterion(study, alphas, GAMMAS[self.alpha], limits, progress)
+        folds = make_folds(study, self.cv, groups, self.random_state)
+        jobs = cores() if self.n_jobs is None else joblib.effective_n_jobs(self.n_jobs)
+        return cross_validate(study, alphas, folds, self.alpha == "cv-1se", limits, jobs, progress)
+
+    def _store(self, study: Study, fitter: Fitter, final: Stretch) -> None:
+        (solution,), point = fitter.export(final), final.point(0)
+        self.alpha_, self.structure_, self.coef_names_ = point.alpha, fitter.describe(point), study.names
+        self._layout = getattr(study, "layout", None)
+        self._solution = point if isinstance(fitter, RegressionFitter) else None
+        # Outputs come first, as in scikit-learn, where two classes also get an axis.
+        self._has_outputs = study.has_outputs or study.classes is not None
+        self.intercept_: Any = solution.intercept if self._has_outputs else float(solution.intercept[0])
+        if study.classes is not None:
+            self.classes_ = study.classes
+        self._is_completion = isinstance(study, CompletionStudy)
+        self.__dict__.pop("coef_", None)
+        if not self._is_completion:
+            solution.fill(coef := np.zeros(study.shape))
+            coef = np.moveaxis(coef, -1, 0) if study.has_outputs else coef[None] if self._has_outputs else coef
+            self.coef_ = np.ascontiguousarray(coef)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "coef_" and vars(self).get("_is_completion"):  # the whole matrix, only on request
+            return Factors(*self.structure_[1:]).dense()
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _slopes(self) -> Array:
+        """(features, outputs)."""
+        return self.coef_.reshape(np.size(self.intercept_), -1).T
+
+    def study(self, X: Any, y: Any, sample_weight: Any = None) -> Study:
+        """These data, as this fitted model reads them. `sample_weight` defaults to what `fit` had."""
+        check_is_fitted(self)
+        X = as_input(X)
+        if (X is not None) != self._has_design:
+            raise ValueError(f"The model was fitted {'with a design X' if self._has_design else 'with X=None'}.")
+        if X is not None:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        study = self._study(X, y, self._sample_weight if sample_weight is None else sample_weight, self._layout)
+        size = len(self.structure_.left) * len(self.structure_.right) if self._is_completion else self.coef_.size
+        if math.prod(study.shape) != size or (
+            study.classes is not None and not np.array_equal(study.classes, self.classes_)
+        ):
+            raise ValueError("y does not have the shape or the classes that the model was fitted on.")
+        return study
+
+    def as_point(self, problem: Problem) -> Point:
+        """This model, in the units of a problem from `study`."""
+        coef, intercept = self._slopes(), np.atleast_1d(self.intercept_)
+        # The solver's own point has the exact ties, and latent groups' shares, that the user's units have lost.
+        if self._solution is not None and problem.is_same(self._solution, coef, intercept):
+            return problem.point(self._solution.dense(problem.objective.size), self.alpha_)
+        return problem.from_user(coef, intercept, self.alpha_)
+
+    def _predictor(self, X: Any) -> Array:
+        check_is_fitted(self)
+        if not self._has_design:
+            return self._fitted_values(X)
+        if (X := as_input(X)) is None or self._layout is None:
+            raise ValueError("The model was fitted with a design, so it needs X.")
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return self._layout.encode(X).predict(self.coef_.T) + self.intercept_
+
+    def _fitted_values(self, at: Any) -> Array:
+        """Of a signal or a matrix: all of them, or those at the stored entries of a sparse matrix."""
+        if at is None:
+            return (np.moveaxis(self.coef_, 0, -1) if self._has_outputs else self.coef_) + self.intercept_
+        if not (sp.issparse(at) and isinstance(self.structure_, LowRank)):
+            raise ValueError(
+                "The model was fitted with X=None: pass None, or for completion a sparse matrix of entries."
+            )
+        factors, entries = Factors(*self.structure_[1:]), at.tocoo()
+        if entries.shape != (shape := (len(factors.left), len(factors.right))):
+            raise ValueError(f"The entries are of a matrix of shape {entries.shape}, but the model's is {shape}.")
+        return factors.at(entries.row, entries.col) + self.intercept_
