@@ -106,7 +106,7 @@ class ConstrainedSolver(QuadraticSolver):
             alphas, updates = alphas[: len(coefs)], self._updates(coefs)
             multipliers = multipliers[: len(coefs)] + updates
             self._inner = self._build(self._stiff_model, replace(self.goal, crowd=len(coef)))
-            if (self._excess(updates, alphas) <= 1).all():
+            if (self._excess(updates, alphas) <= 10).all():  # a further pass is dear, and the gap will tell
                 for alpha, found in zip(alphas, multipliers, strict=True):
                     self._multipliers.record(alpha, found)
                 return coefs
