@@ -1,0 +1,132 @@
+"""The parts that a model may be made of, and all that the search reads from the rows of X."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.designs.block import Block
+from parsimon.runtime.threads import slices
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
+from parsimon.trust.support.likelihoods import Likelihood
+from parsimon.trust.support.sweep import Fit, Pool
+
+_CHUNK_ENTRIES = 2**22
+_FEWEST_RIVALS, _MOST_RIVALS = 12, 200  # that a screen keeps for each member
+_CLOSE = 25.0  # in deviance: a rival further behind has no weight
+_ADDITIONS = 30
+_FAINT = 0.02  # of what a close rival gains: a part that gains less cannot help to explain a member
+
+
+class Unevenness(NamedTuple):
+    """Of the rows that one member's effect rests on."""
+
+    inflation: float  # the jackknife's variance of the effect, over the model's
+    rows: float  # how many rows, in effect
+
+
+@dataclass
+class Candidates:
+    """Sets of columns that enter a model together."""
+
+    membership: Sparse  # (parts, columns), in CSR format
+    is_eligible: Mask
+    fixed: Indices  # the columns that are in every model
+    counts: Array | None  # the observations in each row; None if rows are not observations that repeat one law
+    known_squares: dict[bytes, Array] = field(default_factory=dict)
+
+    def columns(self, part: int) -> Indices:
+        return self.membership.indices[self.membership.indptr[part] : self.membership.indptr[part + 1]]
+
+    def coords(self, likelihood: Likelihood, parts: Iterable[int]) -> Indices:
+        """In the order of a `Fit`'s slots. Parts that overlap repeat their columns."""
+        return likelihood.coords(np.concatenate([self.fixed, *map(self.columns, parts)]))
+
+    def pool(self, likelihood: Likelihood, parts: list[int]) -> Pool:
+        coords = self.coords(likelihood, parts)
+        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts]) * len(likelihood.coords(np.arange(1)))
+        fixed, *slots = np.split(np.arange(len(coords)), sizes.cumsum()[:-1])
+        distinct, position = np.unique(coords, return_inverse=True)
+        block = likelihood.design.block(distinct)
+        gram = block.gram(likelihood.curvature)[position].take(position, axis=1)
+        cross = block.correlate(likelihood.pulls).T[position]
+        return Pool(gram, cross, likelihood.total, dict(zip(parts, slots, strict=True)), fixed)
+
+    def _predictions(self, likelihood: Likelihood, fit: Fit, directions: Array) -> Iterator[Array]:
+        """Of vectors in the basis of the fit's `root`, a few at a time."""
+        distinct, position = np.unique(self.coords(likelihood, fit.members), return_inverse=True)
+        coefs = np.zeros((len(distinct), len(directions)))
+        np.add.at(coefs, position, (directions @ fit.root * fit.pool.scale[fit.slots]).T)
+        block: Block | None = likelihood.design.block(distinct) if len(distinct) else None
+        shape = likelihood.pulls.shape[1:]
+        step = max(1, _CHUNK_ENTRIES // likelihood.pulls.size) * len(likelihood.pulls)
+        for part in slices(len(directions), step):
+            yield np.zeros((len(directions[part]), *shape)) if block is None else block.predict(coefs.T[part])
+
+    def _residuals(self, likelihood: Likelihood, fit: Fit) -> Array:
+        return likelihood.pulls - likelihood.curvature.times(next(self._predictions(likelihood, fit, fit.effects.T)))
+
+    def squared_norms(self, likelihood: Likelihood) -> Array:
+        """The diagonal of the Hessian in all coefficients."""
+        design, own = likelihood.design, likelihood.curvature.own() + 1e-300
+        if (key := own.tobytes()) not in self.known_squares:
+            scale = 1.0 if design.units.scale is None else design.units.scale
+            spreads = np.zeros((design.units.width, len(own)))
+            for output, weights in enumerate(own):
+                spreads[: design.units.features, output] = (design.matrix.summarise(weights, True).sd * scale) ** 2
+            sums, totals = design.correlate(own[None]).reshape(spreads.shape), own.sum(axis=1)
+            if not likelihood.is_exact:
+                return (spreads * totals + sums**2 / totals).ravel()
+            self.known_squares[key] = (spreads * totals + sums**2 / totals).ravel()
+        return self.known_squares[key]
+
+    def screen(self, likelihood: Likelihood, fit: Fit) -> list[int]:
+        """The parts that look best as additions or in a member's place, the most pressing first. One product with X."""
+        design, curvature, squares = likelihood.design, likelihood.curvature, self.squared_norms(likelihood)
+        whitener = likelihood.whitener(fit.squares) * np.sqrt(likelihood.observations)
+        scores, effects = whitener @ design.correlate(self._residuals(likelihood, fit)), fit.effects @ whitener.T
+        spans = self._predictions(likelihood, fit, np.eye(len(fit.root)))
+        loadings = np.vstack([np.empty((0, len(squares))), *(design.correlate(curvature.times(eta)) for eta in spans)])
+        left = np.maximum(squares - np.einsum("mj,mj->j", loadings, loadings), 1e-9 * squares) + 1e-300
+        is_open, sizes = self.is_eligible.copy(), np.diff(self.membership.indptr)
+        is_open[list(fit.members)] = False
+        open_parts = np.flatnonzero(is_open)
+
+        urgency = np.zeros(len(open_parts))
+
+        def note(gains: Array, fewest: int, close: float) -> None:
+            gains = (self.membership @ gains.reshape(-1, design.outputs).sum(axis=1) - sizes)[open_parts]
+            count = min(max(fewest, np.count_nonzero(gains > close)), _MOST_RIVALS, len(gains))
+            best = np.argpartition(-gains, count - 1)[:count] if count else open_parts
+            urgency[best] = np.maximum(urgency[best], gains[best] / close)
+
+        note((scores**2).sum(axis=0) / left, _ADDITIONS, _CLOSE / 2)
+        for index in range(len(fit.members)):
+            own = fit.own_directions(index)
+            shared, effect = own @ loadings, own @ effects
+            gains = ((scores + effect.T @ shared) ** 2).sum(axis=0) / (left + (shared**2).sum(axis=0))
+            evidence = float((effect**2).sum())
+            note(gains, _FEWEST_RIVALS, max(evidence - _CLOSE, evidence / 4, 1.0))
+        return open_parts[np.argsort(-urgency, kind="stable")[: np.count_nonzero(urgency > _FAINT)]].tolist()
+
+    def unevenness(self, likelihood: Likelihood, fit: Fit) -> list[Unevenness]:
+        """For each member, along its fitted effect. Outliers and unequal variances show here, and in no deviance."""
+        if self.counts is None or not likelihood.has_free_noise or not fit.members:
+            return [Unevenness(1.0, np.inf)] * len(fit.members)
+        curvature, noise = likelihood.curvature, likelihood.noise(fit.squares, fit.dimension)
+        spans = self._predictions(likelihood, fit, np.eye(len(fit.root)))
+        leverage = sum((eta * curvature.times(eta)).sum(axis=0).mean(axis=0) for eta in spans) / self.counts
+        left_out = self._residuals(likelihood, fit) / np.maximum(1 - leverage, 1e-9)
+        owns = map(fit.own_directions, range(len(fit.members)))
+        directions = np.array([np.linalg.solve(noise, (own.T @ (own @ fit.effects)).T) for own in owns])
+        variances = np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300
+        jackknife, rows = [], []
+        for eta in self._predictions(likelihood, fit, directions.reshape(-1, len(fit.root))):
+            eta = eta.reshape(-1, *left_out.shape)
+            jackknife += (np.einsum("kson,son->kn", eta, left_out) ** 2 @ (1 / self.counts)).tolist()
+            shares = (eta * curvature.times(eta)).sum(axis=(1, 2))
+            shares /= shares.sum(axis=1, keepdims=True) + 1e-300
+            rows += (1 / (shares**2 @ (1 / self.counts) + 1e-300)).tolist()
+        bias = 1 - np.average(leverage, weights=self.counts)  # with even noise, the jackknife runs high by this
+        return [Unevenness(*pair) for pair in zip((bias * np.array(jackknife) / variances).tolist(), rows, strict=True)]

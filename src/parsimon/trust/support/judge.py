@@ -1,0 +1,116 @@
+"""Which selected parts are supported: those of the reference model that neither chance nor a rival accounts for."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.trust.support.candidates import Candidates, Unevenness
+from parsimon.trust.support.finding import EXPLAINED, FEW_ROWS, NOISE, TOGETHER, TWIN
+from parsimon.trust.support.likelihoods import Likelihood, critical_ratio
+from parsimon.trust.support.search import Contest, Search
+from parsimon.trust.support.sweep import Fit, Members
+
+_MOST_EXPLAINERS = 3
+
+
+class Doubt(NamedTuple):
+    wording: str
+    others: list[int]
+
+
+@dataclass
+class Judgement:
+    """In terms of parts, selected or not."""
+
+    firm: list[int] = field(default_factory=list)
+    twins: dict[int, list[int]] = field(default_factory=dict)  # a real effect's likeliest source, then the others
+    doubts: dict[int, Doubt] = field(default_factory=dict)  # for every selected part that is not firm
+
+
+def judge(
+    likelihood: Likelihood, candidates: Candidates, selected: list[int], level: float, tests: int, kept: Members = ()
+) -> Judgement:
+    """Half of `level` is shared among `tests` chances to pass for an effect, and half among mistaken identities."""
+    if not selected:
+        return Judgement()
+    search = Search(likelihood, candidates, level / (2 * max(tests, 1)), kept)
+    search.run(selected)
+    fit, contests, found = search.fit, search.contests, Judgement()
+    allowance = level / 2 * np.count_nonzero(candidates.is_eligible) / max(tests, 1)
+    share = allowance / max(len(fit.members), 1)
+    # A likelihood ratio with the noise level fitted runs high by the dimensions used up.
+    temper = max(1 - fit.dimension / likelihood.observations, 0.0) if likelihood.is_exact else 1.0
+    odds = {part: np.exp(np.minimum(-temper * contest.behind / 2, 50)) for part, contest in contests.items()}
+    unevenness = dict(zip(fit.members, candidates.unevenness(likelihood, fit), strict=True))
+    for part in sorted(fit.members, key=lambda part: odds[part].sum()):
+        contest, risk = contests[part], float(odds[part].sum())
+        if wording := _chance(search, contest, unevenness[part], share):
+            found.doubts[part] = Doubt(wording, [])
+            continue
+        explainers = _chain_that_explains(likelihood, contest, share)
+        if risk <= allowance and not explainers:
+            allowance -= risk
+            found.firm.append(part)
+            continue
+        count = np.count_nonzero(odds[part][::-1].cumsum() > min(share, risk / 2)) if risk > share else 0
+        rivals = contest.rivals[:count].tolist()
+        found.doubts[part] = Doubt(TWIN, rivals) if rivals else Doubt(TWIN if len(explainers) == 1 else TOGETHER, explainers)
+        found.twins[part] = [part, *(rivals or explainers)] if rivals or explainers else [part, int(contest.rivals[0])]
+        found.doubts[part] = found.doubts[part]._replace(others=found.twins[part][1:])
+    for part, twins in found.twins.items():
+        for twin in twins[1:]:
+            found.doubts.setdefault(twin, Doubt(TWIN, [part]))
+    explained = _explainers(search)
+    for part in set(selected) - {*found.firm, *found.doubts}:
+        found.doubts[part] = Doubt(EXPLAINED, explained[part]) if part in explained else Doubt(NOISE, [])
+    found.firm.sort()
+    return found
+
+
+def _chance(search: Search, contest: Contest, uneven: Unevenness, share: float) -> str:
+    """Why the member's effect may be no effect, if it may."""
+    likelihood, rank = search.likelihood, max(contest.rank, 1)
+    price = likelihood.price(rank, search.fit.dimension, search.tail)
+    if contest.evidence < price:
+        return NOISE
+    if uneven.rows == math.inf:
+        return ""
+    evidence, size = contest.evidence, likelihood.observations
+    if likelihood.is_exact:  # from the log of a ratio of variances to the ratio, which an inflation divides
+        spare = size - search.fit.dimension
+        evidence, price = (spare * math.expm1(min(value / size, 500)) for value in (evidence, price))
+    # The jackknife is noisy itself: at the strict threshold it counts only beyond its own standard error.
+    is_strong = evidence * (1 + math.sqrt(2 / uneven.rows)) >= price * uneven.inflation
+    is_spread = uneven.rows > 1.5 and evidence >= uneven.inflation * critical_ratio(1, uneven.rows - 1, share)
+    return "" if is_strong and is_spread else FEW_ROWS
+
+
+def _chain_that_explains(likelihood: Likelihood, contest: Contest, share: float) -> list[int]:
+    for index, step in enumerate(contest.chain):
+        if step.evidence < likelihood.price(step.rank, step.dimension, share):
+            return [step.part for step in contest.chain[: index + 1]]
+    return []
+
+
+def _explainers(search: Search) -> dict[int, list[int]]:
+    """For each part that would pass by itself, the members that it closely follows."""
+    fit, pool = search.fit, search.pool
+    if not fit.members:
+        return {}
+
+    def lengths(blocks: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.trace(block, axis1=1, axis2=2) for block in blocks])
+
+    shared = np.array([((fit.own_directions(index) @ fit.loadings) ** 2).sum(axis=0) for index in range(len(fit.members))])
+    shared = np.hstack([shared[:, batch].sum(axis=2) for batch in pool.batches])
+    shares = shared / (shared + np.maximum(lengths(fit.remainder.blocks), 0) + 1e-9)
+    least = min(search.likelihood.price(1, 1, search.tail) / search.likelihood.observations, 0.5)
+    passes = search.profits(Fit(pool, ()).remainder)[1] > 0
+    found = {}
+    for place in np.flatnonzero(passes & (shares.max(axis=0) > least)).tolist():
+        order = np.argsort(-shares[:, place], kind="stable")[:_MOST_EXPLAINERS]
+        is_close = shares[order, place] > max(least, shares[order[0], place] / 5)
+        found[int(pool.parts[place])] = sorted(fit.members[index] for index in order[is_close].tolist())
+    return found
