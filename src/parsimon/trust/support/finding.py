@@ -60,7 +60,7 @@ class Support:
         if len(self.supported):
             lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
         for twins in self.twins[:_MOST_LINES]:
-            lines.append(f"There is an effect among {self._words(twins, 6)}, but the data cannot say which: follow them up as a set.")
+            lines.append(f"The data cannot choose among {self._words(twins, 6)}: follow them up as a set.")
         if len(self.twins) > _MOST_LINES:
             lines.append(f"The same goes for {counted(len(self.twins) - _MOST_LINES, 'more set')}.")
         lines += self._doubts()

@@ -44,21 +44,21 @@ def judge(
     temper = max(1 - fit.dimension / likelihood.observations, 0.0) if likelihood.is_exact else 1.0
     odds = {part: np.exp(np.minimum(-temper * contest.behind / 2, 50)) for part, contest in contests.items()}
     unevenness = dict(zip(fit.members, candidates.unevenness(likelihood, fit), strict=True))
+    is_settled = sum(odds[part].sum() for part in fit.members if contests[part].chain[:1] and contests[part].chain[0].is_real) <= allowance
     for part in sorted(fit.members, key=lambda part: odds[part].sum()):
         contest, risk = contests[part], float(odds[part].sum())
         if wording := _chance(search, contest, unevenness[part], share):
             found.doubts[part] = Doubt(wording, [])
             continue
-        explainers = _chain_that_explains(likelihood, contest, share)
+        explainers = _explaining_chain(search, contest, share, is_settled)
         if risk <= allowance and not explainers:
             allowance -= risk
             found.firm.append(part)
             continue
-        count = np.count_nonzero(odds[part][::-1].cumsum() > min(share, risk / 2)) if risk > share else 0
-        rivals = contest.rivals[:count].tolist()
-        found.doubts[part] = Doubt(TWIN, rivals) if rivals else Doubt(TWIN if len(explainers) == 1 else TOGETHER, explainers)
-        found.twins[part] = [part, *(rivals or explainers)] if rivals or explainers else [part, int(contest.rivals[0])]
-        found.doubts[part] = found.doubts[part]._replace(others=found.twins[part][1:])
+        rivals = contest.rivals[: np.count_nonzero(odds[part][::-1].cumsum() > min(share, risk / 2))].tolist()
+        is_single = risk > allowance or len(explainers) == 1
+        others = list(dict.fromkeys(rivals + explainers)) if is_single else explainers
+        found.doubts[part], found.twins[part] = Doubt(TWIN if is_single else TOGETHER, others), [part, *others]
     for part, twins in found.twins.items():
         for twin in twins[1:]:
             found.doubts.setdefault(twin, Doubt(TWIN, [part]))
@@ -87,9 +87,17 @@ def _chance(search: Search, contest: Contest, uneven: Unevenness, share: float) 
     return "" if is_strong and is_spread else FEW_ROWS
 
 
-def _chain_that_explains(likelihood: Likelihood, contest: Contest, share: float) -> list[int]:
+def _explaining_chain(search: Search, contest: Contest, share: float, is_settled: bool) -> list[int]:
+    """The first few steps of the member's chain, if with them it is no longer needed.
+
+    While some member's identity is open, part of its effect may be left over for a correlated column to take up. Such
+    a column must then keep its full significance, even beside steps that look like chance.
+    """
+    is_strict = not is_settled and bool(contest.chain) and contest.chain[0].is_real
     for index, step in enumerate(contest.chain):
-        if step.evidence < likelihood.price(step.rank, step.dimension, share):
+        if not (is_strict or index == 0 or contest.chain[index - 1].is_real):
+            break
+        if step.evidence < search.likelihood.price(step.rank, step.dimension, search.tail if is_strict else share):
             return [step.part for step in contest.chain[: index + 1]]
     return []
 

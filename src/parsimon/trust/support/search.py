@@ -1,6 +1,8 @@
 """Finding the reference model: the best refit, when each part is charged what chance alone could gain."""
 
 import math
+from bisect import bisect_right
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +16,10 @@ from parsimon.trust.support.sweep import Fit, Members, Remainder
 _LARGEST_START = 2000  # coefficients
 _LARGEST_POOL = 2500
 _WHOLE_POOL = 120  # with no more coefficients than this, a screen costs more than it saves
-_SCREENS = 4
-_LONGEST_CHAIN = 10
+_SCREENS = 5
+_FOLLOWED = 3  # chains, in each screen
+_USUAL = 0.2  # the chance that some useless part passes for a real step of a chain
+_LONGEST_CHAIN = 15
 _REFITTED_RIVALS = 5
 _FAR = 25.0  # in deviance: a rival this far behind needs no refit
 
@@ -24,6 +28,7 @@ class Step(NamedTuple):
     """One more part in a member's place."""
 
     part: int
+    is_real: bool  # whether it gains more than the best of the useless parts usually does
     evidence: float  # the fall in deviance that the member still brings
     rank: int
     dimension: int
@@ -51,6 +56,7 @@ class Search:
         self._room = likelihood.observations * len(likelihood.coords(np.arange(1))) / 2
         self._seen: set[Members] = set()
         self.contests: dict[int, Contest] = {}
+        self._choices = max(int(np.count_nonzero(candidates.is_eligible)), 2)
 
     def run(self, selected: list[int]) -> None:
         """`selected` comes strongest first. Afterwards `fit` is the reference model, and each member has a contest."""
@@ -64,16 +70,32 @@ class Search:
         self.pool = candidates.pool(self.likelihood, sorted(self._parts))
         start = selected[: np.searchsorted(width, min(self._room, _LARGEST_START), side="right")]
         self._move(self._prune(changed(self.kept, None, *start)))
+        screened: set[Members] = set()
         for _ in range(_SCREENS):
-            screened = self.fit.members
             if not is_whole:
-                found = [part for part in candidates.screen(self.likelihood, self.fit) if part not in self._parts]
-                room = max(_LARGEST_POOL - len(self.pool.gram), _LARGEST_POOL // 8)
-                self._parts.update(found[: np.searchsorted(sizes[found].cumsum(), room, side="right")])
-                self._move(screened, is_new_pool=True)
-            self._settle()
-            if is_whole or self.fit.members == screened:
+                if not (models := [model for model in self._worth_screening() if model not in screened]):
+                    break
+                screened.update(models)
+                fits = (Fit(self.pool, model) for model in models)
+                found = dict.fromkeys(part for fit in fits for part in candidates.screen(self.likelihood, fit))
+                new, room = [part for part in found if part not in self._parts], _LARGEST_POOL - len(self.pool.gram)
+                if new:
+                    self._parts.update(new[: np.searchsorted(sizes[new].cumsum(), max(room, _LARGEST_POOL // 8), "right")])
+                    self._move(self.fit.members, is_new_pool=True)
+            if not self.contests:
+                self._settle()
+            if is_whole:
                 break
+
+    def _worth_screening(self) -> list[Members]:
+        """The reference model, and the chains that have gone far: what would finish them may not be in the pool."""
+        models = []
+        for member, contest in self.contests.items():
+            steps = list(takewhile(lambda step: step.is_real, contest.chain))
+            if len(steps) > 1 and 10 < steps[-1].evidence < contest.evidence / 2:
+                model = changed(self.fit.members, member, *(step.part for step in steps))
+                models.append((steps[-1].evidence / contest.evidence, model))
+        return [self.fit.members, *(model for _, model in sorted(models)[:_FOLLOWED])]
 
     def _move(self, members: Members, is_new_pool: bool = False) -> None:
         checkpoint()
@@ -159,10 +181,10 @@ class Search:
             while self._steps_once():
                 pass
             # Go on from where the last move was made, so that a sweep is not begun again for each.
-            for last in sorted(self.fit.members, key=lambda part, last=last: (part <= last, part)):  # type: ignore[misc]  # noqa: B020
-                if not self._survives(last):
-                    break
-            else:
+            members = self.fit.members
+            start = bisect_right(members, last)
+            last = next((part for part in members[start:] + members[:start] if not self._survives(part)), -1)
+            if last < 0:
                 return
 
     def _survives(self, member: int) -> bool:
@@ -181,20 +203,22 @@ class Search:
         order = np.argsort(-profits, kind="stable")[: np.count_nonzero(profits > -np.inf)]
         rivals, behind = self._confirmed(member, pool.parts[order], own - profits[order])
         chain: list[Step] = []
-        members, total, last = fit.members, 0.0, falls[place]
-        for _ in range(self._chain_length()):
-            if profits.max() == -np.inf:
+        members, total, last, length = fit.members, 0.0, falls[place], self._chain_length()
+        while profits.max() > -np.inf and len(chain) < min(_LONGEST_CHAIN, (likelihood.observations - fit.dimension) // 3):
+            best = int(profits.argmax())
+            part, total, size = int(pool.parts[best]), total + profits[best], int(ranks[best])
+            is_real = falls[best] > likelihood.price(size, remainder.dimension + size, _USUAL / self._choices)
+            if len(chain) >= length and not is_real:
                 break
-            part, total = int(pool.parts[profits.argmax()]), total + profits.max()
             members, remainder = changed(members, None, part), remainder.with_part(part)
             if may_leave and total > own - (0 if likelihood.is_exact else 3) and self._improves(changed(members, member)):
                 return False
             falls, profits, ranks = self.profits(remainder)
             left, left_rank, profits[place] = falls[place], int(ranks[place]), -np.inf
-            # Where a refit gave more evidence than the quadratic, the quadratic is a safe guide while it is high.
-            checked = self._evidence(member, members, left) if left < 0.6 * ceiling else left
-            chain.append(Step(part, checked, left_rank, remainder.dimension + left_rank))
-            if checked < 1 or (left > 0.93 * last and left > 2 * ceiling):
+            # A refit gives more evidence than the quadratic, as a rule, so it is needed only where that is low.
+            checked = self._evidence(member, members, left) if left < ceiling else left
+            chain.append(Step(part, bool(is_real), checked, left_rank, remainder.dimension + left_rank))
+            if checked < 1 or not (is_real or (chain[0].is_real and left < min(0.95 * last, 4 * ceiling))):
                 break
             last = left
         self.contests[member] = Contest(evidence, rank, rivals, behind, chain)
@@ -202,9 +226,7 @@ class Search:
 
     def _chain_length(self) -> int:
         """Each column picked by chance explains about `2 log(parts) / rows` of any other; they may take half in all."""
-        spare = self.likelihood.observations - self.fit.dimension
-        choices = max(np.count_nonzero(self.candidates.is_eligible), 2)
-        return int(min(max(spare / (4 * math.log(choices)), 2), _LONGEST_CHAIN, spare // 3))
+        return int(max((self.likelihood.observations - self.fit.dimension) / (4 * math.log(self._choices)), 2))
 
     def _evidence(self, member: int, members: Members, quadratic: float) -> float:
         if self.likelihood.is_exact:
