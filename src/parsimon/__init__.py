@@ -50,7 +50,10 @@ _HOMES = {
     "error_bound": "trust.owl_guarantees",
     "must_cluster": "trust.owl_guarantees",
     "width_bound": "trust.owl_guarantees",
+    "diagnose": "trust.diagnose",
     "path": "tuning.path",
+    "recovery": "trust.recovery",
+    "stability": "trust.stability",
 }
 __all__ = list(_HOMES)
 
