@@ -36,15 +36,25 @@ CASES = [
 
 def judged(support, truth):
     """Whether anything supported is false; whether it is just the truth; and the same with twins counted as found."""
-    found = set(np.asarray(support.supported).tolist() if isinstance(support.supported, np.ndarray) else support.supported)
+    found = set(
+        np.asarray(support.supported).tolist() if isinstance(support.supported, np.ndarray) else support.supported
+    )
     if support.noun == "change point":
         held = [truth & set(range(first, last + 1)) for first, last in support.intervals.values()]
         is_exact = all(held) and len(held) == len(truth)
         return {"false": not all(held), "exact": is_exact, "with twins": is_exact}
     if support.noun == "boundary":  # the claim is that regions differ, which is false only if nothing does
-        return {"false": bool(found) and not truth, "exact": found == truth, "with twins": len(found & truth) >= len(truth) / 2}
+        return {
+            "false": bool(found) and not truth,
+            "exact": found == truth,
+            "with twins": len(found & truth) >= len(truth) / 2,
+        }
     sets = [truth & set(twins) for twins in support.twins]
-    return {"false": not found <= truth, "exact": found == truth, "with twins": all(sets) and found.union(*sets) == truth}
+    return {
+        "false": not found <= truth,
+        "exact": found == truth,
+        "with twins": all(sets) and found.union(*sets) == truth,
+    }
 
 
 def peers(X, y, is_logistic):
@@ -53,7 +63,10 @@ def peers(X, y, is_logistic):
     if importlib.util.find_spec("abess"):
         import abess
 
-        yield "abess", (abess.LogisticRegression if is_logistic else abess.LinearRegression)(ic_type="ebic").fit(X, y).coef_
+        yield (
+            "abess",
+            (abess.LogisticRegression if is_logistic else abess.LinearRegression)(ic_type="ebic").fit(X, y).coef_,
+        )
 
 
 def one_draw(case, seed, real, with_peers):
@@ -88,7 +101,9 @@ def main():
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--real", type=Path, help="a CSV file whose first column is skipped, and whose others are a design")
+    parser.add_argument(
+        "--real", type=Path, help="a CSV file whose first column is skipped, and whose others are a design"
+    )
     parser.add_argument("--peers", action="store_true")
     parser.add_argument("--log", type=Path)
     parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")

@@ -31,7 +31,11 @@ def _toeplitz(rng, n, p, correlation):
 
 def _design(rng, name, real, n):
     """A design, the true columns, and the signs of their effects."""
-    X, truth, signs = rng.standard_normal((n, COLUMNS)), rng.choice(COLUMNS, ACTIVE, replace=False), rng.choice([-1, 1], ACTIVE)
+    X, truth, signs = (
+        rng.standard_normal((n, COLUMNS)),
+        rng.choice(COLUMNS, ACTIVE, replace=False),
+        rng.choice([-1, 1], ACTIVE),
+    )
     others = np.setdiff1d(np.arange(COLUMNS), truth)
     if name.startswith("toeplitz"):
         X = _toeplitz(rng, n, COLUMNS, float(name.split("-")[1]))
@@ -92,7 +96,12 @@ def rank(rng, effect, is_heavy):
     X, coef = _toeplitz(rng, ROWS, 20, 0.5), rng.standard_normal((20, 3)) @ rng.standard_normal((3, 12))
     noise = _noise(rng, (ROWS, 12), is_heavy) + 0.7 * rng.standard_normal((ROWS, 1))
     model = pm.SparseRegressor(pm.Nuclear(), alphas=15, n_jobs=1)
-    return Draw(model if effect else model.set_params(alpha=0.3), X, 0.15 * effect * X @ coef + noise, set(range(3 * bool(effect))))
+    return Draw(
+        model if effect else model.set_params(alpha=0.3),
+        X,
+        0.15 * effect * X @ coef + noise,
+        set(range(3 * bool(effect))),
+    )
 
 
 def completion(rng, effect, is_heavy):
@@ -159,5 +168,6 @@ def mixed_edges(rng, effect, is_heavy):
 
 
 STRUCTURES = {
-    maker.__name__: maker for maker in (groups, rank, completion, steps, knots, steps_with_design, image, edges, mixed_edges)
+    maker.__name__: maker
+    for maker in (groups, rank, completion, steps, knots, steps_with_design, image, edges, mixed_edges)
 }

@@ -4,11 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from parsimon.runtime.errors import listing, printable
+from parsimon.trust.diagnose_result import Diagnosis
+from parsimon.trust.support.finding import Support
 
 
 @dataclass(frozen=True)
-class Certificate:
-    """What is known about a fit. `kinds` says of each figure whether it is exact, a bound or an estimate."""
+class Certificate(Support):
+    """What is known about a fit. `kinds` says of each figure whether it is exact, a bound or an estimate.
+
+    The fields of `Support` say what the data support, and the rest how exactly the problem was solved.
+    """
 
     alpha: float
     gap: float  # the objective is at most this far above the best, as a fraction of the empty model's loss
@@ -18,6 +23,7 @@ class Certificate:
     dependent: list[Any]  # the columns that stand in the way of uniqueness
     kinds: dict[str, str]
     doubt: str = ""  # why else uniqueness may be unproved
+    diagnosis: Diagnosis | None = None  # of the design, were the supported structure the truth; a pass is no evidence
 
     def __str__(self) -> str:
         lines = [f"Duality gap: {self.gap:.1e} of the empty model's loss.", self._uniqueness()]
@@ -28,6 +34,11 @@ class Certificate:
                 f"Margin: {self.margin:.3g} (how far the nearest change of structure is, from 0 to 1).",
                 f"The structure is the same for alpha from {low:.5g} to {high:.5g} ({how}).",
             ]
+        lines += self.sentences()
+        if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
+            lines.append(
+                "If the supported structure is the truth, this penalty would not find it alone, even with more data."
+            )
         return "\n".join(lines)
 
     def _uniqueness(self) -> str:

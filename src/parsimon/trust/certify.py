@@ -1,5 +1,7 @@
 """`certify`: check a fitted model against its data."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
-from parsimon.runtime.errors import check_number
+from parsimon.runtime.errors import NoSolutionError, check_number
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.custom import CustomStudy
@@ -19,8 +21,12 @@ from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import Task
 from parsimon.trust.certificate import Certificate
+from parsimon.trust.diagnose import diagnose_face
+from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.graph_certificate import certify_graph
 from parsimon.trust.interval import bracket_interval, exact_interval
+from parsimon.trust.support.assess import assess, assess_study, check_estimator
+from parsimon.trust.support.finding import Assessment, Support
 from parsimon.trust.without_design import certify_completion, certify_signal
 from parsimon.trust.witness import Witness, dependent_columns, find_witness
 
@@ -30,20 +36,39 @@ _TIGHT = 1e-7  # a subgradient this close to its limit is taken to be at it
 def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sample_weight: Any = None) -> Certificate:
     """Check a fitted model against the data that it was fitted on. Everything is recomputed from those data.
 
+    `level` is the chance allowed that `.supported` holds anything false.
     `sample_weight` defaults to the weights given to `fit`.
     """
     check_number("level", level, 0, 1, strict=True)
+    check_estimator(model)
     if isinstance(model, GraphModel):
-        return certify_graph(model, X, sample_weight)
-    if not isinstance(model, SparseLinearModel):
-        raise ValueError(f"certify takes a fitted parsimon estimator; got {type(model).__name__}.")
+        return _with_support(certify_graph(model, X, sample_weight), assess(model, X, y, level, sample_weight).support)
     study = model.study(X, y, sample_weight)
     if isinstance(study, SignalStudy):
-        return certify_signal(model, study)
-    if isinstance(study, CompletionStudy):
-        return certify_completion(model, study)
-    assert isinstance(study, Task | CustomStudy)
-    return _certify_regression(model, study)
+        certificate = certify_signal(model, study)
+    elif isinstance(study, CompletionStudy):
+        certificate = certify_completion(model, study)
+    else:
+        assert isinstance(study, Task | CustomStudy)
+        certificate = _certify_regression(model, study)
+    found = assess_study(model, study, level)
+    return replace(_with_support(certificate, found.support), diagnosis=_diagnosis(found, study.names))
+
+
+def _with_support(certificate: Certificate, support: Support) -> Certificate:
+    # The level is proved only under a model of the noise, which no data can confirm.
+    kinds = certificate.kinds | {"supported": "unavailable" if support.untested else "estimate"}
+    return replace(certificate, kinds=kinds, **vars(support))
+
+
+def _diagnosis(found: Assessment, names: Sequence[Any]) -> Diagnosis | None:
+    """At the supported structure: at the selected one, the fit has absorbed whatever would break the conditions."""
+    if found.problem is None:
+        return None
+    try:
+        return diagnose_face(found.problem, found.refit(False).values, names)
+    except NoSolutionError:  # the constraints need more than is supported
+        return None
 
 
 def _certify_regression(model: SparseLinearModel, task: Task | CustomStudy) -> Certificate:

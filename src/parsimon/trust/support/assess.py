@@ -1,58 +1,99 @@
 """From a fitted model and its data to the test that suits its structure."""
 
 import copy
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from parsimon.designs.layout import as_input
+from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear import SparseLinearModel
 from parsimon.lowrank.factors import Factors
 from parsimon.penalties.differences import DifferencePenalty
-from parsimon.penalties.nuclear import Nuclear
+from parsimon.penalties.nuclear import LowRank, Nuclear
 from parsimon.runtime.errors import check_number
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.regression import RegressionFitter
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Stretch
-from parsimon.solvers.study import Fitter, Study
+from parsimon.solvers.study import Study
 from parsimon.solvers.task import Task
 from parsimon.trust.support.changes import assess_differences, assess_signal
 from parsimon.trust.support.columns import assess_columns
-from parsimon.trust.support.finding import Assessment
+from parsimon.trust.support.edges import assess_edges
+from parsimon.trust.support.finding import Assessment, Support
 from parsimon.trust.support.rank import assess_completion, assess_rank
+from parsimon.trust.support.refit import warn_of_separation
+
+_NO_ROWS = "a custom loss has no rows to measure the noise by"
 
 
 def check_estimator(model: Any) -> None:
-    if not isinstance(model, SparseLinearModel):
-        raise ValueError(f"This takes a fitted parsimon estimator; got {type(model).__name__}.")
+    if not isinstance(model, SparseLinearModel | GraphModel):
+        raise ValueError(
+            f"certify takes a fitted parsimon estimator, as does SupportedModel; got {type(model).__name__}."
+        )
 
 
 def assess(model: Any, X: Any, y: Any = None, level: float = 0.05, sample_weight: Any = None) -> Assessment:
     """What the data support of a fitted model. Its `refit` gives a copy of the model, with the supported structure."""
     check_number("level", level, 0, 1, strict=True)
     check_estimator(model)
-    return assess_study(model, model.study(X, y, sample_weight), level)
-
-
-def assess_study(model: SparseLinearModel, study: Study, level: float) -> Assessment:
-    fitter: Fitter | None = None
-    if isinstance(study, SignalStudy):
-        fitter, values = study.fitter(), np.empty(study.found.structure.size)
-        values[slice(None) if study.found.places is None else study.found.places] = model.coef_.ravel()
-        found = assess_signal(model.penalty, fitter, values, level)
-    elif isinstance(study, CompletionStudy):
-        found = assess_completion(study, Factors(*model.structure_[1:]), level)
-    else:
-        assert isinstance(study, Task)
-        problem = study.problem(study.rows)
-        fitter, coef = RegressionFitter(problem, study.names, study.observations), model.as_point(problem).dense(problem.objective.size)
-        tests = {Nuclear: assess_rank, DifferencePenalty: assess_differences}
-        found = next((test for kind, test in tests.items() if isinstance(study.penalty, kind)), assess_columns)(study, problem, coef, level)
+    if isinstance(model, GraphModel):
+        return _assess_graph(model, X, level, sample_weight)
+    study = model.study(X, y, sample_weight)
+    found = assess_study(model, study, level)
 
     def refit(with_twins: bool) -> SparseLinearModel:
         values, refitted = found.refit(with_twins), copy.copy(model)
-        coords, coefs = (np.arange(len(values)), values[None]) if isinstance(study, Task) else (np.arange(0), [values])
-        refitted._store(study, fitter or study.fitter(1), Stretch(np.zeros(1), coords, coefs, np.zeros(1), 1))
+        if found.problem is None:
+            fitter, coords, coefs = study.fitter(1), np.arange(0), [values]
+        else:
+            if not values.is_bounded:
+                warn_of_separation()
+            fitter = RegressionFitter(found.problem, study.names, study.observations)
+            coords, coefs = np.arange(len(values.values)), values.values[None]
+        refitted._store(study, fitter, Stretch(np.zeros(1), coords, coefs, np.zeros(1), 1))
         return refitted
 
-    return Assessment(found.support, refit)
+    return found._replace(refit=refit)
+
+
+def assess_study(model: SparseLinearModel, study: Study, level: float) -> Assessment:
+    """Its `refit` gives a solution in the form that the study's fitter uses."""
+    if isinstance(study, SignalStudy):
+        values = np.empty(study.found.structure.size)
+        values[slice(None) if study.found.places is None else study.found.places] = model.coef_.ravel()
+        return assess_signal(model.penalty, study.fitter(), values, level)
+    if isinstance(study, CompletionStudy):
+        return assess_completion(study, Factors(*model.structure_[1:]), level)
+    if not isinstance(study, Task):
+        return _untested(model, level)
+    problem = study.problem(study.rows)
+    tests = {Nuclear: assess_rank, DifferencePenalty: assess_differences}
+    test = next((test for kind, test in tests.items() if isinstance(study.penalty, kind)), assess_columns)
+    return test(study, problem, model.as_point(problem).dense(problem.objective.size), level)._replace(problem=problem)
+
+
+def _untested(model: SparseLinearModel, level: float) -> Assessment:
+    def refuse(_: bool) -> NoReturn:
+        raise ValueError(f"There is no supported model: {_NO_ROWS}.")
+
+    if isinstance(model.structure_, LowRank):
+        noun, selected = "component", np.arange(model.structure_.rank)
+    else:
+        noun, selected = "column", np.flatnonzero(model._slopes().any(axis=1))
+    support = Support(level=level, noun=noun, supported=selected[:0], suspects=selected, untested=_NO_ROWS)
+    return Assessment(support.without_tests(), refuse)
+
+
+def _assess_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Assessment:
+    data, problem, _ = model.restore(X, sample_weight)
+    node = {name: index for index, name in enumerate(model.nodes_)}
+    found = assess_edges(data, problem, [(node[source], node[target]) for source, target in model.structure_], level)
+
+    def refit(with_twins: bool) -> GraphModel:
+        weights = model._sample_weight if sample_weight is None else sample_weight
+        return copy.copy(model)._store_fit(as_input(X), data, problem, found.refit(with_twins), weights)
+
+    return found._replace(refit=refit)

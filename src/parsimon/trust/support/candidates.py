@@ -45,7 +45,9 @@ class Candidates:
 
     def pool(self, likelihood: Likelihood, parts: list[int]) -> Pool:
         coords = self.coords(likelihood, parts)
-        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts]) * len(likelihood.coords(np.arange(1)))
+        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts]) * len(
+            likelihood.coords(np.arange(1))
+        )
         fixed, *slots = np.split(np.arange(len(coords)), sizes.cumsum()[:-1])
         distinct, position = np.unique(coords, return_inverse=True)
         block = likelihood.design.block(distinct)

@@ -22,6 +22,7 @@ from parsimon.signals.chain import Chain
 from parsimon.signals.graph import Graph
 from parsimon.signals.spline import Spline
 from parsimon.signals.structure import weights_or_ones
+from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.signal import SignalFitter
@@ -77,7 +78,9 @@ class _Changes:
         """The stretches of a signal that hold a change."""
         plain = self.structure if isinstance(self.structure, Spline) else Chain(len(y))
         x, rest = getattr(plain, "x", np.arange(len(y), dtype=float)), y - plain.empty_values(y, weights)
-        return scan(rest, weights_or_ones(weights, len(y)), x, self.order, self.selected(values), level, np.abs(y).max())
+        return scan(
+            rest, weights_or_ones(weights, len(y)), x, self.order, self.selected(values), level, np.abs(y).max()
+        )
 
     def located(self, ranges: Ranges, values: Array, level: float, best: Sequence[int] = ()) -> tuple[Support, Indices]:
         """Each range supports one selected row in it: one of `best` if there is any, else the largest."""
@@ -120,7 +123,10 @@ def assess_signal(penalty: Penalty, fitter: SignalFitter, values: Array, level: 
         support, firm = changes.located(changes.scanned(fitter.y, fitter.weights, values, level), values, level)
     else:
         assert isinstance(structure, Graph)
-        graph, weights = Graph(structure.size, structure.edges, structure.edge_weights), weights_or_ones(fitter.weights, len(values))
+        graph, weights = (
+            Graph(structure.size, structure.edges, structure.edge_weights),
+            weights_or_ones(fitter.weights, len(values)),
+        )
         firm = np.flatnonzero(firm_boundaries(graph, fitter.y, weights, graph.signs(values) != 0, level))
         support = changes.split(values, firm, level)
     return Assessment(support, lambda _: fitter.refit(changes.signs(values, firm)))
@@ -134,10 +140,15 @@ def assess_differences(task: Task, problem: Problem, coef: Array, level: float) 
     changes = None if found is None else _Changes(task.penalty, found, task.names)
     is_small = problem.loss.outputs == 1 and len(counts) * len(coef) <= _SYNTHESIS_ENTRIES
 
-    def on_rows(is_active: Mask) -> Array:
+    def on_rows(is_active: Mask) -> FaceFit:
         return refit_on(problem, term.subspace_without(~is_active))
 
-    if changes and changes.is_line and isinstance(term, DifferenceTerm) and (is_small or (task.is_signal and task.loss.is_residual)):
+    if (
+        changes
+        and changes.is_line
+        and isinstance(term, DifferenceTerm)
+        and (is_small or (task.is_signal and task.loss.is_residual))
+    ):
         values, best = coef[term.points], list[int]()
         if task.is_signal and task.loss.is_residual:
             ranges = changes.scanned(task.targets[term.points, 0], task.weights[term.points], values, level)
@@ -151,13 +162,20 @@ def assess_differences(task: Task, problem: Problem, coef: Array, level: float) 
     is_selected, rows = term.face(coef).is_active, term.rows
     listed = term.face(coef).describe(problem.features, task.names) if changes is None else []
     is_independent = rows.is_scalar and term.count + term.null.dimension == len(coef)
-    if changes is None and is_small and is_independent and not isinstance(getattr(task.penalty, "penalty", None), Group):
+    if (
+        changes is None
+        and is_small
+        and is_independent
+        and not isinstance(getattr(task.penalty, "penalty", None), Group)
+    ):
         # Rows of weight 0 or infinity are not among the term's, so ask it for each one's number.
         numbers = term.describe(np.ones(term.count, dtype=bool), coef)
         judged = _synthesised(task, problem, coef, rows.matrix, term.null, np.flatnonzero(is_selected), level)
         support = report(judged, np.flatnonzero(is_selected).tolist(), level, "row", numbers, numbers)
         is_firm = np.isin(np.arange(term.count), judged.firm) & is_selected
-        return Assessment(support, lambda twins: on_rows(is_firm | np.isin(np.arange(term.count), list(judged.twins) * twins)))
+        return Assessment(
+            support, lambda twins: on_rows(is_firm | np.isin(np.arange(term.count), list(judged.twins) * twins))
+        )
     is_firm = firm_rows(problem, coef, counts, level)
     # Any point inside the supported face names it.
     face, inside = term.subspace_without(~is_firm), np.zeros(len(coef))
@@ -174,19 +192,26 @@ def _across_outputs(changes: _Changes, task: Task, coef: Array, inside: Array, l
     """A change in any output is a change. All that is known of its place is that it lies between its neighbours."""
     places, outputs, size = changes.found.places, task.targets.shape[1], len(task.layout.sources)
     firsts = np.arange(size) if places is None else np.unique(places, return_index=True)[1]
-    selected, firm = ([changes.selected(np.ascontiguousarray(values)) for values in point.reshape(-1, outputs)[firsts].T] for point in (coef, inside))
+    selected, firm = (
+        [changes.selected(np.ascontiguousarray(values)) for values in point.reshape(-1, outputs)[firsts].T]
+        for point in (coef, inside)
+    )
     spans = {}
     for rows in firm if changes.is_line else ():
         ends = [-1, *rows.tolist(), changes.count]
         for before, row, after in zip(ends, ends[1:], ends[2:], strict=False):
             reach = changes.order > 0  # a spline's pieces lean on each other, so nothing narrower is known
-            spans[changes.items([row])[0]] = tuple(changes.items([0, changes.count - 1] if reach else [before + 1, after - 1]))
+            spans[changes.items([row])[0]] = tuple(
+                changes.items([0, changes.count - 1] if reach else [before + 1, after - 1])
+            )
     items = (changes.items(np.unique(np.concatenate(rows))) for rows in (selected, firm))
     support = split(*items, level, "change point" if changes.is_line else "boundary")  # type: ignore[call-arg,arg-type]
     return replace(support, intervals={item: spans[item] for item in support.supported if item in spans})
 
 
-def _synthesised(task: Task, problem: Problem, coef: Array, matrix: Sparse, null: Subspace, selected: Indices, level: float) -> Judgement:
+def _synthesised(
+    task: Task, problem: Problem, coef: Array, matrix: Sparse, null: Subspace, selected: Indices, level: float
+) -> Judgement:
     """Where the rows of D are independent, each is the coefficient of one column of `X @ pinv(D)`."""
     columns = design_of(problem).block(np.arange(len(coef))).columns
     columns, count = columns.toarray() if sp.issparse(columns) else columns, matrix.shape[0]
@@ -198,13 +223,17 @@ def _synthesised(task: Task, problem: Problem, coef: Array, matrix: Sparse, null
     problem = replace(problem, objective=objective, term=L1Term(np.ones(len(lifted)), 1.0))
     labels = np.append(np.arange(count), np.full(null.dimension, -1))
     counts = None if task.is_signal else row_counts(task.weights[task.rows], task.observations)
-    return judge_columns(problem, values, labels, np.zeros(len(labels), dtype=bool), counts, task.observations, level)[0]
+    return judge_columns(problem, values, labels, np.zeros(len(labels), dtype=bool), counts, task.observations, level)[
+        0
+    ]
 
 
 def _ranges(judged: Judgement) -> Ranges:
     """A change with twins lies somewhere among them. Ranges that overlap vouch for one change only."""
     ranges: Ranges = []
-    for first, last in sorted([(row, row) for row in judged.firm] + [(min(rows), max(rows)) for rows in judged.twins.values()]):
+    for first, last in sorted(
+        [(row, row) for row in judged.firm] + [(min(rows), max(rows)) for rows in judged.twins.values()]
+    ):
         if ranges and first <= ranges[-1][1]:
             first, last = ranges[-1][0], max(last, ranges.pop()[1])
         ranges.append((first, last))

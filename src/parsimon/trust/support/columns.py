@@ -13,6 +13,7 @@ from parsimon.penalties.constrained import ConstrainedTerm
 from parsimon.penalties.group import ByColumn, Group
 from parsimon.penalties.group_term import GroupTerm
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
+from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.task import Task
@@ -70,7 +71,13 @@ def _parts(task: Task, problem: Problem) -> Parts:
 
 
 def judge_columns(
-    problem: Problem, coef: Array, labels: Indices, is_free: Mask, counts: Array | None, observations: float, level: float
+    problem: Problem,
+    coef: Array,
+    labels: Indices,
+    is_free: Mask,
+    counts: Array | None,
+    observations: float,
+    level: float,
 ) -> tuple[Judgement, list[int], Candidates]:
     """`labels` and `is_free` are for each column, the intercept's too. Columns in no part are in every model."""
     design, outputs = design_of(problem), problem.loss.outputs
@@ -97,8 +104,8 @@ def assess_columns(task: Task, problem: Problem, coef: Array, level: float) -> A
     counts = None if task.is_signal else row_counts(task.weights[task.rows], task.observations)
     found, selected, candidates = judge_columns(problem, coef, labels, is_free, counts, task.observations, level)
 
-    def refit(with_twins: bool) -> Array:
-        chosen = [part for part in found.firm if part in set(selected)] + list(found.twins) * with_twins
+    def refit(with_twins: bool) -> FaceFit:
+        chosen = [part for part in found.firm if part in selected] + list(found.twins) * with_twins
         columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
         return refit_on(problem, Subspace((np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()))
 

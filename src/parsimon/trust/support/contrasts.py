@@ -1,7 +1,7 @@
 """Differences that noise cannot make, for any D.
 
-Once `lam` bounds the dual norm of the noise's gradient, it moves the estimate of a difference, `v' gradient`, by at most
-`lam * penalty(v)`. That holds for every `v` at once, so it does not matter that the fit chose the regions.
+Once `lam` bounds the dual norm of the noise's gradient, it moves the estimate of a difference, `v' gradient`, by at
+most `lam * penalty(v)`. That holds for every `v` at once, so it does not matter that the fit chose the regions.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _LARGEST_FACE = 600
 
 
 def firm_boundaries(graph: Graph, y: Array, weights: Array, is_cut: Mask, level: float) -> Mask:
-    """Which of the edges `is_cut` stay cut, once regions whose means may be equal have merged. `graph` has no sparsity."""
+    """Which of the edges `is_cut` stay cut once regions that may be equal have merged. `graph` has no sparsity."""
     (first, second), y = graph.edges.T, y - weighted_mean(y, weights)
     seen = (weights[first] > 0) & (weights[second] > 0)
     spreads = np.sqrt(1 / weights[first[seen]] + 1 / weights[second[seen]])

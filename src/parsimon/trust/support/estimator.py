@@ -66,7 +66,9 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups), X, y, None)
 
     def _keep(self, fitted: Any, X: Any, y: Any, sample_weight: Any) -> Self:
-        support, refit = assess(fitted, X, y, self.level, sample_weight)
+        support, refit, _ = assess(fitted, X, y, self.level, sample_weight)
+        if support.untested:
+            raise ValueError(f"There is no supported model, as the structure cannot be tested: {support.untested}.")
         self.refit_, self.estimator_, self.support_ = refit(self.keep_twins), fitted, support
         return self
 

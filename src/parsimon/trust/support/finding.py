@@ -1,12 +1,13 @@
 """What the data support of a fitted structure, and how that reads."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from parsimon.runtime.errors import counted, listing, printable
+from parsimon.solvers.problem import Problem
 
 NOISE = "within noise"
 FEW_ROWS = "rests on a few rows, or on the noisiest ones"
@@ -36,6 +37,10 @@ class Support:
     missed: Sequence[Any] = ()  # what passes every test, but was not selected
     intervals: dict[Any, tuple[Any, Any]] = field(default_factory=dict)  # of change points; both ends are included
     names: dict[Any, Any] = field(default_factory=dict)  # of the items that are indices of named columns
+    untested: str = ""  # why there could be no test, if so
+
+    def without_tests(self) -> Self:
+        return replace(self, reasons=dict.fromkeys(_plain(self.suspects), f"not tested: {self.untested}"))
 
     @property
     def verdict(self) -> str:
@@ -55,8 +60,13 @@ class Support:
         count, noun = len(self.supported) + len(self.suspects), self.noun.replace("boundary", "boundary edge")
         if not count:
             return [f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."]
+        if self.untested:
+            return [f"Verdict: unsupported. The structure could not be tested: {self.untested}."]
         held = f"{len(self.supported):,}" if len(self.supported) else "none"
-        lines = [f"Verdict: {self.verdict}. At level {self.level:g}, the data support {held} of {counted(count, 'selected ' + noun)}."]
+        lines = [
+            f"Verdict: {self.verdict}. "
+            f"At level {self.level:g}, the data support {held} of {counted(count, 'selected ' + noun)}."
+        ]
         if len(self.supported):
             lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
         for twins in self.twins[:_MOST_LINES]:
@@ -80,13 +90,16 @@ class Support:
         if rest := [item for _, items in groups[_MOST_LINES:] for item in items]:
             lines.append(f"Do not rely on {self._words(rest, 6)}, for like reasons.")
         if noise:
-            lines.append(f"Within noise: {self._words(noise, 6)}. A weak effect is not ruled out; it would take more data.")
+            lines.append(
+                f"Within noise: {self._words(noise, 6)}. A weak effect is not ruled out; it would take more data."
+            )
         return lines
 
 
 class Assessment(NamedTuple):
     support: Support
     refit: Callable[[bool], Any]  # the supported model without shrinkage; if true, with the likeliest of each twin set
+    problem: Problem | None = None  # that the refit solves, if there is a design
 
 
 def word(item: Any) -> str:
@@ -97,7 +110,9 @@ def reason(wording: str, others: Iterable[Any]) -> str:
     return wording.format(listing(map(word, others), 4))
 
 
-def split(selected: list[Any], firm: list[Any], level: float, noun: str, reasons: dict[Any, str] | None = None) -> Support:
+def split(
+    selected: list[Any], firm: list[Any], level: float, noun: str, reasons: dict[Any, str] | None = None
+) -> Support:
     """A suspect that is not in `reasons` is within noise."""
     held, reasons = set(firm), reasons or {}
     suspects = {item: reasons.get(item, NOISE) for item in selected if item not in held}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.runtime.types import Array
 from parsimon.trust.support.candidates import Candidates, Unevenness
 from parsimon.trust.support.finding import EXPLAINED, FEW_ROWS, NOISE, TOGETHER, TWIN
 from parsimon.trust.support.likelihoods import Likelihood, critical_ratio
@@ -13,6 +14,7 @@ from parsimon.trust.support.search import Contest, Search
 from parsimon.trust.support.sweep import Fit, Members
 
 _MOST_EXPLAINERS = 3
+_SETTLED = 0.1  # the summed odds of all rivals
 
 
 class Doubt(NamedTuple):
@@ -40,11 +42,8 @@ def judge(
     fit, contests, found = search.fit, search.contests, Judgement()
     allowance = level / 2 * np.count_nonzero(candidates.is_eligible) / max(tests, 1)
     share = allowance / max(len(fit.members), 1)
-    # A likelihood ratio with the noise level fitted runs high by the dimensions used up.
-    temper = max(1 - fit.dimension / likelihood.observations, 0.0) if likelihood.is_exact else 1.0
-    odds = {part: np.exp(np.minimum(-temper * contest.behind / 2, 50)) for part, contest in contests.items()}
+    odds, is_settled = _odds(search)
     unevenness = dict(zip(fit.members, candidates.unevenness(likelihood, fit), strict=True))
-    is_settled = sum(odds[part].sum() for part in fit.members if contests[part].chain[:1] and contests[part].chain[0].is_real) <= allowance
     for part in sorted(fit.members, key=lambda part: odds[part].sum()):
         contest, risk = contests[part], float(odds[part].sum())
         if wording := _chance(search, contest, unevenness[part], share):
@@ -67,6 +66,20 @@ def judge(
         found.doubts[part] = Doubt(EXPLAINED, explained[part]) if part in explained else Doubt(NOISE, [])
     found.firm.sort()
     return found
+
+
+def _odds(search: Search) -> tuple[dict[int, Array], bool]:
+    """For each member, the likelihood ratio of each rival in its place; and whether the model is probably right."""
+    likelihood, contests = search.likelihood, search.contests
+    # With the noise level fitted, a likelihood ratio runs high by the dimensions used up.
+    temper = max(1 - search.fit.dimension / likelihood.observations, 0.0) if likelihood.is_exact else 1.0
+    odds = {part: np.exp(np.minimum(-temper * contest.behind / 2, 50)) for part, contest in contests.items()}
+    is_settled = sum(odds[part].sum() for part, contest in contests.items() if contest.is_contested) <= _SETTLED
+    for part, contest in contests.items():
+        # If a covered rival were the truth, the member would be a chance finding, and those are paid for already.
+        if is_settled or not contest.is_contested:
+            odds[part] *= ~contest.is_covered
+    return odds, bool(is_settled)
 
 
 def _chance(search: Search, contest: Contest, uneven: Unevenness, share: float) -> str:
@@ -93,7 +106,7 @@ def _explaining_chain(search: Search, contest: Contest, share: float, is_settled
     While some member's identity is open, part of its effect may be left over for a correlated column to take up. Such
     a column must then keep its full significance, even beside steps that look like chance.
     """
-    is_strict = not is_settled and bool(contest.chain) and contest.chain[0].is_real
+    is_strict = not is_settled and contest.is_contested
     for index, step in enumerate(contest.chain):
         if not (is_strict or index == 0 or contest.chain[index - 1].is_real):
             break
@@ -108,10 +121,12 @@ def _explainers(search: Search) -> dict[int, list[int]]:
     if not fit.members:
         return {}
 
-    def lengths(blocks: list[np.ndarray]) -> np.ndarray:
+    def lengths(blocks: list[Array]) -> Array:
         return np.concatenate([np.trace(block, axis1=1, axis2=2) for block in blocks])
 
-    shared = np.array([((fit.own_directions(index) @ fit.loadings) ** 2).sum(axis=0) for index in range(len(fit.members))])
+    shared = np.array(
+        [((fit.own_directions(index) @ fit.loadings) ** 2).sum(axis=0) for index in range(len(fit.members))]
+    )
     shared = np.hstack([shared[:, batch].sum(axis=2) for batch in pool.batches])
     shares = shared / (shared + np.maximum(lengths(fit.remainder.blocks), 0) + 1e-9)
     least = min(search.likelihood.price(1, 1, search.tail) / search.likelihood.observations, 0.5)

@@ -56,7 +56,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def price(self, rank: int, dimension: int, tail: float) -> float:
-        """The fall that `rank` useless directions exceed with probability `tail`, in a model of `dimension` with them."""
+        """The fall that `rank` useless directions exceed with probability `tail`. `dimension` counts them in."""
 
     @abstractmethod
     def noise(self, squares: Array, dimension: int) -> Array:
@@ -178,7 +178,9 @@ class Generalized(Likelihood):
             start = start * (losses[0] <= losses[1])
             found = (start, losses[0], True)
             if len(coords):  # a deviance needs few digits, hence the large scale
-                found = fit_subspace(restriction, Subspace(coords), start, 1e8 * self._dispersion / self.observations)[:3]
+                found = fit_subspace(restriction, Subspace(coords), start, 1e8 * self._dispersion / self.observations)[
+                    :3
+                ]
             self._refits[key] = found
         return self._refits[key]
 

@@ -13,7 +13,7 @@ _TRIM = 4.5  # standard deviations
 
 
 def noise_level(differences: Array, values: Array) -> float:
-    """From differences of `values` that are scaled to the noise's own variance. The few that span a change are left out."""
+    """From differences of `values`, scaled to the noise's variance. The few that span a change are left out."""
     sizes = np.abs(differences)
     floor = 1e-12 * float(np.abs(values).max(initial=0)) + 1e-300
     if not len(sizes):
@@ -32,5 +32,5 @@ def upper_quantile(draw: Callable[[np.random.Generator], float], tail: float) ->
 
 
 def flips(rng: np.random.Generator, counts: Array) -> Array:
-    """Random signs, which turn residuals into noise like them. A row that stands for several gets the size of their mean."""
-    return (2.0 * rng.integers(2, size=len(counts)) - 1) / np.sqrt(counts)
+    """Random signs, which turn residuals into noise like them. A repeated row gets the size of their mean."""
+    return (2.0 * rng.integers(2, size=counts.shape) - 1) / np.sqrt(counts)

@@ -3,7 +3,6 @@
 The noise to compare with is those residuals under random signs, so outputs may be correlated and variances unequal.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,6 +19,7 @@ from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
+from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.task import Task
@@ -38,7 +38,9 @@ def _supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float
     """Tests stop at the first that fails, so only the one at the true rank can err, and they need no correction."""
     rank = next((rank for rank in range(fitted) if not stands_out(rank)), fitted)
     reasons = dict.fromkeys(range(rank, fitted), NOISE)
-    return Support(level=level, noun="component", supported=np.arange(rank), suspects=np.arange(rank, fitted), reasons=reasons)
+    return Support(
+        level=level, noun="component", supported=np.arange(rank), suspects=np.arange(rank, fitted), reasons=reasons
+    )
 
 
 def _exceeds(norm: Callable[[Array | float], float], counts: Array, spare: float, level: float) -> bool:
@@ -58,23 +60,29 @@ def assess_rank(task: Task, problem: Problem, coef: Array, level: float) -> Asse
         many = _ManyOutputs(problem, counts)
         support = _supported_rank(factors.rank, lambda rank: many.stands_out(rank, level), level)
         if problem.term is term:
-            return Assessment(support, lambda _: many.refit(_leading_factors(factors, len(support.supported))))
+            return Assessment(
+                support, lambda _: FaceFit(many.refit(_leading_factors(factors, len(support.supported))), np.nan, True)
+            )
     else:
-        support = _supported_rank(factors.rank, _tests_by_refit(problem, term, coef, counts, level), level)
+        support = _supported_rank(
+            factors.rank, _tests_by_refit(problem, term, coef, counts, task.is_signal, level), level
+        )
 
-    def refit(_: bool) -> Array:
-        return _alternate(problem, term, _leading_factors(factors, len(support.supported)), coef[term.count :])[0]
+    def refit(_: bool) -> FaceFit:
+        return _alternate(problem, term, _leading_factors(factors, len(support.supported)), coef[term.count :])
 
     return Assessment(support, refit)
 
 
 class _ManyOutputs:
-    """Least squares, where singular value `r + 1` of `X'Y` is at most the norm of `X'` times noise if the rank is `r`."""
+    """Least squares. If the rank is `r`, singular value `r + 1` of `X'Y` is at most the norm of `X' noise`."""
 
     def __init__(self, problem: Problem, counts: Array) -> None:
         design, self._loss, self._counts = design_of(problem), problem.loss, counts
         self._design, self._features = Design(design.matrix, design.units, 1), design.units.features
-        self._means = self._design.correlate(self._loss.weights[None, None])[0, : self._features] * design.units.intercept
+        self._means = (
+            self._design.correlate(self._loss.weights[None, None])[0, : self._features] * design.units.intercept
+        )
         self._whitener = None
         if self._features <= min(len(counts) / 2, GRAM_LIMIT):
             gram = self._design.block(np.arange(self._features)).column_gram(self._loss.weights)
@@ -111,12 +119,11 @@ class _ManyOutputs:
         return np.append(slopes, -self._means @ slopes) if self._design.units.intercept else slopes.ravel()
 
 
-def _alternate(problem: Problem, term: NuclearTerm, factors: Factors, free: Array) -> tuple[Array, float]:
-    """A best fit of this rank, by refitting the two factors in turn, and its loss."""
+def _alternate(problem: Problem, term: NuclearTerm, factors: Factors, free: Array) -> FaceFit:
+    """A best fit of this rank, by refitting the two factors in turn."""
     (rows, columns), rank, everything = term.shape, factors.rank, np.arange(term.size)
     if not rank:
-        coef = refit_on(problem, Subspace(term.free))
-        return coef, problem.measure(coef)[0]
+        return refit_on(problem, Subspace(term.free))
     coef, loss = np.append(factors.dense(), free), np.inf
     for _ in range(_ROUNDS):
         checkpoint()
@@ -124,51 +131,47 @@ def _alternate(problem: Problem, term: NuclearTerm, factors: Factors, free: Arra
             left, _, right = decompose(term.matrix(coef))
             pair = (sp.eye_array(rows), right[:, :rank]) if is_left else (left[:, :rank], sp.eye_array(columns))
             basis = sp.block_diag([sp.kron(*pair), sp.eye_array(len(free))], format="csr")
-            coef = refit_on(problem, Subspace(everything, basis), coef)
-        last, loss = loss, problem.measure(coef)[0]
+            coef = (found := refit_on(problem, Subspace(everything, basis), coef)).values
+        last, loss = loss, found.loss
         if loss > (1 - _SETTLED) * last or loss <= _PERFECT * problem.empty.scale:
             break
-    return coef, loss
+    return found
 
 
-def _tests_by_refit(problem: Problem, term: NuclearTerm, coef: Array, counts: Array, level: float) -> Callable[[int], bool]:
+def _tests_by_refit(
+    problem: Problem, term: NuclearTerm, coef: Array, counts: Array, is_signal: bool, level: float
+) -> Callable[[int], bool]:
     design, factors = design_of(problem), NuclearFace(term, coef).factors
     block = design.block(np.arange(term.size))
     loss = smoothed(problem.loss, block.predict(coef[None]))
     problem = replace(problem, objective=RowObjective(design, loss), loss=loss, term=term)
     values = counts.sum() * (loss.outputs - loss.is_shift_invariant)
+    # With no design, the sign of a whole row changes no singular value, so each entry gets its own.
+    sizes = np.tile(counts, (loss.outputs, 1)) if is_signal else counts
 
     def stands_out(rank: int) -> bool:
         used = rank * (sum(term.shape) - rank - loss.is_shift_invariant) + len(term.free)
         if used > 0.8 * values:
             return False
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The supported columns")  # separation leaves no residuals, and no evidence
-            best, least = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :])
+        best, least, _, _ = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :])
         if least <= _PERFECT * problem.empty.scale:
             return False
         face, derivative = NuclearFace(term, best), loss.evaluate(block.predict(best[None]))[1]
-        if loss.outputs > 1 and len(counts) == design.units.features and design.matrix.entries == len(counts):
-            return _exceeds_by_entry(face, design, derivative, 1 - used / values, level)
-        return _exceeds(lambda signs: face.gauge(design.correlate(derivative * signs)[0]), counts, 1 - used / values, level)
+        return _exceeds(
+            lambda signs: face.gauge(design.correlate(derivative * signs)[0]), sizes, 1 - used / values, level
+        )
 
     return stands_out
-
-
-def _exceeds_by_entry(face: NuclearFace, design: Design, derivative: Array, spare: float, level: float) -> bool:
-    """With no design, the sign of a whole row changes no singular value, so each entry gets its own."""
-
-    def norm(signs: Array | float) -> float:
-        return face.gauge(design.correlate((derivative.ravel() * signs).reshape(derivative.shape))[0])
-
-    return _exceeds(norm, np.ones(derivative.size), spare, level)
 
 
 class _Completion:
     def __init__(self, study: CompletionStudy) -> None:
         self._at, self._y = (study.at[0][study.rows], study.at[1][study.rows]), study.y[study.rows]
         self._shape, self._intercept = study.shape, study.intercept
-        self.counts, self._weights = row_counts(study.weights[study.rows], study.observations), study.weights[study.rows]
+        self.counts, self._weights = (
+            row_counts(study.weights[study.rows], study.observations),
+            study.weights[study.rows],
+        )
         self._weights = self._weights / self._weights.mean()
         self._scale = self._loss(self._y - self._level(self._y))
 
@@ -218,12 +221,16 @@ class _Completion:
     def refit(self, start: Factors) -> tuple[Factors, float]:
         """The directions come from `_alternate`, and their sizes from plain least squares."""
         left, _, right = self._alternate(start)[0]
-        columns = np.column_stack([left[self._at[0]] * right[self._at[1]], np.full(len(self._y), float(self._intercept))])
+        columns = np.column_stack(
+            [left[self._at[0]] * right[self._at[1]], np.full(len(self._y), float(self._intercept))]
+        )
         *sizes, level = solve_semidefinite((columns.T * self._weights) @ columns, (self._weights * self._y) @ columns)
         return Factors.of(np.diag(sizes)).within(left, right) if sizes else start, float(level)
 
 
 def assess_completion(study: CompletionStudy, factors: Factors, level: float) -> Assessment:
     completion = _Completion(study)
-    support = _supported_rank(factors.rank, lambda rank: completion.stands_out(_leading_factors(factors, rank), level), level)
+    support = _supported_rank(
+        factors.rank, lambda rank: completion.stands_out(_leading_factors(factors, rank), level), level
+    )
     return Assessment(support, lambda _: completion.refit(_leading_factors(factors, len(support.supported))))

@@ -31,7 +31,9 @@ def _differences(y: Array, weights: Array, x: Array | None, order: int, lag: int
     return total / np.sqrt(variance)
 
 
-def _versions(y: Array, weights: Array, x: Array | None, order: int, level: float, size: float) -> list[tuple[Array, float]]:
+def _versions(
+    y: Array, weights: Array, x: Array | None, order: int, level: float, size: float
+) -> list[tuple[Array, float]]:
     """The signal and its noise level; if it has outliers, then also with those pulled in."""
     sigma = noise_level(_differences(y, weights, x, order, 1), size * np.sqrt(weights))
     centre, spread = median_filter(y, 5, mode="mirror"), sigma / np.sqrt(weights)
@@ -41,10 +43,13 @@ def _versions(y: Array, weights: Array, x: Array | None, order: int, level: floa
     return [(y, sigma), (clipped, sigma)]
 
 
-def scan(y: Array, weights: Array, x: Array, order: int, knots: Indices, level: float, size: float) -> list[tuple[int, int]]:
+def scan(
+    y: Array, weights: Array, x: Array, order: int, knots: Indices, level: float, size: float
+) -> list[tuple[int, int]]:
     """Disjoint ranges of rows of D, with both ends included, each of which holds one of the rows `knots`.
 
-    `y` should have its polynomial part taken out, and `size` is how large it was before. The narrowest ranges are taken first.
+    `y` should have its polynomial part taken out, and `size` is how large it was before.
+    The narrowest ranges are taken first.
     """
     points, width = np.flatnonzero(weights), order + 2
     if len(points) <= width or not len(knots):
@@ -62,7 +67,9 @@ def scan(y: Array, weights: Array, x: Array, order: int, knots: Indices, level: 
         threshold = -stdtrit(freedom, level / (2 * len(lags) * len(starts)))
         firsts, lasts = points[starts], points[starts + width * lag - 1] - order - 1
         sizes, taken = np.full(len(starts), np.inf), np.append(0, is_taken.cumsum())
-        is_open = (np.searchsorted(knots, firsts) < np.searchsorted(knots, lasts, "right")) & (taken[firsts] == taken[lasts + 1])
+        is_open = (np.searchsorted(knots, firsts) < np.searchsorted(knots, lasts, "right")) & (
+            taken[firsts] == taken[lasts + 1]
+        )
         if not is_open.any():
             continue
         for values, sigma in versions:  # `lag` consecutive differences share no point, so they are independent

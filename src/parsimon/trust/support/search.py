@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.trust.support.candidates import Candidates
 from parsimon.trust.support.likelihoods import Generalized, Likelihood
 from parsimon.trust.support.sweep import Fit, Members, Remainder
@@ -41,7 +41,13 @@ class Contest(NamedTuple):
     rank: int
     rivals: Indices
     behind: Array  # how much worse the criterion is with each rival in the member's place, in increasing order
+    is_covered: Mask  # whether the member is fully significant even beside that rival
     chain: list[Step]  # its place, filled greedily with more and more parts
+
+    @property
+    def is_contested(self) -> bool:
+        """Whether its best rival is more than chance."""
+        return bool(self.chain) and self.chain[0].is_real
 
 
 def changed(members: Members, leaving: int | None, *joining: int) -> Members:
@@ -80,7 +86,9 @@ class Search:
                 found = dict.fromkeys(part for fit in fits for part in candidates.screen(self.likelihood, fit))
                 new, room = [part for part in found if part not in self._parts], _LARGEST_POOL - len(self.pool.gram)
                 if new:
-                    self._parts.update(new[: np.searchsorted(sizes[new].cumsum(), max(room, _LARGEST_POOL // 8), "right")])
+                    self._parts.update(
+                        new[: np.searchsorted(sizes[new].cumsum(), max(room, _LARGEST_POOL // 8), "right")]
+                    )
                     self._move(self.fit.members, is_new_pool=True)
             if not self.contests:
                 self._settle()
@@ -105,7 +113,7 @@ class Search:
             self.pool = self.candidates.pool(self.likelihood, sorted(self._parts))
         self.fit, self.contests = Fit(self.pool, members), {}
         self._seen.add(members)
-        self._best = self._criterion(self.fit)
+        self._best, self._additions = self._criterion(self.fit), self.profits(self.fit.remainder)
 
     def _refit_deviance(self, members: Members) -> float:
         assert isinstance(self.likelihood, Generalized)
@@ -117,7 +125,9 @@ class Search:
 
     def _criterion(self, fit: Fit) -> float:
         is_exact = self.likelihood.is_exact
-        return self._charge(fit) + (self.likelihood.deviance(fit.squares) if is_exact else self._refit_deviance(fit.members))
+        return self._charge(fit) + (
+            self.likelihood.deviance(fit.squares) if is_exact else self._refit_deviance(fit.members)
+        )
 
     def prices(self, ranks: Indices, dimension: int) -> Array:
         """For adding each of these ranks to a model of `dimension`."""
@@ -194,24 +204,35 @@ class Search:
         falls, profits, ranks = self.profits(remainder)
         evidence, rank, own = self._evidence(member, fit.members, falls[place]), int(ranks[place]), profits[place]
         if member in self.kept and not rank:
-            self.contests[member] = Contest(0.0, 0, np.arange(0), np.zeros(0), [])
+            self.contests[member] = Contest(0.0, 0, np.arange(0), np.zeros(0), np.zeros(0, dtype=bool), [])
             return True
         may_leave, ceiling = member not in self.kept, likelihood.price(rank, fit.dimension, self.tail)
         if may_leave and evidence < ceiling and self._improves(changed(fit.members, member)):
             return False
         profits[place] = -np.inf
         order = np.argsort(-profits, kind="stable")[: np.count_nonzero(profits > -np.inf)]
-        rivals, behind = self._confirmed(member, pool.parts[order], own - profits[order])
+        behind = self._confirmed(member, pool.parts[order], own - profits[order])
+        order, behind = order[np.argsort(behind, kind="stable")], np.sort(behind)
+        # Its evidence beside a rival is the way from the swap back to this model, and on to the one with both.
+        joined = self._additions[1][order]
+        price = likelihood.price(rank, fit.dimension + int(ranks.max()), self.tail)
+        is_covered = (ranks[order] == self._additions[2][order]) & (behind + joined + ceiling > price)
         chain: list[Step] = []
         members, total, last, length = fit.members, 0.0, falls[place], self._chain_length()
-        while profits.max() > -np.inf and len(chain) < min(_LONGEST_CHAIN, (likelihood.observations - fit.dimension) // 3):
+        while profits.max() > -np.inf and len(chain) < min(
+            _LONGEST_CHAIN, (likelihood.observations - fit.dimension) // 3
+        ):
             best = int(profits.argmax())
             part, total, size = int(pool.parts[best]), total + profits[best], int(ranks[best])
             is_real = falls[best] > likelihood.price(size, remainder.dimension + size, _USUAL / self._choices)
             if len(chain) >= length and not is_real:
                 break
             members, remainder = changed(members, None, part), remainder.with_part(part)
-            if may_leave and total > own - (0 if likelihood.is_exact else 3) and self._improves(changed(members, member)):
+            if (
+                may_leave
+                and total > own - (0 if likelihood.is_exact else 3)
+                and self._improves(changed(members, member))
+            ):
                 return False
             falls, profits, ranks = self.profits(remainder)
             left, left_rank, profits[place] = falls[place], int(ranks[place]), -np.inf
@@ -221,7 +242,7 @@ class Search:
             if checked < 1 or not (is_real or (chain[0].is_real and left < min(0.95 * last, 4 * ceiling))):
                 break
             last = left
-        self.contests[member] = Contest(evidence, rank, rivals, behind, chain)
+        self.contests[member] = Contest(evidence, rank, pool.parts[order], behind, is_covered, chain)
         return True
 
     def _chain_length(self) -> int:
@@ -233,15 +254,14 @@ class Search:
             return float(quadratic)
         return self._refit_deviance(changed(members, member)) - self._refit_deviance(members)
 
-    def _confirmed(self, member: int, rivals: Indices, behind: Array) -> tuple[Indices, Array]:
+    def _confirmed(self, member: int, rivals: Indices, behind: Array) -> Array:
         """Refit the nearest rivals, and move the rest as far as the last of those moved."""
         if self.likelihood.is_exact:
-            return rivals, behind
+            return behind
         behind = behind.copy()
         for index, rival in enumerate(rivals[:_REFITTED_RIVALS].tolist()):
             if behind[index] > _FAR:
                 break
             refitted = self._criterion(Fit(self.pool, changed(self.fit.members, member, rival))) - self._best
             behind[index:] += refitted - behind[index]
-        order = np.argsort(behind, kind="stable")
-        return rivals[order], behind[order]
+        return behind

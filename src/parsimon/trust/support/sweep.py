@@ -30,7 +30,9 @@ class Pool:
         self.place = {part: i for i, part in enumerate(self.parts.tolist())}
         sizes = np.array([len(slots[part]) for part in self.place])
         # Parts of one size are handled together, as rows of one index array.
-        self.batches = [np.array([slots[part] for part in self.parts[sizes == size].tolist()]) for size in np.unique(sizes)]
+        self.batches = [
+            np.array([slots[part] for part in self.parts[sizes == size].tolist()]) for size in np.unique(sizes)
+        ]
 
 
 class Gains(NamedTuple):
@@ -54,7 +56,9 @@ class Remainder(NamedTuple):
         taken = (factor.T[batch] for batch in self.pool.batches)
         blocks = [block + sign * (own @ own.mT) for block, own in zip(self.blocks, taken, strict=True)]
         cross, squares = self.cross + sign * (factor.T @ effect), self.squares + sign * (effect.T @ effect)
-        return Remainder(self.pool, [*self.factors, (sign, factor)], blocks, cross, squares, self.dimension - sign * rank)
+        return Remainder(
+            self.pool, [*self.factors, (sign, factor)], blocks, cross, squares, self.dimension - sign * rank
+        )
 
     def with_part(self, part: int) -> "Remainder":
         own = self.pool.slots[part]

@@ -1,0 +1,154 @@
+"""Support for the edges of a graph: each node is regressed on the others, and both ends must vouch for an edge."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parsimon.designs.dense import DenseMatrix
+from parsimon.designs.design import Design, Units
+from parsimon.designs.subspace import Subspace
+from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.graphs.gaussian.data import GaussianData
+from parsimon.graphs.gaussian.problem import GaussianProblem
+from parsimon.graphs.mixed.problem import MixedData, MixedProblem
+from parsimon.losses import LOSSES
+from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.solvers.face_fit import fit_subspace
+from parsimon.solvers.problem import Point
+from parsimon.solvers.solution import Limits
+from parsimon.trust.support.candidates import Candidates
+from parsimon.trust.support.columns import membership, row_counts
+from parsimon.trust.support.finding import NOISE, Assessment, reason, split
+from parsimon.trust.support.judge import Judgement, judge
+from parsimon.trust.support.likelihoods import likelihood_of
+from parsimon.trust.support.refit import warn_of_separation
+
+Edge = tuple[int, int]
+
+
+def _edge(first: int, second: int) -> Edge:
+    return min(first, second), max(first, second)
+
+
+class _Regressions:
+    """`values` has columns for each node, which are indicators for the nodes in `categorical`."""
+
+    def __init__(
+        self,
+        values: Array,
+        node_of: Indices,
+        weights: Array,
+        counts: Array | None,
+        observations: float,
+        categorical: set[int],
+    ) -> None:
+        matrix, intercept = DenseMatrix(values), counts is not None
+        self._units = Units.of(matrix.summarise(weights, True), True) if intercept else Units(len(node_of), False)
+        self._matrix, self._values, self._weights, self._observations = matrix, values, weights, observations
+        self.nodes, self._categorical = int(node_of.max()) + 1, categorical
+        parts = membership(np.append(node_of, np.full(int(intercept), -1)), self.nodes)
+        self._candidates = Candidates(
+            parts, np.ones(self.nodes, dtype=bool), np.arange(len(node_of), parts.shape[1]), counts
+        )
+
+    def judge(self, node: int, neighbours: list[int], is_allowed: Mask, level: float, tests: int) -> Judgement:
+        columns = self._candidates.columns(node)
+        if node in self._categorical:
+            targets = self._values[:, columns[self._values[:, columns].any(axis=0)]]
+            name, targets = ("multinomial", targets) if targets.shape[1] > 2 else ("logistic", targets[:, :1])
+        else:
+            name, targets = "squared", self._matrix.columns(columns, self._units.shift, self._units.scale).T
+        loss, design = LOSSES[name](targets, self._weights), Design(self._matrix, self._units, targets.shape[1])
+        start = np.zeros((self._units.width, loss.outputs))
+        if loss.for_classes:
+            start[-1] = loss.best_constant()
+        candidates = replace(self._candidates, is_eligible=is_allowed & (np.arange(self.nodes) != node))
+        return judge(
+            likelihood_of(design, loss, self._observations, start.ravel()), candidates, neighbours, level, tests
+        )
+
+
+def _regressions(data: GraphData, problem: GraphProblem) -> _Regressions | str:
+    """Or else why there can be none."""
+    rows, size = data.rows, problem.observations
+    weights, counts = data.weights[rows], row_counts(data.weights[rows], size)
+    if isinstance(data, MixedData):
+        return _Regressions(data.indicators[rows], data.layout.sources, weights, counts, size, set(data.layout.levels))
+    assert isinstance(data, GaussianData) and isinstance(problem, GaussianProblem)
+    if not data.is_precomputed:
+        return _Regressions(data.values[rows], data.node_of, weights, counts, size, set())
+    if math.isnan(size):
+        return "a precomputed matrix needs n_samples"
+    sizes, vectors = np.linalg.eigh(problem.sample)
+    if sizes[0] < -1e-5 * sizes[-1]:
+        return "no data have this covariance matrix, which is indefinite"
+    root = (vectors * np.sqrt(np.maximum(sizes, 0) * len(sizes))).T  # rows with this covariance; the mean cost one
+    return _Regressions(root, problem.thresholds.node_of, np.ones(len(root)), None, size - 1, set())
+
+
+def assess_edges(data: GraphData, problem: GraphProblem, strongest: list[Edge], level: float) -> Assessment:
+    """`strongest` has the fit's edges in the order of `structure_`."""
+    names, nodes, regressions = data.names, len(data.names), _regressions(data, problem)
+
+    def named(edges: Any) -> list[tuple[Any, Any]]:
+        return [(names[first], names[second]) for first, second in edges]
+
+    if isinstance(regressions, str):
+        support = replace(split(named(strongest), [], level, "edge"), untested=regressions)
+        return Assessment(support.without_tests(), lambda _: _refit(problem, []))
+    given = getattr(data, "edge_weights", None)
+    is_allowed = np.broadcast_to(True if given is None else given < np.inf, (nodes, nodes))
+    tests = (np.count_nonzero(is_allowed) - nodes) // 2
+    neighbours: list[list[int]] = [[] for _ in range(nodes)]
+    for first, second in strongest:
+        neighbours[first].append(second)
+        neighbours[second].append(first)
+    found = [regressions.judge(node, neighbours[node], is_allowed[node], level, tests) for node in range(nodes)]
+    firm = {
+        (node, other)
+        for node in range(nodes)
+        for other in found[node].firm
+        if node < other and node in found[other].firm
+    }
+    twins = {frozenset(edges): edges for edges in _twin_edges(found)}
+    reasons = {named([edge])[0]: _reason(edge, found, named) for edge in strongest if edge not in firm}
+    support = split(named(strongest), named(firm), level, "edge", reasons)
+    support = replace(support, twins=list(map(named, twins.values())), missed=named(sorted(firm - set(strongest))))
+    return Assessment(
+        support,
+        lambda with_twins: _refit(
+            problem, [*(firm & set(strongest)), *[edges[0] for edges in twins.values()] * with_twins]
+        ),
+    )
+
+
+def _twin_edges(found: list[Judgement]) -> list[list[Edge]]:
+    return [[_edge(node, other) for other in others] for node, own in enumerate(found) for others in own.twins.values()]
+
+
+def _reason(edge: Edge, found: list[Judgement], named: Callable[[Any], list[Any]]) -> str:
+    doubts = [(node, found[node].doubts[other]) for node, other in (edge, edge[::-1]) if other in found[node].doubts]
+    node, (wording, others) = max(doubts, key=lambda pair: (bool(pair[1].others), pair[1].wording != NOISE))
+    return reason(wording, named(_edge(node, other) for other in others))
+
+
+def _refit(problem: GraphProblem, edges: list[Edge]) -> GraphFit:
+    first, second = np.array(edges, dtype=int).reshape(-1, 2).T
+    if isinstance(problem, GaussianProblem):
+        weights = np.full((len(problem.thresholds.unit),) * 2, np.inf)
+        weights[first, second] = weights[second, first] = 0.0
+        (found,) = replace(problem, thresholds=problem.thresholds._replace(weights=weights)).path(
+            np.ones(1), Limits(1e-12)
+        )
+        return found._replace(alpha=0.0)
+    assert isinstance(problem, MixedProblem)
+    coords = problem.coords(np.column_stack([first, second]))
+    values, _, is_bounded, _ = fit_subspace(
+        problem.objective.restrict(coords), Subspace(coords), np.zeros(len(coords)), problem.engine.empty.scale
+    )
+    if not is_bounded:
+        warn_of_separation()
+    return problem._fit(Point(0.0, coords, values), 0.0, 1)
