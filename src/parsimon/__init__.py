@@ -46,6 +46,7 @@ _HOMES = {
     "Trend": "penalties.trend",
     "alpha_max": "tuning.path",
     "certify": "trust.certify",
+    "diagnose": "trust.diagnose",
     "clustering_weights": "trust.owl_guarantees",
     "error_bound": "trust.owl_guarantees",
     "must_cluster": "trust.owl_guarantees",
