@@ -2,14 +2,12 @@
 
     python benchmarks/trust.py                          every case, 100 draws each
     python benchmarks/trust.py impostor/heavy/0.6 rank/gaussian/1 --draws 500
-    python benchmarks/trust.py --real riboflavin.csv.gz --peers
+    python benchmarks/trust.py --real riboflavin.csv.gz --peers abess LassoCV
 
-A case is design/noise/effect. `--peers` adds scikit-learn's LassoCV, and abess if it is installed. With `--log`, draws
-are kept in a file, and a later run goes on from there.
+A case is design/noise/effect. With `--log`, draws are kept in a file, and a later run goes on from there.
 """
 
 import argparse
-import importlib.util
 import json
 import time
 import warnings
@@ -57,19 +55,16 @@ def judged(support, truth):
     }
 
 
-def peers(X, y, is_logistic):
-    if not is_logistic:
-        yield "LassoCV", LassoCV(alphas=30, cv=5, tol=1e-3).fit(X, y).coef_
-    if importlib.util.find_spec("abess"):
-        import abess
+def peer_coef(name, X, y, is_logistic):
+    """None where the peer has no such model."""
+    if name == "LassoCV":
+        return None if is_logistic else LassoCV(alphas=30, cv=5, tol=1e-3).fit(X, y).coef_
+    import abess
 
-        yield (
-            "abess",
-            (abess.LogisticRegression if is_logistic else abess.LinearRegression)(ic_type="ebic").fit(X, y).coef_,
-        )
+    return (abess.LogisticRegression if is_logistic else abess.LinearRegression)().fit(X, y).coef_
 
 
-def one_draw(case, seed, real, with_peers):
+def one_draw(case, seed, real, peers):
     design, noise, effect = case.split("/")
     rng = np.random.default_rng([seed, zlib.crc32(case.encode())])
     if design in STRUCTURES:
@@ -78,12 +73,10 @@ def one_draw(case, seed, real, with_peers):
         model, X, y, truth = columns(rng, design, noise, float(effect), real)
     support = assess(model.fit(X, y), X, y).support
     row = {"case": case, "seed": seed, **judged(support, truth)}
-    if design not in STRUCTURES:
-        fits = [("fit", model.coef_)]
-        if with_peers and noise not in ("counts", "cauchy"):
-            with warnings.catch_warnings(action="ignore"):
-                fits += peers(X, y, noise == "logistic")
-        for name, coef in fits:
+    for name in peers if design not in STRUCTURES and noise not in ("counts", "cauchy") else ():
+        with warnings.catch_warnings(action="ignore"):
+            coef = peer_coef(name, X, y, noise == "logistic")
+        if coef is not None:
             found = set(np.flatnonzero(coef).tolist())
             row |= {f"{name} false": not found <= truth, f"{name} exact": found == truth}
     return row
@@ -92,7 +85,8 @@ def one_draw(case, seed, real, with_peers):
 def table(rows, cases):
     frame = pd.DataFrame(rows).drop(columns="seed").set_index("case").astype(float).groupby("case")
     rates = (100 * frame.mean()).round(1)
-    rates.insert(0, "draws", frame.size())
+    for column in rates.columns[rates.columns.str.endswith("false")]:
+        rates.insert(rates.columns.get_loc(column), column.replace("false", "draws"), frame[column].count())
     return rates.loc[[case for case in cases if case in rates.index]].to_string(na_rep="")
 
 
@@ -104,7 +98,7 @@ def main():
     parser.add_argument(
         "--real", type=Path, help="a CSV file whose first column is skipped, and whose others are a design"
     )
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=["abess", "LassoCV"], default=[])
     parser.add_argument("--log", type=Path)
     parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")
     options = parser.parse_args()

@@ -51,7 +51,6 @@ _HOMES = {
     "error_bound": "trust.owl_guarantees",
     "must_cluster": "trust.owl_guarantees",
     "width_bound": "trust.owl_guarantees",
-    "diagnose": "trust.diagnose",
     "path": "tuning.path",
     "recovery": "trust.recovery",
     "stability": "trust.stability",

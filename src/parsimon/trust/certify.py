@@ -1,5 +1,6 @@
 """`certify`: check a fitted model against its data."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,11 +23,13 @@ from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import Task
 from parsimon.trust.certificate import Certificate
 from parsimon.trust.diagnose import diagnose_face
+from parsimon.trust.diagnose_graph import diagnose_fitted_graph
 from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.graph_certificate import certify_graph
 from parsimon.trust.interval import bracket_interval, exact_interval
 from parsimon.trust.support.assess import assess, assess_study, check_estimator
 from parsimon.trust.support.finding import Assessment, Support
+from parsimon.trust.support.refit import SeparationWarning
 from parsimon.trust.without_design import certify_completion, certify_signal
 from parsimon.trust.witness import Witness, dependent_columns, find_witness
 
@@ -42,7 +45,7 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
     check_number("level", level, 0, 1, strict=True)
     check_estimator(model)
     if isinstance(model, GraphModel):
-        return _with_support(certify_graph(model, X, sample_weight), assess(model, X, y, level, sample_weight).support)
+        return _certify_graph(model, X, level, sample_weight)
     study = model.study(X, y, sample_weight)
     if isinstance(study, SignalStudy):
         certificate = certify_signal(model, study)
@@ -53,6 +56,18 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
         certificate = _certify_regression(model, study)
     found = assess_study(model, study, level)
     return replace(_with_support(certificate, found.support), diagnosis=_diagnosis(found, study.names))
+
+
+def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Certificate:
+    found = assess(model, X, None, level, sample_weight)
+    certificate = _with_support(certify_graph(model, X, sample_weight), found.support)
+    if found.support.untested:
+        return certificate
+    try:
+        with warnings.catch_warnings(action="ignore", category=SeparationWarning):
+            return replace(certificate, diagnosis=diagnose_fitted_graph(found.refit(False), X, sample_weight))
+    except NoSolutionError:  # some supported neighbours determine a node exactly
+        return certificate
 
 
 def _with_support(certificate: Certificate, support: Support) -> Certificate:

@@ -119,7 +119,7 @@ class Candidates:
         curvature, noise = likelihood.curvature, likelihood.noise(fit.squares, fit.dimension)
         spans = self._predictions(likelihood, fit, np.eye(len(fit.root)))
         leverage = sum((eta * curvature.times(eta)).sum(axis=0).mean(axis=0) for eta in spans) / self.counts
-        left_out = self._residuals(likelihood, fit) / np.maximum(1 - leverage, 1e-9)
+        left_out = self._residuals(likelihood, fit) / np.maximum(1 - leverage, 1e-11)
         owns = map(fit.own_directions, range(len(fit.members)))
         directions = np.array([np.linalg.solve(noise, (own.T @ (own @ fit.effects)).T) for own in owns])
         variances = np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300

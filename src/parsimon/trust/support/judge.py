@@ -96,7 +96,8 @@ def _chance(search: Search, contest: Contest, uneven: Unevenness, share: float) 
         evidence, price = (spare * math.expm1(min(value / size, 500)) for value in (evidence, price))
     # The jackknife is noisy itself: at the strict threshold it counts only beyond its own standard error.
     is_strong = evidence * (1 + math.sqrt(2 / uneven.rows)) >= price * uneven.inflation
-    is_spread = uneven.rows > 1.5 and evidence >= uneven.inflation * critical_ratio(1, uneven.rows - 1, share)
+    # An effect that rests on one row is as wild as that row's noise, which is taken to be no worse than Student's t3.
+    is_spread = uneven.rows > 1.01 and evidence >= uneven.inflation * critical_ratio(1, uneven.rows + 2, share)
     return "" if is_strong and is_spread else FEW_ROWS
 
 

@@ -116,7 +116,7 @@ class _RoundedAbsolute(Absolute):
         sizes = np.hypot(eta - self.targets, self._width)
         return (sizes - self._width).sum(axis=1) @ self.weights, self.weights * (eta - self.targets) / sizes
 
-    def curvature(self, eta: Array) -> Curvature:
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * self._width**2 / np.hypot(eta[0] - self.targets, self._width) ** 3)
 
     def confine(self, dual: Array) -> Array:
@@ -157,7 +157,7 @@ class Generalized(Likelihood):
 
     def _expand(self, eta: Array, columns: float) -> None:
         loss, derivative = self._loss, self._loss.evaluate(eta)[1]
-        self.curvature = loss.curvature(eta)
+        self.curvature = loss.curvature(eta, derivative)
         self.pulls = self.curvature.times(eta) - derivative
         if loss.for_classes:  # likelihood ratios run high where a parameter has few cases of the rarer classes
             shares = loss.targets @ loss.weights

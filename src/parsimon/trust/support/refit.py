@@ -12,10 +12,15 @@ from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
 
 
+class SeparationWarning(UserWarning):
+    """A fit without a penalty has no finite coefficients."""
+
+
 def warn_of_separation() -> None:
     warnings.warn(
         "The supported structure predicts some rows perfectly (separation), so without shrinkage its coefficients "
         "have no finite value. Rely on their signs, not on their sizes.",
+        SeparationWarning,
         stacklevel=2,
     )
 
