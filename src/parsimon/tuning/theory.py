@@ -7,6 +7,7 @@ selections to 5% when there is no signal. With a signal, the shrunken fit can st
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,8 @@ def theory_alpha(study: Study, limits: Limits, random_state: Any) -> TheoryAlpha
     rng = generator(random_state)
     if isinstance(study, Task):
         return _with_design(study, limits, rng)
-    assert isinstance(study, SignalStudy | CompletionStudy)
+    if not isinstance(study, SignalStudy | CompletionStudy):
+        raise ValueError("alpha='theory' needs the rows of the data, but a custom loss holds its own. Give a number.")
     unit = _unit_alpha(study, rng)
     if isinstance(study, SignalStudy):
         noise = signal_noise(study)
@@ -85,8 +87,8 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     if isinstance(bare, L1Term) and not bare.ratio:
         raise ValueError("alpha='theory' needs a penalty that selects, but l1_ratio=0 is a ridge. Use 'cv'.")
     loss, fitter = problem.loss, RegressionFitter(problem, task.names, task.observations)
-    if not problem.empty.scale:
-        return TheoryAlpha(0.0 if not problem.term.count else 1.0, 0.0 if loss.is_quadratic else None)
+    if not (problem.empty.scale and problem.term.count):  # every alpha gives the same fit
+        return TheoryAlpha(1.0, 0.0 if loss.is_quadratic and problem.term.count else None)
     seed, spread = int(rng.integers(2**63)), np.sqrt(loss.weights / task.observations)
 
     def level(draw: Callable[[np.random.Generator, int], Array]) -> float:
@@ -108,7 +110,7 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     point: Point = problem.empty.point
     for _ in range(_ROUNDS):
         pulls = _derivatives(problem, point.dense(problem.objective.size)) / loss.weights * spread
-        alpha = level(lambda rng, k, pulls=pulls: pulls * rng.standard_normal((k, 1, len(spread))))  # type: ignore[misc]
+        alpha = level(partial(_multiplied, pulls))
         if alpha > 0.95 * point.alpha:
             break
         (stretch,) = fitter.solve(np.array([alpha]), limits, point)
@@ -116,15 +118,15 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     return TheoryAlpha(alpha, None)
 
 
+def _multiplied(pulls: Array, rng: np.random.Generator, count: int) -> Array:
+    return pulls * rng.standard_normal((count, 1, pulls.shape[1]))
+
+
 def _derivatives(problem: Problem, coef: Array) -> Array:
     """Of the loss in each row's predictors: (outputs, rows)."""
-    return problem.loss.evaluate(_predictors(problem, coef))[1][0]
-
-
-def _predictors(problem: Problem, coef: Array) -> Array:
     assert isinstance(problem.objective, RowObjective)
     used = np.union1d(np.flatnonzero(coef), [0])
-    return problem.objective.design.block(used).predict(coef[None, used])
+    return problem.loss.evaluate(problem.objective.design.block(used).predict(coef[None, used]))[1][0]
 
 
 def _score_level(
@@ -135,7 +137,9 @@ def _score_level(
     design, term, size, null = problem.objective.design, problem.term.fresh(), problem.objective.size, problem.term.null
     empty = problem.empty.point.dense(size)
     if null.dimension:
-        block, curvature = design.block(null.coords), problem.loss.curvature(_predictors(problem, empty))
+        _, coords, values = problem.empty.point
+        block, curvature = design.block(null.coords), problem.objective.restrict(coords).model(values).curvature
+        assert curvature is not None
         hessian = Model(block, curvature).on(null)
     cost = task.matrix.entries * problem.loss.outputs * (1 if task.matrix.is_sparse else 0.1) + 30 * len(task.rows)
     cost += 2e7 + 5e3 * size if term.needs_multipliers else 1e6 + 1e3 * size if term.is_whole else 20 * size
