@@ -62,6 +62,7 @@ def assess(model: Any, X: Any, y: Any = None, level: float = 0.05, sample_weight
 def assess_study(model: SparseLinearModel, study: Study, level: float) -> Assessment:
     """Its `refit` gives a solution in the form that the study's fitter uses."""
     if isinstance(study, SignalStudy):
+        assert model.penalty is not None
         values = np.empty(study.found.structure.size)
         values[slice(None) if study.found.places is None else study.found.places] = model.coef_.ravel()
         return assess_signal(model.penalty, study.fitter(), values, level)

@@ -76,7 +76,8 @@ class Candidates:
             scale = 1.0 if design.units.scale is None else design.units.scale
             spreads = np.zeros((design.units.width, len(own)))
             for output, weights in enumerate(own):
-                spreads[: design.units.features, output] = (design.matrix.summarise(weights, True).sd * scale) ** 2
+                sd = np.asarray(design.matrix.summarise(weights, True).sd)
+                spreads[: design.units.features, output] = (sd * scale) ** 2
             sums, totals = design.correlate(own[None]).reshape(spreads.shape), own.sum(axis=1)
             if not likelihood.is_exact:
                 return (spreads * totals + sums**2 / totals).ravel()
@@ -99,7 +100,7 @@ class Candidates:
 
         def note(gains: Array, fewest: int, close: float) -> None:
             gains = (self.membership @ gains.reshape(-1, design.outputs).sum(axis=1) - sizes)[open_parts]
-            count = min(max(fewest, np.count_nonzero(gains > close)), _MOST_RIVALS, len(gains))
+            count = min(max(fewest, int((gains > close).sum())), _MOST_RIVALS, len(gains))
             best = np.argpartition(-gains, count - 1)[:count] if count else open_parts
             urgency[best] = np.maximum(urgency[best], gains[best] / close)
 

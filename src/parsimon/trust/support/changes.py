@@ -86,7 +86,7 @@ class _Changes:
         """Each range supports one selected row in it: one of `best` if there is any, else the largest."""
         selected, sizes = self.selected(values), np.abs(self.structure.differences(values))
         sizes[list(best)] = np.inf
-        firm, spans, beside = [], [], {}
+        firm, spans, beside = [], [], dict[int, int]()
         for first, last in ranges:
             if len(inside := selected[np.searchsorted(selected, first) : np.searchsorted(selected, last, "right")]):
                 firm.append(int(inside[sizes[inside].argmax()]))

@@ -18,8 +18,8 @@ from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.task import Task
 from parsimon.trust.support.candidates import Candidates
-from parsimon.trust.support.finding import Assessment, Support, reason
-from parsimon.trust.support.judge import Judgement, judge
+from parsimon.trust.support.finding import NOISE, Assessment, Support, reason
+from parsimon.trust.support.judge import Doubt, Judgement, judge
 from parsimon.trust.support.likelihoods import likelihood_of
 from parsimon.trust.support.refit import refit_on
 
@@ -149,10 +149,13 @@ def _overlapping(found: Judgement, selected: list[int], holders: Sparse, names: 
 
     merged = Judgement(groups(found.firm))
     for twins in found.twins.values():
+        merged.firm += set.intersection(*(set(groups([part])) for part in twins))
+    for twins in found.twins.values():
         if not set(held := groups(twins)) & set(merged.firm):
             merged.twins[held[0]] = held
     for part, doubt in found.doubts.items():
         for group in groups([part]):
-            if group not in merged.doubts or doubt.others:
-                merged.doubts[group] = doubt._replace(others=[g for g in groups(doubt.others) if g != group] or [group])
+            if others := [other for other in groups(doubt.others) if other != group]:
+                merged.doubts[group] = doubt._replace(others=others)
+            merged.doubts.setdefault(group, Doubt(NOISE, []) if doubt.others else doubt)
     return report(merged, sorted(groups(selected)), level, "group", names, names)

@@ -92,7 +92,10 @@ def firm_rows(problem: Problem, coef: Array, counts: Array, level: float) -> Mas
         is_active &= sizes > np.quantile(sizes[is_active], 0.2)
     face = face.widened(everything)
     basis = sp.eye_array(len(coef), format="csr") if face.basis is None else face.basis
-    hessian, pull = restriction.model(coef).on(Subspace(everything, basis)), loss.curvature(eta, derivative).times(eta) - derivative
+    hessian, pull = (
+        restriction.model(coef).on(Subspace(everything, basis)),
+        loss.curvature(eta, derivative).times(eta) - derivative,
+    )
     # A direction that the data do not see gets a huge variance, and so goes first.
     hessian = hessian + 1e-10 * hessian.diagonal().max(initial=0) * np.eye(len(hessian))
     on_face = rows.matrix[is_active] @ basis

@@ -101,17 +101,18 @@ def assess_edges(data: GraphData, problem: GraphProblem, strongest: list[Edge], 
         return Assessment(support.without_tests(), lambda _: _refit(problem, []))
     given = getattr(data, "edge_weights", None)
     is_allowed = np.broadcast_to(True if given is None else given < np.inf, (nodes, nodes))
-    tests = (np.count_nonzero(is_allowed) - nodes) // 2
+    tests = (int(is_allowed.sum()) - nodes) // 2
     neighbours: list[list[int]] = [[] for _ in range(nodes)]
     for first, second in strongest:
         neighbours[first].append(second)
         neighbours[second].append(first)
     found = [regressions.judge(node, neighbours[node], is_allowed[node], level, tests) for node in range(nodes)]
+    # With heavy tails, a true edge makes the noise uneven in one of its two regressions, so one end may fail that test.
     firm = {
-        (node, other)
+        _edge(node, other)
         for node in range(nodes)
         for other in found[node].firm
-        if node < other and node in found[other].firm
+        if node in found[other].firm + found[other].fragile
     }
     twins = {frozenset(edges): edges for edges in _twin_edges(found)}
     reasons = {named([edge])[0]: _reason(edge, found, named) for edge in strongest if edge not in firm}

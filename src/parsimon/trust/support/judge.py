@@ -27,6 +27,7 @@ class Judgement:
     """In terms of parts, selected or not."""
 
     firm: list[int] = field(default_factory=list)
+    fragile: list[int] = field(default_factory=list)  # would be firm, if the noise were even
     twins: dict[int, list[int]] = field(default_factory=dict)  # a real effect's likeliest source, then the others
     doubts: dict[int, Doubt] = field(default_factory=dict)  # for every selected part that is not firm
 
@@ -46,13 +47,14 @@ def judge(
     unevenness = dict(zip(fit.members, candidates.unevenness(likelihood, fit), strict=True))
     for part in sorted(fit.members, key=lambda part: odds[part].sum()):
         contest, risk = contests[part], float(odds[part].sum())
-        if wording := _chance(search, contest, unevenness[part], share):
-            found.doubts[part] = Doubt(wording, [])
-            continue
         explainers = _explaining_chain(search, contest, share, is_settled)
-        if risk <= allowance and not explainers:
+        wording = _chance(search, contest, unevenness[part], share)
+        if is_clear := risk <= allowance and not explainers and wording != NOISE:
             allowance -= risk
-            found.firm.append(part)
+            (found.fragile if wording else found.firm).append(part)
+        if wording:
+            found.doubts[part] = Doubt(wording, [])
+        if wording or is_clear:
             continue
         rivals = contest.rivals[: np.count_nonzero(odds[part][::-1].cumsum() > min(share, risk / 2))].tolist()
         is_single = risk > allowance or len(explainers) == 1

@@ -74,7 +74,7 @@ class LeastSquares(Likelihood):
         targets = targets / np.sqrt(np.maximum(targets**2 @ weights, 1e-300))[:, None]
         if len(targets) > 1:  # their leading combinations, as many as leave a covariance that can be estimated
             sizes, vectors = np.linalg.eigh((targets * weights) @ targets.T)
-            count = max(1, min(np.count_nonzero(sizes > 1e-9 * sizes[-1]), int(observations // 4)))
+            count = max(1, min(int((sizes > 1e-9 * sizes[-1]).sum()), int(observations // 4)))
             targets = (vectors[:, -count:] / np.sqrt(np.maximum(sizes[-count:], 1e-300))).T @ targets
         self.curvature, self.pulls = Curvature(weights[None]), (targets * weights)[:, None]
         self.total = np.eye(len(targets)) * (1 + _ROUNDING)

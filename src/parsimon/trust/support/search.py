@@ -69,7 +69,7 @@ class Search:
         candidates = self.candidates
         sizes = np.diff(candidates.membership.indptr) * len(self.likelihood.coords(np.arange(1)))
         width = sizes[selected].cumsum()
-        self._parts = {*self.kept, *selected[: max(1, np.searchsorted(width, _LARGEST_START))]}
+        self._parts = {*self.kept, *selected[: max(1, int(np.searchsorted(width, _LARGEST_START)))]}
         is_whole = sizes[candidates.is_eligible].sum() <= _WHOLE_POOL
         if is_whole:
             self._parts.update(np.flatnonzero(candidates.is_eligible).tolist())
