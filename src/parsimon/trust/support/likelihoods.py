@@ -127,9 +127,11 @@ def smoothed(loss: Loss, eta: Array) -> Loss:
     """The loss itself if it is smooth. A kink is rounded over about the size of the residuals at `eta`."""
     if loss.is_smooth:
         return loss
-    sizes, spread = np.abs(eta[0] - loss.targets), np.median(np.abs(loss.targets)) or np.abs(loss.targets).mean() or 1.0
-    sizes = sizes[sizes > 1e-7 * spread]
-    return _RoundedAbsolute(loss, max(1.5 * np.median(sizes) if len(sizes) else 0.0, 1e-3 * spread))
+    spread = np.median(np.abs(loss.targets)) or np.abs(loss.targets).mean() or 1.0
+    sizes = np.abs(eta[0] - loss.targets)
+    is_met = sizes <= 1e-4 * spread  # the more rows a fit passes through, the less the others say of the noise
+    typical = 0.0 if is_met.all() else 1.5 * np.median(sizes[~is_met])
+    return _RoundedAbsolute(loss, max(typical, is_met.mean() * spread, 1e-3 * spread))
 
 
 class Generalized(Likelihood):
@@ -147,13 +149,17 @@ class Generalized(Likelihood):
         self._coef = (coef - coef[:, -1:] * loss.is_shift_invariant).ravel()
         used = np.flatnonzero(self._coef)
         eta = design.block(used).predict(self._coef[None, used])
-        loss = smoothed(loss, eta)
-        self._loss, self._objective = loss, RowObjective(design, loss)
-        self._refits: dict[bytes, tuple[Array, float, bool]] = {}
+        self._given = loss
+        self._round_at(eta)
         self._expand(eta, min(len(used) / loss.outputs, self.observations / 2))
 
     def coords(self, columns: Indices) -> Indices:
         return (columns[:, None] * self._loss.outputs + np.arange(self._outputs)).ravel()
+
+    def _round_at(self, eta: Array) -> None:
+        self._loss = smoothed(self._given, eta)
+        self._objective = RowObjective(self.design, self._loss)
+        self._refits: dict[bytes, tuple[Array, float, bool]] = {}
 
     def _expand(self, eta: Array, columns: float) -> None:
         loss, derivative = self._loss, self._loss.evaluate(eta)[1]
@@ -194,6 +200,8 @@ class Generalized(Likelihood):
         pull = min(1.0, _SURE / (np.median(np.abs(eta)) + 1e-300)) if self._loss.for_classes and not is_bounded else 1.0
         self._coef = np.zeros(len(self._coef))
         self._coef[coords] = pull * values
+        if not self._given.is_smooth:
+            self._round_at(eta)
         self._expand(pull * eta, len(coords) / self._outputs)
 
     def whitener(self, squares: Array) -> Array:
