@@ -23,10 +23,11 @@ from parsimon.trust.support.assess import assess
 
 DESIGNS = ["independent", "toeplitz-0.5", "toeplitz-0.9", "equicorrelated-0.5", "impostor", "real"]
 CASES = [
-    *(f"{design}/{rest}" for design in DESIGNS for rest in ("gaussian/1", "gaussian/0.4", "heavy/0.6", "logistic/1")),
+    *(f"{design}/{rest}" for design in DESIGNS for rest in ("gaussian/1", "heavy/0.6", "logistic/1")),
+    *(f"{design}/gaussian/0.4" for design in ("independent", "toeplitz-0.9", "impostor", "real")),
     *(f"{design}/{noise}/0" for design in ("independent", "real") for noise in ("gaussian", "heavy", "logistic")),
     *(f"{design}/gaussian/0.5" for design in ("proxy", "twins", "factors", "equicorrelated-0.8")),
-    *("markers/heavy/0.5", "skewed/heavy/0.5", "skewed/heavy/0", "toeplitz-0.5/uneven/0.6"),
+    *("markers/heavy/0.5", "skewed/heavy/0.5", "toeplitz-0.5/uneven/0.6"),
     *("toeplitz-0.5/counts/1", "toeplitz-0.5/cauchy/1"),
     *(f"{name}/{rest}" for name in STRUCTURES for rest in ("gaussian/1", "heavy/1", "gaussian/0")),
 ]

@@ -15,6 +15,7 @@ from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.graphs.mixed.problem import MixedData, MixedProblem
 from parsimon.losses import LOSSES
+from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.solvers.face_fit import fit_subspace
 from parsimon.solvers.problem import Point
@@ -141,9 +142,14 @@ def _refit(problem: GraphProblem, edges: list[Edge]) -> GraphFit:
     if isinstance(problem, GaussianProblem):
         weights = np.full((len(problem.thresholds.unit),) * 2, np.inf)
         weights[first, second] = weights[second, first] = 0.0
-        (found,) = replace(problem, thresholds=problem.thresholds._replace(weights=weights)).path(
-            np.ones(1), Limits(1e-12)
-        )
+        free = replace(problem, thresholds=problem.thresholds._replace(weights=weights))
+        try:
+            (found,) = free.path(np.ones(1), Limits(1e-12))
+        except NoSolutionError:
+            raise NoSolutionError(
+                "The supported graph has no fit without a penalty: some variable is an exact combination of its "
+                "neighbours. Drop one of them."
+            ) from None
         return found._replace(alpha=0.0)
     assert isinstance(problem, MixedProblem)
     coords = problem.coords(np.column_stack([first, second]))
