@@ -48,8 +48,10 @@ class _Search:
         (stretch,) = solve_path(problem, np.array([alpha]), replace(self._limits, tol=tol * share / 4), start)
         fit, gap = self.measure(alpha, stretch.point(0).dense(len(near.coef))), stretch.gaps[0] * problem.empty.scale
         bonus = 0.0
-        if self._is_squared and stretch.factor:  # the dual point's own length improves on the Lagrangian's bound
-            bonus = max(stretch.factor * np.sqrt(max(fit.loss - gap, 0)) - np.sqrt(self.target), 0) ** 2
+        if (
+            self._is_squared and stretch.factors is not None
+        ):  # the dual point's own length improves on the Lagrangian's bound
+            bonus = max(stretch.factors[0] * np.sqrt(max(fit.loss - gap, 0)) - np.sqrt(self.target), 0) ** 2
         self.lower_bound = max(self.lower_bound, fit.penalty + (fit.loss - gap - self.target + bonus) / alpha)
         self.steps += stretch.steps
         return fit
@@ -98,6 +100,8 @@ def solve_noise_bound(problem: Problem, bound: float, limits: Limits) -> Stretch
     if not problem.term.empties and top:
         loose = search.solve(1e6 * top, loose)
         search.lower_bound = max(search.lower_bound, loose.penalty * (loose.loss <= search.ceiling))
+    if problem.term.empties:
+        loose = loose._replace(penalty=0.0)  # but for rounding
     best = loose if loose.loss <= search.ceiling else None
     if best is None and len(loose.coef) <= min(problem.loss.targets.size + 1, DIMENSION_LIMIT // 5):
         unpenalised = without_penalty(problem).empty.point
@@ -128,5 +132,7 @@ def noise_bound_gap(problem: Problem, coef: Array, bound: float) -> float:
     loss, penalty = problem.measure(coef)
     if loss > _Search(problem, bound, Limits()).ceiling * (1 + 1e-9) + 1e-14 * problem.empty.scale:
         return np.inf
+    if problem.term.empties and best.alphas[0] == problem.empty.point.alpha:
+        return float(penalty * best.alphas[0] > 1e-12 * problem.empty.scale)
     least = problem.measure(best.point(0).dense(len(coef)))[1] * (1 - best.gaps[0])
     return max(0.0, float(1 - least / penalty)) if penalty else 0.0
