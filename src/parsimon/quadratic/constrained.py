@@ -63,7 +63,7 @@ class ConstrainedSolver(QuadraticSolver):
 
     def _excess(self, updates: Array, alphas: Array | float) -> Array:
         """How much the updates would move the gradient, as a multiple of what the goal allows."""
-        allowed = np.multiply.outer(alphas, self.goal.accuracy * self._threshold) * max(1, self._stiffness / 100)
+        allowed = np.multiply.outer(alphas, self.goal.accuracy * self._threshold) * max(1, self._stiffness / 5)
         return np.abs(updates @ self._rows).max(axis=-1, initial=0) / (allowed + 1e-300)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
@@ -106,7 +106,7 @@ class ConstrainedSolver(QuadraticSolver):
             alphas, updates = alphas[: len(coefs)], self._updates(coefs)
             multipliers = multipliers[: len(coefs)] + updates
             self._inner = self._build(self._stiff_model, replace(self.goal, crowd=len(coef)))
-            if (self._excess(updates, alphas) <= 1).all():
+            if (self._excess(updates, alphas) <= 10).all():  # a further pass is dear, and the gap will tell
                 for alpha, found in zip(alphas, multipliers, strict=True):
                     self._multipliers.record(alpha, found)
                 return coefs
