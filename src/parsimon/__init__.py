@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from parsimon.trust.owl_guarantees import width_bound as width_bound
     from parsimon.trust.recovery import recovery as recovery
     from parsimon.trust.stability import stability as stability
+    from parsimon.trust.support.estimator import SupportedModel as SupportedModel
+    from parsimon.trust.support.estimator import supported_model as supported_model
     from parsimon.tuning.path import Path as Path
     from parsimon.tuning.path import alpha_max as alpha_max
     from parsimon.tuning.path import path as path
@@ -46,6 +48,7 @@ _HOMES = {
     "SLOPE": "penalties.owl",
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
+    "SupportedModel": "trust.support.estimator",
     "Trend": "penalties.trend",
     "alpha_max": "tuning.path",
     "certify": "trust.certify",
@@ -56,6 +59,7 @@ _HOMES = {
     "path": "tuning.path",
     "recovery": "trust.recovery",
     "stability": "trust.stability",
+    "supported_model": "trust.support.estimator",
     "width_bound": "trust.owl_guarantees",
 }
 __all__ = list(_HOMES)

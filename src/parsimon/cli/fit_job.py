@@ -14,7 +14,8 @@ from sklearn.model_selection import KFold, cross_val_predict
 from parsimon.cli.output import note, show
 from parsimon.cli.penalty_choice import PenaltyChoice
 from parsimon.designs.layout import read_design
-from parsimon.estimators.linear import SparseClassifier, SparseLinearModel, SparseRegressor
+from parsimon.estimators.linear import SparseClassifier, SparseRegressor
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import check_choice, counted, listing

@@ -5,6 +5,7 @@ from typing import Any
 
 from parsimon.runtime.errors import printable
 from parsimon.trust.certificate import Certificate
+from parsimon.trust.support.finding import support_record
 
 _RULES = {
     "cv": "{cv}-fold cross-validation",
@@ -34,7 +35,7 @@ def certificate_record(certificate: Certificate) -> dict[str, Any]:
         "margin": finite(certificate.margin),
         "alpha_interval": [finite(end) for end in certificate.alpha_interval],
         "kinds": certificate.kinds,
-    }
+    } | support_record(certificate)
 
 
 def text_table(header: list[str], rows: list[list[Any]]) -> list[str]:

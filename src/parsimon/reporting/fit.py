@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parsimon.estimators.linear import SparseLinearModel
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.penalties.fused import Fused
 from parsimon.penalties.group import Group
 from parsimon.penalties.nuclear import Nuclear

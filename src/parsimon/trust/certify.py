@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from parsimon.estimators.graph_base import GraphModel
-from parsimon.estimators.linear import SparseLinearModel
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import NoSolutionError, check_number
 from parsimon.runtime.types import Array

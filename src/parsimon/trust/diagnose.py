@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from parsimon.designs.layout import as_input, read_design
 from parsimon.estimators.graph_base import GraphModel
-from parsimon.estimators.linear import SparseLinearModel
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
 from parsimon.penalties.nuclear import Nuclear
 from parsimon.runtime.errors import check_choice, check_number

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from parsimon.designs.layout import Layout, as_input, read_design
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
-from parsimon.estimators.linear import SparseClassifier, SparseLinearModel, SparseRegressor
+from parsimon.estimators.linear import SparseClassifier, SparseRegressor
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.base import pairs
 from parsimon.graphs.gaussian.data import read_edge_weights, read_nodes

@@ -10,7 +10,7 @@ import pandas as pd
 
 from parsimon.designs.layout import as_input
 from parsimon.estimators.graph_base import GraphModel
-from parsimon.estimators.linear import SparseLinearModel
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.penalties.nuclear import Nuclear
 from parsimon.runtime.errors import check_count, check_flag, check_number, counted, listing, printable
 from parsimon.runtime.progress import Progress

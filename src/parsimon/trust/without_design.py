@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from parsimon.estimators.linear import SparseLinearModel
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.lowrank.factors import Factors
 from parsimon.penalties.nuclear import aligned_span
 from parsimon.quadratic.model import GRAM_LIMIT

@@ -7,7 +7,7 @@ import numpy as np
 
 from parsimon.designs.layout import as_input
 from parsimon.estimators.graph_base import GraphModel
-from parsimon.estimators.linear import SparseLinearModel
+from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.lowrank.factors import Factors
 from parsimon.penalties.differences import DifferencePenalty
 from parsimon.penalties.nuclear import LowRank, Nuclear
