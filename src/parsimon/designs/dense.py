@@ -80,11 +80,7 @@ class DenseMatrix(Matrix):
 
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array:
         stored = np.minimum(indices, self.shape[1] - 1)
-        values = self._values
-        block = values.take(stored, axis=1).T if values.flags.c_contiguous else values.T[stored]
-        if self._rows is not None:
-            block = block.T[self._rows].T if self._row_major else block.take(self._rows, axis=1)
-        block = np.ascontiguousarray(block, dtype=float)
+        block = self._gather_columns(stored)
         if shift is not None:
             block -= shift[stored, None]
         if scale is not None:
@@ -155,6 +151,17 @@ class DenseMatrix(Matrix):
             2**34 // p**2 if in_place else max(4 * p, (4 * _CACHE_ENTRIES if p < _NARROW else 2 * _COPY_ENTRIES) // p)
         )
         return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
+
+    def _gather_columns(self, indices: Indices) -> Array:
+        """One row of the result for each column."""
+        values = self._values
+        if values.flags.c_contiguous:  # transposing in pieces that fit the cache takes half the time
+            block = np.empty((len(indices), len(values)))
+            for part in slices(len(values), max(64, _CACHE_ENTRIES // (2 * len(indices) + 1))):
+                block[:, part] = values[part].take(indices, axis=1).T
+        else:
+            block = values.T[indices]
+        return np.ascontiguousarray(block if self._rows is None else block.take(self._rows, axis=1), dtype=float)
 
     def _gather_rows(self, rows: Indices) -> Array:
         return self._values.T.take(rows, axis=1).T if self._values.flags.f_contiguous else self._values[rows]

@@ -47,15 +47,17 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
     if isinstance(model, GraphModel):
         return _certify_graph(model, X, level, sample_weight)
     study = model.study(X, y, sample_weight)
+    problem = None
     if isinstance(study, SignalStudy):
         certificate = certify_signal(model, study)
     elif isinstance(study, CompletionStudy):
         certificate = certify_completion(model, study)
     else:
         assert isinstance(study, Task | CustomStudy)
-        certificate = _certify_regression(model, study)
+        problem = study.whole_problem(1)
+        certificate = _certify_regression(model, study, problem)
     found = assess_study(model, study, level)
-    return replace(_with_support(certificate, found.support), diagnosis=_diagnosis(found, study.names))
+    return replace(_with_support(certificate, found.support), diagnosis=_diagnosis(found, problem, study.names))
 
 
 def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Certificate:
@@ -76,18 +78,17 @@ def _with_support(certificate: Certificate, support: Support) -> Certificate:
     return replace(certificate, kinds=kinds, **vars(support))
 
 
-def _diagnosis(found: Assessment, names: Sequence[Any]) -> Diagnosis | None:
+def _diagnosis(found: Assessment, problem: Problem | None, names: Sequence[Any]) -> Diagnosis | None:
     """At the supported structure: at the selected one, the fit has absorbed whatever would break the conditions."""
-    if found.problem is None:
+    if problem is None or found.problem is None:
         return None
     try:
-        return diagnose_face(found.problem, found.refit(False).values, names)
+        return diagnose_face(problem, found.refit(False).values, names)
     except NoSolutionError:  # the constraints need more than is supported
         return None
 
 
-def _certify_regression(model: SparseLinearModel, task: Task | CustomStudy) -> Certificate:
-    problem = task.whole_problem(1)
+def _certify_regression(model: SparseLinearModel, task: Task | CustomStudy, problem: Problem) -> Certificate:
     point = model.as_point(problem)
     alpha, coef, bound = point.alpha, point.dense(problem.objective.size), getattr(model, "noise_bound", None)
     gap = None if bound is None else noise_bound_gap(problem, coef, bound)
