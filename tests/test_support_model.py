@@ -109,3 +109,56 @@ def test_a_graph_matches_the_sample_covariance_on_its_edges():
     mixed = SupportedModel(pm.MixedGraphicalModel(0.05, likelihood="exact")).fit(frame)
     assert sorted(mixed.structure_) == [("a", "b"), ("b", "c")]
     assert mixed.score(frame) == pytest.approx(SupportedModel(pm.GraphicalLasso(0.05)).fit(frame).score(frame))
+
+
+def _two_effects():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 8))
+    return X, 2 * X[:, 0] + 3 * X[:, 1] + rng.normal(size=200)
+
+
+def test_an_empty_fit_is_told_what_it_missed():
+    X, y = _two_effects()
+    X[:, 2] *= 1000
+    model = pm.SparseRegressor(alpha="theory").fit(X, y)
+    certificate = pm.certify(model, X, y)
+    assert not model.coef_.any()
+    assert certificate.missed.tolist() == [0, 1]
+    assert "also call for 0 and 1" in str(certificate)
+    assert "standardize=True" in str(certificate)
+
+
+def test_the_supported_model_keeps_an_effect_that_the_penalty_missed():
+    X, y = _two_effects()
+    X[:, :2] *= [1e-3, 1e3]
+    expected = np.linalg.lstsq(np.column_stack([X[:, :2], np.ones(len(y))]), y)[0][:2]
+    model = pm.SupportedModel(pm.SparseRegressor()).fit(X, y)
+    np.testing.assert_allclose(model.coef_, np.pad(expected, (0, 6)), rtol=1e-6)
+
+
+def test_a_constant_target_has_nothing_supported_or_missed():
+    X, y = _two_effects()[0], np.full(200, 3.0)
+    certificate = pm.certify(pm.SparseRegressor(alpha=0.1).fit(X, y), X, y)
+    assert certificate.verdict == "unsupported"
+    assert not len(certificate.missed)
+
+
+def test_the_verdict_says_when_weights_were_read_as_counts():
+    X, y = _two_effects()
+    for weight, is_count in [(100, True), (1, False), (0.005, False)]:
+        model = pm.SparseRegressor(alpha=0.1).fit(X, y, sample_weight=np.full(200, weight))
+        assert ("read as counts" in str(pm.certify(model, X, y))) == is_count
+
+
+@pytest.mark.filterwarnings("ignore:.*constant")
+@pytest.mark.parametrize("constant", ["x", True, 1.0])
+def test_a_constant_node_leaves_a_mixed_graphs_support_alone(constant):
+    X, y = _two_effects()
+    frame = pd.DataFrame({"a": X[:, 1], "b": y, "c": np.where(X[:, 2] > 0, "u", "v"), "k": constant})
+    assert pm.certify(pm.MixedGraphicalModel(alpha=0.1).fit(frame), frame).supported == [("a", "b")]
+
+
+def test_a_categorical_truth_must_name_a_level():
+    frame = pd.DataFrame({"dose": np.arange(9.0), "site": list("uvw") * 3})
+    with pytest.raises(ValueError, match="name a level in coef, such as 'site=u'"):
+        pm.diagnose({"site": 3}, frame)

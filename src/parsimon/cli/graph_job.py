@@ -58,7 +58,7 @@ class GraphJob:
         note(
             "A weight is a standardized strength. It has a sign only between continuous or two-valued numeric columns."
             if is_mixed
-            else "Weights are partial correlations."
+            else "Weights are partial correlations, which the penalty has shrunk towards zero."
         )
         if self.output is not None:
             (model.to_graphml if self.output.suffix.lower() == ".graphml" else model.to_edgelist)(self.output)

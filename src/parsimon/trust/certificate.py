@@ -1,5 +1,6 @@
 """The result of `certify`, and how it reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ class Certificate(Support):
     kinds: dict[str, str]
     doubt: str = ""  # why else uniqueness may be unproved
     diagnosis: Diagnosis | None = None  # of the design, were the supported structure the truth; a pass is no evidence
+    notes: Sequence[str] = ()  # on how the data were read, where that bears on the verdict
 
     def __str__(self) -> str:
         lines = [f"Duality gap: {self.gap:.1e} of the empty model's loss.", self._uniqueness()]
@@ -34,10 +36,10 @@ class Certificate(Support):
                 f"Margin: {self.margin:.3g} (how far the nearest change of structure is, from 0 to 1).",
                 f"The structure is the same for alpha from {low:.5g} to {high:.5g} ({how}).",
             ]
-        lines += self.sentences()
+        lines += [*self.sentences(), *self.notes]
         if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
             lines.append(
-                "If the supported structure is the truth, this penalty would not find it alone, even with more data."
+                "If the supported structure is the truth, this penalty adds to it at small alpha, even with more data."
             )
         return "\n".join(lines)
 

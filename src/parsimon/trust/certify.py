@@ -57,12 +57,13 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
         problem = study.whole_problem(1)
         certificate = _certify_regression(model, study, problem)
     found = assess_study(model, study, level)
-    return replace(_with_support(certificate, found.support), diagnosis=_diagnosis(found, problem, study.names))
+    certificate = _with_support(certificate, found.support, model, sample_weight)
+    return replace(certificate, diagnosis=_diagnosis(found, problem, study.names))
 
 
 def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Certificate:
     found = assess(model, X, None, level, sample_weight)
-    certificate = _with_support(certify_graph(model, X, sample_weight), found.support)
+    certificate = _with_support(certify_graph(model, X, sample_weight), found.support, model, sample_weight)
     if found.support.untested:
         return certificate
     try:
@@ -72,10 +73,23 @@ def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) 
         return certificate
 
 
-def _with_support(certificate: Certificate, support: Support) -> Certificate:
+def _with_support(certificate: Certificate, support: Support, model: Any, sample_weight: Any) -> Certificate:
     # The level is proved only under a model of the noise, which no data can confirm.
     kinds = certificate.kinds | {"supported": "unavailable" if support.untested else "estimate"}
-    return replace(certificate, kinds=kinds, **vars(support))
+    return replace(certificate, kinds=kinds, notes=_notes(support, model, sample_weight), **vars(support))
+
+
+def _notes(support: Support, model: Any, sample_weight: Any) -> list[str]:
+    notes, given = [], model._sample_weight if sample_weight is None else sample_weight
+    weights = np.asarray(1 if given is None else given, dtype=float)
+    if weights.max() > 1 and (weights == weights.round()).all():
+        notes.append(
+            "Whole-number weights were read as counts of independent rows. "
+            "If they only say how the rows compare, this verdict is too bold: divide them by their sum."
+        )
+    if len(support.missed) and support.noun in ("column", "group") and not model.standardize:
+        notes.append("If the columns differ in scale, the penalty is harder on the small ones: use standardize=True.")
+    return notes
 
 
 def _diagnosis(found: Assessment, problem: Problem | None, names: Sequence[Any]) -> Diagnosis | None:

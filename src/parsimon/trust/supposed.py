@@ -63,6 +63,8 @@ def read_truth(coef: Any, names: Sequence[Any] | None, penalty: Any) -> Array:
     if isinstance(coef, Mapping):
         position = {name: j for j, name in enumerate(names or ())}
         if unknown := [name for name in coef if name not in position]:
+            if levels := [name for name in position if str(name).startswith(f"{unknown[0]}=")]:
+                raise ValueError(f"{unknown[0]!r} holds categories: name a level in coef, such as {levels[0]!r}.")
             raise ValueError(f"coef names column {unknown[0]!r}, but X has no such column.")
         coef = [coef.get(name, 0.0) for name in position]
     values = finite_array("coef", coef)

@@ -30,9 +30,8 @@ _NO_ROWS = "a custom loss has no rows to measure the noise by"
 
 def check_estimator(model: Any) -> None:
     if not isinstance(model, SparseLinearModel | GraphModel):
-        raise ValueError(
-            f"certify takes a fitted parsimon estimator, as does SupportedModel; got {type(model).__name__}."
-        )
+        hint = " Pass its estimator_." if type(model).__name__ == "SupportedModel" else ""
+        raise ValueError(f"certify takes a fitted parsimon estimator with a penalty; got {type(model).__name__}.{hint}")
 
 
 def assess(model: Any, X: Any, y: Any = None, level: float = 0.05, sample_weight: Any = None) -> Assessment:

@@ -105,7 +105,7 @@ def assess_columns(task: Task, problem: Problem, coef: Array, level: float) -> A
     found, selected, candidates = judge_columns(problem, coef, labels, is_free, counts, task.observations, level)
 
     def refit(with_twins: bool) -> FaceFit:
-        chosen = [part for part in found.firm if part in selected] + list(found.twins) * with_twins
+        chosen = [*found.firm, *found.twins] if with_twins else [part for part in found.firm if part in selected]
         columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
         return refit_on(problem, Subspace((np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()))
 

@@ -56,6 +56,8 @@ class _Regressions:
         )
 
     def judge(self, node: int, neighbours: list[int], is_allowed: Mask, level: float, tests: int) -> Judgement:
+        if not neighbours:  # nothing to vouch for, and the node may be constant
+            return Judgement()
         columns = self._candidates.columns(node)
         if node in self._categorical:
             targets = self._values[:, columns[self._values[:, columns].any(axis=0)]]
@@ -119,12 +121,8 @@ def assess_edges(data: GraphData, problem: GraphProblem, strongest: list[Edge], 
     reasons = {named([edge])[0]: _reason(edge, found, named) for edge in strongest if edge not in firm}
     support = split(named(strongest), named(firm), level, "edge", reasons)
     support = replace(support, twins=list(map(named, twins.values())), missed=named(sorted(firm - set(strongest))))
-    return Assessment(
-        support,
-        lambda with_twins: _refit(
-            problem, [*(firm & set(strongest)), *[edges[0] for edges in twins.values()] * with_twins]
-        ),
-    )
+    likely = [*firm, *(edges[0] for edges in twins.values())]
+    return Assessment(support, lambda with_twins: _refit(problem, likely if with_twins else [*(firm & set(strongest))]))
 
 
 def _twin_edges(found: list[Judgement]) -> list[list[Edge]]:

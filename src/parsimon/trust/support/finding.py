@@ -58,14 +58,14 @@ class Support:
 
     def sentences(self) -> list[str]:
         count, noun = len(self.supported) + len(self.suspects), self.noun.replace("boundary", "boundary edge")
-        if not count:
-            return [f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."]
-        if self.untested:
+        if count and self.untested:
             return [f"Verdict: unsupported. The structure could not be tested: {self.untested}."]
         held = f"{len(self.supported):,}" if len(self.supported) else "none"
         lines = [
             f"Verdict: {self.verdict}. "
             f"At level {self.level:g}, the data support {held} of {counted(count, 'selected ' + noun)}."
+            if count
+            else f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."
         ]
         if len(self.supported):
             lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
@@ -98,7 +98,7 @@ class Support:
 
 class Assessment(NamedTuple):
     support: Support
-    refit: Callable[[bool], Any]  # the supported model without shrinkage; if true, with the likeliest of each twin set
+    refit: Callable[[bool], Any]  # the supported model without shrinkage; if true, with `missed` and the best twins
     problem: Problem | None = None  # that the refit solves, if there is a design
 
 

@@ -36,8 +36,6 @@ def judge(
     likelihood: Likelihood, candidates: Candidates, selected: list[int], level: float, tests: int, kept: Members = ()
 ) -> Judgement:
     """Half of `level` is shared among `tests` chances to pass for an effect, and half among mistaken identities."""
-    if not selected:
-        return Judgement()
     search = Search(likelihood, candidates, level / (2 * max(tests, 1)), kept)
     search.run(selected)
     fit, contests, found = search.fit, search.contests, Judgement()
