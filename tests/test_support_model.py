@@ -162,3 +162,9 @@ def test_a_categorical_truth_must_name_a_level():
     frame = pd.DataFrame({"dose": np.arange(9.0), "site": list("uvw") * 3})
     with pytest.raises(ValueError, match="name a level in coef, such as 'site=u'"):
         pm.diagnose({"site": 3}, frame)
+
+
+def test_an_empty_wide_classifier_without_an_intercept_is_unsupported():
+    X, y = np.random.default_rng(0).normal(size=(30, 700)), np.arange(30) % 3
+    model = pm.SparseClassifier(alpha=1e3, fit_intercept=False).fit(X, y)
+    assert pm.certify(model, X, y).verdict == "unsupported"

@@ -102,4 +102,5 @@ class Design:
             features *= units.scale
         if self.outputs == 1:
             return out
-        return out.reshape(-1, self.outputs, units.width).transpose(0, 2, 1).reshape(len(derivatives), -1)
+        by_column = out.reshape(-1, self.outputs, units.width).transpose(0, 2, 1)
+        return by_column.reshape(len(derivatives), units.width * self.outputs)
