@@ -32,7 +32,8 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
     level : float
         As in `certify`.
     keep_twins : bool
-        Also keep the likeliest of each set of twins. Their effect is real, so predictions suffer without it.
+        Also keep the likeliest of each set of twins, and the columns, groups or edges that the fit missed.
+        Their effect is real, so predictions suffer without it.
 
     Attributes
     ----------
