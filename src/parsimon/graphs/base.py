@@ -9,6 +9,7 @@ import numpy as np
 
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.study import are_counts
 
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
@@ -65,8 +66,7 @@ class GraphData(ABC):
         return np.flatnonzero(self.weights)
 
     def observations(self, rows: Indices) -> float:
-        """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
-        return float(self.weights[rows].sum() if (self.weights == self.weights.round()).all() else len(rows))
+        return float(self.weights[rows].sum() if are_counts(self.weights) else len(rows))
 
     @abstractmethod
     def problem(self, rows: Indices | None = None) -> GraphProblem:

@@ -81,6 +81,11 @@ Scorer = Callable[[Stretch], Array]  # the mean loss on held-out rows, for each 
 FoldMaker = Callable[[Fold], tuple[Fitter, Scorer, float]]  # the last is the held-out weight
 
 
+def are_counts(weights: Array) -> bool:
+    """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
+    return bool((weights == weights.round()).all())
+
+
 class Sample:
     """Weighted rows, as far as splitting them into folds needs."""
 
@@ -94,8 +99,7 @@ class Sample:
 
     @cached_property
     def observations(self) -> float:
-        """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
-        return float(self.weights.sum() if (self.weights == self.weights.round()).all() else len(self.rows))
+        return float(self.weights.sum() if are_counts(self.weights) else len(self.rows))
 
     @property
     def labels(self) -> Array:

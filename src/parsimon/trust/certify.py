@@ -20,6 +20,7 @@ from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.study import are_counts
 from parsimon.solvers.task import Task
 from parsimon.trust.certificate import Certificate
 from parsimon.trust.diagnose import diagnose_face
@@ -82,7 +83,7 @@ def _with_support(certificate: Certificate, support: Support, model: Any, sample
 def _notes(support: Support, model: Any, sample_weight: Any) -> list[str]:
     notes, given = [], model._sample_weight if sample_weight is None else sample_weight
     weights = np.asarray(1 if given is None else given, dtype=float)
-    if weights.max() > 1 and (weights == weights.round()).all():
+    if weights.max() > 1 and are_counts(weights):
         notes.append(
             "Whole-number weights were read as counts of independent rows. "
             "If they only say how the rows compare, this verdict is too bold: divide them by their sum."
