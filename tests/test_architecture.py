@@ -17,7 +17,9 @@ LAYERS = [
     "tuning",
     "estimators",
     "trust",
+    "storage",
     "reporting",
+    "reproduce",
     "tables",
     "cli",
 ]
