@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from parsimon.penalties.owl import OWL as OWL
     from parsimon.penalties.owl import SLOPE as SLOPE
     from parsimon.penalties.trend import Trend as Trend
+    from parsimon.storage.archive import load as load
+    from parsimon.storage.archive import save as save
     from parsimon.trust.certificate import Certificate as Certificate
     from parsimon.trust.certify import certify as certify
     from parsimon.trust.diagnose import diagnose as diagnose
@@ -55,9 +57,11 @@ _HOMES = {
     "clustering_weights": "trust.owl_guarantees",
     "diagnose": "trust.diagnose",
     "error_bound": "trust.owl_guarantees",
+    "load": "storage.archive",
     "must_cluster": "trust.owl_guarantees",
     "path": "tuning.path",
     "recovery": "trust.recovery",
+    "save": "storage.archive",
     "stability": "trust.stability",
     "supported_model": "trust.support.estimator",
     "width_bound": "trust.owl_guarantees",

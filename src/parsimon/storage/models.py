@@ -1,0 +1,117 @@
+"""parsimon's own types in a file.
+
+The names on the left of each table are the format, and never change. To rename an attribute, change the right.
+"""
+
+from typing import Any
+
+from parsimon.designs.layout import Layout
+from parsimon.estimators.graphical import GraphicalLasso
+from parsimon.estimators.linear import SparseClassifier, SparseRegressor
+from parsimon.estimators.mixed import MixedGraphicalModel
+from parsimon.graphs.mixed.coding import Categorical, Coding
+from parsimon.penalties.analysis import Analysis
+from parsimon.penalties.fused import Fused, Region, Segment
+from parsimon.penalties.group import Group
+from parsimon.penalties.l1 import L1
+from parsimon.penalties.nuclear import LowRank, Nuclear
+from parsimon.penalties.owl import OSCAR, OWL, SLOPE
+from parsimon.penalties.owl_term import Cluster
+from parsimon.penalties.trend import Trend
+from parsimon.solvers.problem import Point
+from parsimon.storage.kind import Kind, record
+from parsimon.trust.support.estimator import SupportedModel
+from parsimon.trust.support.finding import Support
+
+_FIT = {
+    "alpha": "alpha_",
+    "alphas": "alphas_",
+    "feature_names": "feature_names_in_",
+    "features": "n_features_in_",
+    "gap": "gap_",
+    "sample_weight": "_sample_weight",
+    "score_errors": "score_errors_",
+    "scores": "scores_",
+    "steps": "n_iter_",
+    "structure": "structure_",
+}
+_LINEAR = _FIT | {
+    "coef": "coef_",
+    "coef_names": "coef_names_",
+    "has_design": "_has_design",
+    "has_outputs": "_has_outputs",
+    "intercept": "intercept_",
+    "is_completion": "_is_completion",
+    "layout": "_layout",
+    "noise": "noise_",
+    "solution": "_solution",
+}
+_GRAPH = _FIT | {"edge_pairs": "_edges", "edges": "edges_", "nodes": "nodes_"}
+_GAUSSIAN = _GRAPH | {"location": "location_", "precision": "precision_", "sparse_precision": "_precision"}
+_MIXED = _GRAPH | {
+    "coding": "_coding",
+    "couplings": "couplings_",
+    "fields": "fields_",
+    "layout": "_layout",
+    "levels": "levels_",
+    "matrix": "_matrix",
+}
+_SUPPORTED = {"estimator": "estimator_", "refit": "refit_", "support": "support_"}
+_OPTIONAL = {"coef", "feature_names", "features"}  # completion keeps factors, and a signal has no columns
+
+
+def _estimator(name: str, cls: type, attributes: dict[str, str]) -> Kind:
+    def missing(fitted: dict[str, Any]) -> set[str]:
+        return attributes.keys() - fitted.keys() - _OPTIONAL if fitted else set()
+
+    def split(model: Any) -> dict[str, Any]:
+        fitted = {key: vars(model)[attribute] for key, attribute in attributes.items() if attribute in vars(model)}
+        if lacking := missing(fitted):
+            raise ValueError(f"This {name} has no {attributes[min(lacking)]}. Fit it again before saving it.")
+        return {"parameters": model.get_params(deep=False), "fitted": fitted}
+
+    def build(parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        if lacking := missing(fitted):
+            raise ValueError(f"its {name} has no {min(lacking)}")
+        model = cls(**parameters)
+        vars(model).update({attributes[key]: value for key, value in fitted.items()})
+        return model
+
+    return Kind(name, cls, split, build, {"parameters": dict, "fitted": dict})
+
+
+def _penalty(name: str, cls: type) -> Kind:
+    return Kind(name, cls, lambda penalty: penalty.get_params(deep=False), cls)
+
+
+ESTIMATOR_KINDS = [
+    _estimator("GraphicalLasso", GraphicalLasso, _GAUSSIAN),
+    _estimator("MixedGraphicalModel", MixedGraphicalModel, _MIXED),
+    _estimator("SparseClassifier", SparseClassifier, _LINEAR | {"classes": "classes_"}),
+    _estimator("SparseRegressor", SparseRegressor, _LINEAR),
+    _estimator("SupportedModel", SupportedModel, _SUPPORTED),
+]
+OWN_KINDS = [
+    *ESTIMATOR_KINDS,
+    _penalty("Analysis", Analysis),
+    _penalty("Fused", Fused),
+    _penalty("Group", Group),
+    _penalty("L1", L1),
+    _penalty("Nuclear", Nuclear),
+    _penalty("OSCAR", OSCAR),
+    _penalty("OWL", OWL),
+    _penalty("SLOPE", SLOPE),
+    _penalty("Trend", Trend),
+    record("CategoricalNode", Categorical, "features", "columns", "levels"),
+    record("Cluster", Cluster, "value", "members", "signs"),
+    record("Coding", Coding, "mean", "transform", "node_of", "continuous", "categoricals", "absent"),
+    record("Layout", Layout, "count", "labels", "levels", "what"),
+    record("LowRank", LowRank, "rank", "left", "values", "right"),
+    record("Point", Point, "alpha", "coords", "values"),
+    record("Region", Region, "members", "value"),
+    record("Segment", Segment, "first", "last", "value"),
+    record(
+        "Support", Support,
+        "level", "noun", "supported", "suspects", "reasons", "twins", "missed", "intervals", "names", "untested",
+    ),
+]  # fmt: skip
