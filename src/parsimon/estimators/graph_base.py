@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from parsimon.designs.layout import as_input
 from parsimon.designs.matrix import LARGEST, Matrix
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.runtime.files import atomic_write
 from parsimon.runtime.progress import Progress
+from parsimon.runtime.spreadsheet import write_csv
 from parsimon.runtime.threads import cores
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.path_loop import warn_if_short
@@ -188,9 +190,11 @@ class GraphModel(BaseEstimator):
         """Write the graph for Gephi, Cytoscape or igraph."""
         import networkx
 
-        networkx.write_graphml(self.to_networkx(), file)
+        graph = self.to_networkx()
+        with atomic_write(file) as out:
+            networkx.write_graphml(graph, out)
 
     def to_edgelist(self, file: str | PathLike[str]) -> None:
-        """Write `edges_` as CSV, or with tabs if the name ends in .tsv."""
+        """Write `edges_` to a .csv or .tsv file, in which no name is a spreadsheet's formula."""
         check_is_fitted(self)
-        self.edges_.to_csv(file, index=False, sep="\t" if str(file).lower().endswith(".tsv") else ",")
+        write_csv(self.edges_, file)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, as_input
+from parsimon.estimators.display import ShowsStructure
 from parsimon.lowrank.factors import Factors
 from parsimon.penalties.base import Penalty
 from parsimon.penalties.nuclear import LowRank
@@ -34,7 +35,7 @@ from parsimon.tuning.selection import SELECTION_TOL, Selection
 from parsimon.tuning.theory import theory_alpha
 
 
-class SparseLinearModel(BaseEstimator):
+class SparseLinearModel(ShowsStructure, BaseEstimator):
     def __init__(
         self,
         penalty: Penalty | None = None,

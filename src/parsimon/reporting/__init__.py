@@ -1,1 +1,1 @@
-"""Fits as text and as JSON."""
+"""Fits as text, JSON, tables, plots and a page."""

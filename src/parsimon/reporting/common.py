@@ -1,26 +1,17 @@
 """Pieces that every summary uses."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
-from parsimon.runtime.errors import printable
-from parsimon.trust.certificate import Certificate
+import numpy as np
+import pandas as pd
+
+from parsimon.designs.layout import as_input
+from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.runtime.types import Array
+from parsimon.trust.certificate import Certificate, Finding
 from parsimon.trust.support.finding import support_record
-
-_RULES = {
-    "cv": "{cv}-fold cross-validation",
-    "cv-1se": "{cv}-fold cross-validation with the one-standard-error rule",
-    "bic": "BIC",
-    "ebic": "extended BIC",
-    "theory": "the noise level",
-}
-
-
-def how_chosen(model: Any) -> str:
-    """A clause to follow the alpha."""
-    if (bound := getattr(model, "noise_bound", None)) is not None:
-        return f", where the residuals meet the bound {bound:g}"
-    return f", chosen by {_RULES[model.alpha].format(cv=model.cv)}" if isinstance(model.alpha, str) else ""
 
 
 def finite(value: float) -> float | None:
@@ -38,12 +29,14 @@ def certificate_record(certificate: Certificate) -> dict[str, Any]:
     } | support_record(certificate)
 
 
-def text_table(header: list[str], rows: list[list[Any]]) -> list[str]:
-    """Text is aligned to the left and numbers to the right."""
-    cells = [[f"{cell:.6g}" if isinstance(cell, float) else printable(cell) for cell in row] for row in [header, *rows]]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    justify = [str.rjust if isinstance(cell, float) else str.ljust for cell in rows[0]]
-    return [
-        "  ".join(["", *(how(cell, width) for how, cell, width in zip(justify, row, widths, strict=True))]).rstrip()
-        for row in cells
-    ]
+def with_findings(table: pd.DataFrame, findings: Iterable[Finding]) -> pd.DataFrame:
+    """`table` with a status and a reason for each row."""
+    return pd.concat([table, pd.DataFrame(list(findings), table.index, Finding._fields)], axis=1)
+
+
+def column_spreads(model: SparseLinearModel, X: Any) -> Array:
+    """The standard deviation of each column that has a coefficient, or with no X, ones."""
+    if X is None or model._layout is None:
+        return np.ones(len(model.coef_names_))
+    matrix = model._layout.encode(as_input(X))
+    return np.asarray(matrix.summarise(np.ones(matrix.shape[0]), with_sd=True).sd)

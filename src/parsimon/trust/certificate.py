@@ -2,11 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
+
+from parsimon.estimators.display import html_summary
 from parsimon.runtime.errors import listing, printable
 from parsimon.trust.diagnose_result import Diagnosis
-from parsimon.trust.support.finding import Support
+from parsimon.trust.support.finding import Support, word
+
+SUPPORTED, SUSPECT, MISSED = "supported", "suspect", "missed"
+
+
+class Finding(NamedTuple):
+    status: str = ""
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,12 +46,46 @@ class Certificate(Support):
                 f"Margin: {self.margin:.3g} (how far the nearest change of structure is, from 0 to 1).",
                 f"The structure is the same for alpha from {low:.5g} to {high:.5g} ({how}).",
             ]
-        lines += [*self.sentences(), *self.notes]
+        return "\n".join([*lines, *self.evidence()])
+
+    def evidence(self) -> list[str]:
+        """The sentences on what the data support, from the verdict on."""
+        lines = [*self.sentences(), *self.notes]
         if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
             lines.append(
                 "If the supported structure is the truth, this penalty adds to it at small alpha, even with more data."
             )
-        return "\n".join(lines)
+        return list(map(printable, lines))
+
+    def accuracy(self) -> list[str]:
+        """The sentences on how exactly the problem was solved."""
+        return str(self).splitlines()[: -len(self.evidence())]
+
+    def findings(self) -> dict[Any, Finding]:
+        """For each item that was selected or missed, the supported ones first."""
+        return (
+            dict.fromkeys(self.supported, Finding(SUPPORTED))
+            | {item: Finding(SUSPECT, self.reasons[item]) for item in self.suspects}
+            | dict.fromkeys(self.missed, Finding(MISSED, "passes every test, but the fit left it out"))
+        )
+
+    def table(self) -> pd.DataFrame:
+        """`findings` by name, with the range of each supported change point."""
+        findings = self.findings()
+        names = [word(item) if isinstance(item, tuple) else self.names.get(item, item) for item in findings]
+        table = pd.DataFrame(list(findings.values()), columns=Finding._fields)
+        table.insert(0, self.noun, pd.Series(names, dtype=object))
+        if self.noun == "change point":
+            for end, label in enumerate(["earliest", "latest"]):
+                ends = [self.intervals.get(item, (None, None))[end] for item in findings]
+                table[label] = pd.Series(ends, dtype=object)
+        return table
+
+    def _repr_html_(self) -> str:
+        return html_summary(self.evidence(), self.table(), self.accuracy())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
     def _uniqueness(self) -> str:
         if self.unique:
