@@ -1,0 +1,1 @@
+"""The two papers' experiments and theorems, simulated with the library and judged by stated criteria."""
