@@ -38,15 +38,17 @@ def _errors_of_sums(fits: Array) -> Array:
 
 def _point(copies: int, fits: dict[str, Array], seed: int) -> dict[str, float]:
     truth, weights = _truth(copies), _OSCAR.weights_for(DISTINCT * copies)
-    mixing, l1_norm = np.repeat(np.eye(DISTINCT), copies, axis=1), math.sqrt(SPARSITY)
-    row = {"copies": copies, "trials": len(fits["OWL"])}
+    mixing, l1_norm, radius = np.repeat(np.eye(DISTINCT), copies, axis=1), math.sqrt(SPARSITY), float(weights @ truth)
+    row: dict[str, float] = {"copies": copies, "trials": len(fits["OWL"])}
     row["Corollary 3.1"] = error_bound(weights, l1_norm, NOISE, mixing=mixing).at(ROWS)
-    row["width bound"] = width_bound(weights, weights @ truth, NOISE, mixing=mixing, random_state=seed).at(ROWS)
+    row["width bound"] = width_bound(weights, radius, NOISE, mixing=mixing, random_state=seed).at(ROWS)
     row["Theorem 1.1"] = error_bound(weights, l1_norm, NOISE).at(ROWS)
-    for name, coefs in fits.items():
+    # All on one copy: a solution too, since the loss and the l1 norm of the lasso's copies depend only on their sum.
+    alone = np.pad(fits["lasso"].sum(axis=2, keepdims=True), [(0, 0), (0, 0), (0, copies - 1)])
+    for name, coefs in (fits | {"one-copy lasso": alone}).items():
         row |= columns(f"{name} sums", mean(_errors_of_sums(coefs)))
         row |= columns(f"{name} coefficients", mean(np.linalg.norm(coefs.reshape(len(coefs), -1) - truth, axis=1)))
-        row[f"{name} unequal fits"] = int(np.ptp(coefs, axis=2).any(axis=1).sum())
+    row["OWL unequal fits"] = int(np.ptp(fits["OWL"], axis=2).any(axis=1).sum())
     return row
 
 
@@ -94,10 +96,9 @@ def run(how: Run, counts: tuple[int, ...] = COPIES) -> Result:
         errors.append(_errors_of_sums(fits["OWL"]))
     how.progress("an outlier")
     data, price = pd.DataFrame(rows), mean(errors[-1] / errors[0])
-    copied = data[data["copies"] > 1]
-    unequal, lasso_unequal, cases = copied[["OWL unequal fits", "lasso unequal fits", "trials"]].sum().tolist()
+    unequal, cases = data.loc[data["copies"] > 1, ["OWL unequal fits", "trials"]].sum().tolist()
     sums = ("OWL sums", "lasso sums", "width bound", "Corollary 3.1")
-    each = ("OWL coefficients", "lasso coefficients", "Theorem 1.1")
+    each = ("OWL coefficients", "lasso coefficients", "one-copy lasso coefficients", "Theorem 1.1")
     useful = error_bound(_OSCAR.weights_for(DISTINCT), math.sqrt(SPARSITY), NOISE).sample_size(1.0)
     return Result(
         "Figueiredo and Nowak, Theorem 1.1 and Corollary 3.1: duplicated columns",
@@ -119,7 +120,7 @@ def run(how: Run, counts: tuple[int, ...] = COPIES) -> Result:
             Claim(
                 "OWL gives identical columns identical coefficients (Theorem 1.1).",
                 "no exception, with coefficients compared exactly",
-                f"{unequal:,} exceptions in {cases:,} fits; the lasso has {lasso_unequal:,}",
+                f"{unequal:,} exceptions in {cases:,} fits",
                 without_exception(unequal, cases),
             ),
             _under_bound(data, "coefficients", "Theorem 1.1"),
@@ -140,7 +141,7 @@ def run(how: Run, counts: tuple[int, ...] = COPIES) -> Result:
         [
             f"Estimating zero has an error of at most 1. The bound of Corollary 3.1 is below that only from {useful:,} "
             "rows on.",
-            "The lasso's sums do not depend on the copies either, but any split among them is a solution. So the error "
-            "of its coefficients is that of the split that this solver returns.",
+            "The lasso's sums do not depend on the copies either, but any split among them is a solution. The "
+            "table has the split that this solver returns, and the worst one, which puts all on one copy.",
         ],
     )

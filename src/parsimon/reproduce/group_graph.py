@@ -9,6 +9,7 @@ from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.reproduce.curves import side_by_side, success_curve
 from parsimon.reproduce.estimates import NEARLY_ONE, alignment, pooled
 from parsimon.reproduce.result import Claim, Panel, Result, Run, all_of
+from parsimon.runtime.errors import listing
 from parsimon.runtime.types import Array
 from parsimon.trust.diagnose import diagnose
 
@@ -41,7 +42,7 @@ def run(how: Run, graphs: tuple[int, ...] = NODES) -> Result:
     return Result(
         "Lee, Sun and Taylor, Figure 1: the grouped graphical lasso",
         {
-            "from the paper": f"{', '.join(map(str, graphs))} nodes; n from 100 to 1,000; lambda proportional to "
+            "from the paper": f"{listing(graphs)} nodes; n from 100 to 1,000; lambda proportional to "
             "sqrt(max|g| log|G| / n), for |G| groups of up to max|g| entries",
             "graph": f"a chain, with {NODE_SIZE} variables in a node, so max|g| = {NODE_SIZE**2}; every pair of nodes "
             "is a group",

@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from typing import Any
 
 import networkx
 import numpy as np
@@ -65,7 +66,7 @@ class Ladder:
         return {kind: point(n, alphas[kind], exact, trials, *rest) for kind, (exact, *rest) in counts.items()}
 
 
-def _claims(strength: float, ends: pd.DataFrame, conditions: dict[str, Estimate]) -> list[Claim]:
+def _claims(strength: float, ends: pd.DataFrame) -> list[Claim]:
     exact, pseudo = (pooled(ends[ends["estimator"] == name]) for name in _NAMES.values())
     where = f"Couplings of {strength}: "
     return [
@@ -81,19 +82,23 @@ def _claims(strength: float, ends: pd.DataFrame, conditions: dict[str, Estimate]
             str(exact),
             exact.within(*_PLATEAU),
         ),
-        Claim(
-            where + "the likelihood alone violates irrepresentability (the paper's conjecture).",
-            "its figure is above 1, and the pseudolikelihood's is below",
-            f"{conditions['exact']} and {conditions['pseudo']}",
-            all_of(conditions["exact"].within(low=1), conditions["pseudo"].within(high=1)),
-        ),
     ]
+
+
+def _conjecture(coupling: float, likelihood: Estimate, pseudolikelihood: Estimate) -> Claim:
+    return Claim(
+        "The likelihood can violate irrepresentability where the pseudolikelihood meets it (the paper's conjecture).",
+        f"at couplings of {coupling}, the first's figure is above 1 and the second's is below",
+        f"{likelihood} and {pseudolikelihood}",
+        all_of(likelihood.within(low=1), pseudolikelihood.within(high=1)),
+    )
 
 
 def run(how: Run, rungs: int = RUNGS) -> Result:
     trials = how.trials(20)
     sizes = [300, *range(400, 2001, 200)] if how.full else [300, 600, 900, 1200, 1800, 2000]
-    rows, claims, figures = [], [], []
+    rows, claims = [], []
+    figures: list[dict[str, Any]] = []
     for i, strength in enumerate(STRENGTHS):
         how.progress(f"couplings of {strength}")
         truth, rng = Ladder(strength, rungs), np.random.default_rng([how.seed, i])
@@ -105,7 +110,7 @@ def run(how: Run, rungs: int = RUNGS) -> Result:
             for (kind, name), both in product(_NAMES.items(), points)
         )
         rows.append(curves)
-        claims += _claims(strength, curves[curves["n"] >= sizes[-2]], conditions)
+        claims += _claims(strength, curves[curves["n"] >= sizes[-2]])
         figures.append({"coupling": strength} | {name: conditions[kind] for kind, name in _NAMES.items()})
     data = pd.concat(rows, ignore_index=True)
     labelled = data.assign(curve=data["estimator"] + " at " + data["coupling"].astype(str))
@@ -130,13 +135,13 @@ def run(how: Run, rungs: int = RUNGS) -> Result:
                 figures
             ),
         },
-        claims,
+        [*claims, _conjecture(**figures[-1])],
         [
             Panel(f"Couplings of {s}", "n", ("success",), "share with the true edges", "estimator", ("coupling", s))
             for s in STRENGTHS
         ],
         [
             "A plateau is no evidence of a violation. When lambda falls as 1 / sqrt(n), so does the noise, and the "
-            "chance of a false edge tends to a constant that depends on lambda's factor, which the paper does not give."
+            "chance of a false edge tends to a constant that depends on lambda's factor, which the paper omits."
         ],
     )

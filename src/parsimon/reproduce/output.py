@@ -2,9 +2,13 @@
 
 import json
 import textwrap
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from parsimon.reproduce.result import LEVEL, Panel, Result
 
@@ -50,24 +54,30 @@ def as_record(result: Result) -> dict[str, Any]:
     }
 
 
-def _draw(panel: Panel, data: pd.DataFrame, ax: Any) -> None:
+def _draw(panel: Panel, data: pd.DataFrame, ax: Axes) -> None:
+    markers = cycle("os^D")
     if panel.where:
         data = data[data[panel.where[0]] == panel.where[1]]
     for label, rows in data.groupby(panel.by, sort=False) if panel.by else [(None, data)]:
         for y in panel.y:
             is_estimate = f"{y} lower" in rows
-            (line,) = ax.plot(rows[panel.x], rows[y], "o-" if is_estimate else "--", markersize=4, label=label or y)
+            style = f"{next(markers)}-" if is_estimate else "--"
+            (line,) = ax.plot(rows[panel.x], rows[y], style, markersize=5, fillstyle="none", label=label or y)
             if is_estimate:
                 band = rows[f"{y} lower"], rows[f"{y} upper"]
                 ax.fill_between(rows[panel.x], *band, color=line.get_color(), alpha=0.15, linewidth=0)
-    ax.set(title=panel.title, xlabel=panel.x, ylabel=panel.y_label, **{f"{axis}scale": "log" for axis in panel.log})
+    ax.set(title=panel.title, xlabel=panel.x, ylabel=panel.y_label)
+    for axis in panel.log:
+        ax.set(**{f"{axis}scale": "log"})
+        ticks = getattr(ax, f"{axis}axis")
+        ticks.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ticks.set_major_formatter("{x:,g}")
+        ticks.set_minor_formatter("")
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False)
 
 
-def as_figure(result: Result) -> Any:
-    from matplotlib.figure import Figure
-
+def as_figure(result: Result) -> Figure:
     figure = Figure(figsize=(5 * len(result.panels), 4), dpi=110, layout="constrained")
     figure.suptitle(result.title)
     for i, panel in enumerate(result.panels):
