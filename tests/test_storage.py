@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from dateutil.tz import tzoffset
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
@@ -210,6 +211,12 @@ def test_views_come_back_as_plain_values_that_fit_the_same(edges, file):
     model = R(pm.Fused(edges), 0.1).fit(X, y)
     pm.save(model, file)
     np.testing.assert_array_equal(pm.load(file).fit(X, y).coef_, model.coef_)
+
+
+def test_another_librarys_fixed_offset_is_kept(saved):
+    time = pd.Timestamp("2020-01-01 12:00", tz=tzoffset(None, 3600))
+    pm.save(pm.load(saved), saved, notes={"time": time})
+    assert pm.load(saved).notes_["time"].isoformat() == "2020-01-01T12:00:00+01:00"
 
 
 def test_notes_stay_until_they_are_replaced(saved):

@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from parsimon.penalties.owl import OWL as OWL
     from parsimon.penalties.owl import SLOPE as SLOPE
     from parsimon.penalties.trend import Trend as Trend
+    from parsimon.reporting.page import report as report
+    from parsimon.reporting.plots import plot_clusters as plot_clusters
+    from parsimon.reporting.plots import plot_coefficients as plot_coefficients
+    from parsimon.reporting.plots import plot_margins as plot_margins
+    from parsimon.reporting.plots import plot_network as plot_network
+    from parsimon.reporting.plots import plot_path as plot_path
+    from parsimon.reporting.plots import plot_scores as plot_scores
+    from parsimon.reporting.plots import plot_signal as plot_signal
+    from parsimon.reporting.plots import plot_singular_values as plot_singular_values
     from parsimon.storage.archive import load as load
     from parsimon.storage.archive import save as save
     from parsimon.trust.certificate import Certificate as Certificate
@@ -60,7 +69,16 @@ _HOMES = {
     "load": "storage.archive",
     "must_cluster": "trust.owl_guarantees",
     "path": "tuning.path",
+    "plot_clusters": "reporting.plots",
+    "plot_coefficients": "reporting.plots",
+    "plot_margins": "reporting.plots",
+    "plot_network": "reporting.plots",
+    "plot_path": "reporting.plots",
+    "plot_scores": "reporting.plots",
+    "plot_signal": "reporting.plots",
+    "plot_singular_values": "reporting.plots",
     "recovery": "trust.recovery",
+    "report": "reporting.page",
     "save": "storage.archive",
     "stability": "trust.stability",
     "supported_model": "trust.support.estimator",

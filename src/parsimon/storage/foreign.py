@@ -253,8 +253,10 @@ def stand_in(value: Any) -> Any:
         if not hasattr(value, "adj"):
             return list(value)
         return _Network(value.is_directed(), value.is_multigraph(), list(value), list(value.edges(data="weight")))
-    if isinstance(value, dt.tzinfo) and getattr(value, "zone", None):  # pytz, which pandas 2 uses
-        return ZoneInfo(value.zone)  # type: ignore[attr-defined]
+    if isinstance(value, dt.tzinfo):  # of pytz, which pandas 2 uses, or of dateutil
+        if (offset := value.utcoffset(None)) is not None:
+            return dt.timezone(offset)
+        return ZoneInfo(value.zone) if hasattr(value, "zone") else None
     if hasattr(value, "__array__"):
         return np.asarray(value)
     plain = {Mapping: dict, MappingView: list, tuple: tuple, list: list}
