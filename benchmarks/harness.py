@@ -37,7 +37,7 @@ def in_python(solve: Callable) -> Callable:
     return lambda tol: timed(lambda: solve(tol))
 
 
-def race(label: str, contenders: dict[str, Callable | None], error: Callable) -> None:
+def race(label: str, contenders: dict[str, Callable | None], error: Callable, slowest: float = SLOWEST_SECONDS) -> None:
     """Print each contender's time at the loosest tolerance where `error(result)` is small enough.
 
     A contender maps a tolerance to (seconds, result); None stands for a peer that is not installed.
@@ -48,7 +48,7 @@ def race(label: str, contenders: dict[str, Callable | None], error: Callable) ->
             continue
         for tol in TOLERANCES:
             times[name], result = contender(tol)
-            if (is_accurate := error(result) <= ACCURACY) or times[name] > SLOWEST_SECONDS:
+            if (is_accurate := error(result) <= ACCURACY) or times[name] > slowest:
                 break
         cells.append(f"{name} {'' if is_accurate else 'over '}{times[name] * 1e3:,.1f} ms")
     ours = times.pop("parsimon")

@@ -14,6 +14,7 @@ _CACHE_ENTRIES = 2**16
 _NARROW = 32
 _COPY_ENTRIES = 2**20
 _PRODUCT_ENTRIES = 2**26
+_TILE_ENTRIES, _TILE_ROWS = 2**18, 2**13
 
 
 class DenseMatrix(Matrix):
@@ -32,7 +33,13 @@ class DenseMatrix(Matrix):
     def take_rows(self, rows: Indices) -> "DenseMatrix":
         return DenseMatrix(self._values, rows if self._rows is None else self._rows[rows], self._sketch)
 
-    def _tiles(self, entries: int) -> Iterator[tuple[slice, slice, Array]]:
+    def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "DenseMatrix"]]:
+        assert self._rows is None
+        n, p = self.shape
+        for part in slices(n if rows is None else len(rows), min(_TILE_ROWS, max(_TILE_ENTRIES // p, 4 * min(p, 512)))):
+            yield part, DenseMatrix(self._values[part] if rows is None else self._gather_rows(rows[part]))
+
+    def _panels(self, entries: int) -> Iterator[tuple[slice, slice, Array]]:
         """All stored rows, cut along the slow axis into float64 tiles."""
         n, p = self._values.shape
         entries = entries if self._blas_ready else min(entries, _COPY_ENTRIES)
@@ -49,7 +56,7 @@ class DenseMatrix(Matrix):
         return padded
 
     def first_unusable(self) -> tuple[int, int, float] | None:
-        for rows, columns, tile in self._tiles(_PRODUCT_ENTRIES):
+        for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
             if (bad := first_unusable_entry(tile)) is not None:
                 i, j = bad
                 return (rows.start or 0) + i, (columns.start or 0) + j, tile[i, j]
@@ -57,7 +64,7 @@ class DenseMatrix(Matrix):
 
     def correlate(self, residuals: Array, out: Array) -> None:
         residuals = self._on_stored_rows(residuals)
-        for rows, columns, tile in self._tiles(_PRODUCT_ENTRIES):
+        for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
             if rows.start:
                 out += residuals[:, rows] @ tile
             else:
@@ -101,7 +108,7 @@ class DenseMatrix(Matrix):
         if not with_sd:
             return ColumnSummary(centre, constant, None)
         weights, variance = self._on_stored_rows(weights), np.zeros(self.shape[1])
-        for rows, columns, tile in self._tiles(_CACHE_ENTRIES):
+        for rows, columns, tile in self._panels(_CACHE_ENTRIES):
             deviations = tile - centre[columns]
             variance[columns] += weights[rows] @ np.square(deviations, out=deviations)
         return ColumnSummary(centre, constant, np.sqrt(variance))

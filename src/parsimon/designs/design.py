@@ -1,14 +1,19 @@
 """X as the solvers see it: shifted, scaled, and with a last column of ones for the intercept."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from parsimon.designs.block import Block
-from parsimon.designs.matrix import ColumnSummary, Matrix
+from parsimon.designs.block import Block, Curvature
+from parsimon.designs.matrix import ColumnSummary, Matrix, add_up, side_by_side
 from parsimon.designs.moments import Moments
+from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
+
+_CHUNK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -73,8 +78,34 @@ class Design:
     units: Units
     outputs: int
 
+    def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:
+        """As `Matrix.total`, for a function of the design on each piece of the rows."""
+        units, outputs = self.units, self.outputs
+        return self.matrix.total(
+            lambda matrix, *values: function(Design(matrix, units, outputs), *values), *row_values, combine=combine
+        )
+
+    def predict(self, coords: Indices, coefs: Array) -> Array:
+        return self.total(lambda design: design.block(coords).predict(coefs), combine=side_by_side)
+
+    def gram(self, coords: Indices, curvature: Curvature) -> Array:
+        return self.total(lambda design, curvature: design.block(coords).gram(curvature), curvature)
+
+    def hessian_times(self, coords: Indices, curvature: Curvature, vectors: Array) -> Array:
+        """In all coefficients, for each row of `vectors`, which are zero outside `coords`."""
+
+        shape = len(vectors), self.units.width * self.outputs
+
+        def of_rows(design: Design, curvature: Curvature) -> Array:
+            block, out = design.block(coords), np.empty(shape)
+            for part in slices(len(vectors), _CHUNK_ENTRIES // curvature.diagonal.size):
+                out[part] = design.correlate(curvature.times(block.predict(vectors[part])))
+            return out
+
+        return self.total(of_rows, curvature) if vectors.size else np.zeros(shape)
+
     def block(self, coords: Indices) -> Block:
-        """The columns behind these coefficients."""
+        """The columns behind these coefficients. They must be in memory: where they may not be, go through `total`."""
         columns, slots = coords, np.arange(len(coords))
         if self.outputs > 1:
             columns, position = np.unique(coords // self.outputs, return_inverse=True)

@@ -9,6 +9,8 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
+from parsimon.designs.chunked import ChunkedMatrix
+from parsimon.designs.chunks import Chunks, is_lazy
 from parsimon.designs.dense import DenseMatrix
 from parsimon.designs.matrix import Matrix, describe_unusable
 from parsimon.designs.sparse import SparseMatrix
@@ -63,18 +65,22 @@ class Layout:
                 raise ValueError(f"{owner} names column {column!r}, but {where}.")
         return np.array([by_label.get(column, column) for column in columns], dtype=int)
 
-    def encode(self, X: Any) -> Matrix:
+    def encode(self, X: Any, first_row: int = 0) -> Matrix:
         """Check `X` against this layout, and return it as numbers."""
         frame = X if isinstance(X, pd.DataFrame) else None
-        if self.levels and frame is None:
+        if self.levels and not isinstance(header_of(X), pd.DataFrame):
             raise ValueError("X must be a data frame, because the model has categorical columns.")
+        if isinstance(X, Chunks):
+            size = X.entries * (12 if X.is_sparse else 8) * len(self.sources) // self.count
+            return ChunkedMatrix(X.converted(self.encode).kept(size), (X.shape[0], len(self.sources)), X.is_sparse)
         values = _numbers(X if frame is None else self._expand(frame))
         matrix = SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
         if matrix.shape[1] != len(self.sources):
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {len(self.sources)}.")
         if bad := matrix.first_unusable():
             row, column, value = bad
-            raise _bad_cell(describe_unusable(value), self.names[column], row, frame)
+            label = first_row + row if frame is None else frame.index[row]
+            raise _bad_cell(describe_unusable(value), self.names[column], label)
         return matrix
 
     def _expand(self, frame: pd.DataFrame) -> DenseOrSparse:
@@ -100,7 +106,7 @@ class Layout:
     def _codes(self, frame: pd.DataFrame, j: int) -> Indices:
         column = frame.iloc[:, j].astype(object)
         if column.isna().any():
-            raise _bad_cell("NaN", column.name, int(column.isna().argmax()), frame)
+            raise _bad_cell("NaN", column.name, column.isna().idxmax())
         codes = pd.Index(self.levels[j], dtype=object).get_indexer(column)
         if (codes < 0).any():
             unseen = listing(map(repr, column[codes < 0].unique()))
@@ -108,10 +114,25 @@ class Layout:
         return codes
 
 
+def as_inputs(X: Any, *row_values: Any) -> tuple[Any, ...]:
+    """`as_input(X)`, and then y and the like. Where they come from one Dask graph, a single pass serves them all."""
+    if not is_lazy(X):
+        return as_input(X), *row_values
+    chunks, computed = Chunks.read(X, row_values, _categorical_columns)
+    return chunks, *computed
+
+
+def header_of(X: Any) -> Any:
+    """Something in memory with the columns of an input."""
+    return X.header if isinstance(X, Chunks) else X
+
+
 def as_input(X: Any) -> Any:
-    """X as a data frame, an array, a sparse matrix or None."""
-    if X is None or isinstance(X, pd.DataFrame):
+    """X as a data frame, an array, a sparse matrix, Dask's chunks of one of those, or None."""
+    if X is None or isinstance(X, pd.DataFrame | Chunks):
         return X
+    if is_lazy(X):
+        return as_inputs(X)[0]
     is_foreign_frame = hasattr(X, "columns") and hasattr(X, "__getitem__") and not isinstance(X, np.ndarray)
     if is_foreign_frame:  # Polars or Arrow
         return pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
@@ -120,11 +141,11 @@ def as_input(X: Any) -> Any:
 
 def read_design(X: Any) -> tuple[Matrix, Layout]:
     X = as_input(X)
-    if isinstance(X, pd.DataFrame):
-        if not X.columns.is_unique:
-            raise ValueError(f"X has more than one column named {X.columns[X.columns.duplicated()][0]!r}.")
-        levels = {j: _levels(X.iloc[:, j]) for j in _categorical_columns(X)}
-        layout = Layout(X.shape[1], X.columns.tolist(), levels)
+    if isinstance(frame := header_of(X), pd.DataFrame):
+        if not frame.columns.is_unique:
+            raise ValueError(f"X has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}.")
+        categories = X.distinct() if isinstance(X, Chunks) else {j: X.iloc[:, j] for j in _categorical_columns(X)}
+        layout = Layout(X.shape[1], frame.columns.tolist(), {j: _levels(column) for j, column in categories.items()})
     else:
         layout = Layout(X.shape[1])
     return layout.encode(X), layout
@@ -167,6 +188,5 @@ def _levels(column: pd.Series) -> list[Any]:
     return pd.Categorical(column).remove_unused_categories().categories.tolist()
 
 
-def _bad_cell(what: str, column: Any, row: int, frame: pd.DataFrame | None) -> ValueError:
-    label = row if frame is None else frame.index[row]
+def _bad_cell(what: str, column: Any, label: Any) -> ValueError:
     return ValueError(f"X contains {what} in column {column!r}, row {label}. Drop the row or fill the value in.")

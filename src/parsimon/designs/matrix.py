@@ -1,11 +1,12 @@
 """What the solvers may ask of X, however it is stored."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.designs.moments import Moments
+from parsimon.designs.moments import Moments, merge
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Mask
 
 LARGEST = 1e140
@@ -23,6 +24,22 @@ def describe_unusable(value: float) -> str:
     return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"a value too large to square ({value:g})"
 
 
+def add_up(results: Sequence[Any]) -> Any:
+    """The sum of numbers or arrays, or of tuples of them place by place."""
+    if isinstance(results[0], tuple):
+        return tuple(map(add_up, zip(*results, strict=True)))
+    return sum(results[1:], results[0])
+
+
+def side_by_side(results: Sequence[Array]) -> Array:
+    return np.concatenate(results, axis=-1)
+
+
+def _merge_parts(results: Sequence[dict[int, Moments]]) -> dict[int, Moments]:
+    parts = sorted({part for result in results for part in result})
+    return {part: merge([result[part] for result in results if part in result]) for part in parts}
+
+
 class ColumnSummary(NamedTuple):
     centre: Array  # what to subtract from each column to keep it away from the intercept
     constant: Mask
@@ -34,6 +51,26 @@ class Matrix(ABC):
 
     shape: tuple[int, int]
     is_sparse: bool
+    is_chunked = False  # if so, `columns` is out of reach, and work goes to the rows through `total`
+
+    def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:
+        """`function(matrix, *row_values)`, combined over pieces of the rows in their order. In memory there is one.
+
+        Each of `row_values` is an array whose last axis runs over the rows, a tuple of such, or None.
+        """
+        return function(self, *row_values)
+
+    def place(self, *row_values: Any) -> tuple[Any, ...]:
+        """The first `row_values` for many calls of `total`, which then need not send them again."""
+        return row_values
+
+    def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "Matrix"]]:
+        """These rows, or all, in pieces that suit the cache."""
+        yield slice(None), self if rows is None else self.take_rows(rows)
+
+    def viewed(self, view: Callable[["Matrix"], "Matrix"], columns: int) -> "Matrix":
+        """`view(self)`, which has this many columns, for a view that treats each row by itself."""
+        return view(self)
 
     @abstractmethod
     def take_rows(self, rows: Indices) -> "Matrix": ...
@@ -61,6 +98,19 @@ class Matrix(ABC):
     @abstractmethod
     def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:
         """Of `[X, targets]`. Unless `centred`, the mean may be left at zero and the scatter taken about that."""
+
+    def part_moments(self, part_of: Indices, targets: Array, weights: Array, centred: bool) -> dict[int, Moments]:
+        """The moments of each numbered part of the rows, in one pass. A part's weights may be all zero."""
+
+        def of_piece(matrix: Matrix, part_of: Indices, y: Array, weights: Array) -> dict[int, Moments]:
+            parts = ((k, np.flatnonzero(part_of == k)) for k in np.flatnonzero(np.bincount(part_of, weights)).tolist())
+            return {k: matrix.take_rows(rows).moments(y.T[rows], weights[rows], centred) for k, rows in parts}
+
+        return self.total(of_piece, part_of, targets.T, weights, combine=_merge_parts)
+
+    def __sizeof__(self) -> int:
+        """Dask's workers count their memory by this."""
+        return self.entries * (12 if self.is_sparse else 8)
 
     @property
     def entries(self) -> int:

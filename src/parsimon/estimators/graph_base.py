@@ -5,21 +5,19 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
-import joblib
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import as_input
-from parsimon.designs.matrix import LARGEST, Matrix
+from parsimon.designs.layout import as_inputs, header_of
+from parsimon.designs.matrix import Matrix
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.runtime.files import atomic_write
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.spreadsheet import write_csv
-from parsimon.runtime.threads import cores
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.tuning import graph_rules
@@ -36,16 +34,6 @@ def dense_values(X: Any, matrix: Matrix) -> Array:
         return np.asarray(X, dtype=float)
     columns: Any = matrix.columns(np.arange(matrix.shape[1]))
     return (columns.toarray() if sp.issparse(columns) else columns).T
-
-
-def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
-    """The range of each column on these rows."""
-    if len(rows) < 2:
-        raise ValueError("A graph needs at least 2 rows; got 1 sample.")
-    extent = np.ptp(values if len(rows) == len(values) else values[rows], axis=0)
-    if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
-        raise ValueError(f"Column {names[is_tiny.argmax()]!r} varies too little to square. Rescale it.")
-    return extent
 
 
 class GraphPath(Sequence[Any]):
@@ -102,7 +90,7 @@ class GraphModel(BaseEstimator):
         """Fit the graph. `y` is ignored. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
-        X = as_input(X)
+        X, sample_weight, groups = as_inputs(X, sample_weight, groups)
         data = self.graph_data(X, sample_weight)
         self._warn_about(data)
         problem = data.problem()
@@ -123,7 +111,8 @@ class GraphModel(BaseEstimator):
 
     def path(self, X: Any, alphas: Any = None, sample_weight: Any = None) -> GraphPath:
         """Warm-started fits at `alphas`: a list in any order, or a count for the default grid."""
-        limits, X, template = Limits(self.tol, self.max_iter), as_input(X), clone(self)
+        limits, template = Limits(self.tol, self.max_iter), clone(self)
+        X, sample_weight = as_inputs(X, sample_weight)
         data = self.graph_data(X, sample_weight)
         self._warn_about(data)
         problem, wanted = data.problem(), self._read_alphas(self.alphas if alphas is None else alphas)
@@ -150,11 +139,11 @@ class GraphModel(BaseEstimator):
         if self.alpha in GAMMAS:
             return graph_rules.choose_by_criterion(problem, alphas, GAMMAS[self.alpha], limits, progress)
         folds = graph_rules.graph_folds(data, self.cv, groups, self.random_state)
-        jobs = cores() if self.n_jobs is None else joblib.effective_n_jobs(self.n_jobs)
-        return graph_rules.cross_validate(data, problem, alphas, folds, self.alpha == "cv-1se", limits, jobs, progress)
+        one_error = self.alpha == "cv-1se"
+        return graph_rules.cross_validate(data, problem, alphas, folds, one_error, limits, self.n_jobs, progress)
 
     def _store_fit(self, X: Any, data: GraphData, problem: GraphProblem, fit: GraphFit, sample_weight: Any) -> Self:
-        validate_data(self, X, skip_check_array=True)
+        validate_data(self, header_of(X), skip_check_array=True)
         weights = self._store(data, problem, fit)
         order = np.argsort(-np.abs(weights), kind="stable")
         names = pd.Index(data.names, tupleize_cols=False)
@@ -169,8 +158,8 @@ class GraphModel(BaseEstimator):
     def restore(self, X: Any, sample_weight: Any = None) -> tuple[GraphData, GraphProblem, GraphFit]:
         """The data, the problem that this model solves on them, and the model as a point of it."""
         check_is_fitted(self)
-        X = as_input(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
+        X, sample_weight = as_inputs(X, sample_weight)
+        validate_data(self, header_of(X), skip_check_array=True, reset=False)
         data = self.graph_data(X, self._sample_weight if sample_weight is None else sample_weight)
         problem = data.problem()
         return data, problem, GraphFit(self.alpha_, self._edges, self._parameters_in(data, problem), self.gap_, 0)

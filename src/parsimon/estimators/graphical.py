@@ -10,9 +10,10 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import Layout, as_input, read_design
-from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values
+from parsimon.designs.layout import Layout, as_input, as_inputs, header_of, read_design
+from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.graphs.gaussian.chunked import ChunkedGaussianData, moment_loss, moments_of
 from parsimon.graphs.gaussian.data import VARIABLE_LIMIT, GaussianData, mean_loss, read_edge_weights, read_nodes
 from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.problem import GaussianProblem
@@ -112,14 +113,16 @@ class GraphicalLasso(GraphModel):
             raise ValueError(f"X has {X.shape[1]:,} columns; the limit for a graph is {VARIABLE_LIMIT:,}.")
         matrix, layout = read_design(X)
         if layout.levels:
-            categories = listing(repr(X.columns[j]) for j in layout.levels)
+            categories = listing(repr(header_of(X).columns[j]) for j in layout.levels)
             raise ValueError(
                 f"GraphicalLasso needs numbers, but X has categories in {categories}. Use MixedGraphicalModel."
             )
-        values, variables = dense_values(X, matrix), list(layout.names)
-        node_of, names = read_nodes(self.nodes, variables)
-        data = GaussianData(
-            names, as_weights(sample_weight, len(values)), values, variables, node_of,
+        if matrix.is_chunked and self.covariance:
+            raise ValueError('With covariance="precomputed", X must be in memory. Pass X.compute().')
+        kind, values = (ChunkedGaussianData, matrix) if matrix.is_chunked else (GaussianData, dense_values(X, matrix))
+        node_of, names = read_nodes(self.nodes, variables := list(layout.names))
+        data = kind(
+            names, as_weights(sample_weight, matrix.shape[0]), values, variables, node_of,
             read_edge_weights(self.weights, names), check_flag("standardize", self.standardize),
         )  # fmt: skip
         if self.covariance is None:
@@ -135,7 +138,7 @@ class GraphicalLasso(GraphModel):
 
     def _warn_about(self, data: GaussianData) -> None:
         values = data.values
-        is_square = not data.is_precomputed and len(values) == values.shape[1]
+        is_square = not (data.is_precomputed or data.is_chunked) and len(values) == values.shape[1]
         if is_square and (values.diagonal() > 0).all() and np.allclose(values, values.T, rtol=1e-5, atol=0):
             warnings.warn(
                 "X is square and symmetric, but is being read as rows of data. If it is a covariance or correlation "
@@ -182,20 +185,20 @@ class GraphicalLasso(GraphModel):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of rows of data. After a precomputed matrix, their mean is taken to be zero."""
         check_is_fitted(self)
-        X = as_input(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        centred = (
-            dense_values(
-                X, Layout(len(self.location_), list(X.columns) if isinstance(X, pd.DataFrame) else None).encode(X)
-            )
-            - self.location_
-        )
-        loss = mean_loss(self._precision, centred, as_weights(sample_weight, len(centred)))
-        return -(loss + centred.shape[1] * math.log(2 * math.pi)) / 2
+        X, sample_weight = as_inputs(X, sample_weight)
+        validate_data(self, header_of(X), skip_check_array=True, reset=False)
+        matrix = Layout(size := len(self.location_), list(getattr(header_of(X), "columns", ())) or None).encode(X)
+        weights = as_weights(sample_weight, matrix.shape[0])
+        if matrix.is_chunked:
+            moments = moments_of(matrix, weights, np.flatnonzero(weights))
+            loss = moment_loss(moments, self.location_, sp.eye_array(size))(self._precision)
+        else:
+            loss = mean_loss(self._precision, dense_values(X, matrix) - self.location_, weights)
+        return -(loss + size * math.log(2 * math.pi)) / 2
 
 
 def _check_rows(data: GaussianData) -> None:
-    if len(constant := np.flatnonzero(check_spread(data.values, data.rows, data.variables) == 0)):
+    if len(constant := np.flatnonzero(data.spreads() == 0)):
         names = listing(repr(data.variables[j]) for j in constant)
         raise ValueError(
             f"X has {counted(len(constant), 'constant column')}, whose precision is infinite. Drop {names}."

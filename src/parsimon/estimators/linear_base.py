@@ -4,19 +4,17 @@ import math
 from dataclasses import replace
 from typing import Any, Self
 
-import joblib
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import Layout, as_input
+from parsimon.designs.layout import Layout, as_input, as_inputs, header_of
 from parsimon.estimators.display import ShowsStructure
 from parsimon.lowrank.factors import Factors
 from parsimon.penalties.base import Penalty
 from parsimon.penalties.nuclear import LowRank
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.threads import cores
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.inputs import make_study
@@ -86,7 +84,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         """Fit the model. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
-        X = as_input(X)
+        X, y, sample_weight, groups = as_inputs(X, y, sample_weight, groups)
         study = self._study(X, y, sample_weight)
         with Progress("Fitting", self.verbose) as progress:
             selection, bound = None, getattr(self, "noise_bound", None)
@@ -108,7 +106,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
 
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
         if X is not None:
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, header_of(X), skip_check_array=True)
         self._store(study, fitter, final)
         self._has_design = X is not None
         self._sample_weight = None if sample_weight is None else study.weights
@@ -125,8 +123,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         if self.alpha in GAMMAS:
             return choose_by_criterion(study, alphas, GAMMAS[self.alpha], limits, progress)
         folds = make_folds(study, self.cv, groups, self.random_state)
-        jobs = cores() if self.n_jobs is None else joblib.effective_n_jobs(self.n_jobs)
-        return cross_validate(study, alphas, folds, self.alpha == "cv-1se", limits, jobs, progress)
+        return cross_validate(study, alphas, folds, self.alpha == "cv-1se", limits, self.n_jobs, progress)
 
     def _store(self, study: Study, fitter: Fitter, final: Stretch) -> None:
         (solution,), point = fitter.export(final), final.point(0)
@@ -157,11 +154,11 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
     def study(self, X: Any, y: Any, sample_weight: Any = None) -> Study:
         """These data, as this fitted model reads them. `sample_weight` defaults to what `fit` had."""
         check_is_fitted(self)
-        X = as_input(X)
+        X, y, sample_weight = as_inputs(X, y, sample_weight)
         if (X is not None) != self._has_design:
             raise ValueError(f"The model was fitted {'with a design X' if self._has_design else 'with X=None'}.")
         if X is not None:
-            validate_data(self, X, skip_check_array=True, reset=False)
+            validate_data(self, header_of(X), skip_check_array=True, reset=False)
         study = self._study(X, y, self._sample_weight if sample_weight is None else sample_weight, self._layout)
         size = len(self.structure_.left) * len(self.structure_.right) if self._is_completion else self.coef_.size
         if math.prod(study.shape) != size or (
@@ -184,7 +181,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
             return self._fitted_values(X)
         if (X := as_input(X)) is None or self._layout is None:
             raise ValueError("The model was fitted with a design, so it needs X.")
-        validate_data(self, X, skip_check_array=True, reset=False)
+        validate_data(self, header_of(X), skip_check_array=True, reset=False)
         return self._layout.encode(X).predict(self.coef_.T) + self.intercept_
 
     def _fitted_values(self, at: Any) -> Array:

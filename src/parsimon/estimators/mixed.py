@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from parsimon.designs.chunks import Chunks
 from parsimon.designs.layout import Layout, as_input, read_design
-from parsimon.estimators.graph_base import GraphModel, check_spread, dense_values
-from parsimon.graphs.base import GraphFit
+from parsimon.estimators.graph_base import GraphModel, dense_values
+from parsimon.graphs.base import GraphFit, check_spread
 from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
 from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
@@ -222,7 +223,8 @@ class MixedGraphicalModel(GraphModel):
 
 
 def _as_frame(X: Any) -> pd.DataFrame:
-    X = as_input(X)
+    if isinstance(X := as_input(X), Chunks):
+        raise ValueError("The mixed model needs X in memory, and does not take a Dask collection. Pass X.compute().")
     if isinstance(X, np.ndarray):
         return pd.DataFrame(X)
     if not isinstance(X, pd.DataFrame):

@@ -1,12 +1,13 @@
 """What a rule for alpha, a resample or a certificate may ask of either graphical model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.designs.matrix import LARGEST
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import are_counts
@@ -60,6 +61,7 @@ class GraphData(ABC):
 
     names: list[Any]  # of the nodes
     weights: Array  # of the rows
+    is_chunked = False  # whether Dask holds the rows
 
     @property
     def rows(self) -> Indices:
@@ -75,6 +77,16 @@ class GraphData(ABC):
     @abstractmethod
     def held_out(self, problem: Any, rows: Indices) -> Callable[[GraphFit], float] | None:
         """The mean loss on `rows` of a fit to `problem`, or None if none of them can be scored."""
+
+
+def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
+    """The range of each column on these rows."""
+    if len(rows) < 2:
+        raise ValueError("A graph needs at least 2 rows; got 1 sample.")
+    extent = np.ptp(values if len(rows) == len(values) else values[rows], axis=0)
+    if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
+        raise ValueError(f"Column {names[is_tiny.argmax()]!r} varies too little to square. Rescale it.")
+    return extent
 
 
 def pairs(first: Indices, second: Indices, nodes: int) -> Indices:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.designs.block import Block, Curvature
+from parsimon.designs.design import Design
 from parsimon.designs.subspace import Subspace
 from parsimon.runtime.linalg import null_vectors
 from parsimon.runtime.types import Array, Indices, Mask
@@ -39,6 +40,12 @@ class Model:
     known_shared: SharedGram | None = None
     known_rank: int | None = None
     has_extra_rows: bool = False  # besides those of the design
+
+    @classmethod
+    def of(cls, design: Design, coords: Indices, curvature: Curvature) -> "Model":
+        if design.matrix.is_chunked:
+            return cls(None, None, design.gram(coords, curvature), known_rank=min(len(coords), curvature.diagonal.size))
+        return cls(design.block(coords), curvature)
 
     def build_gram(self) -> Array:
         if self.known_shared is not None:

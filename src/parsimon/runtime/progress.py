@@ -36,6 +36,10 @@ class Progress:
                 self._bar.start()
             self._bar.update(self._bar.task_ids[0], total=self._total, completed=self._done)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy on another machine shows nothing."""
+        return Progress, (self._label, False)
+
     def __enter__(self) -> Self:
         return self
 

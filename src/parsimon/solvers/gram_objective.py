@@ -4,9 +4,8 @@ import numpy as np
 
 from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
-from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import DualPoints, Objective, Restriction
+from parsimon.solvers.objective import DualPoints, Objective, Restriction, newton_steps
 
 
 class GramObjective(Objective):
@@ -76,9 +75,7 @@ class GramRestriction(Restriction):
         gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
         if free.dimension:
             coords = self.coords[free.coords]
-            steps = free.expand(
-                solve_semidefinite(self._objective.model(coords).on(free), free.reduce(gradients[:, coords].T))
-            ).T
+            steps = newton_steps(free, self._objective.model(coords).on(free), gradients[:, coords])
             gain = np.einsum("kw,kw->k", steps, gradients[:, coords]) / 2
             gradients -= self._objective.gradients(coords, steps)
         return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * (values - gain) + gain)

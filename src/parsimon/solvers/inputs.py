@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from parsimon.designs.layout import Layout, read_design
+from parsimon.designs.layout import Layout, as_inputs, read_design
 from parsimon.designs.matrix import first_unusable_entry
 from parsimon.designs.repeated import RepeatedColumns
 from parsimon.losses import LOSSES
@@ -74,6 +74,7 @@ def make_study(
             return SignalStudy(values, sample_weight, found, intercept, shape or y.shape)
         X, is_signal = sp.eye_array(len(y), format="csc"), True
         intercept = intercept and not (penalty is not None and penalty.leaves_constant(points))
+    X, y, sample_weight = as_inputs(X, y, sample_weight)
     y = as_target(y)
     matrix, layout = read_design(X) if layout is None else (layout.encode(X), layout)
     if len(y) != matrix.shape[0]:
@@ -85,14 +86,18 @@ def make_study(
     if LOSSES[loss].for_classes and not kept.all():  # a class with no weight is not a class
         y = y.copy()
         y[~kept] = y[kept.argmax()]
+    if matrix.is_chunked and not LOSSES[loss].is_smooth:
+        raise ValueError(f"The {loss} loss needs X in memory: on a Dask collection the loss must be smooth.")
     targets, classes = LOSSES[loss].encode(y)
     penalty = penalty or (ByColumn() if layout.levels else L1())
     copies, columns, outputs = penalty.copies(layout), len(layout.sources), targets.shape[1]
     has_outputs = y.ndim > 1 or outputs > 1
+    if copies is not None:
+        matrix = matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))
+    constraints = _read_constraints(constraints, columns, outputs)
     return Task(
-        matrix if copies is None else RepeatedColumns(matrix, copies), layout, targets, weights, classes,
-        (shape or (columns,)) + (outputs,) * has_outputs, has_outputs, is_signal, LOSSES[loss], penalty, intercept,
-        standardize, _read_constraints(constraints, columns, outputs), copies,
+        matrix, layout, targets, weights, classes, (shape or (columns,)) + (outputs,) * has_outputs, has_outputs,
+        is_signal, LOSSES[loss], penalty, intercept, standardize, constraints, copies,
     )  # fmt: skip
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model
+from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
 
 
@@ -17,6 +18,11 @@ class DualPoints(NamedTuple):
     values: Array  # of the loss
     gradients: Array  # in all coefficients
     divergence: Callable[[Array], Array]  # the loss's share of the gap, once each point is scaled by a factor
+
+
+def newton_steps(free: Subspace, hessian: Array, gradients: Array) -> Array:
+    """In the unpenalised directions, one for each row of `gradients`."""
+    return free.expand(solve_semidefinite(hessian, free.reduce(gradients.T))).T
 
 
 class Restriction(ABC):

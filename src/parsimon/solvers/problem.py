@@ -19,7 +19,7 @@ from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.absolute import AbsoluteSplitting
 from parsimon.solvers.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
 from parsimon.solvers.objective import Objective
-from parsimon.solvers.row_objective import RowRestriction
+from parsimon.solvers.row_objective import RowObjective, RowRestriction
 
 
 class Point(NamedTuple):
@@ -69,9 +69,11 @@ class Problem:
         null = self.term.null
         if not 0 < null.dimension <= DIMENSION_LIMIT:
             return
-        model = self.objective.restrict(null.coords).model(np.zeros(len(null.coords)))
-        if model.block is not None:
-            model = Model(model.block, Curvature(np.tile(self.loss.weights, (self.loss.outputs, 1))))
+        if isinstance(self.objective, RowObjective):
+            even = Curvature(np.tile(self.loss.weights, (self.loss.outputs, 1)))
+            model = Model.of(self.objective.design, null.coords, even)
+        else:
+            model = self.objective.restrict(null.coords).model(np.zeros(len(null.coords)))
         if len(loose := np.unique(self.features[null.coords[model.loose(null)]])):
             columns = listing(repr(names[j]) if j < len(names) else "the intercept" for j in loose.tolist())
             raise ValueError(
@@ -145,9 +147,25 @@ class Problem:
         np.add.at(totals, place, slopes.T)
         return indices, totals.T
 
+    def _without_common_shift(self, coords: Indices, coefs: Array) -> tuple[Indices, Array]:
+        """An unpenalised direction that is added to every class changes nothing, so the classes sum to zero in it."""
+        null, outputs = self.term.null, self.loss.outputs
+        wider = (np.unique(np.append(coords, null.coords) // outputs)[:, None] * outputs + np.arange(outputs)).ravel()
+        values, null = np.zeros((len(wider), len(coefs))), null.widened(wider)
+        values[np.searchsorted(wider, coords)] = coefs.T
+
+        def common(vectors: Array) -> Array:
+            return np.repeat(vectors.reshape(-1, outputs, len(coefs)).mean(axis=1), outputs, axis=0)
+
+        shift = null.expand(null.reduce(common(values)))
+        is_common = np.abs(shift - common(shift)).max() <= 1e-12 * np.abs(values).max()  # constraints may forbid it
+        return (wider, (values - shift).T) if is_common else (coords, coefs)
+
     def to_user(self, coords: Indices, coefs: Array) -> tuple[Indices, Array, Array]:
         """In the user's units: the flat indices of the slopes in use, their values at each point, and intercepts."""
         units, outputs = self.units, self.loss.outputs
+        if self.loss.is_shift_invariant and self.term.null.dimension > outputs * units.intercept:
+            coords, coefs = self._without_common_shift(coords, coefs)
         used = np.flatnonzero(coefs.any(axis=0))
         used = used[np.argsort(coords[used])]
         coords, coefs = coords[used], coefs[:, used]

@@ -1,16 +1,17 @@
 """A loss of the linear predictor, evaluated on the rows of a design."""
 
+from functools import partial
+
 import numpy as np
 
-from parsimon.designs.block import Block, cross_product
+from parsimon.designs.block import Block, Curvature, cross_product
 from parsimon.designs.design import Design
 from parsimon.designs.subspace import Subspace
 from parsimon.kernels.linalg import copy_submatrix
 from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model
-from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import DualPoints, Objective, Restriction
+from parsimon.solvers.objective import DualPoints, Objective, Restriction, newton_steps
 
 
 class RowObjective(Objective):
@@ -30,7 +31,7 @@ class RowObjective(Objective):
         self.suits_threads = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
         self._free: tuple[bytes, Block] | None = None
 
-    def restrict(self, coords: Indices, previous: Restriction | None = None) -> "RowRestriction":
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
         if not isinstance(previous, RowRestriction) or self.loss.outputs > 1:
             return RowRestriction(self, coords, self.design.block(coords))
         position = np.full(self.size, -1)
@@ -49,6 +50,16 @@ class RowObjective(Objective):
         if known is not None and len(kept) > len(coords) // 4:
             restriction.lent = known, kept
         return restriction
+
+    def predict(self, coef: Array) -> Array:
+        """The predictors at one point, from all of its coefficients."""
+        used = np.union1d(np.flatnonzero(coef), [0])
+        return self.design.predict(used, coef[None, used])
+
+    def curvature(self, coef: Array) -> Curvature:
+        if self.loss.is_residual:  # the same everywhere
+            return self.loss.curvature(zero := np.zeros((1, *self.loss.targets.shape)), zero)
+        return self.loss.curvature(eta := self.predict(coef), self.loss.evaluate(eta)[1])
 
     def free_block(self, coords: Indices) -> Block:
         if self._free is None or self._free[0] != coords.tobytes():
@@ -76,7 +87,7 @@ class _ExtendedModel(Model):
 class RowRestriction(Restriction):
     def __init__(self, objective: RowObjective, coords: Indices, block: Block) -> None:
         self.coords, self.block = coords, block
-        self._objective, self.loss = objective, objective.loss
+        self.objective, self.loss = objective, objective.loss
         self.fixed_model: Model | None = None
         self.lent: tuple[Array, Indices] | None = None
 
@@ -105,23 +116,42 @@ class RowRestriction(Restriction):
     def dual_points(
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
     ) -> DualPoints:
-        design, loss = self._objective.design, self.loss
-        eta = self.block.predict(coefs)
-        values, derivative = loss.evaluate(eta)
-        dual = derivative if duals is None else duals
+        slopes = Slopes(self, coefs, free, duals)
+        return slopes.dual_points(newton_steps(free, *slopes.free_system()) if free.dimension else None, allowance)
+
+
+class Slopes:
+    """The loss's derivative at several points, on its way to being dual feasible. Each result is a mean over rows."""
+
+    def __init__(self, restriction: RowRestriction, coefs: Array, free: Subspace, duals: Array | None) -> None:
+        self._restriction, self._loss, self._free = restriction, restriction.loss, free
+        self._eta = restriction.block.predict(coefs)
+        self._values, self._derivative = self._loss.evaluate(self._eta)
+        self._dual = self._derivative if duals is None else duals
         if free.dimension:
-            # A linearised Newton step in the unpenalised directions, which stays inside the conjugate's domain.
-            block, curvature = self._objective.free_block(self.coords[free.coords]), loss.curvature(eta, derivative)
-            hessian = Model(block, curvature).on(free)
-            steps = free.expand(solve_semidefinite(hessian, free.reduce(block.correlate(dual).T))).T
-            dual = dual - curvature.times(block.predict(steps))
-        dual = loss.confine(dual)
-        inside = self.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
-        is_whole = len(self.coords) == self._objective.size
-        gradients = np.empty(inside.shape) if is_whole else design.correlate(dual, allowance)
-        gradients[:, self.coords] = inside
+            self._block = restriction.objective.free_block(restriction.coords[free.coords])
+            self._curvature = self._loss.curvature(self._eta, self._derivative)
 
-        def divergence(factors: Array) -> Array:
-            return loss.divergence(eta, derivative, factors[:, None, None] * dual - derivative)
+    def free_system(self) -> tuple[Array, Array]:
+        """The Hessian and the gradients in the unpenalised directions."""
+        return Model(self._block, self._curvature).on(self._free), self._block.correlate(self._dual)
 
-        return DualPoints(values, gradients, divergence)
+    def _moved(self, steps: Array | None) -> Array:
+        """A linearised Newton step stays inside the conjugate's domain."""
+        if steps is None:
+            return self._loss.confine(self._dual)
+        return self._loss.confine(self._dual - self._curvature.times(self._block.predict(steps)))
+
+    def _divergence(self, dual: Array, factors: Array) -> Array:
+        return self._loss.divergence(self._eta, self._derivative, factors[:, None, None] * dual - self._derivative)
+
+    def divergence(self, steps: Array | None, factors: Array) -> Array:
+        return self._divergence(self._moved(steps), factors)
+
+    def dual_points(self, steps: Array | None, allowance: Array | None = None) -> DualPoints:
+        restriction, dual = self._restriction, self._moved(steps)
+        inside = restriction.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
+        is_whole = len(restriction.coords) == restriction.objective.size
+        gradients = np.empty(inside.shape) if is_whole else restriction.objective.design.correlate(dual, allowance)
+        gradients[:, restriction.coords] = inside
+        return DualPoints(self._values, gradients, partial(self._divergence, dual))

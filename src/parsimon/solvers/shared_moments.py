@@ -18,8 +18,11 @@ class SharedMoments:
     Nothing is subtracted, so a held-out row cannot reach a training sum even through rounding.
     """
 
-    def __init__(self, compute: Callable[[Indices], Moments], weights: Array, columns: int, folds: list[Fold]) -> None:
-        self._compute, self._parts = compute, list[Moments | None]()
+    def __init__(
+        self, compute: Callable[[Indices], dict[int, Moments]], weights: Array, columns: int, folds: list[Fold]
+    ) -> None:
+        """`compute` takes each row's part. Folds that overlap in too many ways share nothing."""
+        self._parts: dict[int, Moments] = {}
         part_of = (weights > 0).astype(np.int64)
         most = min(_MOST_PARTS, _SHARED_ENTRIES // columns**2)
         for rows in (rows for fold in folds for rows in fold):
@@ -29,13 +32,10 @@ class SharedMoments:
             part_of = (is_used.cumsum() - 1)[part_of]
             if is_used.sum() > most or (np.diff(rows) == 0).any():
                 return
-        self._part_of = part_of
-        for part in range(part_of.max() + 1):
-            rows = np.flatnonzero(part_of == part)
-            self._parts.append(compute(rows) if weights[rows[0]] else None)
+        self._part_of = part_of.astype(np.int8)
+        self._parts = compute(self._part_of)
 
-    def of(self, rows: Indices) -> Moments:
+    def of(self, rows: Indices) -> Moments | None:
         if not self._parts:
-            return self._compute(rows)
-        present = np.flatnonzero(np.bincount(self._part_of[rows]))
-        return merge([part for i in present if (part := self._parts[i])])
+            return None
+        return merge([self._parts[part] for part in np.flatnonzero(np.bincount(self._part_of[rows])).tolist()])

@@ -116,6 +116,7 @@ class Study(Sample, ABC):
     names: Sequence[Any]
     has_outputs: bool = False  # whether the last axis of `shape` runs over outputs
     is_small: bool = True  # whether threads would only take turns at the interpreter
+    is_chunked: bool = False  # whether Dask already spreads the work on the rows
 
     @abstractmethod
     def fitter(self, alphas: int) -> Fitter:

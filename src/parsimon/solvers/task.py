@@ -1,7 +1,7 @@
 """A design, a response and a model, from which a `Problem` is made for any subset of the rows."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from parsimon.penalties.base import Coefficients, Penalty, Term
 from parsimon.penalties.constrained import constrain
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.gram_objective import GramObjective
 from parsimon.solvers.objective import Objective
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.regression import RegressionFitter
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.shared_moments import SharedMoments
 from parsimon.solvers.solution import Stretch
 from parsimon.solvers.study import Fitter, Fold, FoldMaker, Scorer, Study
@@ -45,7 +45,7 @@ class Task(Study):
     copies: Indices | None  # the column of X behind each of `matrix`, if the penalty has them repeat
 
     def __post_init__(self) -> None:
-        self.names = self.layout.names
+        self.names, self.is_chunked = self.layout.names, self.matrix.is_chunked
         self.is_small = self.matrix.entries < _THREADED_ENTRIES * (1 if self.loss.is_quadratic else 5)
 
     def places(self) -> Indices | None:
@@ -69,6 +69,8 @@ class Task(Study):
         n, p = self.matrix.shape
         if not self.loss.is_quadratic or self.is_signal:
             return False
+        if self.matrix.is_chunked:
+            return p <= min(n, _GRAM_COLUMNS)
         if self.matrix.is_sparse:
             return alphas > 0 and p <= min(n, 500)
         return alphas > 0 and p <= min(n, 150 + 12 * alphas, _GRAM_COLUMNS)
@@ -122,14 +124,13 @@ class Task(Study):
         return RegressionFitter(self.whole_problem(alphas), self.names, self.observations)
 
     def split(self, folds: list[Fold], alphas: int) -> tuple[Fitter, FoldMaker]:
-        shared = (
-            SharedMoments(self.moments, self.weights, self.matrix.shape[1], folds)
-            if self.prefers_moments(alphas)
-            else None
-        )
+        shared, centred = None, self.intercept or self.standardize
+        if self.prefers_moments(alphas):
+            compute = partial(self.matrix.part_moments, targets=self.targets, weights=self.weights, centred=centred)
+            shared = SharedMoments(compute, self.weights, self.matrix.shape[1], folds)
 
         def moments_of(rows: Indices) -> Moments | None:
-            return shared.of(rows) if shared else None
+            return (shared.of(rows) or self.moments(rows)) if shared else None
 
         def make(fold: Fold) -> tuple[Fitter, Scorer, float]:
             outputs, test = self.loss.usable(self.targets, *fold)
@@ -158,4 +159,4 @@ def _objective(matrix: Matrix | None, moments: Moments | None, units: Units, los
     if moments:
         return GramObjective(units.gram(moments, offset), loss.outputs)
     assert matrix is not None
-    return RowObjective(Design(matrix, units, loss.outputs), loss)
+    return row_objective(Design(matrix, units, loss.outputs), loss)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.designs.chunks import Chunks
+from parsimon.designs.layout import as_inputs
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
@@ -45,6 +47,7 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
     """
     check_number("level", level, 0, 1, strict=True)
     check_estimator(model)
+    X, y, sample_weight = as_inputs(X, y, sample_weight)
     if isinstance(model, GraphModel):
         return _certify_graph(model, X, level, sample_weight)
     study = model.study(X, y, sample_weight)
@@ -65,6 +68,9 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
 def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Certificate:
     found = assess(model, X, None, level, sample_weight)
     certificate = _with_support(certify_graph(model, X, sample_weight), found.support, model, sample_weight)
+    if isinstance(X, Chunks):
+        caveat = "These tests used the covariance matrix alone, so they do not allow for outliers."
+        certificate = replace(certificate, notes=[*certificate.notes, caveat])
     if found.support.untested:
         return certificate
     try:

@@ -16,7 +16,6 @@ from parsimon.solvers.gram_objective import GramObjective
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 
-_CHUNK_ENTRIES = 2**22
 _DENSE_EIGENVALUES = 200
 
 
@@ -74,13 +73,10 @@ class DesignHessian(Hessian):
         self.copies = design.outputs if curvature.is_shared() else 1
 
     def times(self, coords: Indices, vectors: Array) -> Array:
-        block, out = self._design.block(coords), np.zeros((vectors.shape[1], self.size))
-        for part in slices(len(out), _CHUNK_ENTRIES // self._curvature.diagonal.size) if vectors.size else ():
-            out[part] = self._design.correlate(self._curvature.times(block.predict(vectors.T[part])))
-        return out.T
+        return self._design.hessian_times(coords, self._curvature, vectors.T).T
 
     def model(self, coords: Indices) -> Model:
-        return Model(self._design.block(coords), self._curvature)
+        return Model.of(self._design, coords, self._curvature)
 
 
 def hessian_of(problem: Problem, coef: Array) -> Hessian:
@@ -89,10 +85,7 @@ def hessian_of(problem: Problem, coef: Array) -> Hessian:
         hessian: Hessian = GramHessian(objective)
     else:
         assert isinstance(objective, RowObjective)
-        used = np.flatnonzero(coef) if coef.any() else np.arange(1)
-        curvature = objective.restrict(used).model(coef[used]).curvature
-        assert curvature is not None
-        hessian = DesignHessian(objective.design, curvature)
+        hessian = DesignHessian(objective.design, objective.curvature(coef))
     hessian.profiled = loss.outputs * (problem.units.intercept and loss.is_residual)
     return hessian
 

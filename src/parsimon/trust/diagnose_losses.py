@@ -6,12 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from parsimon.designs.block import Curvature
+from parsimon.designs.design import Design
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.row_objective import RowObjective
 from parsimon.trust.diagnose_hessian import DesignHessian, hessian_of
 from parsimon.trust.diagnose_window import RADII, Conditions, everywhere
+
+
+def _longest_row(design: Design) -> float:
+    squares, everything = np.zeros(design.matrix.shape[0]), np.arange(design.units.width)
+    for part in slices(len(everything), 2**22 // len(squares)):
+        columns = design.block(everything[part] * design.outputs).columns
+        squares += (columns * columns).sum(axis=0)
+    return math.sqrt(squares.max())
 
 
 def with_loss(conditions: Conditions, problem: Problem, coef: Array) -> Conditions:
@@ -24,11 +33,7 @@ def with_loss(conditions: Conditions, problem: Problem, coef: Array) -> Conditio
     assert isinstance(objective, RowObjective)
     if loss.name == "multinomial":
         return replace(conditions, sigma=1.0, is_asymptotic=True)
-    squares, everything = np.zeros(len(loss.weights)), np.arange(problem.units.width)
-    for part in slices(len(everything), 2**22 // len(squares)):
-        columns = objective.design.block(everything[part] * loss.outputs).columns
-        squares += (columns * columns).sum(axis=0)
-    longest = math.sqrt(squares.max())
+    longest = objective.design.total(_longest_row, combine=max)
 
     if loss.name == "logistic":
         gram = DesignHessian(objective.design, Curvature(loss.weights[None]))

@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
 from parsimon.runtime.errors import NoSolutionError, check_count, check_flag, check_number
+from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.randomness import generator
-from parsimon.runtime.threads import cores, map_threads, serial_blas
+from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices
 from parsimon.trust.recovery_trials import Outcome, make_trial
 
@@ -118,14 +118,12 @@ def recovery(
             return trial.run(task[0], np.random.default_rng([seed, *task]), is_oracle)
         except NoSolutionError:
             return Outcome(False, False, False, True)
-        finally:
-            progress.advance(1)
 
     is_small = trial.width * (1 if signal else sizes.max()) < _THREADED_ENTRIES
-    jobs = (1 if is_small else cores()) if n_jobs is None else joblib.effective_n_jobs(n_jobs)
     with Progress("Simulating", verbose) as progress, serial_blas():
         progress.expect(len(sizes) * draws)
-        outcomes = map_threads(run, [(n, i) for n in sizes.tolist() for i in range(draws)], jobs)
+        studies = [(n, i) for n in sizes.tolist() for i in range(draws)]
+        outcomes = map_jobs(run, studies, n_jobs, is_small=is_small, progress=progress)
     exact, clean, complete, unsolvable = np.reshape(outcomes, (len(sizes), draws, -1)).sum(axis=1).T
     names = ("probability", "lower", "upper", "nothing_false", "nothing_missed", "unsolvable")
     return Recovery(

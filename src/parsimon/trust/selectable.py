@@ -73,7 +73,8 @@ def solutions_along(fitter: Fitter, grid: Array, limits: Limits) -> Iterator[tup
 
 def _task_fitter(task: Task, rows: Indices) -> RegressionFitter:
     outputs = task.loss.usable(task.targets, rows, rows[:0])[0]
-    return RegressionFitter(task.problem(rows, None, outputs), task.names, len(rows))
+    moments = task.moments(rows) if task.is_chunked and task.prefers_moments(_STRIDE) else None
+    return RegressionFitter(task.problem(rows, moments, outputs), task.names, len(rows))
 
 
 def linear_selectable(study: Task | SignalStudy, resolution: int | None) -> Selectable:
@@ -115,7 +116,7 @@ def _homotopy(task: Task) -> Callable[[Indices, int, float], Indices] | None:
         return None
     if not task.loss.is_quadratic or task.targets.shape[1] > 1 or task.constraints is not None:
         return None
-    if task.matrix.is_sparse or n * p > _LARGEST_COPY:
+    if task.matrix.is_sparse or task.is_chunked or n * p > _LARGEST_COPY:
         return None
     centre = task.matrix.summarise(task.weights, False).centre if task.intercept else None
     X, y = np.ascontiguousarray(task.matrix.columns(np.arange(p), centre).T), task.targets[:, 0].copy()

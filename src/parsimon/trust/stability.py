@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 
-from parsimon.designs.layout import as_input
+from parsimon.designs.layout import as_inputs
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.penalties.nuclear import Nuclear
 from parsimon.runtime.errors import check_count, check_flag, check_number, counted, listing, printable
+from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.randomness import generator
-from parsimon.runtime.threads import cores, map_threads, serial_blas
+from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
@@ -169,6 +170,7 @@ def stability(
     if not isinstance(model, SparseLinearModel | GraphModel):
         raise ValueError(f"stability takes a parsimon estimator; got {type(model).__name__}.")
     sample_weight = getattr(model, "_sample_weight", None) if sample_weight is None else sample_weight
+    X, y, sample_weight, groups = as_inputs(X, y, sample_weight, groups)
     classes, notes, is_signal, data = None, [], X is None, _read(model, X, y, sample_weight)
     if isinstance(data, Task | SignalStudy):
         selectable, is_small = linear_selectable(data, resolution), data.is_small
@@ -186,15 +188,11 @@ def stability(
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
 
-    def select(rows: Indices) -> Indices:
-        items = first_to_enter(selectable, rows, most, limits, floor)
-        progress.advance(1)
-        return items
-
-    jobs = (1 if is_small else cores()) if n_jobs is None else joblib.effective_n_jobs(n_jobs)
+    select = partial(first_to_enter, selectable, most=most, limits=limits, floor=floor)
     with Progress("Resampling", verbose) as progress, serial_blas():
         progress.expect(subsamples)
-        counts = np.bincount(np.concatenate(map_threads(select, halves, jobs)), minlength=len(selectable.is_open))
+        chosen = map_jobs(select, halves, n_jobs, is_small=is_small, is_chunked=data.is_chunked, progress=progress)
+    counts = np.bincount(np.concatenate(chosen), minlength=len(selectable.is_open))
     selected, labels = np.flatnonzero(counts >= votes), selectable.labels
     if isinstance(model, GraphModel):
         ends, counts = np.divmod(selected, len(labels)), counts.reshape(len(labels), -1)
@@ -224,7 +222,7 @@ def _read(model: SparseLinearModel | GraphModel, X: Any, y: Any, sample_weight: 
         raise ValueError(
             "stability counts features, groups, knots or edges, and the nuclear norm selects none of those."
         )
-    return model._study(as_input(X), y, sample_weight)
+    return model._study(X, y, sample_weight)
 
 
 def _notes(study: Task | SignalStudy, noun: str) -> list[str]:

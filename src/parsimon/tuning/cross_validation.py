@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.threads import map_threads
 from parsimon.runtime.types import Array
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.problem import Point
@@ -28,14 +28,15 @@ class _Run:
 
 
 def cross_validate(
-    study: Study, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits, jobs: int, progress: Progress
-) -> Selection:
+    study: Study, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits, jobs: int | None,
+    progress: Progress,
+) -> Selection:  # fmt: skip
     """With `one_error`, choose the largest alpha within a standard error of the best."""
     whole, make_fold = study.split(folds, 2 * grid_size(alphas))
     is_ours = isinstance(alphas, int)
     grid = default_grid(whole, alphas) if isinstance(alphas, int) else np.sort(alphas)[::-1]
 
-    def advance(run: _Run) -> None:
+    def advance(run: _Run) -> _Run:
         try:
             fitter, score, run.weight = (whole, None, 0.0) if run.fold is None else make_fold(run.fold)
             for stretch in fitter.solve(grid, limits, run.points[-1] if run.points else None):
@@ -52,11 +53,12 @@ def cross_validate(
             if run.fold is None:
                 raise
             run.weight = 0.0
+        return run
 
     runs, length = [_Run(fold) for fold in (*folds, None)], 0
     for _ in range(MOST_EXTENSIONS + 1):
         progress.expect(len(grid) * len(runs))
-        map_threads(advance, runs, 1 if study.is_small else jobs)
+        runs = map_jobs(advance, runs, jobs, is_small=study.is_small, is_chunked=study.is_chunked)
         runs, length = [run for run in runs if run.weight or run.fold is None], length + len(grid)
         if len(runs) == 1:
             raise ValueError(

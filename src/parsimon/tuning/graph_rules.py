@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
+from parsimon.graphs.base import GraphData, GraphProblem
 from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.jobs import is_on_cluster, map_jobs
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.threads import map_threads
 from parsimon.runtime.types import Array
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
@@ -108,54 +110,54 @@ def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> lis
     return make_folds(sample, cv, groups, random_state)
 
 
-class _Run(NamedTuple):
-    fits: Iterator[GraphFit]
-    loss: Callable[[GraphFit], float]
-    weight: float
-
-    def advance(self) -> list[tuple[float, float]]:
-        """The held-out loss and the gap at the next few alphas."""
-        results = []
-        try:
-            for fit in islice(self.fits, 2):
-                results.append((self.loss(fit), fit.gap))
-        except NoSolutionError:
-            pass
-        return results
-
-
-def _start(data: GraphData, fold: Fold, grid: Array, limits: Limits) -> _Run | None:
-    """None for a fold that cannot be both fitted and scored."""
+def _held_out_scores(data: GraphData, fold: Fold, grid: Array, limits: Limits) -> Iterator[tuple[float, float]]:
+    """The loss and the gap at each alpha. There are none for a fold that cannot be both fitted and scored."""
     if not (len(fold.train) and len(fold.test)):
-        return None
-    try:
-        problem = data.problem(fold.train)
-    except NoSolutionError:
-        return None
-    loss = data.held_out(problem, fold.test)
-    return None if loss is None else _Run(problem.path(grid, limits), loss, data.weights[fold.test].sum())
+        return
+    with suppress(NoSolutionError):
+        if loss := data.held_out(problem := data.problem(fold.train), fold.test):
+            yield from ((loss(fit), fit.gap) for fit in problem.path(grid, limits))
+
+
+class _Run:
+    """A fold's path. Sent to another machine it starts afresh there, and passes through the same fits."""
+
+    def __init__(self, fold: Fold) -> None:
+        self.fold, self.scores = fold, list[tuple[float, float]]()
+        self._rest: Iterator[tuple[float, float]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rest": None}
+
+    def reach(self, walk: Callable[[Fold], Iterator[tuple[float, float]]], count: int) -> "_Run":
+        self._rest = self._rest or islice(walk(self.fold), len(self.scores), None)
+        self.scores += islice(self._rest, count - len(self.scores))
+        return self
 
 
 def cross_validate(
     data: GraphData, problem: GraphProblem, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits,
-    jobs: int, progress: Progress,
+    jobs: int | None, progress: Progress,
 ) -> GraphSelection:  # fmt: skip
     """With `one_error`, choose the largest alpha within a standard error of the best."""
     search = _Search(problem, alphas)
-    runs = [run for fold in folds if (run := _start(data, fold, search.grid, limits))]
-    weights, results = np.array([run.weight for run in runs]), np.empty((len(runs), 0, 2))
+    walk, is_small = partial(_held_out_scores, data, grid=search.grid, limits=limits), len(data.names) < _THREADED_NODES
+    runs, reached, count = list(map(_Run, folds)), 0, 0
     progress.expect(search.planned)
-    while runs:
-        latest = map_threads(_Run.advance, runs, jobs if len(data.names) >= _THREADED_NODES else 1)
-        if not (count := min(map(len, latest))):
+    while True:
+        if count >= reached:
+            reached = 2 * count + 16 if is_on_cluster() else count + 2
+            advance = partial(_Run.reach, walk=walk, count=reached)
+            runs = map_jobs(advance, runs, jobs, is_small=is_small, is_chunked=data.is_chunked)
+        if not (runs := [run for run in runs if run.scores]):
+            raise ValueError("No fold can be both fitted and scored. Give alpha as a number, or use 'ebic'.")
+        last, count = count, min(count + 2, *(len(run.scores) for run in runs))
+        weights = np.array([data.weights[run.fold.test].sum() for run in runs])
+        results = np.array([run.scores[:count] for run in runs])
+        progress.advance(count - last)
+        if count < last + 2 or search.is_over(weights @ results[..., 0]):
             break
-        results = np.concatenate([results, [run[:count] for run in latest]], axis=1)
-        progress.advance(count)
-        if search.is_over(weights @ results[..., 0]):
-            break
-    if not results.size:
-        raise ValueError("No fold can be both fitted and scored. Give alpha as a number, or use 'ebic'.")
-    losses, tried = results[..., 0], search.grid[: results.shape[1]]
+    losses, tried = results[..., 0], search.grid[:count]
     warn_if_short(tried, results[..., 1].max(axis=0), limits)
     scores, errors = summarise_folds(losses, weights)
     return GraphSelection(tried, scores, errors, choose_by_loss(scores, errors, one_error))

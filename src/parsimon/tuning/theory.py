@@ -15,7 +15,6 @@ import numpy as np
 from parsimon.penalties.constrained import ConstrainedTerm
 from parsimon.penalties.l1 import L1Term
 from parsimon.penalties.owl import SLOPE
-from parsimon.quadratic.model import Model
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.randomness import generator
 from parsimon.runtime.threads import checkpoint, slices
@@ -125,8 +124,7 @@ def _multiplied(pulls: Array, rng: np.random.Generator, count: int) -> Array:
 def _derivatives(problem: Problem, coef: Array) -> Array:
     """Of the loss in each row's predictors: (outputs, rows)."""
     assert isinstance(problem.objective, RowObjective)
-    used = np.union1d(np.flatnonzero(coef), [0])
-    return problem.loss.evaluate(problem.objective.design.block(used).predict(coef[None, used]))[1][0]
+    return problem.loss.evaluate(problem.objective.predict(coef))[1][0]
 
 
 def _score_level(
@@ -137,19 +135,16 @@ def _score_level(
     design, term, size, null = problem.objective.design, problem.term.fresh(), problem.objective.size, problem.term.null
     empty = problem.empty.point.dense(size)
     if null.dimension:
-        _, coords, values = problem.empty.point
-        block, curvature = design.block(null.coords), problem.objective.restrict(coords).model(values).curvature
-        hessian = Model(block, curvature).on(null)
+        basis = null.expand(np.eye(null.dimension)).T
+        coupling = design.hessian_times(null.coords, problem.objective.curvature(empty), basis)
+        hessian = null.reduce(coupling[:, null.coords].T)
     cost = task.matrix.entries * problem.loss.outputs * (1 if task.matrix.is_sparse else 0.1) + 30 * len(task.rows)
     cost += 2e7 + 5e3 * size if term.needs_multipliers else 1e6 + 1e3 * size if term.is_whole else 20 * size
     count, squares, norms = draw_count(cost), np.zeros(size), []
     for part in slices(count, _CHUNK_ENTRIES // (size + problem.loss.targets.size)):
-        derivatives = draw(rng, part.stop - part.start)
+        gradients = design.correlate(draw(rng, part.stop - part.start))
         if null.dimension:
-            assert curvature is not None
-            steps = null.expand(solve_semidefinite(hessian, null.reduce(block.correlate(derivatives).T))).T
-            derivatives = derivatives - curvature.times(block.predict(steps))
-        gradients = design.correlate(derivatives)
+            gradients -= solve_semidefinite(hessian, null.reduce(gradients[:, null.coords].T)).T @ coupling
         if isinstance(task.penalty, SLOPE):
             squares += np.einsum("kj,kj->j", gradients, gradients) / count
         elif term.needs_multipliers:

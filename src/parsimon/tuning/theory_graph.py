@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from parsimon.graphs.base import GraphData
+from parsimon.graphs.gaussian.chunked import ChunkedGaussianData
 from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.mixed.problem import MixedData
 from parsimon.runtime.randomness import generator
@@ -20,12 +21,14 @@ _SIMULATED_ROWS = 500  # past this the quantile only scales, as one over the roo
 def graph_theory_alpha(data: GraphData, random_state: Any) -> float:
     """Shuffling each node's rows by itself keeps every margin and breaks every edge, so no distribution is assumed.
 
-    Behind a precomputed matrix there are no rows, and Gaussian ones stand in.
+    For a precomputed matrix, or rows that Dask holds, Gaussian rows stand in.
     """
     assert isinstance(data, GaussianData | MixedData)
     rng, observations = generator(random_state), data.observations(data.rows)
-    if isinstance(data, GaussianData) and data.is_precomputed:
-        data, observations = _simulated(data, rng), data.given_observations
+    if isinstance(data, ChunkedGaussianData):
+        data = _simulated(data, data.moments.scatter / data.moments.weight, observations, rng)
+    elif isinstance(data, GaussianData) and data.is_precomputed:
+        data = _simulated(data, data.values, observations := data.given_observations, rng)
     values, node_of = (
         (data.values, data.node_of) if isinstance(data, GaussianData) else (data.indicators, data.layout.sources)
     )
@@ -46,13 +49,15 @@ def graph_theory_alpha(data: GraphData, random_state: Any) -> float:
     return factor * upper_quantile([draw() for _ in range(draw_count(cost))])
 
 
-def _simulated(data: GaussianData, rng: np.random.Generator) -> GaussianData:
+def _simulated(data: GaussianData, covariance: Array, observations: float, rng: np.random.Generator) -> GaussianData:
     """Gaussian rows whose sample covariance within each node is the given one."""
     sizes = np.bincount(data.node_of)
-    rows = max(min(round(data.given_observations), _SIMULATED_ROWS), int(sizes.max()) + 1)
+    rows = max(min(round(observations), _SIMULATED_ROWS), int(sizes.max()) + 1)
     values: Array = rng.standard_normal((rows, len(data.node_of)))
     values -= values.mean(axis=0)
     for own in np.split(np.argsort(data.node_of, kind="stable"), sizes.cumsum()[:-1]):
-        root = np.linalg.cholesky(data.values[np.ix_(own, own)])
+        root = np.linalg.cholesky(covariance[np.ix_(own, own)])
         values[:, own] = math.sqrt(rows) * np.linalg.qr(values[:, own])[0] @ root.T
-    return replace(data, values=values, weights=np.ones(rows), is_precomputed=False)
+    return GaussianData(
+        data.names, np.ones(rows), values, data.variables, data.node_of, data.edge_weights, data.standardize
+    )

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.designs.moments import exact_mean
-from parsimon.graphs.base import GraphData, GraphFit
+from parsimon.graphs.base import GraphData, GraphFit, check_spread
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.passes import scale_symmetric
 from parsimon.graphs.gaussian.problem import GaussianProblem
@@ -85,7 +85,7 @@ def mean_loss(precision: Sparse, centred: Array, weights: Array) -> float:
 
 @dataclass
 class GaussianData(GraphData):
-    values: Array  # the rows, or their covariance matrix
+    values: Any  # the rows, or their covariance matrix
     variables: list[Any]
     node_of: Indices
     edge_weights: Array | None
@@ -102,15 +102,9 @@ class GaussianData(GraphData):
             scale = 1 / spread
         else:
             rows = self.rows if rows is None else rows[self.weights[rows] > 0]
-            centred, weights, observations = self.values[rows], self.weights[rows], self.observations(rows)
-            weights = weights / weights.max()
-            centred -= (mean := exact_mean(centred, weights))
-            # Scaled first, so that no square underflows.
-            extent = np.maximum(centred.max(axis=0), -centred.min(axis=0))
-            centred /= np.where(extent > 0, extent, 1.0)
-            centred *= np.sqrt(weights / weights.sum())[:, None]
-            sample = covariance = _cross_products(centred)
-            spread, scale = np.sqrt(covariance.diagonal()) * extent, _reciprocal(np.sqrt(covariance.diagonal()))
+            (mean, covariance, extent), observations = self._scaled_covariance(rows), self.observations(rows)
+            sample, spread = covariance, np.sqrt(covariance.diagonal())
+            spread, scale = spread * extent, _reciprocal(spread)
         if not scale_symmetric(covariance, scale, sample) <= _ASYMMETRY**2:
             self._check_symmetry(covariance * scale * scale[:, None])
         np.fill_diagonal(sample, 1.0)
@@ -125,6 +119,19 @@ class GaussianData(GraphData):
         else:
             thresholds = Thresholds(starts, unit, self.edge_weights)
         return GaussianProblem(sample, thresholds, basis, mean, observations)
+
+    def _scaled_covariance(self, rows: Indices) -> tuple[Array, Array, Array]:
+        """The mean, the covariance of each column over its extent, and the extents. So no square underflows."""
+        centred, weights = self.values[rows], self.weights[rows] / self.weights[rows].max()
+        centred -= (mean := exact_mean(centred, weights))
+        extent = np.maximum(centred.max(axis=0), -centred.min(axis=0))
+        centred /= np.where(extent > 0, extent, 1.0)
+        centred *= np.sqrt(weights / weights.sum())[:, None]
+        return mean, _cross_products(centred), extent
+
+    def spreads(self) -> Array:
+        """Of each column: zero just if it is constant."""
+        return check_spread(self.values, self.rows, self.variables)
 
     def _check_symmetry(self, scaled: Array) -> None:
         skew = np.abs(scaled - scaled.T)

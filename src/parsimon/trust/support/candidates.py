@@ -1,12 +1,14 @@
 """The parts that a model may be made of, and all that the search reads from the rows of X."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.designs.block import Block
+from parsimon.designs.block import Curvature
+from parsimon.designs.design import Design
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 from parsimon.trust.support.likelihoods import Likelihood
@@ -50,24 +52,21 @@ class Candidates:
         )
         fixed, *slots = np.split(np.arange(len(coords)), sizes.cumsum()[:-1])
         distinct, position = np.unique(coords, return_inverse=True)
-        block = likelihood.design.block(distinct)
-        gram = block.gram(likelihood.curvature)[position].take(position, axis=1)
-        cross = block.correlate(likelihood.pulls).T[position]
-        return Pool(gram, cross, likelihood.total, dict(zip(parts, slots, strict=True)), fixed)
 
-    def _predictions(self, likelihood: Likelihood, fit: Fit, directions: Array) -> Iterator[Array]:
-        """Of vectors in the basis of the fit's `root`, a few at a time."""
-        distinct, position = np.unique(self.coords(likelihood, fit.members), return_inverse=True)
-        coefs = np.zeros((len(distinct), len(directions)))
-        np.add.at(coefs, position, (directions @ fit.root * fit.pool.scale[fit.slots]).T)
-        block: Block | None = likelihood.design.block(distinct) if len(distinct) else None
-        shape = likelihood.pulls.shape[1:]
-        step = max(1, _CHUNK_ENTRIES // likelihood.pulls.size) * len(likelihood.pulls)
-        for part in slices(len(directions), step):
-            yield np.zeros((len(directions[part]), *shape)) if block is None else block.predict(coefs.T[part])
+        def products(design: Design, curvature: Curvature, pulls: Array) -> tuple[Array, Array]:
+            block = design.block(distinct)
+            return block.gram(curvature), block.correlate(pulls)
 
-    def _residuals(self, likelihood: Likelihood, fit: Fit) -> Array:
-        return likelihood.pulls - likelihood.curvature.times(next(self._predictions(likelihood, fit, fit.effects.T)))
+        gram, cross = likelihood.design.total(products, likelihood.curvature, likelihood.pulls)
+        slots_of = dict(zip(parts, slots, strict=True))
+        return Pool(gram[position].take(position, axis=1), cross.T[position], likelihood.total, slots_of, fixed)
+
+    def _coefficients(self, likelihood: Likelihood, fit: Fit) -> tuple[Indices, Array]:
+        """The coefficients that the fit uses, at least one, and their values in each direction of its `root`."""
+        distinct, position = np.unique(np.append(self.coords(likelihood, fit.members), 0), return_inverse=True)
+        coefs = np.zeros((len(distinct), len(fit.root)))
+        np.add.at(coefs, position[:-1], (fit.root * fit.pool.scale[fit.slots]).T)
+        return distinct, coefs.T
 
     def squared_norms(self, likelihood: Likelihood) -> Array:
         """The diagonal of the Hessian in all coefficients."""
@@ -88,9 +87,14 @@ class Candidates:
         """The parts that look best as additions or in a member's place, the most pressing first. One product with X."""
         design, curvature, squares = likelihood.design, likelihood.curvature, self.squared_norms(likelihood)
         whitener = likelihood.whitener(fit.squares) * np.sqrt(likelihood.observations)
-        scores, effects = whitener @ design.correlate(self._residuals(likelihood, fit)), fit.effects @ whitener.T
-        spans = self._predictions(likelihood, fit, np.eye(len(fit.root)))
-        loadings = np.vstack([np.empty((0, len(squares))), *(design.correlate(curvature.times(eta)) for eta in spans)])
+        coords, spans = self._coefficients(likelihood, fit)
+        fitted, effects = fit.effects.T @ spans, fit.effects @ whitener.T
+
+        def correlate_residuals(rows: Design, curvature: Curvature, pulls: Array) -> Array:
+            return rows.correlate(pulls - curvature.times(rows.block(coords).predict(fitted)))
+
+        scores = whitener @ design.total(correlate_residuals, curvature, likelihood.pulls)
+        loadings = design.hessian_times(coords, curvature, spans)
         left = np.maximum(squares - np.einsum("mj,mj->j", loadings, loadings), 1e-9 * squares) + 1e-300
         is_open, sizes = self.is_eligible.copy(), np.diff(self.membership.indptr)
         is_open[list(fit.members)] = False
@@ -117,19 +121,32 @@ class Candidates:
         """For each member, along its fitted effect. Outliers and unequal variances show here, and in no deviance."""
         if self.counts is None or not likelihood.has_free_noise or not fit.members:
             return [Unevenness(1.0, np.inf)] * len(fit.members)
-        curvature, noise = likelihood.curvature, likelihood.noise(fit.squares, fit.dimension)
-        spans = self._predictions(likelihood, fit, np.eye(len(fit.root)))
-        leverage = sum((eta * curvature.times(eta)).sum(axis=0).mean(axis=0) for eta in spans) / self.counts
-        left_out = self._residuals(likelihood, fit) / np.maximum(1 - leverage, 1e-11)
+        noise, (coords, spans) = likelihood.noise(fit.squares, fit.dimension), self._coefficients(likelihood, fit)
         owns = map(fit.own_directions, range(len(fit.members)))
         directions = np.array([np.linalg.solve(noise, (own.T @ (own @ fit.effects)).T) for own in owns])
         variances = np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300
-        jackknife, rows = [], []
-        for eta in self._predictions(likelihood, fit, directions.reshape(-1, len(fit.root))):
-            eta = eta.reshape(-1, *left_out.shape)
-            jackknife += (np.einsum("kson,son->kn", eta, left_out) ** 2 @ (1 / self.counts)).tolist()
-            shares = (eta * curvature.times(eta)).sum(axis=(1, 2))
-            shares /= shares.sum(axis=1, keepdims=True) + 1e-300
-            rows += (1 / (shares**2 @ (1 / self.counts) + 1e-300)).tolist()
-        bias = 1 - np.average(leverage, weights=self.counts)  # with even noise, the jackknife runs high by this
-        return [Unevenness(*pair) for pair in zip((bias * np.array(jackknife) / variances).tolist(), rows, strict=True)]
+        influence = partial(_influence, coords, spans, fit.effects.T @ spans, directions @ spans)
+        leverage, jackknife, shares, squares = likelihood.design.total(
+            influence, likelihood.curvature, likelihood.pulls, self.counts
+        )
+        bias = 1 - leverage / self.counts.sum()  # with even noise, the jackknife runs high by this
+        rows = (shares**2 + 1e-300) / (squares + 1e-300)
+        return [Unevenness(*pair) for pair in zip((bias * jackknife / variances).tolist(), rows.tolist(), strict=True)]
+
+
+def _influence(
+    coords: Indices, spans: Array, fitted: Array, directions: Array, design: Design, curvature: Curvature, pulls: Array,
+    counts: Array,
+) -> tuple[Any, ...]:  # fmt: skip
+    """Sums over rows: of their leverage and, for each direction, of the jackknife's terms, their shares and squares."""
+    block, step = design.block(coords), max(1, _CHUNK_ENTRIES // pulls.size)
+    predictions = (block.predict(spans[part]) for part in slices(len(spans), step * len(pulls)))
+    leverage = sum((eta * curvature.times(eta)).sum(axis=0).mean(axis=0) for eta in predictions) / counts
+    left_out = (pulls - curvature.times(block.predict(fitted))) / np.maximum(1 - leverage, 1e-11)
+    sums = np.empty((3, len(directions)))
+    for part in slices(len(directions), step):
+        eta = block.predict(directions[part].reshape(-1, len(coords))).reshape(-1, *left_out.shape)
+        shares = (eta * curvature.times(eta)).sum(axis=(1, 2))
+        terms = np.einsum("kson,son->kn", eta, left_out)
+        sums[:, part] = terms**2 @ (1 / counts), shares.sum(axis=1), shares**2 @ (1 / counts)
+    return float(leverage @ counts), *sums

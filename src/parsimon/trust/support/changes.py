@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from parsimon.designs.dense import DenseMatrix
 from parsimon.designs.design import Design, Units
 from parsimon.designs.layout import Layout
+from parsimon.designs.matrix import Matrix
 from parsimon.designs.subspace import NullSpace, RowSpace, Subspace
 from parsimon.penalties.analysis import Analysis
 from parsimon.penalties.base import Penalty
@@ -22,9 +23,9 @@ from parsimon.signals.chain import Chain
 from parsimon.signals.graph import Graph
 from parsimon.signals.spline import Spline
 from parsimon.signals.structure import weights_or_ones
+from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.signal import SignalFitter
 from parsimon.solvers.task import Task
 from parsimon.trust.support.columns import bare, design_of, judge_columns, report, row_counts
@@ -213,14 +214,25 @@ def _synthesised(
     task: Task, problem: Problem, coef: Array, matrix: Sparse, null: Subspace, selected: Indices, level: float
 ) -> Judgement:
     """Where the rows of D are independent, each is the coefficient of one column of `X @ pinv(D)`."""
-    columns = design_of(problem).block(np.arange(len(coef))).columns
-    columns, count = columns.toarray() if sp.issparse(columns) else columns, matrix.shape[0]
-    free = null.reduce(columns[null.coords])
-    free[np.linalg.norm(free, axis=1) < 1e-12 * np.linalg.norm(columns)] = 0.0  # X does not see that direction
-    lifted = np.vstack([RowSpace(matrix).lift(columns), free])
+    design, everything, count = design_of(problem), np.arange(len(coef)), matrix.shape[0]
+    units, space, basis = design.units, RowSpace(matrix), null.expand(np.eye(null.dimension)).T
+
+    def lengths(rows: Design) -> tuple[float, Array]:
+        columns = rows.block(everything).columns
+        return (columns * columns).sum(), ((basis @ columns[null.coords]) ** 2).sum(axis=1)
+
+    whole, squares = design.total(lengths)
+    basis[squares < 1e-24 * whole] = 0.0  # X does not see that direction
+
+    def lift(rows: Matrix) -> Matrix:
+        columns = Design(rows, units, 1).block(everything).columns
+        columns = columns.toarray() if sp.issparse(columns) else columns
+        return DenseMatrix(np.vstack([space.lift(columns), basis @ columns[null.coords]]).T)
+
+    lifted = design.matrix.viewed(lift, width := count + null.dimension)
     values = np.append((matrix @ coef) * np.isin(np.arange(count), selected), null.reduce(coef[null.coords]))
-    objective = RowObjective(Design(DenseMatrix(lifted.T), Units(len(lifted), False), 1), problem.loss)
-    problem = replace(problem, objective=objective, term=L1Term(np.ones(len(lifted)), 1.0))
+    objective = row_objective(Design(lifted, Units(width, False), 1), problem.loss)
+    problem = replace(problem, objective=objective, term=L1Term(np.ones(width), 1.0))
     labels = np.append(np.arange(count), np.full(null.dimension, -1))
     counts = None if task.is_signal else row_counts(task.weights[task.rows], task.observations)
     return judge_columns(problem, values, labels, np.zeros(len(labels), dtype=bool), counts, task.observations, level)[

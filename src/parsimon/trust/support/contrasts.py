@@ -17,8 +17,8 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Mask
 from parsimon.signals.graph import Graph
 from parsimon.signals.structure import weighted_mean
+from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.trust.support.columns import bare, design_of
 from parsimon.trust.support.likelihoods import smoothed
 from parsimon.trust.support.noise import flips, noise_level, upper_quantile
@@ -75,12 +75,11 @@ def firm_rows(problem: Problem, coef: Array, counts: Array, level: float) -> Mas
     term: Any = bare(problem.term).fresh()
     rows: Rows = term.rows
     is_active, design, everything = term.face(coef).is_active.copy(), design_of(problem), np.arange(len(coef))
-    block, values = design.block(everything), problem.loss.outputs * counts.sum()
-    eta = block.predict(coef[None])
+    eta, values = design.predict(everything, coef[None]), problem.loss.outputs * counts.sum()
     loss, used = smoothed(problem.loss, eta), term.subspace_without(~is_active).dimension
     if used >= values or not is_active.any():
         return np.zeros(len(is_active), dtype=bool)
-    restriction, derivative = RowObjective(design, loss).restrict(everything), loss.evaluate(eta)[1]
+    restriction, derivative = row_objective(design, loss).restrict(everything), loss.evaluate(eta)[1]
 
     def draw(rng: np.random.Generator) -> float:
         noise = derivative * flips(rng, counts)
@@ -102,7 +101,7 @@ def firm_rows(problem: Problem, coef: Array, counts: Array, level: float) -> Mas
     # The edges along one boundary are one contrast.
     on_face, kind = np.unique(on_face.toarray() if sp.issparse(on_face) else on_face, axis=0, return_inverse=True)
     moves = solve_semidefinite(hessian, on_face.T)
-    estimates, weights = face.reduce(block.correlate(pull)[0]) @ moves, np.bincount(kind, rows.weights[is_active])
+    estimates, weights = face.reduce(design.correlate(pull)[0]) @ moves, np.bincount(kind, rows.weights[is_active])
     is_active[is_active] = _eliminated(estimates, on_face @ moves, lam * weights)[kind]
     return is_active
 

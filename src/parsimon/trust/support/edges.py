@@ -81,7 +81,7 @@ def _regressions(data: GraphData, problem: GraphProblem) -> _Regressions | str:
     if isinstance(data, MixedData):
         return _Regressions(data.indicators[rows], data.layout.sources, weights, counts, size, set(data.layout.levels))
     assert isinstance(data, GaussianData) and isinstance(problem, GaussianProblem)
-    if not data.is_precomputed:
+    if not (data.is_precomputed or data.is_chunked):
         return _Regressions(data.values[rows], data.node_of, weights, counts, size, set())
     if math.isnan(size):
         return "a precomputed matrix needs n_samples"

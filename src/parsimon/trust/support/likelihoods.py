@@ -13,8 +13,8 @@ from parsimon.designs.subspace import Subspace
 from parsimon.losses.absolute import Absolute
 from parsimon.losses.base import Loss
 from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.face_fit import fit_subspace
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.trust.support.sweep import inverse_root
 
 _MANY = 1e7  # degrees of freedom at which a noise level is as good as known
@@ -147,18 +147,17 @@ class Generalized(Likelihood):
         self._outputs = loss.outputs - loss.is_shift_invariant  # the last class is the baseline
         coef = coef.reshape(-1, loss.outputs)
         self._coef = (coef - coef[:, -1:] * loss.is_shift_invariant).ravel()
-        used = np.flatnonzero(self._coef)
-        eta = design.block(used).predict(self._coef[None, used])
+        eta = row_objective(design, loss).predict(self._coef)
         self._given = loss
         self._round_at(eta)
-        self._expand(eta, min(len(used) / loss.outputs, self.observations / 2))
+        self._expand(eta, min(np.count_nonzero(self._coef) / loss.outputs, self.observations / 2))
 
     def coords(self, columns: Indices) -> Indices:
         return (columns[:, None] * self._loss.outputs + np.arange(self._outputs)).ravel()
 
     def _round_at(self, eta: Array) -> None:
         self._loss = smoothed(self._given, eta)
-        self._objective = RowObjective(self.design, self._loss)
+        self._objective = row_objective(self.design, self._loss)
         self._refits: dict[bytes, tuple[Array, float, bool]] = {}
 
     def _expand(self, eta: Array, columns: float) -> None:
@@ -196,7 +195,7 @@ class Generalized(Likelihood):
     def move_to(self, coords: Indices) -> None:
         """Expand about the refit on these coefficients."""
         values, _, is_bounded = self._refit(coords)
-        eta = self.design.block(coords).predict(values[None]) if len(coords) else 0 * self._loss.targets[None]
+        eta = self.design.predict(coords, values[None]) if len(coords) else 0 * self._loss.targets[None]
         pull = min(1.0, _SURE / (np.median(np.abs(eta)) + 1e-300)) if self._loss.for_classes and not is_bounded else 1.0
         self._coef = np.zeros(len(self._coef))
         self._coef[coords] = pull * values

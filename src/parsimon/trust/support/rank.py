@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.designs.block import Curvature
 from parsimon.designs.design import Design
 from parsimon.designs.subspace import Subspace
 from parsimon.lowrank.factors import Factors, decompose, spectral_norm
@@ -18,10 +19,10 @@ from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
+from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.task import Task
 from parsimon.trust.support.columns import bare, design_of, row_counts
 from parsimon.trust.support.finding import NOISE, Assessment, Support
@@ -85,7 +86,7 @@ class _ManyOutputs:
         )
         self._whitener = None
         if self._features <= min(len(counts) / 2, GRAM_LIMIT):
-            gram = self._design.block(np.arange(self._features)).column_gram(self._loss.weights)
+            gram = self._design.gram(np.arange(self._features), Curvature(self._loss.weights[None]))
             gram -= np.outer(self._means, self._means)
             scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
             sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
@@ -108,9 +109,11 @@ class _ManyOutputs:
 
     def refit(self, factors: Factors) -> Array:
         """Reduced-rank regression; with too many columns for that, regression on the fit's own leading combinations."""
-        if self._whitener is None:
-            block = self._design.block(np.arange(self._features))
-            combined = factors.left.T @ block.columns - (self._means @ factors.left)[:, None]
+        if self._whitener is None and not factors.rank:
+            slopes = factors.dense()
+        elif self._whitener is None:
+            combined = self._design.predict(np.arange(self._features), factors.left.T)[:, 0]
+            combined -= (self._means @ factors.left)[:, None]
             weighted = combined * self._loss.weights
             slopes = factors.left @ solve_semidefinite(weighted @ combined.T, weighted @ self._loss.targets.T)
         else:
@@ -142,9 +145,9 @@ def _tests_by_refit(
     problem: Problem, term: NuclearTerm, coef: Array, counts: Array, is_signal: bool, level: float
 ) -> Callable[[int], bool]:
     design, factors = design_of(problem), NuclearFace(term, coef).factors
-    block = design.block(np.arange(term.size))
-    loss = smoothed(problem.loss, block.predict(coef[None]))
-    problem = replace(problem, objective=RowObjective(design, loss), loss=loss, term=term)
+    loss = smoothed(problem.loss, design.predict(np.arange(term.size), coef[None]))
+    objective = row_objective(design, loss)
+    problem = replace(problem, objective=objective, loss=loss, term=term)
     values = counts.sum() * (loss.outputs - loss.is_shift_invariant)
     # With no design, the sign of a whole row changes no singular value, so each entry gets its own.
     sizes = np.tile(counts, (loss.outputs, 1)) if is_signal else counts
@@ -156,7 +159,7 @@ def _tests_by_refit(
         best, least, _, _ = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :])
         if least <= _PERFECT * problem.empty.scale:
             return False
-        face, derivative = NuclearFace(term, best), loss.evaluate(block.predict(best[None]))[1]
+        face, derivative = NuclearFace(term, best), loss.evaluate(objective.predict(best))[1]
         return _exceeds(
             lambda signs: face.gauge(design.correlate(derivative * signs)[0]), sizes, 1 - used / values, level
         )

@@ -1,0 +1,204 @@
+"""A Dask array or data frame, as chunks of rows that stay where they are. The only code that talks to Dask.
+
+Whatever the workers hold comes from a task and is never scattered, so Dask can make it again if one of them dies.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from parsimon.runtime.threads import checkpoint, serial_blas
+
+_FAN_IN = 8
+_SHARE_KEPT = 0.4  # of the workers' free memory
+
+
+def is_lazy(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+class _Scan(NamedTuple):
+    rows: int
+    entries: int  # that are stored
+    glimpse: pd.DataFrame | None  # a few cells, by which to know the chunk again
+    distinct: dict[int, pd.Series]  # the values of each column that is not numbers
+
+
+def _glimpse(chunk: Any) -> pd.DataFrame | None:
+    if not isinstance(chunk, pd.DataFrame):
+        return None
+    return chunk.iloc[:: max(1, len(chunk) // 32), :8].reset_index(drop=True).astype(object)
+
+
+def _scan(find_categories: Callable[[pd.DataFrame], list[int]], chunk: Any) -> _Scan:
+    columns = find_categories(chunk) if isinstance(chunk, pd.DataFrame) else []
+    return _Scan(chunk.shape[0], chunk.size, _glimpse(chunk), {j: chunk.iloc[:, j].drop_duplicates() for j in columns})
+
+
+def _load(convert: Callable[[Any, int], Any], start: int, scan: _Scan, chunk: Any) -> Any:
+    if chunk.shape[0] != scan.rows or not (scan.glimpse is None or scan.glimpse.equals(_glimpse(chunk))):
+        raise ValueError(
+            "X gave other rows, or another order of them, when it was read again, as after a shuffle or a merge. "
+            "Call persist() on it, or write it to Parquet, first."
+        )
+    return convert(chunk, start)
+
+
+def _apply(function: Callable[..., Any], load: Callable[[Any], Any] | None, chunk: Any, *arguments: Any) -> Any:
+    return function(chunk if load is None else load(chunk), *arguments)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A task. Its other arguments are bound beforehand, so that Dask does not search them for keys."""
+    import dask
+
+    return dask.delayed(function, name="parsimon", pure=False, traverse=False)(*arguments)
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    checkpoint()
+    warnings.filterwarnings("ignore", "Sending large graph", UserWarning, "distributed")  # it holds y
+    with serial_blas():  # without a cluster, Dask's own threads fill the cores
+        yield
+
+
+def _client() -> Any:
+    """The `distributed` client that Dask would use, if any."""
+    from dask.base import get_scheduler
+
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
+
+
+@dataclass(frozen=True)
+class Chunks:
+    pieces: list[Any]  # a `Delayed` for each chunk that has rows
+    scans: list[_Scan]
+    header: Any  # an array or a data frame with the same columns
+    is_sparse: bool
+    loads: list[Callable[[Any], Any]] | None = None  # what is still to be done to each piece
+
+    @classmethod
+    def read(
+        cls, X: Any, row_values: Sequence[Any], find_categories: Callable[[pd.DataFrame], list[int]]
+    ) -> tuple["Chunks", Sequence[Any]]:
+        """Measure X and compute `row_values`, in one pass. A dense array's chunks are known without one."""
+        import dask
+
+        if X.ndim != 2 or not X.shape[1]:
+            raise ValueError(f"X must have rows and at least one column; got a Dask collection with {X.ndim} axes.")
+        is_frame = hasattr(X, "columns")
+        if not is_frame and X.numblocks[1] > 1:
+            X = X.rechunk({1: -1})
+        pieces, lazy = _pieces(X, row_values) if is_frame else (list(np.ravel(X.to_delayed())), row_values)
+        is_sparse = not is_frame and sp.issparse(X._meta)
+        if is_frame or is_sparse or math.isnan(X.shape[0]):
+            scans = [_call(partial(_scan, find_categories), piece) for piece in pieces]
+        else:
+            scans = [_Scan(rows, rows * X.shape[1], None, {}) for rows in X.chunks[0]]
+        with _working():
+            done = dask.compute(*scans, *(_as_task(value) for value in lazy), traverse=False)
+        scans, found = done[: len(pieces)], zip(row_values, done[len(pieces) :], strict=True)
+        if not (kept := [i for i, scan in enumerate(scans) if scan.rows]):
+            raise ValueError("X has no rows.")
+        header = X._meta if is_frame else np.empty((1, X.shape[1]))
+        chunks = cls([pieces[i] for i in kept], [scans[i] for i in kept], header, is_sparse)
+        return chunks, [value if is_lazy(given) else given for given, value in found]
+
+    @property
+    def starts(self) -> Any:
+        """The first row of each chunk, and last the number of rows."""
+        return np.cumsum([0, *(scan.rows for scan in self.scans)])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.starts[-1]), self.header.shape[1]
+
+    @property
+    def entries(self) -> int:
+        return sum(scan.entries for scan in self.scans)
+
+    def distinct(self) -> dict[int, pd.Series]:
+        """The values of each column of categories."""
+        columns = sorted({j for scan in self.scans for j in scan.distinct})
+        return {j: pd.concat([scan.distinct[j] for scan in self.scans if j in scan.distinct]) for j in columns}
+
+    def converted(self, convert: Callable[[Any, int], Any]) -> "Chunks":
+        """`convert` takes a chunk and the number of its first row."""
+        each = zip(self.starts.tolist(), self.scans, strict=False)
+        return replace(self, loads=[partial(_load, convert, start, scan._replace(distinct={})) for start, scan in each])
+
+    def kept(self, size: int) -> "Chunks":
+        """Converted once and held by the workers, if there is a cluster with room for this many bytes."""
+        if self.loads is None or (client := _client()) is None:
+            return self
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        if size > _SHARE_KEPT * sum((worker["memory_limit"] or 0) - worker["metrics"]["memory"] for worker in workers):
+            return self
+        return replace(self, pieces=_persist(list(map(_call, self.loads, self.pieces))), loads=None)
+
+    def total(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]], combine: Any) -> Any:
+        """One pass: `function` of each numbered chunk and its arguments. Results are combined in a fixed order."""
+        import dask
+
+        results = []
+        for i, given in arguments.items():
+            task = partial(_apply, function, None if self.loads is None else self.loads[i])
+            results.append(_call(task, self.pieces[i], *given))
+        while len(results) > _FAN_IN:
+            results = [_call(combine, results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        with _working():
+            return combine(dask.compute(*results))
+
+
+def _pieces(frame: Any, row_values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The partitions, and the row values. Those from the frame's own source are cut from the same reading of it."""
+    import dask.dataframe as dd
+
+    def is_shared(value: Any) -> bool:
+        is_alike = isinstance(value, dd.Series | dd.DataFrame) and value.npartitions == frame.npartitions
+        return is_alike and not frame.dask.keys().isdisjoint(value.dask)
+
+    if not (shared := [i for i, value in enumerate(row_values) if is_shared(value)]):
+        return frame.to_delayed(), list(row_values)
+    bundles = dd.map_partitions(
+        _bundle, frame, *(row_values[i] for i in shared), meta=frame._meta, enforce_metadata=False,
+        align_dataframes=False, clear_divisions=True,
+    ).to_delayed()  # fmt: skip
+    found = {i: _call(pd.concat, [bundle[k] for bundle in bundles]) for k, i in enumerate(shared, 1)}
+    return [bundle[0] for bundle in bundles], [found.get(i, value) for i, value in enumerate(row_values)]
+
+
+def _bundle(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _as_task(value: Any) -> Any:
+    """Dask computes collections of one kind together."""
+    return _call(_constant, value) if is_lazy(value) else None
+
+
+def _persist(tasks: list[Any]) -> list[Any]:
+    import dask
+
+    with _working():
+        return list(dask.persist(*tasks))
+
+
+def _constant(value: Any) -> Any:
+    return value
+
+
+def as_tasks(values: list[Any], is_kept: bool) -> list[Any]:
+    """Values of ours as arguments for `Chunks.total`. If kept, they are sent to the workers only once."""
+    tasks = [_call(partial(_constant, value)) for value in values]
+    return _persist(tasks) if is_kept and _client() is not None else tasks

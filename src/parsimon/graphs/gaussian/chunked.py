@@ -1,0 +1,46 @@
+"""Rows that Dask holds. The graphical lasso needs only their moments."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from parsimon.designs.matrix import Matrix
+from parsimon.designs.moments import Moments
+from parsimon.graphs.base import GraphFit
+from parsimon.graphs.gaussian.data import GaussianData
+from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.problem import GaussianProblem
+from parsimon.runtime.types import Array, Indices, Sparse
+
+
+def moments_of(matrix: Matrix, weights: Array, rows: Indices) -> Moments:
+    subset = matrix if len(rows) == len(weights) else matrix.take_rows(rows)
+    return subset.moments(np.empty((len(rows), 0)), weights[rows] / weights.max(), centred=True)
+
+
+def moment_loss(moments: Moments, mean: Array, basis: Sparse) -> Callable[[Sparse], float]:
+    """`mean_loss` of `(rows - mean) @ basis`, as a function of the precision."""
+    offset = moments.mean - mean
+    sample = basis.T @ (basis.T @ (moments.scatter / moments.weight + np.outer(offset, offset))).T
+    return lambda precision: float(precision.multiply(sample).sum()) - log_determinant(precision)
+
+
+class ChunkedGaussianData(GaussianData):
+    values: Matrix
+    is_chunked = True
+
+    @cached_property
+    def moments(self) -> Moments:
+        return moments_of(self.values, self.weights, self.rows)
+
+    def _scaled_covariance(self, rows: Indices) -> tuple[Array, Array, Array]:
+        moments = self.moments if np.array_equal(rows, self.rows) else moments_of(self.values, self.weights, rows)
+        return moments.mean, moments.scatter / moments.weight, np.ones(len(moments.mean))
+
+    def spreads(self) -> Array:
+        return self.moments.scatter.diagonal()
+
+    def held_out(self, problem: GaussianProblem, rows: Indices) -> Callable[[GraphFit], float]:
+        loss = moment_loss(moments_of(self.values, self.weights, rows), problem.mean, problem.basis)
+        return lambda fit: loss(fit.parameters)
