@@ -54,12 +54,18 @@ def _found(model: Any) -> str:
     return f"Selected {np.count_nonzero(slopes.any(axis=1)):,} of {counted(len(slopes), 'column')}"
 
 
+def is_along_line(penalty: Any) -> bool:
+    """Whether the penalty takes the coefficients to lie in a row."""
+    is_chain = isinstance(penalty, Fused) and penalty.edges is None and np.size(penalty.shape) == 1
+    return is_chain or isinstance(penalty, Trend)
+
+
 def _piece(penalty: Any) -> str | None:
     """What `structure_` lists, under a penalty on differences."""
     if isinstance(penalty, Trend):
         return "knot" if penalty.order else "change point"
     if isinstance(penalty, Fused):
-        return "segment" if penalty.edges is None and np.size(penalty.shape) == 1 else "region"
+        return "segment" if is_along_line(penalty) else "region"
     if isinstance(penalty, Analysis):
         return "active group" if isinstance(penalty.penalty, Group) else "active row"
     return None

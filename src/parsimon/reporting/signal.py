@@ -8,21 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.estimators.display import cell_text, headline, text_table
+from parsimon.estimators.display import cell_text, headline, is_along_line, text_table
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.penalties.fused import Fused
-from parsimon.penalties.trend import Trend
 from parsimon.reporting.common import certificate_record, finite
 from parsimon.runtime.types import Array, Indices
 from parsimon.trust.certificate import Certificate
 
 _MOST_LINES = 50
-
-
-def is_along_line(penalty: Any) -> bool:
-    """Whether the penalty takes the coefficients to lie in a row."""
-    is_chain = isinstance(penalty, Fused) and penalty.edges is None and np.size(penalty.shape) == 1
-    return is_chain or isinstance(penalty, Trend)
 
 
 def is_series(model: Any) -> bool:

@@ -1,0 +1,96 @@
+"""A signal with its fit and its change points, or a fitted image."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates
+from matplotlib.axes import Axes
+
+from parsimon.estimators.linear import SparseRegressor
+from parsimon.penalties.fused import Fused
+from parsimon.reporting.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    axes,
+    label,
+    legend,
+    name_font,
+    note_cut,
+    outline,
+    require,
+)
+from parsimon.reporting.signal import is_series, signal_positions
+from parsimon.runtime.types import Array
+from parsimon.trust.certificate import Certificate
+
+_MOST_DOTS, _MOST_MARKS = 1500, 100
+
+
+def is_image(model: Any) -> bool:
+    is_grid = isinstance(model.penalty, Fused) and np.size(model.penalty.shape) == 2
+    return is_grid and isinstance(model, SparseRegressor) and not (model._has_design or model._has_outputs)
+
+
+def _numbers(positions: Any) -> Array:
+    """As Matplotlib places them. Dates keep their own time zone's clock."""
+    index = pd.Index(positions)
+    if isinstance(index, pd.DatetimeIndex):
+        return dates.date2num(index.tz_localize(None).to_numpy())
+    return (index / pd.Timedelta(days=1) if index.dtype.kind == "m" else index).to_numpy(float)
+
+
+def plot_signal(
+    model: Any, y: Any, *, certificate: Certificate | None = None, name: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The data and the fit of a model with `X=None`. A `certificate` adds the changes, and the range of supported ones.
+
+    `name` labels the vertical axis. Of an image, the fit alone is shown.
+    """
+    require(model, SparseRegressor, "plot_signal", "a SparseRegressor fitted to a signal")
+    if is_image(model):
+        ax = axes(ax)
+        ax.figure.colorbar(ax.imshow(model.predict(None).reshape(model.penalty.shape)), ax=ax, label="fitted value")
+        return ax
+    if not is_series(model):
+        raise ValueError("plot_signal needs a model fitted with X=None and one y, under Trend, or Fused with no edges.")
+    positions, fitted, values = signal_positions(model), model.predict(None), np.asarray(y, dtype=float)
+    if values.shape != fitted.shape:
+        raise ValueError(f"y has shape {values.shape}, but the model was fitted on {len(fitted)} points.")
+    at, ax = _numbers(positions), axes(ax)
+    order = np.argsort(at, kind="stable")
+    seen = order[np.isfinite(values[order])]
+    if len(seen) <= _MOST_DOTS:
+        (data,) = ax.plot(at[seen], values[seen], ".", color="#8a939d", markersize=4 if len(seen) < 400 else 2)
+    else:
+        seen = seen[outline(values[seen])]
+        (data,) = ax.plot(at[seen], values[seen], color=GREY, linewidth=0.7)
+    kept, degree = order[outline(fitted[order])], getattr(model.penalty, "order", 0)
+    (fit,) = ax.plot(at[kept], fitted[kept], color=BLUE, linewidth=1.8, drawstyle="default" if degree else "steps-mid")
+    if isinstance(positions, pd.DatetimeIndex):
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    name = getattr(y, "name", None) if name is None else name
+    ax.set_xlabel(label("position" if positions.name is None else positions.name, 40), **name_font())
+    ax.set_ylabel(label("value" if name is None else name, 30), **name_font())
+    legend(ax, [(data, "data"), (fit, "fit"), *(_mark_changes(ax, certificate) if certificate else [])])
+    return ax
+
+
+def _mark_changes(ax: Axes, certificate: Certificate) -> list[tuple[Any, str]]:
+    """Returns their entries for the legend."""
+    entries: list[tuple[Any, str]] = []
+    supported, suspects = certificate.supported[:_MOST_MARKS], certificate.suspects[:_MOST_MARKS]
+    across = ax.get_xaxis_transform()
+    if supported:
+        spans = [ax.axvspan(*_numbers(certificate.intervals[c]), color=ORANGE, alpha=0.13, lw=0) for c in supported]
+        lines = ax.vlines(_numbers(supported), 0, 1, transform=across, color=ORANGE, linewidth=1.1)
+        entries.append(((spans[0], lines), "supported change, in its range"))
+    if suspects:
+        (ticks,) = ax.plot(_numbers(suspects), [0.02] * len(suspects), "|", transform=across, color=INK, markersize=7)
+        entries.append((ticks, "suspect"))
+    note_cut(ax, len(supported), len(certificate.supported), "first of {} supported changes")
+    note_cut(ax, len(suspects), len(certificate.suspects), "first of {} suspects")
+    return entries
