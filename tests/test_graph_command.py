@@ -13,8 +13,8 @@ from parsimon.cli.graph import graph
 
 @pytest.fixture
 def run(tmp_path):
-    def run(frame, *arguments):
-        frame.to_csv(tmp_path / "data.csv", index=False)
+    def run(frame, *arguments, index=False):
+        frame.to_csv(tmp_path / "data.csv", index=index)
         app = typer.Typer()
         app.command()(graph)
         return CliRunner().invoke(app, list(map(str, [tmp_path / "data.csv", *arguments])), catch_exceptions=False)
@@ -59,3 +59,27 @@ def test_refusals(run, frame, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             run(data, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("change", "index"),
+    [
+        (lambda rows: rows.corr(), True),
+        (lambda rows: rows.cov(), False),
+        (lambda rows: rows.cov().iloc[::-1].rename_axis("variable"), True),
+        (lambda rows: rows.corr().where(np.tri(4, dtype=bool)), True),
+    ],
+)
+def test_a_matrix_gives_the_graph_of_its_rows(run, frame, change, index):
+    with pytest.raises(ValueError, match="--n-samples"):
+        run(change(frame), index=index)
+    record = json.loads(run(change(frame), "--n-samples", 300, "--json", index=index).stdout)
+    expected = pm.GraphicalLasso().fit(frame).edges_
+    pd.testing.assert_frame_equal(pd.DataFrame(record["edges"]), expected, check_dtype=False, atol=1e-6)
+    assert record["rows"] == 300
+
+
+def test_rows_are_not_a_matrix(run, frame):
+    for data, arguments in [(frame, []), (frame[:4].abs(), []), (frame.corr(), ["--alpha", "cv"])]:
+        with pytest.raises(ValueError, match="--n-samples"):
+            run(data, "--n-samples", 300, *arguments)

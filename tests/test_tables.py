@@ -1,9 +1,15 @@
+import bz2
 import gzip
+import io
+import lzma
+import zipfile
 
 import pandas as pd
 import pytest
+from pandas._libs.parsers import STR_NA_VALUES
 
-from parsimon.tables.table import ReadOptions, read_table
+from parsimon.tables.options import ReadOptions
+from parsimon.tables.read import read_table
 
 CLEAN = "y,dose,site\n1.5,1200.25,north\n-2.25,3,south\n0.5,4,north\n"
 EXPECTED = {"y": [1.5, -2.25, 0.5], "dose": [1200.25, 3, 4], "site": ["north", "south", "north"]}
@@ -67,6 +73,9 @@ def test_compression_and_encoding(tmp_path):
         ("y,x\n1.5-,1\n2.5-,2\n3.5-,3\n1,4\n", "row 2 has '1.5-'"),
         ("y,x\n1,inf\n2,3\n", "'x' is infinite in row 2"),
         (CLEAN.replace("south", "south,extra"), "row 3 has a value"),
+        ("y,site\n1,north\n2,#REF!\n3,south\n", "'site' has the error #REF! in row 3"),
+        ("y;x\n" + "1;2\n" * 150 + "3;1,250\n", "'1,250' could be a decimal"),
+        ("y,x\n" + "1,2\n" * 500 + "3,4,5\n", "line 502"),
         ("name,y\na,1\nb,2\nTotal,3\n", "Row 4 is a summary"),
     ],
 )
@@ -92,3 +101,45 @@ def test_identifiers_and_incomplete_rows_are_dropped_aloud(tmp_path):
         "Left out as identifiers: 'name' and 'patient_id'.",
         "Dropped 1 of 20 rows for missing values, in 'x' (1).",
     ]
+
+
+def zipped(content):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", content)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zipped, bytes])
+@pytest.mark.parametrize("name", ["table.csv", "table.gz", "table.xls"])
+def test_the_ending_plays_no_part(tmp_path, pack, name):
+    assert read(tmp_path, pack(CLEAN.encode()), name).frame.to_dict("list") == EXPECTED
+
+
+def test_every_spelling_of_a_missing_value(tmp_path):
+    rows = "".join(f'{cell},"{cell} ",{cell} \n' for cell in sorted(STR_NA_VALUES - {""}))
+    table = read(tmp_path, CLEAN + rows + "\n,,\n")
+    assert table.drop_incomplete_rows() == len(STR_NA_VALUES) - 1
+    assert table.frame.to_dict("list") == EXPECTED
+
+
+def test_a_gap_in_a_lone_column_keeps_its_place(tmp_path):
+    assert read(tmp_path, "flow\n\n1\n\n3\nNA\n\n").frame["flow"].fillna(0).tolist() == [1, 0, 3, 0]
+
+
+def test_codes_stay_as_written(tmp_path):
+    table = read(tmp_path, "y,code\n1,007\n2,7\n3,1.10\n4,1.1\n5,7.0\n", categorical=["code"])
+    assert table.frame["code"].tolist() == ["007", "7", "1.10", "1.1", "7"]
+
+
+def test_repeated_ids_are_no_measurement(tmp_path):
+    table = read(tmp_path, "subject_id,mass_index,y\n" + "".join(f"{i // 2},{i % 5},{i}\n" for i in range(20)))
+    assert list(table.drop_identifiers(keep=[])) == ["subject_id"]
+
+
+def test_a_file_past_the_limit_and_a_folder_are_refused(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(2**31 + 1)
+    with pytest.raises(ValueError, match="limit of 2 GiB"):
+        read_table(tmp_path / "huge.csv", ReadOptions())
+    with pytest.raises(ValueError, match="is a folder"):
+        read_table(tmp_path, ReadOptions())

@@ -10,7 +10,9 @@ import typer
 from parsimon.cli.demo import demo
 from parsimon.cli.fit import fit
 from parsimon.cli.graph import graph
-from parsimon.cli.output import note
+from parsimon.cli.output import note, transcript
+from parsimon.cli.predict import predict
+from parsimon.cli.reproduce import reproduce
 from parsimon.cli.smooth import smooth
 
 app = typer.Typer(
@@ -24,6 +26,8 @@ app = typer.Typer(
 app.command()(fit)
 app.command()(graph)
 app.command()(smooth)
+app.command()(predict)
+app.command()(reproduce)
 app.command()(demo)
 
 
@@ -47,12 +51,13 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    transcript.begin(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             app(arguments, prog_name="parsimon")
     except (ValueError, OSError, MemoryError) as error:
-        note(f"Error: {'Out of memory. ' * isinstance(error, MemoryError)}{error}")
+        note(*getattr(error, "__notes__", ()), f"Error: {'Out of memory. ' * isinstance(error, MemoryError)}{error}")
         sys.exit(1)
     except SystemExit as ending:
         if ending.code == 130:  # Ctrl-C: do not wait for worker threads

@@ -1,18 +1,25 @@
 """`parsimon fit`: its options."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from parsimon.cli import options
+from parsimon.cli.destinations import Destinations
+from parsimon.tables.options import ReadOptions
 
 
+@options.shared(reading=options.reading, destinations=options.destinations)
 def fit(
     file: options.File,
     target: Annotated[
-        list[str], Option(metavar="COLUMN", help="The column to predict. For several, repeat it or use a,b,c or a*.")
-    ],
+        list[str] | None,
+        Option(
+            metavar="COLUMN", help="The column to predict, except in svmlight. For several: repeat it, a,b,c or a*."
+        ),
+    ] = None,
     penalty: Annotated[
         str, Option(metavar="NAME", help="l1, elastic-net, group, oscar, slope, fused or nuclear.")
     ] = "l1",
@@ -43,20 +50,23 @@ def fit(
     as_json: options.Json = False,
     ignore: options.Ignore = None,
     categorical: options.Categorical = None,
-    encoding: options.Encoding = "utf-8-sig",
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    *,
+    reading: ReadOptions,
+    destinations: Destinations,
 ) -> None:
     """Select the columns that predict a target."""
-    from parsimon.cli.fit_job import FitJob
-    from parsimon.cli.penalty_choice import PenaltyChoice
-    from parsimon.tables.table import ReadOptions, read_table
-
     if alpha is not None and noise_bound is not None:
         raise ValueError("Give --alpha or --noise-bound, not both.")
+    destinations.check({"the data": file, "the groups": groups})
+    from parsimon.cli.fit_job import FitJob
+    from parsimon.cli.penalty_choice import PenaltyChoice
+    from parsimon.tables.read import read_table
+
     given = {"groups": groups, "overlap": overlap, "l1_ratio": l1_ratio, "ratio": ratio, "q": q, "sparsity": sparsity}
-    choice = PenaltyChoice(penalty, {name: value for name, value in given.items() if value is not None}, encoding)
-    job = FitJob(target, choice, options.number_or_rule(alpha or "cv"), loss, noise_bound, sum_to_zero, seed, as_json)
-    job.run(
-        read_table(file, ReadOptions(encoding, separator, decimal, categorical or (), ignore or ())), categorical or ()
-    )
+    settings = {name: value for name, value in given.items() if value is not None}
+    job = FitJob(
+        target or (), PenaltyChoice(penalty, settings, reading.encoding), options.number_or_rule(alpha or "cv"), loss,
+        noise_bound, sum_to_zero, seed, as_json, destinations,
+    )  # fmt: skip
+    reading = replace(reading, categorical=options.names(categorical), ignore=options.names(ignore), keeps_sparse=True)
+    job.run(read_table(file, reading), reading.categorical)

@@ -1,6 +1,6 @@
 """`parsimon fit`: from a table to a printed model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,7 +11,8 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_predict
 
-from parsimon.cli.output import note, show
+from parsimon.cli.destinations import Destinations
+from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
 from parsimon.designs.layout import read_design
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
@@ -19,7 +20,7 @@ from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import check_choice, counted, listing
-from parsimon.tables.table import Table
+from parsimon.tables.table import Table, category_columns
 from parsimon.trust.certify import certify
 
 
@@ -33,47 +34,56 @@ class FitJob:
     sum_to_zero: bool = False
     seed: int = 0
     as_json: bool = False
+    destinations: Destinations = field(default_factory=Destinations)
 
     def __post_init__(self) -> None:
         if self.loss is not None:
             check_choice("--loss", self.loss, LOSSES)
 
-    def run(self, table: Table, keep: Sequence[str] = ()) -> SparseLinearModel:
+    def run(self, table: Table, keep: Collection[str] = ()) -> SparseLinearModel:
         """`keep` names columns that are not identifiers, whatever they look like."""
+        note(*table.take_notes())
         targets = _find_targets(self.targets, table)
-        table.drop_identifiers([*targets, *keep])
-        table.drop_incomplete_rows()
-        note(*table.notes)
-        X, y = table.frame.drop(columns=targets), table.frame[targets]
-        if X.empty:
+        identifiers = table.drop_identifiers({*targets, *keep}).columns.tolist()
+        dropped = table.drop_incomplete_rows()
+        note(*table.take_notes())
+        X, y, is_sparse = table.design(targets), table.frame[targets], table.features is not None
+        if not X.size:
             raise ValueError(f"The table has no column besides {listing(map(repr, targets))} to predict from.")
         loss = self._loss(y)
         outputs = y.iloc[:, 0].nunique() if loss == "multinomial" else len(targets)
         y = y if len(targets) > 1 else _as_classes(y.iloc[:, 0]) if LOSSES[loss].for_classes else y.iloc[:, 0]
-        if categories := X.select_dtypes("category").columns.tolist():
+        if is_sparse:
+            note(f"Columns are named by their index as written, from 0 to {X.shape[1] - 1}, and stay sparse.")
+        elif categories := category_columns(X):
             note(f"Read as categories: {listing(map(repr, categories))}.")
-        model = self._model(X, loss, self.penalty.build(X.columns.tolist(), table.header, outputs)).fit(X, y)
+        columns = range(X.shape[1]) if is_sparse else X.columns.tolist()
+        model = self._model(X, loss, self.penalty.build(columns, table.header, outputs)).fit(X, y)
+        classes = [str(label) for label in getattr(model, "classes_", [])]
         note(
-            f"Fitted {listing(map(repr, targets), 4)} on {counted(len(X), 'row')} and {counted(X.shape[1], 'column')}: "
+            f"Fitted {listing(map(repr, targets), 4)} on {counted(len(y), 'row')} and {counted(X.shape[1], 'column')}: "
             f"{loss} loss, {self.penalty.name} penalty on {'' if model.standardize else 'un'}standardized columns. "
             "Coefficients are in the file's units."
         )
-        classes = [str(label) for label in getattr(model, "classes_", [])]
         if len(classes) == 2:
             note(f"Coefficients are log odds of {classes[1]!r} against {classes[0]!r}.")
         if self.penalty.name == "slope" and self.alpha != "theory":
             note("At this alpha, q only shapes the weights: it is not a false discovery rate.")
-        spreads = read_design(X)[0].summarise(np.ones(len(X)), with_sd=True).sd
-        summary = FitSummary(model, certify(model, X, y), classes or targets, spreads, self._held_out(model, X, y))
-        details = {"loss": loss, "rows": len(X)} | ({"classes": classes} if classes else {})
-        show(summary.record() | details if self.as_json else summary.text())
+        spreads = read_design(X)[0].summarise(np.ones(len(y)), with_sd=True).sd
+        summary = FitSummary(
+            model, certify(model, X, y), classes or targets, spreads, self._held_out(model, X, y), X, y, dropped
+        )
+        details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {})
+        notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers}
+        if is_sparse:
+            notes["lowest_index"] = int(X.indices.min())
+        self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), notes)
         return model
 
-    def _model(self, X: pd.DataFrame, loss: str, penalty: Any) -> SparseLinearModel:
+    def _model(self, X: Any, loss: str, penalty: Any) -> SparseLinearModel:
         settings: dict[str, Any] = {"standardize": self.penalty.standardizes, "random_state": self.seed}
-        if self.sum_to_zero:  # over the numeric columns: a category is no part of a composition
-            layout = read_design(X.iloc[:1] if not len(X.select_dtypes("category").columns) else X)[1]
-            settings |= {"constraints": ~np.isin(layout.sources, list(layout.levels))[None] * 1.0, "standardize": False}
+        if self.sum_to_zero:
+            settings |= {"constraints": _parts_of_composition(X)[None] * 1.0, "standardize": False}
         if self.noise_bound is not None and loss not in ("squared", "absolute"):
             raise ValueError(f"--noise-bound needs --loss squared or absolute, but the loss is {loss}.")
         if LOSSES[loss].for_classes:
@@ -117,6 +127,12 @@ class FitJob:
 
 def _find_targets(given: Sequence[str], table: Table) -> list[str]:
     """A name stands for itself if the table has it; otherwise commas separate names, and `*` matches any text."""
+    if table.features is not None:
+        if set(given) - set(table.frame):
+            raise ValueError("An svmlight file's target is the label that starts each line. Leave --target out.")
+        return list(table.frame)
+    if not given:
+        raise ValueError(f"Name the column to predict with --target. The table has {listing(map(repr, table.frame))}.")
     columns, found = table.frame.columns.tolist(), []
     for entry in given:
         for name in map(str.strip, [entry] if entry.strip() in columns else entry.split(",")):
@@ -124,6 +140,14 @@ def _find_targets(given: Sequence[str], table: Table) -> list[str]:
             found += matches or [name]
     table.require(found, "--target")
     return list(dict.fromkeys(found))
+
+
+def _parts_of_composition(X: Any) -> np.ndarray:
+    """Neither a category is one, nor an index that an svmlight file never uses."""
+    if not isinstance(X, pd.DataFrame):
+        return np.bincount(X.indices, minlength=X.shape[1]) > 0
+    layout = read_design(X if category_columns(X) else X.iloc[:1])[1]
+    return ~np.isin(layout.sources, list(layout.levels))
 
 
 def _as_classes(y: pd.Series) -> pd.Series:

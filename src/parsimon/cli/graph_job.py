@@ -1,19 +1,21 @@
 """`parsimon graph`: from a table to a printed graph."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
-from parsimon.cli.output import note, show
+from parsimon.cli.destinations import Destinations
+from parsimon.cli.output import note
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.mixed.problem import LIKELIHOODS
-from parsimon.reporting.graph import graph_record, graph_text
+from parsimon.reporting.graph import GraphSummary
 from parsimon.runtime.errors import check_choice, counted, listing
-from parsimon.tables.table import Table
+from parsimon.tables.matrix import as_symmetric
+from parsimon.tables.table import Table, category_columns
 from parsimon.trust.certify import certify
 
 _WIDEST_BY_DEFAULT = 500  # columns; past this, a few two-valued ones are no reason to leave the faster model
@@ -24,10 +26,11 @@ class GraphJob:
     alpha: float | str = "ebic"
     model: str | None = None
     likelihood: str | None = None
-    output: Path | None = None
+    n_samples: int | None = None  # if the table is a covariance matrix
     top: int = 30
     seed: int = 0
     as_json: bool = False
+    destinations: Destinations = field(default_factory=Destinations)
 
     def __post_init__(self) -> None:
         if self.model is not None:
@@ -36,47 +39,62 @@ class GraphJob:
             check_choice("--likelihood", self.likelihood, LIKELIHOODS)
             if self.model == "gaussian":
                 raise ValueError("--likelihood is for the mixed model, but --model is gaussian.")
-        if self.output is not None:
-            check_choice("The ending of --output", self.output.suffix.lower(), (".graphml", ".csv", ".tsv"))
-            if not self.output.parent.is_dir():
-                raise ValueError(f"--output is in {self.output.parent}, but there is no such folder.")
+        if self.n_samples is not None and (self.model == "mixed" or self.likelihood or self.alpha in ("cv", "cv-1se")):
+            raise ValueError("The mixed model and cross-validation need rows of data, but --n-samples is for a matrix.")
 
-    def run(self, table: Table, keep: Sequence[str] = ()) -> GraphModel:
+    def run(self, table: Table, keep: Collection[str] = ()) -> GraphModel:
         """`keep` names columns that are not identifiers, whatever they look like."""
-        table.drop_identifiers(keep)
-        _drop_constants(table)  # first, so that gaps in them cost no rows
-        table.drop_incomplete_rows()
-        _drop_constants(table)
-        note(*table.notes)
-        X = table.frame
+        note(*table.take_notes())
+        identifiers = table.drop_identifiers(keep)
+        X, dropped = self._matrix(table, identifiers) if self.n_samples else self._rows(table, identifiers)
+        note(*table.take_notes())
         if X.shape[1] < 2:
             raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {X.shape[1]}.")
         model, kind = self._model(X)
         model.fit(X)
-        note(f"Fitted {kind} on {counted(len(X), 'row')} and {counted(X.shape[1], 'column')}.")
-        is_mixed = isinstance(model, MixedGraphicalModel)
+        rows, is_mixed = self.n_samples or len(X), isinstance(model, MixedGraphicalModel)
         note(
+            f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.",
             "A weight is a standardized strength. It has a sign only between continuous or two-valued numeric columns."
             if is_mixed
-            else "Weights are partial correlations, which the penalty has shrunk towards zero."
+            else "Weights are partial correlations, which the penalty has shrunk towards zero.",
         )
-        if self.output is not None:
-            (model.to_graphml if self.output.suffix.lower() == ".graphml" else model.to_edgelist)(self.output)
-            note(f"Wrote {self.output}.")
-        certificate = certify(model, X)
-        if self.as_json:
-            show(graph_record(model, certificate) | {"model": "mixed" if is_mixed else "gaussian", "rows": len(X)})
-        else:
-            show(graph_text(model, certificate, self.top))
+        summary = GraphSummary(model, certify(model, X), self.top, X, dropped)
+        details = {"model": "mixed" if is_mixed else "gaussian", "rows": rows}
+        self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), {})
         return model
 
+    def _rows(self, table: Table, identifiers: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+        """And how many were dropped."""
+        if as_symmetric(table, identifiers) is not None:
+            raise ValueError(
+                "The table is a symmetric matrix, and not rows of data. If it holds correlations or covariances, say "
+                "how many rows they came from with --n-samples N."
+            )
+        _drop_constants(table)  # first, so that gaps in them cost no rows
+        if dropped := table.drop_incomplete_rows():
+            _drop_constants(table)
+        return table.design(), dropped
+
+    def _matrix(self, table: Table, identifiers: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+        if (matrix := as_symmetric(table, identifiers)) is None:
+            rows, columns = table.frame.shape
+            raise ValueError(
+                "--n-samples needs a square, symmetric matrix of numbers with a positive diagonal, whole or as one "
+                f"triangle. The table is not one; it has {counted(rows, 'row')} and {counted(columns, 'column')}."
+            )
+        return matrix, 0
+
     def _model(self, X: pd.DataFrame) -> tuple[GraphModel, str]:
-        text = X.select_dtypes("category").columns.tolist()
+        if self.n_samples:
+            lasso = GraphicalLasso(self.alpha, covariance="precomputed", n_samples=self.n_samples)
+            return lasso.set_params(random_state=self.seed), "the graphical lasso to a matrix computed"
+        text = category_columns(X)
         if self.model == "gaussian" and text:
             raise ValueError(
                 f"--model gaussian needs numbers, but {text[0]!r} holds categories. --ignore leaves it out."
             )
-        is_categorical = X.columns.isin(text) | (X.nunique() == 2).to_numpy()
+        is_categorical = X.columns.isin(text) | (_count_values(X) == 2)
         suits_mixed = text or self.likelihood or (is_categorical.any() and X.shape[1] <= _WIDEST_BY_DEFAULT)
         if self.model == "gaussian" or not (self.model or suits_mixed):
             return GraphicalLasso(self.alpha, random_state=self.seed), "the graphical lasso"
@@ -87,7 +105,14 @@ class GraphJob:
         return model, f"the mixed graphical model by {'pseudo' if likelihood == 'pseudo' else 'exact '}likelihood"
 
 
+def _count_values(frame: pd.DataFrame) -> np.ndarray:
+    """How many distinct values each column has, which is exact up to 2. The first rows settle most columns."""
+    counts = frame.iloc[:20].nunique().to_numpy(copy=True)
+    counts[counts <= 2] = frame.loc[:, counts <= 2].nunique()
+    return counts
+
+
 def _drop_constants(table: Table) -> None:
-    if constant := table.frame.columns[table.frame.nunique() <= 1].tolist():
+    if constant := table.frame.columns[_count_values(table.frame) <= 1].tolist():
         table.frame = table.frame.drop(columns=constant)
         table.notes.append(f"Left out as constant: {listing(map(repr, constant))}.")

@@ -1,11 +1,19 @@
 """Options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-File = Annotated[Path, Argument(metavar="FILE", help="A table with a header: CSV or TSV, compressed or not.")]
+from parsimon.cli.destinations import Destinations
+from parsimon.tables.options import ReadOptions
+
+File = Annotated[
+    Path, Argument(metavar="FILE", help="A table with a header (CSV, TSV, Excel or Parquet), or an svmlight file.")
+]
 ALPHA_HELP = "The penalty's strength, or a rule: cv, cv-1se, bic, ebic or theory."
 Alpha = Annotated[str, Option(metavar="A", help=ALPHA_HELP)]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds.")]
@@ -14,11 +22,54 @@ Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a colu
 Categorical = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Read a column as categories. Repeat for more.")
 ]
-Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]
-Separator = Annotated[
-    str | None, Option(metavar="CHAR", help="Between cells, if it is not found: a character or 'tab'.")
-]
-Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, if it is not found: . or ,")]
+DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="If dates are ambiguous, as in %d/%m/%Y.")]
+
+
+def reading(
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")] = None,
+    encoding: Annotated[str, Option(metavar="NAME", help="The file's text encoding.")] = ReadOptions.encoding,
+    separator: Annotated[
+        str | None, Option(metavar="CHAR", help="Between cells, if it is not found: a character or 'tab'.")
+    ] = None,
+    decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, if it is not found: . or ,")] = None,
+) -> ReadOptions:
+    return ReadOptions(encoding, "\t" if separator in ("tab", "\\t") else separator, decimal, sheet)
+
+
+def destinations(
+    report: Annotated[Path | None, Option(metavar="FILE", help="Also write a report, as one .html page.")] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the results, as .csv or .tsv, or a graph as .graphml.")
+    ] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Also save the model.")] = None,
+) -> Destinations:
+    return Destinations(report, output, save)
+
+
+def shared(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Each named parameter of a command stands for a function's options, and receives that function's result."""
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            built = {name: groups[name](**{key: given.pop(key) for key in members[name]}) for name in groups}
+            command(**given, **built)
+
+        parameters = [
+            member.replace(kind=member.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for member in members.get(name, {name: own}).values()
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def names(given: list[str] | None) -> list[str]:
+    return [name.strip() for name in given or ()]
 
 
 def number_or_rule(alpha: str) -> float | str:

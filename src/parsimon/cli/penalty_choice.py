@@ -1,5 +1,7 @@
 """From `--penalty` and its options to a penalty object."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,8 +44,8 @@ class PenaltyChoice:
         """Differences and singular values compare coefficients, which rescaling would distort."""
         return self.name not in ("fused", "nuclear")
 
-    def build(self, columns: list[str], others: set[str], outputs: int) -> Penalty | None:
-        """`others` are the file's columns that are not predictors."""
+    def build(self, columns: Sequence[Any], others: set[str], outputs: int) -> Penalty | None:
+        """`columns` are names, or an svmlight file's indices. `others` are the columns that are not predictors."""
         settings = dict(self.settings)
         if self.name == "elastic-net":
             settings.setdefault("l1_ratio", 0.5)
@@ -55,13 +57,14 @@ class PenaltyChoice:
             raise ValueError("--penalty group needs --groups FILE, with a column's name and its group on each line.")
         return None if self.name == "l1" else _KINDS[self.name][0](**settings)
 
-    def _groups(self, columns: list[str], others: set[str]) -> dict[str, list[str]]:
-        listed, known = read_groups(self.settings["groups"], self.encoding, {*columns, *others}), set(columns)
-        groups = {name: kept for name, members in listed.items() if (kept := [c for c in members if c in known])}
+    def _groups(self, columns: Sequence[Any], others: set[str]) -> dict[str, list[Any]]:
+        known = {str(column): column for column in columns}
+        listed = read_groups(self.settings["groups"], self.encoding, {*known, *others})
+        groups = {name: kept for name, names in listed.items() if (kept := [known[c] for c in names if c in known])}
         memberships = [column for members in groups.values() for column in members]
         if len(grouped := set(memberships)) < len(memberships) and "overlap" not in self.settings:
-            column = next(column for column in memberships if memberships.count(column) > 1)
+            ((column, _),) = Counter(memberships).most_common(1)
             raise ValueError(f"{column!r} is in more than one group. Choose --overlap latent or --overlap sum.")
         if alone := [column for column in columns if column not in grouped]:
             note(f"{counted(len(alone), 'column')} in no group, so each on its own: {listing(map(repr, alone))}.")
-        return groups | {f"{column} (alone)" if column in groups else column: [column] for column in alone}
+        return groups | {f"{column} (alone)" if str(column) in groups else str(column): [column] for column in alone}

@@ -1,12 +1,16 @@
 """`parsimon smooth`: its options."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
 
 from parsimon.cli import options
+from parsimon.cli.destinations import Destinations
+from parsimon.tables.options import ReadOptions
 
 
+@options.shared(reading=options.reading, destinations=options.destinations)
 def smooth(
     file: options.File,
     column: Annotated[
@@ -24,20 +28,19 @@ def smooth(
     loss: Annotated[
         str, Option(metavar="NAME", help="squared, absolute (for outliers) or poisson (for counts).")
     ] = "squared",
-    date_format: Annotated[str | None, Option(metavar="FORMAT", help="If dates are ambiguous, as in %d/%m/%Y.")] = None,
+    date_format: options.DateFormat = None,
     as_json: options.Json = False,
-    encoding: options.Encoding = "utf-8-sig",
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    ignore: options.Ignore = None,
+    *,
+    reading: ReadOptions,
+    destinations: Destinations,
 ) -> None:
     """Find change points or a trend in a column."""
+    destinations.check({"the data": file})
     from parsimon.cli.smooth_job import SmoothJob
-    from parsimon.tables.table import ReadOptions, read_table
+    from parsimon.tables.read import read_table
 
-    named = [name.strip() for name in (x, column) if name is not None]
-    reading = ReadOptions(
-        encoding, separator, decimal, only=named if len(named) == 2 else None, dates=date_format or ""
-    )
-    SmoothJob(column and column.strip(), x and x.strip(), order, options.number_or_rule(alpha), loss, as_json).run(
-        read_table(file, reading)
-    )
+    column, x = column and column.strip(), x and x.strip()
+    job = SmoothJob(column, x, order, options.number_or_rule(alpha), loss, as_json, destinations)
+    only = [x, column] if x and column else None
+    job.run(read_table(file, replace(reading, ignore=options.names(ignore), only=only, dates=date_format or "")))

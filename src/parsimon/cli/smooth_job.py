@@ -1,11 +1,12 @@
 """`parsimon smooth`: from a table to printed change points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from parsimon.cli.output import note, show
+from parsimon.cli.destinations import Destinations
+from parsimon.cli.output import note
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.penalties.trend import Trend
 from parsimon.reporting.signal import SignalSummary
@@ -22,9 +23,11 @@ class SmoothJob:
     alpha: float | str = "ebic"
     loss: str = "squared"
     as_json: bool = False
+    destinations: Destinations = field(default_factory=Destinations)
 
     def run(self, table: Table) -> SparseRegressor:
-        column, x = self._columns(table)
+        note(*table.take_notes())
+        (column, x), rows = self._columns(table), len(table.frame)
         if x is not None and (unplaced := table.frame[x].isna()).any():
             table.notes.append(f"Dropped {counted(int(unplaced.sum()), 'row')} with no {x!r}.")
             table.frame = table.frame[~unplaced]
@@ -38,8 +41,9 @@ class SmoothJob:
         kind = "level segments" if self.order == 0 else f"polynomial pieces of degree {self.order}"
         against = "the row order" if x is None else repr(x)
         note(f"Fitted {kind} to {column!r} against {against}, at {counted(len(y), 'point')}.")
-        summary = SignalSummary(model, certify(model, None, y), self.order, positions, y)
-        show(summary.record() if self.as_json else summary.text())
+        summary = SignalSummary(model, certify(model, None, y), self.order, positions, y, column, rows - len(y))
+        result = summary.record() if self.as_json else summary.text()
+        self.destinations.deliver(summary, result, {"targets": [column], "positions": x})
         return model
 
     def _columns(self, table: Table) -> tuple[str, str | None]:
@@ -56,7 +60,11 @@ class SmoothJob:
             if len(candidates := [name for name in rest if name != x and name not in dates]) != 1:
                 raise ValueError(f"Name the signal with --column. The table has {listing(map(repr, frame.columns))}.")
             column = candidates[0]
+        if column == x:
+            raise ValueError(f"--column and --x both name {column!r}.")
         for name, kinds, wanted in [(column, "iuf", "numbers"), (x, "iufM", "numbers or dates")]:
+            if name is not None and frame[name].isna().all():
+                raise ValueError(f"{name!r} has no values.")
             if name is not None and frame[name].dtype.kind not in kinds:
                 raise ValueError(f"{name!r} must hold {wanted}, but starts with {frame[name].dropna().iloc[0]!r}.")
         if x is None and (others := [name for name in frame.columns if name != column]):

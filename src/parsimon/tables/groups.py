@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from parsimon.runtime.errors import listing
-from parsimon.tables.delimited import read_cells
+from parsimon.tables.read import read_cells
 
 
 def read_groups(path: Path, encoding: str, columns: set[str]) -> dict[str, list[str]]:

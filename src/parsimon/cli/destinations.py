@@ -1,0 +1,69 @@
+"""The files that a command writes: checked before the work, and written after it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from parsimon.cli.output import note, show, transcript
+from parsimon.runtime.errors import check_choice
+from parsimon.runtime.files import check_destination
+
+TABLE_ENDINGS = (".csv", ".tsv")
+_DATA_ENDINGS = (*TABLE_ENDINGS, ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+
+
+@dataclass(frozen=True)
+class Destinations:
+    report: Path | None = None
+    output: Path | None = None
+    save: Path | None = None
+
+    def check(self, inputs: dict[str, Path | None], endings: Sequence[str] = TABLE_ENDINGS) -> None:
+        """`inputs` go by what a message calls them, and `endings` are those of --output."""
+        taken = {what: path for what, path in inputs.items() if path is not None}
+        each = [("--report", self.report, (".html", ".htm")), ("--output", self.output, endings)]
+        for option, path, allowed in [*each, ("--save", self.save, ())]:
+            if path is None:
+                continue
+            for what, other in taken.items():
+                if _is_same(path, other):
+                    raise ValueError(f"{option} would overwrite {what} ({other}). Name another file.")
+            if allowed:
+                check_choice(f"The ending of {option}", path.suffix.lower(), allowed)
+            elif path.suffix.lower() in _DATA_ENDINGS:
+                raise ValueError(f"--save writes a model, but {path} is named like a table. For results, use --output.")
+            check_destination(path)
+            taken[f"the file of {option}"] = path
+
+    def deliver(self, summary: Any, result: str | dict[str, Any], model_notes: dict[str, Any]) -> None:
+        """Write the files, and print the result even if one of them fails."""
+        said = list(transcript.notes)
+        try:
+            if self.save is not None:
+                from parsimon.storage.archive import save
+
+                save(summary.model, self.save, notes=model_notes)
+                note(f"Wrote {self.save}.")
+            if self.output is not None:
+                from parsimon.runtime.spreadsheet import write_csv
+
+                if self.output.suffix.lower() == ".graphml":
+                    summary.model.to_graphml(self.output)
+                else:
+                    write_csv(summary.table(), self.output)
+                note(f"Wrote {self.output}.")
+            if self.report is not None:
+                from parsimon.reporting.page import write_report
+
+                write_report(summary, self.report, command=transcript.command, notes=said)
+                note(f"Wrote {self.report}.")
+        finally:
+            show(result)
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return os.path.realpath(first).casefold() == os.path.realpath(second).casefold()  # some disks ignore case

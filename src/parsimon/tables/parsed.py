@@ -1,0 +1,52 @@
+"""What the parser of each kind of table returns, and the rules that they share."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from parsimon.tables.options import ReadOptions
+
+ID_NAME = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z]I[dD]")
+ROW_NAME = re.compile(
+    rf"{ID_NAME.pattern}|(?i:(?:.*[\W_])?index|row(?:[\W_]?(?:names?|number))?|sample|subject|patient|participant|#)"
+)
+NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__")  # as pandas, readr and Arrow say so
+
+
+class Parsed(NamedTuple):
+    frame: pd.DataFrame  # indexed by row number in the file, with the header's cells as they stand
+    decimal: str | None = None  # of numbers that are still text, if it is known
+    categorical: Collection[str] = ()  # the columns that the file itself declares so
+    index: Collection[str] = ()  # those that it declares to be its index
+
+
+def is_label(name: str, options: ReadOptions) -> bool:
+    """Whether to keep this column as a name for each row."""
+    if options.labels is None:
+        return False
+    return name in options.labels or bool(NO_NAME.fullmatch(name) or ROW_NAME.fullmatch(name))
+
+
+def is_blank(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind != "O":
+        return column.isna().to_numpy()
+    codes, cells = pd.factorize(column)
+    return np.array([isinstance(cell, str) and not cell.strip() for cell in cells.tolist()] + [True])[codes]
+
+
+def without_blank_rows(frame: pd.DataFrame, says_missing: Callable[[], np.ndarray] | None = None) -> pd.DataFrame:
+    """`says_missing` tells which rows spell their gaps out, as in NA,NA. Those are data."""
+    rows = np.arange(len(frame))
+    for j in range(frame.shape[1]):
+        if not len(rows := rows[is_blank(frame.iloc[rows, j])]):
+            return frame
+    blank = np.zeros(len(frame), dtype=bool)
+    blank[rows] = True
+    if says_missing:
+        blank &= ~says_missing()
+    if frame.shape[1] == 1:  # a gap within a lone column is a missing value
+        blank = np.logical_and.accumulate(blank) | np.logical_and.accumulate(blank[::-1])[::-1]
+    return frame[~blank]
