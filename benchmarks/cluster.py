@@ -132,10 +132,7 @@ def cost(label, rng, rows, columns):
             with counting() as counts:
                 job()
             seconds = time.perf_counter() - start
-            print(
-                f"{label}, {name}: {counts['passes']} passes, {counts['bytes'] / 1e6:.2f} MB, {seconds:.2f} s",
-                flush=True,
-            )
+            print(f"{label}, {name}: {counts['passes']} passes, {counts['bytes'] / 1e6:.2f} MB, {seconds:.2f} s")
 
 
 CASES = {

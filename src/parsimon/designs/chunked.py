@@ -1,6 +1,6 @@
 """An X in chunks of rows, which may be on other machines. Each chunk is an ordinary `Matrix` where it lies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
@@ -26,16 +26,32 @@ def _cut(value: Any, part: slice) -> Any:
     return None if value is None else np.ascontiguousarray(value[..., part])
 
 
-def _on_chunk(
-    function: Callable[..., Any], combine: Any, views: Sequence[Any], chunk: Matrix, rows: Any, *bundles: Any
-) -> Any:
-    result = []
-    for part, piece in chunk.tiles(rows):
+def _on_tiles(
+    function: Callable[..., Any], views: Sequence[Any], chunk: Matrix, rows: Any, *bundles: Any
+) -> Iterator[Any]:
+    for part, tile in chunk.tiles(rows):
         for view in views:
-            piece = view(piece)
-        result.append(function(piece, *(value for bundle in bundles for value in _cut(bundle, part))))
-        result = [combine(result)] if len(result) > 3 else result
-    return combine(result)
+            tile = view(tile)
+        yield function(tile, *(value for bundle in bundles for value in _cut(bundle, part)))
+
+
+def _combined(combine: Any, results: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
+    """A few at a time, since each may be a Gram matrix."""
+    held: list[Any] = []
+    for result in results(*arguments):
+        held = [combine([*held, result])] if len(held) > 2 else [*held, result]
+    return combine(held)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Something made from each tile of the rows, and held where it was made."""
+
+    chunks: Chunks
+
+    def total(self, function: Callable[[Any], Any], combine: Any = add_up) -> Any:
+        task = partial(_combined, combine, partial(map, function))
+        return self.chunks.total(task, dict.fromkeys(range(len(self.chunks.pieces)), ()), combine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +86,23 @@ class ChunkedMatrix(Matrix):
     def _place(self, row_values: tuple[Any, ...], is_kept: bool) -> _Placed:
         return _Placed(as_tasks([_cut(row_values, part) for part in self._parts.values()], is_kept))
 
-    def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:
+    def _arguments(self, row_values: tuple[Any, ...]) -> dict[int, Sequence[Any]]:
         bundles = [value for value in row_values if isinstance(value, _Placed)]
         if loose := row_values[len(bundles) :]:
             bundles.append(self._place(loose, False))
         arguments = zip(self._local_rows, *(bundle.tasks for bundle in bundles), strict=True)
-        task = partial(_on_chunk, function, combine, self.views)
-        return self.chunks.total(task, dict(zip(self._parts, arguments, strict=True)), combine)
+        return dict(zip(self._parts, arguments, strict=True))
+
+    def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:
+        task = partial(_combined, combine, partial(_on_tiles, function, self.views))
+        return self.chunks.total(task, self._arguments(row_values), combine)
+
+    def prepare(self, function: Callable[..., Any], *row_values: Any, size: int) -> Prepared | None:
+        """Like `total`, but the results are held, if there is room for this many bytes."""
+        if not self.chunks.has_room(size):
+            return None
+        tiles = partial(_on_tiles, function, self.views)
+        return Prepared(self.chunks.made_into(lambda *given: list(tiles(*given)), self._arguments(row_values)))
 
     def viewed(self, view: Callable[[Matrix], Matrix], columns: int) -> "ChunkedMatrix":
         return replace(self, shape=(self.shape[0], columns), views=(*self.views, view))

@@ -139,21 +139,34 @@ class Chunks:
 
     def kept(self, size: int) -> "Chunks":
         """Converted once and held by the workers, if there is a cluster with room for this many bytes."""
-        if self.loads is None or (client := _client()) is None:
-            return self
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        if size > _SHARE_KEPT * sum((worker["memory_limit"] or 0) - worker["metrics"]["memory"] for worker in workers):
+        if self.loads is None or _client() is None or not self.has_room(size):
             return self
         return replace(self, pieces=_persist(list(map(_call, self.loads, self.pieces))), loads=None)
+
+    def has_room(self, size: int) -> bool:
+        """For this many bytes. Without a cluster, most of X must stay out of memory, however much there is."""
+        import psutil
+
+        if (client := _client()) is None:
+            return size <= min(2 * self.entries, _SHARE_KEPT * psutil.virtual_memory().available)
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [worker["memory_limit"] or psutil.virtual_memory().total / len(workers) for worker in workers]
+        return size <= _SHARE_KEPT * (sum(limits) - sum(worker["metrics"]["memory"] for worker in workers))
+
+    def _tasks(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]]) -> list[Any]:
+        loads = self.loads or [None] * len(self.pieces)
+        return [_call(partial(_apply, function, loads[i]), self.pieces[i], *given) for i, given in arguments.items()]
+
+    def made_into(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]]) -> "Chunks":
+        """`function` of each numbered chunk and its arguments, held where it was made, and numbered afresh."""
+        scans = [self.scans[i] for i in arguments]
+        return replace(self, pieces=_persist(self._tasks(function, arguments)), scans=scans, loads=None)
 
     def total(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]], combine: Any) -> Any:
         """One pass: `function` of each numbered chunk and its arguments. Results are combined in a fixed order."""
         import dask
 
-        results = []
-        for i, given in arguments.items():
-            task = partial(_apply, function, None if self.loads is None else self.loads[i])
-            results.append(_call(task, self.pieces[i], *given))
+        results = self._tasks(function, arguments)
         while len(results) > _FAN_IN:
             results = [_call(combine, results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         with _working():

@@ -4,12 +4,14 @@ The response travels to the chunks once. After that, coefficients go out, and gr
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from parsimon.designs.design import Design
+from parsimon.designs.chunked import ChunkedMatrix, Prepared
+from parsimon.designs.design import Design, Units
+from parsimon.designs.matrix import Matrix
 from parsimon.designs.subspace import Subspace
 from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model, SharedGram
@@ -31,35 +33,62 @@ class ChunkedObjective(RowObjective):
         self.point_entries = self.size + 2**14 * loss.outputs
 
     @cached_property
-    def _response(self) -> tuple[Any, ...]:
+    def response(self) -> tuple[Any, ...]:
         return self.design.matrix.place(self.loss.targets, self.loss.weights)
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "ChunkedRestriction":
         return ChunkedRestriction(self, coords)
 
-    def mean(self, coords: Indices, function: Callable[..., tuple[Any, ...]], *row_values: Any) -> tuple[Any, ...]:
-        """One pass. `function` gives means over the rows of a restriction; `row_values` are shares of such means."""
-        kind = type(self.loss)
 
-        def of_rows(design: Design, targets: Array, weights: Array, *values: Any) -> tuple[Any, ...]:
-            share, objective = weights.sum(), RowObjective(design, kind(targets.T, weights))
-            means = function(objective.restrict(coords), *(value / share for value in values))
-            return tuple(share * mean for mean in means)
+def _restrict(
+    kind: type[Loss], coords: Indices, units: Units, matrix: Matrix, targets: Array, weights: Array
+) -> tuple[float, RowRestriction]:
+    """On some rows, with their share of the weight."""
+    design = Design(matrix, units, len(targets))
+    return weights.sum(), RowRestriction(kind(targets.T, weights), coords, design.block(coords), design)
 
-        return self.design.total(of_rows, *self._response, *row_values)
+
+def _without_design(restrict: Callable[..., Any], *given: Any) -> tuple[float, RowRestriction]:
+    share, restriction = restrict(*given)
+    restriction.design = None  # else it would keep its chunk of X in memory
+    return share, restriction
 
 
 class ChunkedRestriction(Restriction):
     def __init__(self, objective: ChunkedObjective, coords: Indices) -> None:
         self.coords, self._objective = coords, objective
+        self._restrict = partial(_restrict, type(objective.loss), coords, objective.design.units)
         self._fixed_model: Model | None = None
+        self._held: Prepared | None = None
+
+    def _hold(self) -> None:
+        """Newton's method comes back to these columns many times, so the workers keep them if they can."""
+        matrix, loss = self._objective.design.matrix, self._objective.loss
+        assert isinstance(matrix, ChunkedMatrix)
+        if self._held is None and not loss.is_quadratic:
+            columns = len(np.unique(self.coords // loss.outputs))
+            size = 8 * (matrix.entries * columns // matrix.shape[1] + 3 * loss.targets.size)
+            self._held = matrix.prepare(partial(_without_design, self._restrict), *self._objective.response, size=size)
+
+    def _mean(self, function: Callable[..., tuple[Any, ...]], *shares: Any, needs_design: bool = False) -> Any:
+        """One pass. `function` gives means over the rows of a restriction, and `shares` are rows' terms of a mean."""
+        restrict = self._restrict
+
+        def weighted(rows: tuple[float, RowRestriction], *shares: Any) -> tuple[Any, ...]:
+            return tuple(rows[0] * mean for mean in function(rows[1], *(terms / rows[0] for terms in shares)))
+
+        if self._held is not None and not (needs_design or shares):
+            return self._held.total(weighted)
+        return self._objective.design.matrix.total(
+            lambda *given: weighted(restrict(*given[:3]), *given[3:]), *self._objective.response, *shares
+        )
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
-        value, gradient = self._objective.mean(self.coords, lambda rows: rows.evaluate(coef))
-        return value, gradient
+        self._hold()
+        return self._mean(lambda rows: rows.evaluate(coef))
 
     def values(self, coefs: Array) -> Array:
-        return self._objective.mean(self.coords, lambda rows: (rows.values(coefs),))[0]
+        return self._mean(lambda rows: (rows.values(coefs),))[0]
 
     def model(self, coef: Array) -> Model:
         if self._fixed_model is not None:
@@ -76,7 +105,7 @@ class ChunkedRestriction(Restriction):
         def gram_of(rows: RowRestriction) -> tuple[Array]:
             return (rows.model(coef).shared.gram if is_shared else rows.model(coef).gram,)
 
-        (gram,) = self._objective.mean(coords, gram_of)
+        (gram,) = self._mean(gram_of)
         shared = SharedGram(gram, column_of, coords % loss.outputs) if is_shared else None
         model = Model(None, None, None if is_shared else gram, shared, min(len(coords), loss.targets.size))
         self._fixed_model = model if loss.is_quadratic else None
@@ -91,12 +120,12 @@ class ChunkedRestriction(Restriction):
     def dual_points(
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
     ) -> DualPoints:
-        def mean(function: Callable[[Slopes], tuple[Any, ...]]) -> tuple[Any, ...]:
+        def mean(function: Callable[[Slopes], tuple[Any, ...]], needs_design: bool = False) -> Any:
             def of_rows(rows: RowRestriction, duals: Array | None = None) -> tuple[Any, ...]:
                 return function(Slopes(rows, coefs, free, duals))
 
-            return self._objective.mean(self.coords, of_rows, *([] if duals is None else [duals]))
+            return self._mean(of_rows, *([] if duals is None else [duals]), needs_design=needs_design)
 
         steps = newton_steps(free, *mean(Slopes.free_system)) if free.dimension else None
-        values, gradients = mean(lambda slopes: slopes.dual_points(steps)[:2])
+        values, gradients = mean(lambda at: at.dual_points(steps)[:2], len(self.coords) < self._objective.size)
         return DualPoints(values, gradients, lambda factors: mean(lambda at: (at.divergence(steps, factors),))[0])

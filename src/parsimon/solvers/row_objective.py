@@ -29,11 +29,10 @@ class RowObjective(Objective):
         self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
         self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
         self.suits_threads = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
-        self._free: tuple[bytes, Block] | None = None
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
         if not isinstance(previous, RowRestriction) or self.loss.outputs > 1:
-            return RowRestriction(self, coords, self.design.block(coords))
+            return RowRestriction(self.loss, coords, self.design.block(coords), self.design)
         position = np.full(self.size, -1)
         position[previous.coords] = np.arange(len(previous.coords))
         kept = position[coords]
@@ -45,7 +44,7 @@ class RowObjective(Objective):
             previous.block.columns.take(kept, axis=0, out=columns[: len(kept)], mode="clip")
             columns[len(kept) :] = self.design.block(coords[len(kept) :]).columns
             block = Block(columns, np.arange(len(coords)), 1)
-        restriction = RowRestriction(self, coords, block)
+        restriction = RowRestriction(self.loss, coords, block, self.design)
         known = None if previous.fixed_model is None else previous.fixed_model.known_gram
         if known is not None and len(kept) > len(coords) // 4:
             restriction.lent = known, kept
@@ -60,11 +59,6 @@ class RowObjective(Objective):
         if self.loss.is_residual:  # the same everywhere
             return self.loss.curvature(zero := np.zeros((1, *self.loss.targets.shape)), zero)
         return self.loss.curvature(eta := self.predict(coef), self.loss.evaluate(eta)[1])
-
-    def free_block(self, coords: Indices) -> Block:
-        if self._free is None or self._free[0] != coords.tobytes():
-            self._free = coords.tobytes(), self.design.block(coords)
-        return self._free[1]
 
 
 class _ExtendedModel(Model):
@@ -85,11 +79,15 @@ class _ExtendedModel(Model):
 
 
 class RowRestriction(Restriction):
-    def __init__(self, objective: RowObjective, coords: Indices, block: Block) -> None:
-        self.coords, self.block = coords, block
-        self.objective, self.loss = objective, objective.loss
+    def __init__(self, loss: Loss, coords: Indices, block: Block, design: Design | None) -> None:
+        """The design is needed only for gradients outside the working set."""
+        self.loss, self.coords, self.block, self.design = loss, coords, block, design
         self.fixed_model: Model | None = None
         self.lent: tuple[Array, Indices] | None = None
+
+    def __sizeof__(self) -> int:
+        """Dask's workers count their memory by this."""
+        return 8 * (self.block.entries + 3 * self.loss.targets.size)
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
         values, derivative = self.loss.evaluate(self.block.predict(coef[None]))
@@ -129,7 +127,8 @@ class Slopes:
         self._values, self._derivative = self._loss.evaluate(self._eta)
         self._dual = self._derivative if duals is None else duals
         if free.dimension:
-            self._block = restriction.objective.free_block(restriction.coords[free.coords])
+            is_all = np.array_equal(free.coords, np.arange(len(restriction.coords)))
+            self._block = restriction.block if is_all else restriction.block.take(free.coords)
             self._curvature = self._loss.curvature(self._eta, self._derivative)
 
     def free_system(self) -> tuple[Array, Array]:
@@ -149,9 +148,9 @@ class Slopes:
         return self._divergence(self._moved(steps), factors)
 
     def dual_points(self, steps: Array | None, allowance: Array | None = None) -> DualPoints:
-        restriction, dual = self._restriction, self._moved(steps)
+        restriction, design, dual = self._restriction, self._restriction.design, self._moved(steps)
         inside = restriction.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
-        is_whole = len(restriction.coords) == restriction.objective.size
-        gradients = np.empty(inside.shape) if is_whole else restriction.objective.design.correlate(dual, allowance)
+        is_whole = design is not None and len(restriction.coords) == design.units.width * design.outputs
+        gradients = np.empty(inside.shape) if design is None or is_whole else design.correlate(dual, allowance)
         gradients[:, restriction.coords] = inside
         return DualPoints(self._values, gradients, partial(self._divergence, dual))
