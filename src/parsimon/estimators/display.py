@@ -48,7 +48,7 @@ def _found(model: Any) -> str:
         return f"{counted(len(model.edges_), 'edge')} among {counted(len(model.nodes_), 'column')}"
     if isinstance(model.structure_, LowRank):
         return f"Found rank {model.structure_.rank}"
-    if noun := _piece(model.penalty):
+    if noun := piece_noun(model.penalty):
         return f"Found {counted(len(_pieces(model)), noun)}"
     slopes = model._slopes()
     return f"Selected {np.count_nonzero(slopes.any(axis=1)):,} of {counted(len(slopes), 'column')}"
@@ -56,11 +56,12 @@ def _found(model: Any) -> str:
 
 def is_along_line(penalty: Any) -> bool:
     """Whether the penalty takes the coefficients to lie in a row."""
-    is_chain = isinstance(penalty, Fused) and penalty.edges is None and np.size(penalty.shape) == 1
-    return is_chain or isinstance(penalty, Trend)
+    if isinstance(penalty, Fused):
+        return penalty.edges is None and (penalty.shape is None or np.size(penalty.shape) == 1)
+    return isinstance(penalty, Trend)
 
 
-def _piece(penalty: Any) -> str | None:
+def piece_noun(penalty: Any) -> str | None:
     """What `structure_` lists, under a penalty on differences."""
     if isinstance(penalty, Trend):
         return "knot" if penalty.order else "change point"
@@ -102,7 +103,7 @@ def structure_table(model: Any, outputs: Sequence[str] | None = None) -> pd.Data
     if isinstance(model.penalty, OrderedPenalty):
         rows = [(c.value, len(c.members), listing(signed_members(c, outputs), _MOST_MEMBERS)) for c in structure]
         return pd.DataFrame(rows, columns=["magnitude", "size", "columns"])
-    if noun := _piece(model.penalty):
+    if noun := piece_noun(model.penalty):
         pieces = _pieces(model)
         table = pd.DataFrame([_piece_row(piece, noun) for _, piece in pieces])
         if len({output for output, _ in pieces}) > 1:

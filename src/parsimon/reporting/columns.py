@@ -10,7 +10,7 @@ from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.penalties.group import Group
 from parsimon.trust.certificate import MISSED, Certificate, Finding
 
-UNTESTED = "not tested"
+_UNTESTED = "not tested"
 _TESTED = {
     "change point": "changes along the columns",
     "boundary": "boundaries between regions",
@@ -40,7 +40,10 @@ def column_findings(model: SparseLinearModel, certificate: Certificate) -> dict[
         sources = (layout.labels[j] for j in layout.sources)  # a categorical column is tested as a whole
         return {j: findings[source] for j, source in enumerate(sources) if source in findings}
     place = {item: place for place, item in enumerate(findings)}
-    found = dict.fromkeys(selected, Finding(UNTESTED, f"the tests are of {_TESTED[certificate.noun]}"))
+    reason = f"the tests are of {_TESTED[certificate.noun]}"
+    if certificate.noun == "component":
+        reason += f", which they put at {len(certificate.supported)} or more"
+    found = dict.fromkeys(selected, Finding(_UNTESTED, reason))
     for j, groups in column_groups(model).items():
         if tested := [group for group in groups if group in place]:
             finding = findings[min(tested, key=place.__getitem__)]

@@ -54,11 +54,3 @@ class GraphSummary:
             )
         parts = [[headline(self.model)], table, self.isolated_lines(), [str(self.certificate)]]
         return "\n\n".join("\n".join(part) for part in parts if part)
-
-
-def graph_record(model: GraphModel, certificate: Certificate) -> dict[str, Any]:
-    return GraphSummary(model, certificate).record()
-
-
-def graph_text(model: GraphModel, certificate: Certificate, most: int) -> str:
-    return GraphSummary(model, certificate, most).text()

@@ -103,6 +103,8 @@ def _penalty(model: Any) -> str:
             return f"a SLOPE penalty (ordered weighted l1, with Benjamini-Hochberg weights at q = {q:g})"
         case OWL():
             return "an ordered weighted l1 penalty with given weights"
+        case Trend(order=0):
+            return "a fused lasso penalty (the total size of the changes in level)"
         case Trend(order=order):
             return f"the l1 norm of differences of order {order + 1} (trend filtering, with pieces of degree {order})"
         case Fused(sparsity=sparsity):
@@ -176,13 +178,14 @@ def _alpha(model: Any) -> str:
 
 def _accuracy(summary: Summary) -> list[str]:
     certificate = summary.certificate
+    size = "below 1e-12" if certificate.gap < 1e-12 else f"{certificate.gap:.1e}"  # any less is rounding
     if certificate.kinds["gap"] == "residual":
-        gap = f"The fit's scale-free optimality residual was {certificate.gap:.1e}"
+        gap = f"The fit's scale-free optimality residual was {size}"
     elif isinstance(summary, GraphSummary):
-        gap = f"The duality gap was {certificate.gap:.1e} for each variable"
+        gap = f"The duality gap was {size} for each variable"
     else:
         scale = "empty model's loss" if getattr(summary.model, "noise_bound", None) is None else "penalty's value"
-        gap = f"The duality gap was {certificate.gap:.1e} of the {scale}"
+        gap = f"The duality gap was {size} of the {scale}"
     return [f"{gap}, and the solution was {'' if certificate.unique else 'not '}shown to be unique."]
 
 

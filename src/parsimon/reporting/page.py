@@ -1,13 +1,18 @@
 """The report: one HTML page that needs no network and no scripts."""
 
+import inspect
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import pandas as pd
 
-from parsimon.estimators.display import headline, shown_cells, structure_table
+from parsimon.estimators.display import headline, piece_noun, shown_cells, structure_table
+from parsimon.estimators.mixed import MixedGraphicalModel
+from parsimon.penalties.base import Penalty
 from parsimon.penalties.differences import DifferencePenalty
 from parsimon.penalties.nuclear import LowRank
 from parsimon.penalties.owl import OrderedPenalty
@@ -23,7 +28,8 @@ from parsimon.runtime.files import atomic_write, check_destination
 from parsimon.trust.certificate import SUPPORTED
 from parsimon.trust.certify import certify
 
-_OPEN_ROWS, _MOST_ROWS, _MOST_NUMBERS, _LONGEST_TEXT = 12, 500, 6, 2000
+_OPEN_LINES, _OPEN_ROWS = 8, 12  # the rest are folded away
+_MOST_ROWS, _MOST_NUMBERS, _LONGEST_TEXT = 500, 6, 2000
 
 
 class _Table(NamedTuple):
@@ -62,11 +68,14 @@ def _table(title: str, caption: str, frame: pd.DataFrame) -> _Table:
 def _frames(summary: Summary) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Each table's title, caption and content."""
     if isinstance(summary, GraphSummary):
-        yield "Edges", " ".join(["Strongest first.", *summary.isolated_lines()]), summary.table()
+        caption = "Strongest first."
+        if isinstance(summary.model, MixedGraphicalModel):
+            caption += " A weight has a sign only between columns that are continuous or have two ordered levels."
+        yield "Edges", " ".join([caption, *summary.isolated_lines()]), summary.table()
     elif isinstance(summary, SignalSummary):
         centre = "medians" if summary.model.loss == "absolute" else "means"
         caption = "Slopes are the fit's." if summary.order else f"Clearest first. Levels are the data's own {centre}."
-        caption += " A supported change lies from its earliest to its latest place." * any(
+        caption += " A supported change lies from its earliest to its latest place." * bool(
             summary.certificate.intervals
         )
         yield f"{item_noun(summary).capitalize()}s", caption, summary.table()
@@ -80,16 +89,15 @@ def _frames_of_fit(summary: FitSummary) -> Iterator[tuple[str, str, pd.DataFrame
     if isinstance(model.structure_, LowRank):
         yield "Components", "Largest first.", with_findings(structure, certificate.findings().values())
     elif isinstance(model.penalty, DifferencePenalty):
-        yield "Structure", "What the penalty left of the differences between coefficients.", structure
-        yield (
-            "Tests",
-            "A change is named by the first place after it." * (certificate.noun == "change point"),
-            certificate.table(),
-        )
+        noun = str(piece_noun(model.penalty))
+        caption = "Neighbouring coefficients that the penalty has made equal." * (noun in ("segment", "region"))
+        yield f"{noun.capitalize()}s", caption, structure
+        caption = "A change is named by the first place after it." * (certificate.noun == "change point")
+        yield "Tests", caption, certificate.table()
         return
     if model._has_design or not isinstance(model.structure_, LowRank):
         caption, table = "In the data's own units, and shrunk towards zero by the penalty.", summary.table()
-        if len(classes := getattr(model, "classes_", ())) == 2:
+        if len(classes := getattr(model, "classes_", [])) == 2:
             caption += f" They are log odds of {classes[1]} against {classes[0]}."
         yield "Coefficients", caption, table.drop(columns=["status", "reason"] * (certificate.noun == "component"))
     if isinstance(model.penalty, OrderedPenalty):
@@ -123,6 +131,11 @@ def _verdict(summary: Summary) -> tuple[str, str]:
     )
     if held < count:
         meaning += " A “suspect” may be real, but these data do not show it."
+    if certificate.twins:
+        meaning += (
+            f" The data also point to {counted(len(certificate.twins), 'set')} of similar {noun}s, "
+            "without showing which in a set matters."
+        )
     if count == 1:
         return f"The data {'' if held else 'do not '}support the one selected {noun}.", meaning
     share = "all" if held == count else f"{held:,} of the" if held else "none of the"
@@ -140,12 +153,14 @@ def write_report(
     )  # fmt: skip
     pages.filters["text"] = _shortened
     verdict, meaning = _verdict(summary)
+    fitted = [headline(summary.model), *(summary.held_out_lines() if isinstance(summary, FitSummary) else ())]
     page = pages.get_template("page.html").render(
         subject=_subject(summary),
         verdict=verdict,
         meaning=meaning,
         certificate=summary.certificate,
-        fitted=[headline(summary.model), *(summary.held_out_lines() if isinstance(summary, FitSummary) else ())],
+        lines=[*fitted, *summary.certificate.evidence()[1:]],
+        open_lines=_OPEN_LINES,
         tables=[_table(title, caption, frame) for title, caption, frame in _frames(summary) if len(frame)],
         open_rows=_OPEN_ROWS,
         pictures=list(pictures(summary)),
@@ -170,9 +185,24 @@ def report(
         )
     check_destination(file)
     summary = summarise(model, certify(model, X, y, level=level), X, y)
-    data = (
-        "X" if isinstance(summary, GraphSummary) else "None, None" if y is None else "None, y" if X is None else "X, y"
-    )
-    weights = ", sample_weight=sample_weight" * (model._sample_weight is not None)
-    settings = f"file={os.fspath(file)!r}" + f", level={level}" * (level != 0.05)
-    write_report(summary, file, command=f"model = {model!r}.fit({data}{weights})\nreport(model, {data}, {settings})")
+    data = ["None" if X is None else "X", "None" if y is None else "y"][: 1 if isinstance(summary, GraphSummary) else 2]
+    weights = ["sample_weight=sample_weight"] * (model._sample_weight is not None)
+    code = [
+        "import parsimon as pm",
+        f"model = {_constructor(model)}.fit({', '.join([*data, *weights])})",
+        f"pm.report(model, {', '.join(data)}, file={Path(file).name!r}, level={level})",
+    ]
+    write_report(summary, file, command="\n".join(code))
+
+
+def _constructor(model: Any) -> str:
+    """The code that makes an estimator or a penalty. A setting that is an array or an object stands as its name."""
+    defaults, settings = inspect.signature(type(model)).parameters, []
+    for name, value in model.get_params(deep=False).items():
+        if isinstance(value, Penalty):
+            settings.append(f"{name}={_constructor(value)}")
+        elif not (value is None or np.isscalar(value)):
+            settings.append(f"{name}={name}")
+        elif value != defaults[name].default:
+            settings.append(f"{name}={np.asarray(value).item()!r}")
+    return f"pm.{type(model).__name__}({', '.join(settings)})"

@@ -22,7 +22,7 @@ from parsimon.reporting.plots.signal import is_image
 from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary
 
-_WIDTH = 5.2  # inches, at which 10-point text can still be read on a phone
+_WIDTH = 4.9  # inches, at which 10-point text can still be read on a phone
 # The browser sets the text, so that every script shows. The salt makes the same picture the same bytes.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "parsimon", "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"]}
 
@@ -31,7 +31,7 @@ class Picture(NamedTuple):
     title: str
     caption: str
     draw: Callable[..., Any]
-    height: float = 3.4
+    height: float = 3.3
     is_wide: bool = False
 
     def address(self) -> str:

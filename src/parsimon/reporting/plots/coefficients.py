@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -12,8 +13,9 @@ from parsimon.penalties.nuclear import LowRank
 from parsimon.penalties.owl import OrderedPenalty
 from parsimon.reporting.columns import column_findings
 from parsimon.reporting.common import column_spreads
+from parsimon.reporting.plots.signal import as_places, mark_changes, position_axis
 from parsimon.reporting.plots.style import (
-    BLUE,
+    GREEN,
     GREY,
     INK,
     MOST_BARS,
@@ -48,7 +50,7 @@ def plot_coefficients(
     require(model, SparseLinearModel, "plot_coefficients", _LINEAR)
     slopes, outputs = model._slopes(), list(output_names(model) if outputs is None else outputs)
     if is_along_line(model.penalty):
-        return _along_columns(axes(ax), model, outputs)
+        return _along_columns(axes(ax), model, outputs, certificate)
     effects, ax = slopes * column_spreads(model, X)[:, None], axes(ax)
     sizes, unit = np.abs(effects).max(axis=1), "coefficient" if X is None else "effect of one standard deviation"
     count = np.count_nonzero(slopes.any(axis=1))
@@ -78,22 +80,28 @@ def _map(ax: Axes, effects: Array, outputs: list[Any], unit: str) -> None:
     note_cut(ax, len(kept), len(outputs), "largest of {} outputs")
 
 
-def _along_columns(ax: Axes, model: SparseLinearModel, outputs: list[Any]) -> Axes:
-    slopes, names, x = model._slopes(), model.coef_names_, getattr(model.penalty, "x", None)
-    at = np.arange(len(slopes)) if x is None else np.asarray(x)
-    order, style = np.argsort(at, kind="stable"), "default" if getattr(model.penalty, "order", 0) else "steps-mid"
+def _along_columns(ax: Axes, model: SparseLinearModel, outputs: list[Any], certificate: Certificate | None) -> Axes:
+    slopes, names, x = model._slopes(), pd.Index(model.coef_names_), getattr(model.penalty, "x", None)
+    place = names.get_indexer if x is None else as_places
+    at = place(names if x is None else x)
+    order, style = np.argsort(at, kind="stable"), "default" if getattr(model.penalty, "order", 0) else "steps-post"
     ax.axhline(0, color=GREY, linewidth=0.8)
     lines = []
     for values, colour in zip(slopes[order].T, PALETTE, strict=False):
         kept = outline(values)
-        lines += ax.plot(at[order][kept], values[kept], color=colour, drawstyle=style, linewidth=1.5)
-    if len(lines) > 1:
-        entries = [(line, label(name, 16)) for line, name in zip(lines, outputs, strict=False)]
-        legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
+        lines += ax.plot(at[order][kept], values[kept], color=colour, drawstyle=style, linewidth=1.8, zorder=3)
     if x is None:
         ticks = np.unique(np.linspace(0, len(slopes) - 1, 5).round().astype(int))
         ax.set_xticks(ticks, [label(names[j], 10) for j in ticks], **name_font())
-    ax.set(xlabel="column" if x is None else "position", ylabel="coefficient")
+        ax.set_xlabel("column")
+    else:
+        position_axis(ax, pd.Index(x))
+    ax.set_ylabel("coefficient")
+    if len(lines) > 1:
+        entries = [(line, label(name, 16)) for line, name in zip(lines, outputs, strict=False)]
+        legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
+    elif certificate and (entries := mark_changes(ax, certificate, place)):
+        legend(ax, entries)
     note_cut(ax, len(lines), slopes.shape[1], "first of {} outputs")
     return ax
 
@@ -106,7 +114,7 @@ def plot_clusters(model: Any, *, ax: Axes | None = None) -> Axes:
     shown, ax = model.structure_[:_MOST_CLUSTERS], axes(ax)
     if not shown:
         return nothing(ax, "Every coefficient is zero.")
-    bars = ax.barh(range(len(shown)), [cluster.value for cluster in shown], color=BLUE, height=0.7)
+    bars = ax.barh(range(len(shown)), [cluster.value for cluster in shown], color=GREEN, height=0.7)
     ax.bar_label(bars, [counted(len(cluster.members), "column") for cluster in shown], padding=3, fontsize="small")
     members = (signed_members(cluster, output_names(model)) for cluster in shown)
     name_rows(ax, [", ".join([label(name, 12) for name in names[:2]] + ["…"] * (len(names) > 2)) for names in members])

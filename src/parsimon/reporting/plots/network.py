@@ -15,7 +15,7 @@ from parsimon.reporting.plots.style import BLUE, INK, ORANGE, axes, label, legen
 from parsimon.runtime.types import Array
 from parsimon.trust.certificate import SUSPECT, Certificate
 
-_MOST_EDGES, _MOST_NODES, _FEW_NODES = 300, 100, 40
+_MOST_EDGES, _MOST_NODES, _FEW_NODES = 600, 300, 40
 
 
 def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes | None = None) -> Axes:
@@ -40,12 +40,15 @@ def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes
         np.where(weights < 0, ORANGE, BLUE),
         0.5 + 3 * np.abs(weights) / np.abs(weights).max(initial=1e-300),
     )
-    for kept, style in [(is_suspect, {"alpha": 0.35, "linestyles": "--"}), (~is_suspect, {"alpha": 0.85})]:
-        if kept.any():
-            ax.add_collection(LineCollection(list(segments[kept]), colors=colours[kept], lw=widths[kept], **style))
-    ax.scatter(*np.array(list(places.values())).T, s=22 if len(graph) <= _FEW_NODES else 9, color=INK, zorder=3)
+    widths *= 1 if len(graph) <= _FEW_NODES else 0.5
+    dashes: Any = np.where(is_suspect, "--", "-").tolist()
+    if count:
+        opacity = np.where(is_suspect, 0.35, 0.85)
+        ax.add_collection(LineCollection(list(segments), colors=colours, lw=widths, linestyles=dashes, alpha=opacity))
+    points = np.array(list(places.values()))
+    ax.scatter(points[:, 0], points[:, 1], s=22 if len(graph) <= _FEW_NODES else 4, color=INK, zorder=3)
     is_signed = not isinstance(model, MixedGraphicalModel) and model.nodes is None
-    keys = [
+    keys: list[tuple[Any, str, Any, str]] = [
         (weights > 0, BLUE, "-", "positive" if is_signed else "positive or unsigned"),
         (weights < 0, ORANGE, "-", "negative"),
         (is_suspect, "#8a939d", "--", "suspect"),
@@ -58,7 +61,8 @@ def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes
     ax.autoscale_view()
     _name_nodes(ax, {node: places[node] for node in sorted(graph, key=graph.degree, reverse=True)})
     note_cut(ax, count, len(model.edges_), "strongest of {} edges")
-    note_cut(ax, len(graph), len(model.nodes_), "nodes drawn are of {} in all" if count else "first of {} nodes")
+    if not count:
+        note_cut(ax, len(graph), len(model.nodes_), "first of {} nodes")
     return ax
 
 
@@ -69,7 +73,8 @@ def _layout(graph: Any) -> dict[Any, Array]:
     parts = sorted(networkx.connected_components(graph), key=len, reverse=True)
     sides = [len(part) ** 0.6 for part in parts]
     width = max(sides[0], 1.15 * float(np.linalg.norm(sides)))
-    places, left, top, height = {}, 0.0, 0.0, sides[0]
+    places: dict[Any, Array] = {}
+    left, top, height = 0.0, 0.0, sides[0]
     for part, side in zip(parts, sides, strict=True):
         if left + side > width:
             left, top, height = 0.0, top - height, side
@@ -86,8 +91,10 @@ def _name_nodes(ax: Axes, places: dict[Any, Array]) -> None:
     """A name goes above its node, or else below. One that would cover another name is left out."""
     taken: list[Bbox] = []
     is_small = len(places) <= _FEW_NODES
-    size, point = 9 if is_small else 7, ax.figure.dpi / 72
+    size, point = 8 if is_small else 6, ax.figure.dpi / 72
     for node, place in places.items():
+        if len(taken) == _FEW_NODES:
+            break
         text, (x, y) = label(node, 16), ax.transData.transform(place) / point
         for rise in (size, -size):
             box = Bbox.from_bounds(x - 0.3 * size * len(text), y + rise - size / 2, 0.6 * size * len(text), size)
@@ -98,4 +105,4 @@ def _name_nodes(ax: Axes, places: dict[Any, Array]) -> None:
                     bbox={"color": "white", "alpha": 0.75, "pad": 0.3, "linewidth": 0}, in_layout=False, **name_font(),
                 )  # fmt: skip
                 break
-    note_cut(ax, len(taken), len(places), "names that fit, of {}")
+    note_cut(ax, len(taken), len(places), "best-linked names that fit, of {}")

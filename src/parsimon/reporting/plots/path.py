@@ -51,7 +51,7 @@ def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = No
     A model's coefficients are shown for one standard deviation of each column, and its own alpha is marked.
     """
     if isinstance(source, Path):
-        alphas, coefs, names, spreads, chosen = source.alphas, source.coefs, source.names, 1.0, None
+        alphas, coefs, names, spreads, chosen = source.alphas, source.coefs, source.names, np.ones(1), None
         outputs: Any = source.classes
     else:
         require(source, SparseLinearModel, "plot_path", "a Path, or a SparseRegressor or SparseClassifier and its data")

@@ -1,5 +1,6 @@
 """A signal with its fit and its change points, or a fitted image."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,23 @@ _MOST_DOTS, _MOST_MARKS = 1500, 100
 
 
 def is_image(model: Any) -> bool:
-    is_grid = isinstance(model.penalty, Fused) and np.size(model.penalty.shape) == 2
+    is_grid = isinstance(model.penalty, Fused) and model.penalty.shape is not None and np.size(model.penalty.shape) == 2
     return is_grid and isinstance(model, SparseRegressor) and not (model._has_design or model._has_outputs)
 
 
-def _numbers(positions: Any) -> Array:
+def as_places(positions: Any) -> Array:
     """As Matplotlib places them. Dates keep their own time zone's clock."""
     index = pd.Index(positions)
     if isinstance(index, pd.DatetimeIndex):
         return dates.date2num(index.tz_localize(None).to_numpy())
     return (index / pd.Timedelta(days=1) if index.dtype.kind == "m" else index).to_numpy(float)
+
+
+def position_axis(ax: Axes, positions: pd.Index) -> None:
+    if isinstance(positions, pd.DatetimeIndex):
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    ax.set_xlabel(label("position" if positions.name is None else positions.name, 40), **name_font())
 
 
 def plot_signal(
@@ -59,7 +67,7 @@ def plot_signal(
     positions, fitted, values = signal_positions(model), model.predict(None), np.asarray(y, dtype=float)
     if values.shape != fitted.shape:
         raise ValueError(f"y has shape {values.shape}, but the model was fitted on {len(fitted)} points.")
-    at, ax = _numbers(positions), axes(ax)
+    at, ax = as_places(positions), axes(ax)
     order = np.argsort(at, kind="stable")
     seen = order[np.isfinite(values[order])]
     if len(seen) <= _MOST_DOTS:
@@ -68,28 +76,25 @@ def plot_signal(
         seen = seen[outline(values[seen])]
         (data,) = ax.plot(at[seen], values[seen], color=GREY, linewidth=0.7)
     kept, degree = order[outline(fitted[order])], getattr(model.penalty, "order", 0)
-    (fit,) = ax.plot(at[kept], fitted[kept], color=BLUE, linewidth=1.8, drawstyle="default" if degree else "steps-mid")
-    if isinstance(positions, pd.DatetimeIndex):
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    (fit,) = ax.plot(at[kept], fitted[kept], color=BLUE, linewidth=1.8, drawstyle="default" if degree else "steps-post")
+    position_axis(ax, positions)
     name = getattr(y, "name", None) if name is None else name
-    ax.set_xlabel(label("position" if positions.name is None else positions.name, 40), **name_font())
     ax.set_ylabel(label("value" if name is None else name, 30), **name_font())
-    legend(ax, [(data, "data"), (fit, "fit"), *(_mark_changes(ax, certificate) if certificate else [])])
+    legend(ax, [(data, "data"), (fit, "fit"), *(mark_changes(ax, certificate) if certificate else [])])
     return ax
 
 
-def _mark_changes(ax: Axes, certificate: Certificate) -> list[tuple[Any, str]]:
-    """Returns their entries for the legend."""
+def mark_changes(ax: Axes, certificate: Certificate, place: Callable[[Any], Any] = as_places) -> list[tuple[Any, str]]:
+    """`place` gives the coordinates of some changes. Returns the entries for the legend."""
     entries: list[tuple[Any, str]] = []
     supported, suspects = certificate.supported[:_MOST_MARKS], certificate.suspects[:_MOST_MARKS]
     across = ax.get_xaxis_transform()
     if supported:
-        spans = [ax.axvspan(*_numbers(certificate.intervals[c]), color=ORANGE, alpha=0.13, lw=0) for c in supported]
-        lines = ax.vlines(_numbers(supported), 0, 1, transform=across, color=ORANGE, linewidth=1.1)
-        entries.append(((spans[0], lines), "supported change, in its range"))
+        spans = [ax.axvspan(*place(certificate.intervals[c]), color=ORANGE, alpha=0.13, lw=0) for c in supported]
+        lines = ax.vlines(place(supported), 0, 1, transform=across, color=ORANGE, linewidth=1.1)
+        entries.append(((spans[0], lines), "supported change, and range"))
     if suspects:
-        (ticks,) = ax.plot(_numbers(suspects), [0.02] * len(suspects), "|", transform=across, color=INK, markersize=7)
+        (ticks,) = ax.plot(place(suspects), [0.02] * len(suspects), "|", transform=across, color=INK, markersize=7)
         entries.append((ticks, "suspect"))
     note_cut(ax, len(supported), len(certificate.supported), "first of {} supported changes")
     note_cut(ax, len(suspects), len(certificate.suspects), "first of {} suspects")

@@ -17,8 +17,8 @@ from parsimon.runtime.types import Array, Indices
 from parsimon.trust.certificate import SUPPORTED, SUSPECT
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
-BLUE, ORANGE, GREY, INK = "#0072b2", "#d55e00", "#aab1b9", "#22272e"
-PALETTE = [BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#aab1b9", "#22272e"
+PALETTE = [BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9"]
 MOST_BARS = 15
 _STRETCHES = 800  # more than a plot has pixels across
 _OTHER_SCRIPTS = (
@@ -90,7 +90,7 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def note_cut(ax: Axes, shown: int, total: int, words: str) -> None:
+def note_cut(ax: Axes, shown: int, total: int | np.integer, words: str) -> None:
     """Say so if the plot leaves something out. `words` is such as "largest of {} coefficients"."""
     if shown < total:
         ax.set_xlabel(f"{ax.get_xlabel()}\n(the {shown:,} {words.format(f'{total:,}')})".strip())
