@@ -47,7 +47,9 @@ def each_line(change):
         each_line(lambda i, line: ",".join(f'" {cell} "' for cell in line.split(","))),
     ],
 )
-def test_files_as_people_save_them(tmp_path, content):
+@pytest.mark.parametrize("tall", [0, 2**17])
+def test_files_as_people_save_them(tmp_path, monkeypatch, content, tall):
+    monkeypatch.setattr("parsimon.tables.delimited._TALL_BYTES_A_COLUMN", tall)
     assert read(tmp_path, content).frame.to_dict("list") == EXPECTED
 
 
@@ -124,6 +126,13 @@ def test_every_spelling_of_a_missing_value(tmp_path):
 
 def test_a_gap_in_a_lone_column_keeps_its_place(tmp_path):
     assert read(tmp_path, "flow\n\n1\n\n3\nNA\n\n").frame["flow"].fillna(0).tolist() == [1, 0, 3, 0]
+
+
+def test_a_tall_file_is_read_as_one(tmp_path):
+    rows = "A title\n\ny;code\n" + "1,5;01\n" * 600_000 + "\n" + "2,5;x\n" * 700_000
+    frame = read(tmp_path, rows).frame
+    assert frame["code"].value_counts().to_dict() == {"x": 700_000, "01": 600_000}
+    assert frame.index[-1] == 1_300_004 and frame["y"].sum() == 2_650_000
 
 
 def test_codes_stay_as_written(tmp_path):

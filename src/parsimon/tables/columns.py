@@ -35,7 +35,8 @@ def as_text(cell: Any) -> str:
 
 
 def as_category(cell: Any) -> str:
-    text = unicodedata.normalize("NFC", as_text(cell)).replace("\xa0", " ")
+    if not (text := as_text(cell)).isascii():
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
     return _TRUTHS.get(text, text)
 
 
@@ -53,9 +54,8 @@ def _categories(column: pd.Series, codes: np.ndarray, texts: list[str]) -> pd.Ca
         text = next(text for text in texts if text in _FORMULA_ERRORS)
         row = column.index[(codes == texts.index(text)).argmax()]
         raise ValueError(f"Column {column.name!r} has the error {text} in row {row}. Correct it or leave it empty.")
-    places = {level: i for i, level in enumerate(sorted(set(texts) - MISSING))}
-    recoded = np.array([places.get(text, -1) for text in texts] + [-1])[codes]
-    return pd.Categorical.from_codes(recoded, pd.Index(list(places), dtype=object), validate=False)
+    present = [None if text in MISSING else text for text in texts]
+    return pd.Categorical(pd.array(present, "string[pyarrow]")).take(codes, allow_fill=True)
 
 
 def to_labels(column: pd.Series) -> pd.Series:
@@ -79,7 +79,7 @@ def convert(column: pd.Series, decimal: str | None, date_format: str | None, mus
     codes, cells, texts = _distinct(column)
     if must_be_numbers:
         cells = [{"True": 1.0, "False": 0.0}.get(text, cell) for cell, text in zip(cells, texts, strict=True)]
-    mark = decimal or decimal_mark([text for cell, text in zip(cells, texts, strict=True) if isinstance(cell, str)])
+    mark = decimal or decimal_mark(text for cell, text in zip(cells, texts, strict=True) if isinstance(cell, str))
     values = [
         cell if isinstance(cell, float) else to_number(text, mark or ".")
         for cell, text in zip(cells, texts, strict=True)
@@ -96,8 +96,9 @@ def convert(column: pd.Series, decimal: str | None, date_format: str | None, mus
         )
         if dates is not None:
             return dates
-    words = [texts[code] for code in np.unique(codes[is_other])]
-    has_units = len(words) > 2 and 2 * sum(bool(_WITH_UNIT.fullmatch(word)) for word in words) > len(words)
+    words = np.flatnonzero(np.bincount(codes[is_other]))
+    with_units = [bool(_WITH_UNIT.fullmatch(texts[code])) for code in words[:1000]]
+    has_units = len(words) > 2 and 2 * sum(with_units) > len(with_units)
     is_varied = np.count_nonzero(~np.isnan(values)) > max(4, len(words))
     if must_be_numbers or 2 * others <= filled or is_varied or has_units:
         first = is_other.argmax()

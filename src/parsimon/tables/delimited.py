@@ -2,11 +2,11 @@
 
 import csv
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,13 @@ from parsimon.tables.parsed import Parsed, is_label, without_blank_rows
 from parsimon.tables.source import Source
 
 _SAMPLE_CHARACTERS = 2**19
+_TALL_BYTES_A_COLUMN = 2**17
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # a comma or a space may also be part of a number, so they lose a tie
 
 
 def parse_delimited(source: Source, options: ReadOptions, notes: list[str]) -> Parsed:
     with _opened(source, options.encoding) as text:
-        return _parse(text, options, notes)
+        return _parse(source, text, options, notes)
 
 
 def delimited_cells(source: Source, encoding: str) -> list[list[str]]:
@@ -34,7 +35,7 @@ def delimited_cells(source: Source, encoding: str) -> list[list[str]]:
 
 
 @contextmanager
-def _opened(source: Source, encoding: str) -> Iterator[IO[str]]:
+def _opened(source: Source, encoding: str) -> Iterator[io.TextIOWrapper]:
     try:
         text = io.TextIOWrapper(io.BytesIO(source.content), encoding=encoding)
     except LookupError:
@@ -51,7 +52,7 @@ def _opened(source: Source, encoding: str) -> Iterator[IO[str]]:
         raise ValueError(f"Cannot read {source.path} as a table: {cause}.") from None
 
 
-def _parse(text: IO[str], options: ReadOptions, notes: list[str]) -> Parsed:
+def _parse(source: Source, text: io.TextIOWrapper, options: ReadOptions, notes: list[str]) -> Parsed:
     lines = (text.readlines(_SAMPLE_CHARACTERS) + list(islice(text, 10)))[:SAMPLE_ROWS]
     if any("\0" in line for line in lines):
         raise ValueError("The file holds NUL characters, so it is not text in this encoding. Try --encoding utf-16.")
@@ -65,18 +66,29 @@ def _parse(text: IO[str], options: ReadOptions, notes: list[str]) -> Parsed:
     # As written, since 007 and 7 are different names.
     as_text = {j: object for j, name in enumerate(header) if name in options.categorical or is_label(name, options)}
     read = partial(
-        pd.read_csv, text, sep=separator, decimal=decimal or ".", header=None, names=range(width), skiprows=start + 1,
-        index_col=False, skipinitialspace=True, skip_blank_lines=False, low_memory=False,
+        pd.read_csv, sep=separator, decimal=decimal or ".", header=None, names=range(width), skiprows=start + 1,
+        index_col=False, skipinitialspace=True, skip_blank_lines=False, dtype=as_text or None,
     )  # fmt: skip
 
     def says_missing() -> np.ndarray:
         text.seek(0)
-        return read(usecols=[0], dtype=object, na_filter=False)[0].str.strip().to_numpy() != ""
+        return read(text, usecols=[0], dtype=object, na_filter=False)[0].str.strip().to_numpy() != ""
 
-    text.seek(0)
-    frame = read(dtype=as_text or None).copy()  # the copy gathers the columns in a few arrays
+    frame = None
+    if source.is_plain and len(source.content) > _TALL_BYTES_A_COLUMN * width and text.newlines in ("\n", "\r\n"):
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = read(source.path.absolute(), encoding=options.encoding, compression=None)  # by chunks, on all cores
+    if frame is None or _has_mixed_types(frame):
+        text.seek(0)
+        frame = read(text, low_memory=False)
+    frame = frame.copy()  # which gathers the columns in a few arrays
     frame.index, frame.columns = frame.index + start + 2, header
     return Parsed(without_blank_rows(frame, says_missing), decimal)
+
+
+def _has_mixed_types(frame: pd.DataFrame) -> bool:
+    """As when one chunk of a column was taken for numbers, and another for text."""
+    return any(pd.api.types.infer_dtype(frame[j]).startswith("mixed") for j in frame if frame[j].dtype == object)
 
 
 def _rows(lines: list[str], separator: str) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 _SPACING = " '\u00a0\u202f\u2019"
 
@@ -20,7 +21,7 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
-def decimal_mark(cells: list[str], may_group_by_points: bool = False) -> str | None:
+def decimal_mark(cells: Iterable[str], may_group_by_points: bool = False) -> str | None:
     """The mark that the cells show, if any. It is an error if they could be read either way."""
     marked = [cell for cell in cells if "," in cell or "." in cell]
     readings = [(bool(_NUMBER["."].fullmatch(cell)), bool(_NUMBER[","].fullmatch(cell))) for cell in marked]

@@ -27,6 +27,7 @@ class Source(NamedTuple):
     path: Path
     content: bytes
     kind: Literal["text", "workbook", "parquet", "svmlight"]
+    is_plain: bool = False  # whether the content can be read again from the path, as it is
 
 
 def open_source(path: Path) -> Source:
@@ -46,7 +47,8 @@ def open_source(path: Path) -> Source:
         return Source(path, content, "workbook")
     if content.startswith(_PARQUET):
         return Source(path, content, "parquet")
-    return Source(path, content, "svmlight" if _SVMLIGHT.match(content) else "text")
+    is_plain = path.is_file() and content.startswith(head)
+    return Source(path, content, "svmlight" if _SVMLIGHT.match(content) else "text", is_plain)
 
 
 def check_size(path: Path, size: int, most: int = MOST_BYTES) -> None:
