@@ -66,9 +66,10 @@ class Ladder:
         return {kind: point(n, alphas[kind], exact, trials, *rest) for kind, (exact, *rest) in counts.items()}
 
 
-def _claims(strength: float, ends: pd.DataFrame) -> list[Claim]:
+def _claims(strength: float, ends: pd.DataFrame, irrepresentability: float) -> list[Claim]:
     exact, pseudo = (pooled(ends[ends["estimator"] == name]) for name in _NAMES.values())
-    where = f"Couplings of {strength}: "
+    where = f"At couplings of {strength}, "
+    condition = "violates" if irrepresentability > 1 else "meets"
     return [
         Claim(
             where + "the pseudolikelihood's success grows to one.",
@@ -77,7 +78,7 @@ def _claims(strength: float, ends: pd.DataFrame) -> list[Claim]:
             pseudo.within(low=NEARLY_ONE),
         ),
         Claim(
-            where + "the likelihood's success levels off near 0.9.",
+            where + f"the likelihood's success levels off near 0.9. Here it {condition} irrepresentability.",
             f"over the last two n, it is from {_PLATEAU[0]} to {_PLATEAU[1]}",
             str(exact),
             exact.within(*_PLATEAU),
@@ -110,7 +111,7 @@ def run(how: Run, rungs: int = RUNGS) -> Result:
             for (kind, name), both in product(_NAMES.items(), points)
         )
         rows.append(curves)
-        claims += _claims(strength, curves[curves["n"] >= sizes[-2]])
+        claims += _claims(strength, curves[curves["n"] >= sizes[-2]], conditions["exact"].value)
         figures.append({"coupling": strength} | {name: conditions[kind] for kind, name in _NAMES.items()})
     data = pd.concat(rows, ignore_index=True)
     labelled = data.assign(curve=data["estimator"] + " at " + data["coupling"].astype(str))
@@ -141,7 +142,8 @@ def run(how: Run, rungs: int = RUNGS) -> Result:
             for s in STRENGTHS
         ],
         [
-            "A plateau is no evidence of a violation. When lambda falls as 1 / sqrt(n), so does the noise, and the "
-            "chance of a false edge tends to a constant that depends on lambda's factor, which the paper omits."
+            "The paper puts the plateau down to a violation, but a plateau is no evidence of one. When lambda falls as "
+            "1 / sqrt(n), so does the noise, and the chance of a false edge tends to a constant that depends on "
+            "lambda's factor, which the paper omits."
         ],
     )

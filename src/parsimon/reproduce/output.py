@@ -70,15 +70,15 @@ def _draw(panel: Panel, data: pd.DataFrame, ax: Axes) -> None:
     for axis in panel.log:
         ax.set(**{f"{axis}scale": "log"})
         ticks = getattr(ax, f"{axis}axis")
-        ticks.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ticks.set_major_locator(LogLocator(subs=(1, 3)))
         ticks.set_major_formatter("{x:,g}")
         ticks.set_minor_formatter("")
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
 
 
 def as_figure(result: Result) -> Figure:
-    figure = Figure(figsize=(5 * len(result.panels), 4), dpi=110, layout="constrained")
+    figure = Figure(figsize=(5 * len(result.panels), 4.4), dpi=100, layout="constrained")
     figure.suptitle(result.title)
     for i, panel in enumerate(result.panels):
         _draw(panel, result.data, figure.add_subplot(1, len(result.panels), i + 1))
