@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Lasso
 import scipy.sparse as sp
 from oracle import simulate
 
@@ -171,3 +172,15 @@ def test_huge_counts(rng):
     X = rng.normal(size=(200, 30))
     model = fit(X, rng.poisson(np.exp(14 + 2 * X[:, 0])), "cv", loss="poisson")
     assert model.coef_[0] == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize("penalty", [pm.L1(), pm.OWL(np.ones(160)), pm.Group(np.arange(160)), pm.Fused(sparsity=1e6)])
+@pytest.mark.parametrize("seed", range(4))
+def test_more_copies_of_columns_than_there_are_rows(penalty, seed):
+    rng = np.random.default_rng(seed)
+    Z = rng.standard_normal((20, 10))
+    y = Z[:, :5].sum(axis=1) / 5**0.5 + 0.1 * rng.standard_normal(20)
+    alpha = 0.005 / getattr(penalty, "sparsity", 1)
+    model = pm.SparseRegressor(penalty, alpha, fit_intercept=False).fit(np.repeat(Z, 16, axis=1), y)
+    expected = Lasso(0.005, fit_intercept=False, tol=1e-12).fit(Z, y).coef_
+    np.testing.assert_allclose(model.coef_.reshape(10, 16).sum(axis=1), expected, atol=1e-4)

@@ -156,6 +156,8 @@ def follow_faces(
                 first_residual = residual
             if residual <= 1:
                 break
+            if size == len(state.factor) < len(coef):  # full, as copies of columns can make it
+                return a, steps, first_residual
             forward_solve(state.factor, size, z)
             added = _admit(state, gradient, alpha, candidates)
             dropped = _descend(state, coef, gradient)

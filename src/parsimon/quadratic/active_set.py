@@ -25,11 +25,12 @@ class ActiveSetSolver(QuadraticSolver):
         self._alpha, self._row = np.empty(1), np.empty((1, len(l1)))
 
     def _factor(self, coef: Array, alpha: float) -> ActiveSet:
-        if self._state is not None and not (self._has_ridge and alpha < _STALE_RIDGE * self._factored_at):
-            return self._state
+        is_stale = self._has_ridge and alpha < _STALE_RIDGE * self._factored_at
+        if (state := self._state) is not None and not (is_stale or state.order[-1] == len(state.factor) < len(coef)):
+            return state
         size, active = len(coef), np.flatnonzero(coef)
         count = len(active)
-        self._state = None
+        self._state = state = None
         corner: Array = np.empty((count, count))
         copy_submatrix(self._gram, active, corner)
         ridge, own, damping = alpha * self._l2, corner.diagonal().copy(), DAMPING
@@ -41,7 +42,7 @@ class ActiveSetSolver(QuadraticSolver):
                 break
             except np.linalg.LinAlgError:
                 damping *= 30  # rounding in the Gram outweighed the damping
-        capacity = min(size, max(count, self._rank_bound) + 16)
+        capacity = min(size, max(count + count // 4, self._rank_bound) + 16)
         factor = np.empty((capacity, capacity))
         factor[:count, :count] = corner.T
         order = np.full(size + 1, count)
