@@ -135,6 +135,10 @@ def test_a_tall_file_is_read_as_one(tmp_path):
     assert frame.index[-1] == 1_300_004 and frame["y"].sum() == 2_650_000
 
 
+def test_a_lone_column_with_decimal_commas(tmp_path):
+    assert read(tmp_path, "flow\n1,5\n7,25\n").frame["flow"].tolist() == [1.5, 7.25]
+
+
 def test_codes_stay_as_written(tmp_path):
     table = read(tmp_path, "y,code\n1,007\n2,7\n3,1.10\n4,1.1\n5,7.0\n", categorical=["code"])
     assert table.frame["code"].tolist() == ["007", "7", "1.10", "1.1", "7"]

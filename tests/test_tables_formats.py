@@ -89,6 +89,7 @@ def test_the_choice_of_a_sheet_is_told(file):
         (datetime.datetime(2024, 3, 1), "row 3 has '2024-03-01'"),
         (True, "row 3 has 'True'"),
         ("1,250", "--decimal"),
+        ("1.250", "--decimal"),
     ],
 )
 def test_a_stray_cell_in_a_sheet_is_quoted(file, cell, message):
@@ -100,6 +101,11 @@ def test_dates_gaps_and_numeric_names_in_a_sheet(file):
     days = [datetime.datetime(2024, 1, 2), datetime.datetime(2024, 2, 1, 6, 30)]
     frame = read(workbook(file, data=[["day", 900], [days[0], "#N/A"], [days[1], 2]]), dates="%d/%m/%Y").frame
     assert frame["day"].tolist() == days and frame["900"].fillna(0).tolist() == [0, 2]
+
+
+def test_a_sheet_of_remarks_is_passed_over_aloud(file):
+    table = read(workbook(file, remarks=[["Exported in May"]], data=ROWS))
+    assert table.frame.to_dict("list") == EXPECTED and "and not 'remarks'" in table.notes[0]
 
 
 def test_groups_in_a_sheet(file):

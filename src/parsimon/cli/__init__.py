@@ -50,6 +50,12 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     note(f"Warning: {message}")
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"{'Out of memory. ' * isinstance(error, MemoryError)}{error}"
+
+
 def main(arguments: list[str] | None = None) -> None:
     transcript.begin(sys.argv[1:] if arguments is None else arguments)
     try:
@@ -57,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = _show_warning
             app(arguments, prog_name="parsimon")
     except (ValueError, OSError, MemoryError) as error:
-        note(*getattr(error, "__notes__", ()), f"Error: {'Out of memory. ' * isinstance(error, MemoryError)}{error}")
+        note(*getattr(error, "__notes__", ()), f"Error: {_cause(error)}")
         sys.exit(1)
     except SystemExit as ending:
         if ending.code == 130:  # Ctrl-C: do not wait for worker threads

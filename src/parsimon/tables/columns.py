@@ -10,6 +10,7 @@ import pandas as pd
 
 from parsimon.tables.dates import to_dates
 from parsimon.tables.numbers import decimal_mark, to_number
+from parsimon.tables.parsed import Parsed
 
 MISSING = {
     "", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>", "#N/A", "#N/A N/A", "#NA",
@@ -72,14 +73,15 @@ def to_categories(column: pd.Series, decimal: str | None) -> pd.Categorical:
     return _categories(column, codes, texts)
 
 
-def convert(column: pd.Series, decimal: str | None, date_format: str | None, must_be_numbers: bool) -> Any:
+def convert(column: pd.Series, parsed: Parsed, date_format: str | None, must_be_numbers: bool) -> Any:
     """What the cells hold. Text among numbers is an error."""
     if column.dtype.kind == "M" and date_format is not None:
         return column
     codes, cells, texts = _distinct(column)
     if must_be_numbers:
         cells = [{"True": 1.0, "False": 0.0}.get(text, cell) for cell, text in zip(cells, texts, strict=True)]
-    mark = decimal or decimal_mark(text for cell, text in zip(cells, texts, strict=True) if isinstance(cell, str))
+    written = (text for cell, text in zip(cells, texts, strict=True) if isinstance(cell, str))
+    mark = parsed.decimal or decimal_mark(written, parsed.may_group_by_points)
     values = [
         cell if isinstance(cell, float) else to_number(text, mark or ".")
         for cell, text in zip(cells, texts, strict=True)

@@ -56,7 +56,7 @@ def _parse(source: Source, text: io.TextIOWrapper, options: ReadOptions, notes: 
     lines = (text.readlines(_SAMPLE_CHARACTERS) + list(islice(text, 10)))[:SAMPLE_ROWS]
     if any("\0" in line for line in lines):
         raise ValueError("The file holds NUL characters, so it is not text in this encoding. Try --encoding utf-16.")
-    separator = options.separator or max(_SEPARATORS, key=lambda candidate: _regularity(_rows(lines, candidate)))
+    separator = options.separator or _find_separator(lines)
     rows = _rows(lines, separator)
     start, header = find_header(rows, notes, options.only or ())
     sample = [cell for row in rows[start + 1 :][:100] for cell in row[:300]]
@@ -83,7 +83,14 @@ def _parse(source: Source, text: io.TextIOWrapper, options: ReadOptions, notes: 
         frame = read(text, low_memory=False)
     frame = frame.copy()  # which gathers the columns in a few arrays
     frame.index, frame.columns = frame.index + start + 2, header
-    return Parsed(without_blank_rows(frame, says_missing), decimal)
+    return Parsed(without_blank_rows(frame, says_missing), decimal, separator == ";")
+
+
+def _find_separator(lines: list[str]) -> str:
+    first, *rest = [line.strip() for line in lines if line.strip()] or [""]
+    if rest and not any(mark in first for mark in _SEPARATORS) and all(map(is_number, rest)):
+        return "\t"  # one column, whose commas are part of its numbers
+    return max(_SEPARATORS, key=lambda candidate: _regularity(_rows(lines, candidate)))
 
 
 def _has_mixed_types(frame: pd.DataFrame) -> bool:

@@ -48,7 +48,9 @@ def _parse(source: Source, options: ReadOptions) -> Parsed:
             if len(steps) == len(frame):
                 frame.insert(0, name, np.array(steps))
                 index.append(name)
-    return Parsed(frame, options.decimal, {name.strip() for name in categorical}, [name.strip() for name in index])
+    return Parsed(
+        frame, options.decimal, categorical=set(map(str.strip, categorical)), saved_index=set(map(str.strip, index))
+    )
 
 
 def _plain(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -19,8 +19,9 @@ NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__")  # as
 class Parsed(NamedTuple):
     frame: pd.DataFrame  # indexed by row number in the file, with the header's cells as they stand
     decimal: str | None = None  # of numbers that are still text, if it is known
+    may_group_by_points: bool = False  # if it is not: whether 1.250 is in doubt
     categorical: Collection[str] = ()  # the columns that the file itself declares so
-    index: Collection[str] = ()  # those that it declares to be its index
+    saved_index: Collection[str] = ()  # those that it declares to be its index
 
 
 def is_label(name: str, options: ReadOptions) -> bool:

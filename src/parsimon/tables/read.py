@@ -77,7 +77,7 @@ def _clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     if row_names is not None and options.dates is not None and "date" not in frame and _holds_dates(row_names, options):
         frame, row_names = pd.concat([row_names.rename("date"), frame], axis=1), None
         notes.append("Named the first column 'date'.")
-    table = Table(frame, notes, set(frame.columns), index=parsed.index, row_names=row_names)
+    table = Table(frame, notes, set(frame.columns), index=parsed.saved_index, row_names=row_names)
     if row_names is not None and options.labels is not None:
         table.labels["index"] = to_labels(row_names)
     if row_names is not None and options.only is None:
@@ -91,12 +91,13 @@ def _clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
         raise ValueError(f"More than one column is named {names[is_wanted][is_repeat][0]!r}.")
     if options.labels is not None:
         for j, name in enumerate(names.tolist()):
-            if (options.only is None or not is_wanted[j]) and (name in parsed.index or is_label(name, options)):
+            if (options.only is None or not is_wanted[j]) and (name in parsed.saved_index or is_label(name, options)):
                 table.labels[name] = to_labels(frame.iloc[:, j])
     frame = _typed(frame if is_wanted.all() else frame.loc[:, is_wanted], parsed, options)
     _refuse_infinite(frame)
     if options.only is None and (empty := _empty_columns(frame)):
-        frame = frame.drop(columns=empty)
+        if (frame := frame.drop(columns=empty)).empty:
+            raise ValueError("Every value in the table is missing.")
         table.empty = empty
         notes.append(f"Left out as empty: {listing(map(repr, empty))}.")
     table.frame = frame
@@ -109,7 +110,7 @@ def _typed(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> pd.Data
     converted = {
         name: to_categories(frame[name], parsed.decimal)
         if name in categorical
-        else convert(frame[name], parsed.decimal, options.dates, name in numeric)
+        else convert(frame[name], parsed, options.dates, name in numeric)
         for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
         if dtype.kind not in "iuf" or name in categorical
     }
