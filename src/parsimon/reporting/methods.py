@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.designs.layout import as_input
 from parsimon.estimators.display import is_along_line, rule_name
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.penalties.analysis import Analysis
@@ -79,8 +80,12 @@ def _data(summary: FitSummary | SignalSummary) -> str:
         return f"a matrix with {summary.y.nnz:,} observed entries"
     if not model._has_design:
         return counted(len(model.coef_names_), "coefficient")
-    rows = "" if summary.y is None else f"{counted(np.shape(summary.y)[0], 'row')} and "
-    return f"a linear model to {rows}{counted(model.n_features_in_, 'column')}"
+    return f"a linear model to {_size(summary)}"
+
+
+def _size(summary: FitSummary | GraphSummary) -> str:
+    rows = "" if summary.X is None else f"{counted(as_input(summary.X).shape[0], 'row')} and "
+    return rows + counted(summary.model.n_features_in_, "column")
 
 
 def _penalty(model: Any) -> str:
@@ -119,11 +124,10 @@ def _penalty(model: Any) -> str:
 
 def _graph(summary: GraphSummary) -> list[str]:
     model: Any = summary.model
-    data = counted(model.n_features_in_, "column")
+    data = _size(summary)
     if getattr(model, "covariance", None):
-        data = f"the covariance matrix of {data}" + (f" from {model.n_samples:g} rows" if model.n_samples else "")
-    elif summary.X is not None:
-        data = f"{counted(np.shape(summary.X)[0], 'row')} and {data}"
+        rows = f" from {model.n_samples:g} rows" if model.n_samples else ""
+        data = f"the covariance matrix of {counted(model.n_features_in_, 'column')}{rows}"
     if isinstance(model, MixedGraphicalModel):
         likelihood = "pseudolikelihood" if model.likelihood == "pseudo" else "likelihood"
         return [

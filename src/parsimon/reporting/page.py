@@ -28,7 +28,7 @@ from parsimon.runtime.files import atomic_write, check_destination
 from parsimon.trust.certificate import SUPPORTED
 from parsimon.trust.certify import certify
 
-_OPEN_LINES, _OPEN_ROWS = 8, 12  # the rest are folded away
+_OPEN_LINES, _OPEN_ROWS = 6, 12  # the rest are folded away
 _MOST_ROWS, _MOST_NUMBERS, _LONGEST_TEXT = 500, 6, 2000
 
 
@@ -154,13 +154,16 @@ def write_report(
     pages.filters["text"] = _shortened
     verdict, meaning = _verdict(summary)
     fitted = [headline(summary.model), *(summary.held_out_lines() if isinstance(summary, FitSummary) else ())]
+    evidence = summary.certificate.evidence()
+    # What was missed, and the warnings after it, always stay in view.
+    folded = evidence[_OPEN_LINES : len(summary.certificate.sentences()) - 1]
     page = pages.get_template("page.html").render(
         subject=_subject(summary),
         verdict=verdict,
         meaning=meaning,
         certificate=summary.certificate,
-        lines=[*fitted, *summary.certificate.evidence()[1:]],
-        open_lines=_OPEN_LINES,
+        lines=[*fitted, *(line for line in evidence[1:] if line not in folded)],
+        folded=folded,
         tables=[_table(title, caption, frame) for title, caption, frame in _frames(summary) if len(frame)],
         open_rows=_OPEN_ROWS,
         pictures=list(pictures(summary)),

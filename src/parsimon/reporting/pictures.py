@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import rc_context, rcParamsDefault
 from matplotlib.figure import Figure
 
@@ -22,6 +23,7 @@ from parsimon.reporting.plots.signal import is_image
 from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary
 
+_LARGEST_REFIT = 1000  # nonzero coefficients; past it, refitting for a picture would cost more than the fit
 _WIDTH = 4.9  # inches, at which 10-point text can still be read on a phone
 # The browser sets the text, so that every script shows. The salt makes the same picture the same bytes.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "parsimon", "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"]}
@@ -82,13 +84,15 @@ def _of_fit(summary: FitSummary) -> Iterator[Picture]:
     if isinstance(model.penalty, OrderedPenalty) and model.structure_:
         caption = "The penalty gives the columns of a cluster one magnitude. The ties themselves are not tested."
         yield Picture("Clusters", caption, partial(plots.plot_clusters, model))
-    # Where all coefficients move at once, a path shows nothing and costs the most.
-    if y is not None and not (is_low_rank or isinstance(model.penalty, DifferencePenalty)):
-        caption = "Each line is a coefficient. Columns enter as the penalty weakens, and the largest are named."
-        yield Picture("The path", caption, partial(plots.plot_path, model, X, y))
-        if has_margins(model):
-            caption = (
-                "How far each column or group that was left out is from entering. "
-                "A short bar means that a small change in alpha or in the data could bring it in."
-            )
-            yield Picture("Witness margins", caption, partial(plots.plot_margins, model, X, y))
+    if y is None or is_low_rank or isinstance(model.penalty, DifferencePenalty):
+        return
+    if np.count_nonzero(model.coef_) > _LARGEST_REFIT:
+        return
+    caption = "Each line is a coefficient. Columns enter as the penalty weakens, and the largest are named."
+    yield Picture("The path", caption, partial(plots.plot_path, model, X, y))
+    if has_margins(model):
+        caption = (
+            "How far each column or group that was left out is from entering. "
+            "A short bar means that a small change in alpha or in the data could bring it in."
+        )
+        yield Picture("Witness margins", caption, partial(plots.plot_margins, model, X, y))

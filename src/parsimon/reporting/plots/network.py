@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
+from threadpoolctl import threadpool_limits
 
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.mixed import MixedGraphicalModel
@@ -15,7 +16,7 @@ from parsimon.reporting.plots.style import BLUE, INK, ORANGE, axes, label, legen
 from parsimon.runtime.types import Array
 from parsimon.trust.certificate import SUSPECT, Certificate
 
-_MOST_EDGES, _MOST_NODES, _FEW_NODES = 600, 300, 40
+_MOST_EDGES, _MOST_NODES, _FEW_NODES = 1000, 480, 40
 
 
 def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes | None = None) -> Axes:
@@ -32,7 +33,8 @@ def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes
         count += 1
     if len(model.nodes_) <= _FEW_NODES or not count:
         graph.add_nodes_from(model.nodes_[:_FEW_NODES])
-    places, weights = _layout(graph), weights[:count]
+    with threadpool_limits(1):  # on such small matrices, threads only wait for each other
+        places, weights = _layout(graph), weights[:count]
     findings = edge_findings(model, certificate)[:count] if certificate else []
     is_suspect = np.array([finding.status == SUSPECT for finding in findings] or [False] * count, dtype=bool)
     segments = np.array([[places[node] for node in edge] for edge in model.structure_[:count]]).reshape(-1, 2, 2)
@@ -43,7 +45,7 @@ def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes
     widths *= 1 if len(graph) <= _FEW_NODES else 0.5
     dashes: Any = np.where(is_suspect, "--", "-").tolist()
     if count:
-        opacity = np.where(is_suspect, 0.35, 0.85)
+        opacity = np.where(is_suspect, 0.35 if len(graph) <= _FEW_NODES else 0.6, 0.85)
         ax.add_collection(LineCollection(list(segments), colors=colours, lw=widths, linestyles=dashes, alpha=opacity))
     points = np.array(list(places.values()))
     ax.scatter(points[:, 0], points[:, 1], s=22 if len(graph) <= _FEW_NODES else 4, color=INK, zorder=3)
@@ -57,10 +59,11 @@ def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes
         legend(ax, entries)
     ax.spines[:].set_visible(False)
     ax.set(xticks=[], yticks=[])
+    ax.xaxis.label.set_fontsize("small")
     ax.margins(0.12, 0.07)
     ax.autoscale_view()
-    _name_nodes(ax, {node: places[node] for node in sorted(graph, key=graph.degree, reverse=True)})
     note_cut(ax, count, len(model.edges_), "strongest of {} edges")
+    _name_nodes(ax, {node: places[node] for node in sorted(graph, key=graph.degree, reverse=True)})
     if not count:
         note_cut(ax, len(graph), len(model.nodes_), "first of {} nodes")
     return ax
@@ -81,7 +84,12 @@ def _layout(graph: Any) -> dict[Any, Array]:
         piece = networkx.Graph()  # in the graph's order, since a set's order changes from run to run
         piece.add_nodes_from(node for node in graph if node in part)
         piece.add_edges_from(graph.edges(list(piece), data=True))
-        inner = networkx.kamada_kawai_layout(piece, weight="length", scale=(side - 0.8) / 2)
+        if len(part) <= _FEW_NODES:
+            inner = networkx.kamada_kawai_layout(piece, weight="length", scale=(side - 0.8) / 2)
+        else:  # rougher, but far quicker
+            inner = networkx.spring_layout(
+                piece, k=1.2 / len(part) ** 0.5, iterations=80, scale=(side - 0.8) / 2, seed=0
+            )
         places |= {node: place + np.array([left + side / 2, top - height / 2]) for node, place in inner.items()}
         left += side
     return places
@@ -105,4 +113,4 @@ def _name_nodes(ax: Axes, places: dict[Any, Array]) -> None:
                     bbox={"color": "white", "alpha": 0.75, "pad": 0.3, "linewidth": 0}, in_layout=False, **name_font(),
                 )  # fmt: skip
                 break
-    note_cut(ax, len(taken), len(places), "best-linked names that fit, of {}")
+    note_cut(ax, len(taken), len(places), "names that fit, of {} nodes drawn")
