@@ -76,7 +76,8 @@ def against_dask_glm(label, rng, rows, columns, share):
         def ours(data, tol):
             return pm.SparseClassifier(alpha=alpha, fit_intercept=False, tol=tol).fit(data, y).coef_[0]
 
-        theirs = {"regularizer": "l1", "lamduh": alpha * rows, "family": families.Logistic, "max_iter": 2000}
+        theirs = {"regularizer": "l1", "lamduh": alpha * rows, "family": families.Logistic}
+        theirs |= {"max_iter": 2000, "normalize": False}
         contenders = {
             "parsimon": lambda tol: ours(X, tol),
             "dask-glm proximal_grad": lambda tol: algorithms.proximal_grad(X, lazy_y, tol=tol, **theirs),

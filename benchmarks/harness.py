@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -108,5 +109,5 @@ def run_cases(cases: dict[str, tuple], description: str) -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for label, (function, *positional, options) in cases.items():
-        if label.startswith(tuple(arguments.prefixes)):
+        if any(fnmatch(label, f"{prefix}*") for prefix in arguments.prefixes):
             function(label, np.random.default_rng(arguments.seed), *positional, **options)

@@ -43,6 +43,9 @@ class DenseMatrix(Matrix):
         """All stored rows, cut along the slow axis into float64 tiles."""
         n, p = self._values.shape
         entries = entries if self._blas_ready else min(entries, _COPY_ENTRIES)
+        if self._blas_ready and n * p <= entries:
+            yield slice(None), slice(None), self._values
+            return
         for part in slices(n, entries // p) if self._row_major else slices(p, entries // n):
             rows, columns = (part, slice(None)) if self._row_major else (slice(None), part)
             tile = self._values[rows, columns]
@@ -115,6 +118,8 @@ class DenseMatrix(Matrix):
 
     def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:
         n, p = self.shape
+        if n * p <= _CACHE_ENTRIES // 2:
+            return Moments.of(np.hstack([self._take(slice(None)), targets]), weights)
         uniform = bool((weights == weights[0]).all())
 
         def scatter_of(X: Array, y: Array, w: Array) -> Array:
@@ -126,8 +131,7 @@ class DenseMatrix(Matrix):
             return np.multiply(scatter, w[0], out=scatter) if uniform else scatter
 
         def of_chunk(part: slice) -> Moments:
-            X = self._values[part] if self._rows is None else self._gather_rows(self._rows[part])
-            y, w = targets[part], weights[part]
+            X, y, w = self._take(part), targets[part], weights[part]
             total, origin = float(w.sum()), np.zeros(p + y.shape[1])
             if not centred:
                 return Moments(total, origin, scatter_of(X, y, w))
@@ -169,6 +173,9 @@ class DenseMatrix(Matrix):
         else:
             block = values.T[indices]
         return np.ascontiguousarray(block if self._rows is None else block.take(self._rows, axis=1), dtype=float)
+
+    def _take(self, part: slice) -> Array:
+        return self._values[part] if self._rows is None else self._gather_rows(self._rows[part])
 
     def _gather_rows(self, rows: Indices) -> Array:
         return self._values.T.take(rows, axis=1).T if self._values.flags.f_contiguous else self._values[rows]

@@ -10,6 +10,7 @@ import numpy as np
 from parsimon.designs.block import Block, Curvature
 from parsimon.designs.matrix import ColumnSummary, Matrix, add_up, side_by_side
 from parsimon.designs.moments import Moments
+from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
@@ -52,19 +53,30 @@ class Units:
 
     def gram(self, moments: Moments, offset: Array) -> Array:
         """The mean of outer products of `[design, y - offset]`, from the moments of `[X, y]`."""
-        p = self.features
-        mean = moments.mean - np.concatenate([np.zeros(p) if self.shift is None else self.shift, offset])
-        gram = moments.scatter / moments.weight
-        if mean.any():
-            gram += np.outer(mean, mean)
+        p, size = self.features, len(moments.mean)
+        mean, scale, gram = moments.mean.copy(), np.ones(size), np.empty((size + self.intercept,) * 2)
+        mean[p:] -= offset
+        if self.shift is not None:
+            mean[:p] -= self.shift
         if self.scale is not None:
-            scale = np.concatenate([self.scale, np.ones(len(offset))])
-            gram *= scale
-            gram *= scale[:, None]
-            mean = mean * scale
-        if not self.intercept:
-            return gram
-        return np.insert(np.insert(gram, p, mean, axis=0), p, np.insert(mean, p, 1.0), axis=1)
+            scale[:p] = self.scale
+        _mean_products(np.ascontiguousarray(moments.scatter), 1 / moments.weight, mean, scale, p, gram)
+        return gram
+
+
+@kernel
+def _mean_products(scatter: Array, factor: float, mean: Array, scale: Array, features: int, out: Array) -> None:
+    """If `out` has a row to spare, a column of ones follows the features."""
+    ones = len(out) - len(mean)
+    for i in range(len(mean)):
+        row = out[i + ones * (i >= features)]
+        for j in span(0, features):
+            row[j] = (scatter[i, j] * factor + mean[i] * mean[j]) * (scale[i] * scale[j])
+        for j in range(features, len(mean)):
+            row[j + ones] = (scatter[i, j] * factor + mean[i] * mean[j]) * (scale[i] * scale[j])
+        if ones:
+            row[features] = out[features, i + (i >= features)] = mean[i] * scale[i]
+            out[features, features] = 1.0
 
 
 def summary_of(moments: Moments, features: int, with_sd: bool) -> ColumnSummary:

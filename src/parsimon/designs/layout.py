@@ -37,6 +37,8 @@ class Layout:
     @cached_property
     def sources(self) -> Indices:
         """For each column of the matrix, the user's column that it came from."""
+        if not self.levels:
+            return np.arange(self.count)
         widths = np.ones(self.count, dtype=int)
         widths[list(self.levels)] = [len(levels) for levels in self.levels.values()]
         return np.repeat(np.arange(self.count), widths)

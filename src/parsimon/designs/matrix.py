@@ -14,9 +14,8 @@ LARGEST = 1e140
 
 def first_unusable_entry(values: Array) -> Indices | None:
     flat = values.ravel("K")
-    with np.errstate(all="ignore"):
-        if flat @ flat <= LARGEST**2:  # the quickest pass there is
-            return None
+    if np.vdot(flat, flat) <= LARGEST**2:  # the quickest pass there is
+        return None
     return next(iter(np.argwhere(~(np.abs(values) <= LARGEST))), None)
 
 

@@ -16,6 +16,13 @@ class Moments:
     mean: Array
     scatter: Array  # the weighted sum of outer products of rows, less `mean`
 
+    @classmethod
+    def of(cls, rows: Array, weights: Array) -> "Moments":
+        """Of a few rows, which are overwritten."""
+        rows -= (mean := exact_mean(rows, weights))
+        rows *= np.sqrt(weights)[:, None]
+        return cls(float(weights.sum()), mean, rows.T @ rows)
+
 
 def merge(pieces: Sequence[Moments]) -> Moments:
     if len(pieces) == 1:

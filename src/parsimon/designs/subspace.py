@@ -37,8 +37,8 @@ class Subspace:
 
     def within(self, coords: Indices) -> "Subspace":
         """The same subspace, with its coefficients given as positions in `coords`."""
-        order = np.argsort(coords)
-        return Subspace(order[np.searchsorted(coords, self.coords, sorter=order)], self.basis)
+        order = coords.argsort()
+        return Subspace(order[coords.searchsorted(self.coords, sorter=order)], self.basis)
 
     def widened(self, coords: Indices) -> "Subspace":
         """The same subspace, on more coefficients."""

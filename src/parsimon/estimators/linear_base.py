@@ -1,7 +1,6 @@
 """What `SparseRegressor` and `SparseClassifier` share: fitting, storing and predicting."""
 
 import math
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -88,7 +87,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         study = self._study(X, y, sample_weight)
         with Progress("Fitting", self.verbose) as progress:
             selection, bound = None, getattr(self, "noise_bound", None)
-            alpha, noise, rough = self.alpha, None, replace(limits, tol=max(limits.tol, SELECTION_TOL))
+            alpha, noise, rough = self.alpha, None, Limits(max(self.tol, SELECTION_TOL), self.max_iter)
             if bound is None and alpha == "theory":
                 alpha, noise = theory_alpha(study, rough, self.random_state)
             elif bound is None:
@@ -105,7 +104,10 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         warn_if_short(final.alphas, final.gaps, limits)
 
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
-        if X is not None:
+        if isinstance(X, np.ndarray):  # as `validate_data` would, which takes long to see that it is no data frame
+            self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+        elif X is not None:
             validate_data(self, header_of(X), skip_check_array=True)
         self._store(study, fitter, final)
         self._has_design = X is not None

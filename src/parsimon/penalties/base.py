@@ -35,7 +35,7 @@ class Coefficients:
 
     def spread(self, per_feature: Array, for_intercept: Any) -> Array:
         """One entry for each coefficient, from one for each feature."""
-        return np.repeat(np.append(per_feature, for_intercept) if self.intercept else per_feature, self.outputs)
+        return (np.append(per_feature, for_intercept) if self.intercept else per_feature).repeat(self.outputs)
 
 
 class Reduced(NamedTuple):

@@ -6,7 +6,6 @@ One object serves the refit, the degrees of freedom and the witness. See docs/ce
 from abc import ABC, abstractmethod
 from typing import Any
 
-import numpy as np
 import scipy.sparse as sp
 
 from parsimon.designs.subspace import Subspace
@@ -61,4 +60,4 @@ class Face(ABC):
 
 
 def selected_names(coords: Indices, features: Indices, names: Any) -> list[Any]:
-    return [names[j] for j in np.unique(features[coords]).tolist() if j < len(names)]
+    return [names[j] for j in sorted(set(features[coords].tolist())) if j < len(names)]

@@ -1,7 +1,6 @@
 """Weighted l1 and the elastic net."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 _RIDGE_GRID_RATIO = 1e-3  # ridge has no empty model, so its grid starts where this l1_ratio's would
 
@@ -70,25 +69,29 @@ def _largest_ratios(gradients: Array, reciprocals: Array, out: Array) -> None:
         out[point] = np.int64(largest).view(np.float64)
 
 
+@kernel
+def _split_weights(weights: Array, ratio: float, out: Array) -> float:
+    """Into the l1 weights, the ridge's, and the reciprocals that give the dual norm. Returns the sum of those."""
+    total = 0.0
+    for j in range(len(weights)):
+        weight = weights[j] if weights[j] < np.inf else 0.0
+        out[0, j], out[1, j] = weight * ratio, weight * (1 - ratio)
+        out[2, j] = 1 / (weight * (ratio or _RIDGE_GRID_RATIO)) if weight else 0.0
+        total += out[2, j]
+    return total
+
+
 class L1Term(Term):
     def __init__(self, weights: Array, ratio: float) -> None:
         self.weights, self.ratio = weights, ratio
-        self.free = np.flatnonzero(weights == 0)
-        self.excluded = np.flatnonzero(weights == np.inf)
+        self.free, self.excluded = (weights == 0).nonzero()[0], (weights == np.inf).nonzero()[0]
         self.count = len(weights) - len(self.free) - len(self.excluded)
         self.empties = ratio > 0
-        with np.errstate(divide="ignore"):
-            self.reciprocals = 1 / (weights * (ratio or _RIDGE_GRID_RATIO))
-        self.reciprocals[self.free] = 0.0
-        self.threshold = self.count / (float(self.reciprocals.sum()) or 1.0)
+        self.l1, self.l2, self.reciprocals = parts = np.empty((3, len(weights)))
+        self.threshold = self.count / (_split_weights(np.ascontiguousarray(weights, float), float(ratio), parts) or 1.0)
 
-    @cached_property
-    def l1(self) -> Array:
-        return np.where(self.weights == np.inf, 0.0, self.weights) * self.ratio
-
-    @cached_property
-    def l2(self) -> Array:
-        return np.where(self.weights == np.inf, 0.0, self.weights) * (1 - self.ratio)
+    def allowed(self, size: int) -> Mask:
+        return self.weights < np.inf
 
     def take(self, coords: Indices) -> "L1Term":
         return L1Term(self.weights[coords], self.ratio)
@@ -170,8 +173,8 @@ class _L1Descent(DescentSolver):
 
 class L1Face(Face):
     def __init__(self, term: L1Term, coef: Array) -> None:
-        self._term, self._support = term, np.flatnonzero(coef)
-        coords = np.union1d(self._support, term.free)
+        self._term, self._support = term, coef.nonzero()[0]
+        coords = ((coef != 0) | (term.weights == 0)).nonzero()[0]
         self.subspace, self.is_flat = Subspace(coords), term.ratio == 1
         self._l1, self._l2 = term.l1[coords], term.l2[coords]
         self._signs = np.sign(coef[coords]) * (self._l1 > 0)

@@ -19,7 +19,7 @@ class ActiveSetSolver(QuadraticSolver):
         self._gram, self._l1, self._l2, self.goal = model.gram, l1, l2, goal
         self._norms, self._has_ridge = model.norms, bool(l2.any())
         self._rank_bound = len(l1) if self._has_ridge else model.rank_bound
-        self._slack = goal.slack(self._norms, np.flatnonzero(l1 + l2 == 0))
+        self._slack = goal.slack(self._norms, (l1 + l2 == 0).nonzero()[0])
         self._state: ActiveSet | None = None
         self._factored_at = 0.0
         self._alpha, self._row = np.empty(1), np.empty((1, len(l1)))
@@ -28,7 +28,7 @@ class ActiveSetSolver(QuadraticSolver):
         is_stale = self._has_ridge and alpha < _STALE_RIDGE * self._factored_at
         if (state := self._state) is not None and not (is_stale or state.order[-1] == len(state.factor) < len(coef)):
             return state
-        size, active = len(coef), np.flatnonzero(coef)
+        size, active = len(coef), coef.nonzero()[0]
         count = len(active)
         self._state = state = None
         corner: Array = np.empty((count, count))
@@ -38,7 +38,7 @@ class ActiveSetSolver(QuadraticSolver):
             diagonal = damping * self._norms**2 + ridge
             corner.flat[:: count + 1] = own + diagonal[active]
             try:
-                corner = np.linalg.cholesky(corner.T)
+                corner = np.linalg.cholesky(corner.T) if count > 1 else np.sqrt(corner)
                 break
             except np.linalg.LinAlgError:
                 damping *= 30  # rounding in the Gram outweighed the damping

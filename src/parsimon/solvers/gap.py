@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.penalties.base import Term
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
 from parsimon.solvers.objective import Restriction
 
@@ -18,6 +19,14 @@ class Checked(NamedTuple):
     outside_excess: Array  # how far coefficients outside the working set push the dual norm past alpha, in proportion
 
 
+@kernel
+def _shrink(gradients: Array, rounding: Array, norms: Array, out: Array) -> None:
+    for point in range(len(gradients)):
+        for j in range(len(norms)):
+            limit = rounding[point] * norms[j]
+            out[point, j] = gradients[point, j] - np.minimum(np.maximum(gradients[point, j], -limit), limit)
+
+
 def check_points(
     restriction: Restriction, term: Term, local: Term, coefs: Array, alphas: Array, norms: Array, magnitude: float,
     duals: Array | None = None,
@@ -26,16 +35,17 @@ def check_points(
     coords = restriction.coords
     allowance = alphas * (0.0 if term.needs_multipliers else term.threshold / 100)
     _, gradients, divergence = restriction.dual_points(coefs, local.null, allowance, duals)
-    pairing = np.einsum("kw,kw->k", coefs, gradients[:, coords])
+    pairing = np.vecdot(coefs, gradients.take(coords, axis=1))
     gradients, least_norms, offsets = term.reduce(gradients, alphas)
-    inside = gradients[:, coords]
+    inside, lenient = gradients.take(coords, axis=1), np.empty(coefs.shape)
     # A gradient entry is known only to the rounding of its product, which at a tiny alpha would hide the optimum.
-    rounding = np.outer(ROUNDING * (magnitude + (np.abs(coefs) @ norms if duals is None else 0 * alphas)), norms)
-    gradients[:, coords] = lenient = inside - np.clip(inside, -rounding, rounding)
+    rounding = ROUNDING * (magnitude + (np.abs(coefs) @ norms if duals is None else 0 * alphas))
+    _shrink(inside, rounding, norms, lenient)
+    gradients[:, coords] = lenient
     dual_norms = np.maximum(term.dual_norm(gradients), least_norms)
     if term.is_whole and not term.needs_multipliers and (dual_norms > alphas * (1 + 1e-10)).any():
         # Such a dual norm sums entries, and their rounding with them.
-        waves = rounding[-1] * np.cos(np.linspace(0, 3 * np.pi, len(coords)))
+        waves = rounding[-1] * norms * np.cos(np.linspace(0, 3 * np.pi, len(coords)))
         dual_norms -= np.minimum(term.dual_norm(waves[None])[0], 1e-6 * alphas)
     factors, conjugates = term.dual_point(gradients, dual_norms, alphas)
     gradients[:, coords] = inside

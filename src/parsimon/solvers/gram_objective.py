@@ -4,8 +4,11 @@ import numpy as np
 
 from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.objective import DualPoints, Objective, Restriction, newton_steps
+
+_FEW_PRODUCTS = 20_000  # below this, skipping the zeros costs more than it saves
 
 
 class GramObjective(Objective):
@@ -27,6 +30,8 @@ class GramObjective(Objective):
 
     def gradients(self, coords: Indices, coefs: Array) -> Array:
         """Of the quadratic part alone, in all coefficients."""
+        if self.outputs == 1 and coefs.size * self.size < _FEW_PRODUCTS:
+            return coefs @ self.gram.take(coords, axis=0)
         used = coefs.any(axis=0)
         columns, outputs = np.divmod(coords[used], self.outputs)
         if self.outputs == 1:
@@ -41,8 +46,20 @@ class GramObjective(Objective):
             columns, column_of = np.unique(coords // self.outputs, return_inverse=True)
             shared = SharedGram(self.gram[columns].take(columns, axis=1), column_of, coords % self.outputs)
             return Model(None, None, known_shared=shared)
-        is_whole = len(coords) == self.size and (np.diff(coords) == 1).all()
-        return Model(None, None, self.gram if is_whole else self.gram[coords].take(coords, axis=1))
+        is_whole = len(coords) == self.size and (coords[1:] > coords[:-1]).all()
+        return Model(None, None, self.gram if is_whole else self.gram.take(coords, axis=0).take(coords, axis=1))
+
+
+@kernel
+def _values(coefs: Array, coords: Indices, gradients: Array, linear: Array, constant: float, out: Array) -> None:
+    """From the gradients of the quadratic part, which become those of the whole."""
+    for point in range(len(coefs)):
+        for j in range(len(linear)):
+            gradients[point, j] -= linear[j]
+        total = 0.0
+        for i in range(len(coords)):
+            total += coefs[point, i] * (gradients[point, coords[i]] - linear[coords[i]])
+        out[point] = max(constant + total / 2, 0.0)
 
 
 class GramRestriction(Restriction):
@@ -52,14 +69,14 @@ class GramRestriction(Restriction):
 
     def _values_and_gradients(self, coefs: Array) -> tuple[Array, Array]:
         objective = self._objective
-        gradients = objective.gradients(self.coords, coefs)
-        gradients -= objective.linear
-        slopes = gradients[:, self.coords] - objective.linear[self.coords]
-        return np.maximum(objective.constant + np.einsum("kw,kw->k", coefs, slopes) / 2, 0), gradients
+        gradients = np.ascontiguousarray(objective.gradients(self.coords, coefs))
+        values = np.empty(len(coefs))
+        _values(np.ascontiguousarray(coefs), self.coords, gradients, objective.linear, objective.constant, values)
+        return values, gradients
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
         values, gradients = self._values_and_gradients(coef[None])
-        return values[0], gradients[0, self.coords]
+        return values[0], gradients[0].take(self.coords)
 
     def values(self, coefs: Array) -> Array:
         return self._values_and_gradients(coefs)[0]
@@ -75,7 +92,8 @@ class GramRestriction(Restriction):
         gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
         if free.dimension:
             coords = self.coords[free.coords]
-            steps = newton_steps(free, self._objective.model(coords).on(free), gradients[:, coords])
-            gain = np.einsum("kw,kw->k", steps, gradients[:, coords]) / 2
+            slopes = gradients.take(coords, axis=1)
+            steps = newton_steps(free, self._objective.model(coords).on(free), slopes)
+            gain = np.vecdot(steps, slopes) / 2
             gradients -= self._objective.gradients(coords, steps)
         return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * (values - gain) + gain)

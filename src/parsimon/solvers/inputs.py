@@ -165,7 +165,7 @@ def as_target(y: Any) -> Array:
         raise ValueError(f"y must have one entry, or one row, for each sample; got shape {values.shape}.")
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: y is complex.")
-    if values.dtype.kind in "fO" and (missing := pd.isna(values)).any():
+    if values.dtype.kind in "fO" and (missing := (np.isnan if values.dtype.kind == "f" else pd.isna)(values)).any():
         raise ValueError(
             f"y contains NaN in row {np.argwhere(missing)[0, 0]}. Drop the row or fill the value in; in a signal, give "
             "it weight 0."

@@ -95,7 +95,7 @@ class Sample:
     @cached_property
     def rows(self) -> Indices:
         """Those with positive weight: the others are as good as absent."""
-        return np.flatnonzero(self.weights)
+        return self.weights.nonzero()[0]
 
     @cached_property
     def observations(self) -> float:

@@ -4,6 +4,7 @@ Each round guesses which coefficients the next stretch of alphas needs, solves a
 them against every column in one pass over X. A matrix product makes that pass cost little more than for one alpha.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 
@@ -26,6 +27,7 @@ _HORIZON = 0.7  # and its working set is chosen for this fraction
 _BATCH_ENTRIES = 2**22
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
+_TINY = 50  # coefficients: so few are quicker without waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
 
@@ -70,13 +72,19 @@ class WorkingSetPath:
 
     def follow(self, alphas: Array, progress: Progress | None) -> Iterator[Stretch]:
         """Solve at descending alphas, all above zero."""
-        stops, wanted = with_waypoints(self._point.alpha, alphas)
+        if self._is_direct and self._objective.size <= _TINY:
+            stops, wanted = alphas, np.ones(len(alphas), dtype=bool)
+        else:
+            stops, wanted = with_waypoints(self._point.alpha, alphas)
         if progress:
             progress.expect(len(stops) - len(alphas))
         closest: Stretch | None = None  # of the attempts at the first of `stops`
         while len(stops):
             found, solved = self._round(stops[: self._batch_length(stops, wanted)], wanted)
-            kept = np.flatnonzero(wanted[:solved])
+            if closest is None and solved == len(stops) and wanted.all():
+                yield found
+                return
+            kept = wanted[:solved].nonzero()[0]
             if solved and wanted[0] and closest is not None and closest.gaps[0] < found.gaps[0] > self._limits.tol:
                 yield closest  # it gave up on this alpha
                 kept = kept[1:]
@@ -102,16 +110,17 @@ class WorkingSetPath:
             coefs, duals, checked = self._solve(coords, crowd, batch, bool(wanted[: len(batch)].any()))
         batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
         solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
-        self._move_on(batch, coords, coefs, checked.gradients, solved)
+        if solved < len(wanted):
+            self._move_on(batch, coords, coefs, checked.gradients, solved)
         return Stretch(batch, coords, coefs, gaps, self._effort.steps, duals, checked.factors), solved
 
     def _choose(self, batch: Array) -> tuple[Indices, int]:
         """The working set, and the number of nonzeros past which it is probably too small."""
         point, size = self._point, self._objective.size
+        if self._is_whole:
+            return self._term.allowed(size).nonzero()[0], size
         horizon = max(batch[-1], min(_HORIZON * point.alpha, batch[0]))
         pressure = self._term.pressure(self._gradient + self._slope * (horizon - point.alpha), horizon)
-        if self._is_whole:
-            return np.flatnonzero(pressure >= 0), size
         if self._missed is not None:
             np.maximum(pressure, self._missed, out=pressure)
         pressure[point.coords[point.values != 0]] = np.inf
@@ -125,14 +134,15 @@ class WorkingSetPath:
         objective, empty, limits = self._objective, self._empty, self._limits
         if self._restriction is None or not np.array_equal(coords, self._restriction.coords):
             self._restriction = objective.restrict(coords, self._restriction)
-        restriction, local, coef = self._restriction, self._term.take(coords), self._point.dense(objective.size)[coords]
+        restriction, coef = self._restriction, self._point.dense(objective.size)[coords]
+        local = self._term if self._is_whole and len(coords) == objective.size else self._term.take(coords)
 
         accuracy = self._tightening * min(limits.tol, _ROUGH) if is_wanted else _ROUGH
         floor = ROUNDING / 4 * empty.magnitude
         depth = min(1, batch[-1] / (empty.point.alpha or batch[-1]))
-        free_floor = floor + accuracy * depth * np.sqrt(empty.scale) / 4
+        free_floor = floor + accuracy * depth * math.sqrt(empty.scale) / 4
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
-        gap = accuracy * empty.scale / (np.sqrt(self._tightening) if is_wanted else 1)
+        gap = accuracy * empty.scale / (math.sqrt(self._tightening) if is_wanted else 1)
         goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, gap)
         duals = None
         if objective.is_quadratic:

@@ -1,0 +1,150 @@
+"""Each penalty and loss through each interface, at default settings. Linux only.
+
+python benchmarks/survey.py [PREFIX ...]
+
+A case is named penalty-loss-shape. Each line gives seconds, and the most megabytes that any of its calls added.
+`rows` and `columns` have ten times those of `usual`. The command runs in this process, so its start-up is left out.
+"""
+
+import contextlib
+import io
+import multiprocessing
+import signal
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from harness import run_cases
+
+import parsimon as pm
+from parsimon.cli import main
+
+LIMIT_SECONDS = 20
+SHAPES = {"small": (100, 20), "usual": (500, 120), "rows": (5000, 120), "columns": (500, 1200)}
+LOSSES = ["squared", "logistic", "poisson", "multinomial", "absolute"]
+PENALTIES = {  # each with its options for the command, if it has any
+    "l1": (lambda p: pm.L1(), ["l1"]),
+    "net": (lambda p: pm.L1(l1_ratio=0.5), ["elastic-net"]),
+    "group": (lambda p: pm.Group(np.arange(p) // 4), ["group", "--groups", "{folder}/groups.csv"]),
+    "latent": (lambda p: pm.Group([range(j, j + 4) for j in range(0, p - 2, 2)], overlap="latent"), None),
+    "sum": (lambda p: pm.Group([range(j, j + 4) for j in range(0, p - 2, 2)], overlap="sum"), None),
+    "slope": (lambda p: pm.SLOPE(), ["slope"]),
+    "oscar": (lambda p: pm.OSCAR(), ["oscar"]),
+    "fused": (lambda p: pm.Fused(sparsity=0.5), ["fused", "--sparsity", "0.5"]),
+    "trend": (lambda p: pm.Trend(), None),
+    "analysis": (lambda p: pm.Analysis(sp.eye_array(p) - sp.eye_array(p, k=1) / 2 - sp.eye_array(p, k=3) / 2), None),
+    "nuclear": (lambda p: pm.Nuclear((4, p // 4)), None),
+}
+
+
+def simulated(rng, n, p, loss):
+    """Columns that share a few factors, and a truth in two runs of neighbours."""
+    X = rng.standard_normal((n, p)) + 0.4 * rng.standard_normal((n, 3)) @ rng.standard_normal((3, p))
+    eta = X[:, :4].sum(axis=1) / 2 - X[:, 8:12].sum(axis=1) / 3
+    return X, {
+        "squared": lambda: eta + rng.standard_normal(n),
+        "absolute": lambda: eta + rng.standard_t(3, n),
+        "logistic": lambda: 1 * (eta + rng.logistic(size=n) > 0),
+        "multinomial": lambda: np.digitize(eta + rng.logistic(size=n), [-1, 1]),
+        "poisson": lambda: rng.poisson(np.exp(eta / 3)),
+    }[loss]()
+
+
+def interfaces(rng, name, loss, shape, folder):
+    (X, y), (make, options) = simulated(rng, *shape, loss), PENALTIES[name]
+    penalty = pm.Nuclear() if (name, loss) == ("nuclear", "multinomial") else make(X.shape[1])
+    is_classes = loss in ("logistic", "multinomial")
+    model = pm.SparseClassifier(penalty) if is_classes else pm.SparseRegressor(penalty, loss=loss)
+    alpha = pm.alpha_max(X, y, penalty=penalty, loss=loss) / 5
+    yield "path", lambda: pm.path(X, y, penalty=penalty, loss=loss)
+    yield "cv", lambda: model.fit(X, y)
+    if name != "nuclear":
+        yield "stability", lambda: pm.stability(model, X, y)
+    yield "fit", lambda: model.set_params(alpha=alpha).fit(X, y)
+    if hasattr(model, "coef_"):  # else no fit ended in time
+        yield "certify", lambda: pm.certify(model, X, y)
+    if options:
+        table = pd.DataFrame(X).add_prefix("x")
+        pd.DataFrame({"column": table.columns, "group": np.arange(shape[1]) // 4}).to_csv(
+            f"{folder}/groups.csv", index=False
+        )
+        table.assign(y=y).to_csv(f"{folder}/data.csv", index=False, float_format="%.6g")
+        given = [option.format(folder=folder) for option in options]
+        yield (
+            "command",
+            lambda: command("fit", f"{folder}/data.csv", "--target", "y", "--loss", loss, "--penalty", *given),
+        )
+
+
+def command(*arguments):
+    quiet = io.StringIO()
+    with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
+        try:
+            main(list(arguments))
+        except SystemExit as ending:
+            if ending.code:
+                raise RuntimeError(quiet.getvalue()) from None
+
+
+def megabytes(field):
+    return (
+        next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if field in line)
+        / 1024
+    )
+
+
+class OverTime(BaseException):
+    pass
+
+
+def give_up(*_):
+    raise OverTime
+
+
+def measure(label, rng, name, loss, shape):
+    cells, most = [], 0
+    signal.signal(signal.SIGALRM, give_up)
+    with tempfile.TemporaryDirectory() as folder:
+        for interface, call in interfaces(rng, name, loss, shape, folder):
+            Path("/proc/self/clear_refs").write_text("5")
+            before, start = megabytes("VmRSS"), time.perf_counter()
+            signal.alarm(LIMIT_SECONDS)
+            try:
+                with warnings.catch_warnings(record=True) as caught:
+                    call()
+                is_short = any("stopped short" in str(warning.message) for warning in caught)
+                cells.append(f"{interface} {time.perf_counter() - start:.3f}{' (stopped short)' * is_short}")
+            except OverTime:
+                cells.append(f"{interface} over {LIMIT_SECONDS}")
+            signal.alarm(0)
+            most = max(most, megabytes("VmHWM") - before)
+    if label:
+        print(f"{label}: {', '.join(cells)}; {most:.0f} MB", flush=True)
+
+
+WARM = set()
+
+
+def survey(label, rng, name, loss, shape):
+    """In a process of its own, which inherits kernels that are already loaded."""
+    if name not in WARM:
+        WARM.add(name)
+        measure(None, np.random.default_rng(0), name, "squared", (60, 16))
+    process = multiprocessing.get_context("fork").Process(target=measure, args=(label, rng, name, loss, shape))
+    process.start()
+    process.join()
+
+
+CASES = {
+    f"{name}-{loss}-{size}": (survey, name, loss, shape, {})
+    for name in PENALTIES
+    for loss in LOSSES
+    for size, shape in SHAPES.items()
+}
+
+if __name__ == "__main__":
+    run_cases(CASES, __doc__)
