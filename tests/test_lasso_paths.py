@@ -159,3 +159,16 @@ def test_a_large_path_builds_its_coefficients_on_access(rng):
     np.testing.assert_array_equal(path.coefs[-1], whole[-1])
     np.testing.assert_array_equal(path.coefs[90:, :500], whole[90:, :500])
     assert whole[-1].any()
+
+
+@pytest.mark.parametrize("alpha", [10, 1e-5])
+def test_a_wide_ridge_has_its_closed_form(alpha, rng):
+    X, y, weights = rng.normal(size=(30, 200)) + 5, rng.normal(size=30), np.append([0, 0], rng.uniform(1, 3, 198))
+    model = pm.SparseRegressor(pm.L1(weights, l1_ratio=0), alpha).fit(X, y)
+    centred = X - X.mean(axis=0)
+    expected = np.linalg.solve(centred.T @ centred + 30 * alpha * np.diag(weights), centred.T @ y)
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-7)
+    assert pm.certify(model, X, y).alpha_interval == (0, np.inf)
+    classifier = pm.SparseClassifier(pm.L1(weights, l1_ratio=0), alpha).fit(X, y > 0)
+    errors = classifier.predict_proba(X)[:, 1] - (y > 0)
+    np.testing.assert_allclose(centred.T @ errors / 30, -alpha * weights * classifier.coef_[0], atol=1e-5)

@@ -122,3 +122,20 @@ def test_progress_shows_only_when_asked_or_on_a_terminal(base, capsys):
     pm.SparseRegressor(verbose=True).fit(*base)
     out, err = capsys.readouterr()
     assert not out and "Fitting" in err
+
+
+@pytest.mark.parametrize("model", [pm.SparseRegressor(), pm.SparseRegressor(pm.OSCAR()), pm.SparseClassifier()])
+def test_an_early_end_of_cross_validation_keeps_the_choice(model, rng):
+    X = rng.normal(size=(200, 600))
+    y = X[:, :3].sum(axis=1) + 2 * rng.normal(size=200)
+    y = y > 0 if isinstance(model, pm.SparseClassifier) else y
+    tried, alpha = model.fit(X, y).alphas_, model.alpha_
+    assert len(tried) < 100
+    assert model.set_params(alphas=tried[0] * np.geomspace(1, 0.01, 100)).fit(X, y).alpha_ == pytest.approx(alpha)
+    assert len(model.alphas_) == 100
+
+
+def test_a_signal_that_enters_after_the_noise_is_found(rng):
+    X = rng.normal(size=(100, 40))
+    X[:, 1] = X[:, 0] + 0.1 * (y := rng.normal(size=100))
+    assert pm.SparseRegressor().fit(X, y).score(X, y) > 0.99

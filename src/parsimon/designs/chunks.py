@@ -154,7 +154,7 @@ class Chunks:
         return size <= _SHARE_KEPT * (sum(limits) - sum(worker["metrics"]["memory"] for worker in workers))
 
     def _tasks(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]]) -> list[Any]:
-        loads: Sequence[Any] = self.loads or [None] * len(self.pieces)
+        loads = [None] * len(self.pieces) if self.loads is None else self.loads
         return [_call(partial(_apply, function, loads[i]), self.pieces[i], *given) for i, given in arguments.items()]
 
     def made_into(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]]) -> "Chunks":

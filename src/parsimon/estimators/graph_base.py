@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import as_inputs, header_of
 from parsimon.designs.matrix import Matrix
+from parsimon.estimators.display import ShowsStructure
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.runtime.files import atomic_write
 from parsimon.runtime.progress import Progress
@@ -55,7 +56,7 @@ class GraphPath(Sequence[Any]):
         return f"GraphPath({len(self)} alphas, {self.edge_counts.min()} to {self.edge_counts.max()} edges)"
 
 
-class GraphModel(BaseEstimator):
+class GraphModel(ShowsStructure, BaseEstimator):
     """For resampling and refits, `graph_data(X).problem(rows)` has `path(alphas, limits)` and `refit(edges)`."""
 
     alpha: float | str

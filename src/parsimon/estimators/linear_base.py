@@ -96,24 +96,22 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
             if bound is not None and isinstance(fitter, RegressionFitter):
                 final = solve_noise_bound(fitter.problem, bound, limits)
             else:
-                start = selection.points[selection.chosen] if selection else None
+                alpha, start = (selection.alphas[selection.chosen], selection.start) if selection else (alpha, None)
                 progress.expect(1)
-                (final,) = fitter.solve(
-                    np.array([start.alpha if start else alpha], dtype=float), limits, start, progress
-                )
+                (final,) = fitter.solve(np.array([alpha], dtype=float), limits, start, progress)
         warn_if_short(final.alphas, final.gaps, limits)
 
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
         if isinstance(X, np.ndarray):  # as `validate_data` would, which takes long to see that it is no data frame
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         elif X is not None:
             validate_data(self, header_of(X), skip_check_array=True)
         self._store(study, fitter, final)
         self._has_design = X is not None
         self._sample_weight = None if sample_weight is None else study.weights
         self.gap_, self.n_iter_, self.noise_ = float(final.gaps[0]), final.steps, noise
-        self.alphas_ = np.array([point.alpha for point in selection.points]) if selection else final.alphas
+        self.alphas_ = selection.alphas if selection else final.alphas
         self.scores_: Array | None = selection.scores if selection else None
         self.score_errors_: Array | None = selection.errors if selection else None
         return self

@@ -16,6 +16,7 @@ from parsimon.penalties.gauges import Rows
 from parsimon.quadratic.active_set import ActiveSetSolver
 from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
+from parsimon.quadratic.ridge import WideRidgeSolver
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
@@ -120,7 +121,12 @@ class L1Term(Term):
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         size = len(self.weights)
         # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
-        entries = model.block.entries if model.block is not None and model.block.is_sparse else np.inf
+        # A ridge lets more columns in than there are rows, and then even dense ones are quicker to sweep.
+        block, entries = model.block, np.inf
+        if block is not None and (block.is_sparse or (self.ratio < 1 and size > 2 * model.rank_bound)):
+            if not (self.ratio or block.is_sparse or block.outputs > 1 or len(self.free) > model.rank_bound):
+                return WideRidgeSolver(model, self.l2, goal)
+            entries = block.entries / (1 if block.is_sparse else 4)
         if size > GRAM_LIMIT or effort.sweeps_per_alpha * (2 * entries + 15_000) < size**2 * (1.5 + size / 300):
             return _L1Descent(self, model, goal, effort)
         return ActiveSetSolver(model, self.l1, self.l2, goal)

@@ -7,14 +7,34 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from parsimon.designs.block import scale_entries
+from parsimon.kernels.sparse import SparseRows
 from parsimon.quadratic.constrained import Multipliers
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.linalg import solve_definite
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 _DENSE_SIZE = 500
+
+
+@kernel
+def _add_rows(rows: SparseRows, diagonal: Array, radial: Array, group_ends: Indices, out: Array) -> None:
+    """Add `rows' curvature rows`. Without groups, `radial` is not read."""
+    data, indices, starts = rows
+    for r in range(len(diagonal)):
+        for a in range(starts[r], starts[r + 1]):
+            for b in range(starts[r], starts[r + 1]):
+                out[indices[a], indices[b]] += diagonal[r] * data[a] * data[b]
+    first = 0
+    for end in group_ends:
+        for r in range(first, end):
+            for a in range(starts[r], starts[r + 1]):
+                for other in range(first, end):
+                    for b in range(starts[other], starts[other + 1]):
+                        out[indices[a], indices[b]] -= radial[r] * data[a] * radial[other] * data[b]
+        first = end
 
 
 class RowSolver(Splitting, QuadraticSolver):
@@ -50,12 +70,18 @@ class RowSolver(Splitting, QuadraticSolver):
         self._slack = goal.slack(
             np.where(self._thresholds > 0, np.sqrt(typical), model.norms), np.flatnonzero(self._thresholds == 0)
         )
-        is_small = self._is_dense and (count * size**2 < 1e7 or matrix.nnz > 0.1 * count * size)
+        self._is_full = self._is_dense and matrix.nnz > max(0.1 * count * size, 8 * count)
+        is_small = self._is_dense and (count * size < 1e4 or self._is_full)
         self._matrix = matrix.toarray() if is_small else matrix
+        self._transposed = self._matrix.T if is_small else sp.csr_array(matrix.T)
+        self._rows = SparseRows.of(matrix)
+        self._group_ends = np.arange(0) if labels is None else np.bincount(labels).cumsum()
         self._gather = None if labels is None else sp.csr_array((np.ones(count), (labels, np.arange(count))))
         self._gradient, self._alpha = np.zeros(size), 0.0
 
     def _times(self, step: Array) -> Array:
+        if self._is_dense:
+            return self._model.gram @ step
         return self._hessian.add_to(np.zeros(len(step)), self._hessian.image(step))
 
     def change(self, step: Array) -> Array:
@@ -73,10 +99,14 @@ class RowSolver(Splitting, QuadraticSolver):
         return float((np.abs(slope) / allowed).max())
 
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
-        slope = self._gradient + self._matrix.T @ dual
+        slope = self._gradient + self._transposed @ dual
         if (residual := self._residual(coef, slope, accuracy)) <= 1:
             return coef, residual
-        added = self._matrix.T @ (self._matrix * curvature.diagonal[:, None])
+        if self._is_dense and not self._is_full:
+            system, radial = self._model.gram.copy(), curvature.radial
+            _add_rows(self._rows, curvature.diagonal, slope if radial is None else radial, self._group_ends, system)
+            return coef - solve_definite(system, slope), residual
+        added = self._transposed @ (self._matrix * curvature.diagonal[:, None])
         if curvature.radial is not None:
             radial = self._gather @ (self._matrix * curvature.radial[:, None])
             added = added - radial.T @ radial

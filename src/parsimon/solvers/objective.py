@@ -67,6 +67,7 @@ class Objective(ABC):
     point_entries: int  # the memory that checking one point of a path takes
     whole_limit: int  # up to this size, a working set costs more than it saves
     room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
+    is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them
     resolution: float  # values below this fraction of the one at zero are rounding
 

@@ -166,11 +166,11 @@ class Problem:
         units, outputs = self.units, self.loss.outputs
         if self.loss.is_shift_invariant and self.term.null.dimension > outputs * units.intercept:
             coords, coefs = self._without_common_shift(coords, coefs)
-        used = coefs.any(axis=0).nonzero()[0]
+        used = np.flatnonzero(coefs.any(axis=0))
         used = used[coords[used].argsort()]
         coords, coefs = coords[used], coefs.take(used, axis=1)
         columns, output_of = np.divmod(coords, outputs)
-        count, intercepts = columns.searchsorted(units.features), self.offset[None].repeat(len(coefs), axis=0)
+        count, intercepts = int(columns.searchsorted(units.features)), self.offset[None].repeat(len(coefs), axis=0)
         intercepts[:, output_of[count:]] += coefs[:, count:]
         columns, slopes = columns[:count], coefs[:, :count]
         if units.is_standardized and units.scale is not None:

@@ -10,7 +10,8 @@ from parsimon.designs.subspace import Subspace
 from parsimon.penalties.nuclear import NuclearFace, NuclearTerm
 from parsimon.quadratic.nuclear import ManyOutputs
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.solvers.objective import Objective
 from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.solution import Limits, Stretch
@@ -18,10 +19,16 @@ from parsimon.solvers.study import Candidate, Fitter, Solution
 
 _LARGEST_REFIT = 2000
 _LARGEST_FULL_FIT = 600
+_OVERFITTED = 4.0  # held-out loss over training loss: in least squares, half as many parameters as rows
 
 
 def _place(indices: Indices, values: Array, out: Array) -> None:
     out.reshape(-1)[indices] = values
+
+
+def losses_along(objective: Objective, stretch: Stretch) -> Array:
+    used = stretch.coefs.any(axis=0)
+    return objective.restrict(stretch.coords[used]).values(stretch.coefs[:, used])
 
 
 class RegressionFitter(Fitter):
@@ -56,6 +63,12 @@ class RegressionFitter(Fitter):
         self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
     ) -> Iterator[Stretch]:
         return solve_path(self.problem, alphas, limits, start, progress)
+
+    def overfitted(self, stretch: Stretch, held_out: Array) -> Mask:
+        # With fewer columns than rows the noise runs out of them, and a faint signal may still enter after that.
+        if not self.problem.objective.is_wide:
+            return super().overfitted(stretch, held_out)
+        return _OVERFITTED * losses_along(self.problem.objective, stretch) < held_out
 
     def _deviance(self, loss: float) -> float:
         problem = self.problem

@@ -23,6 +23,7 @@ class RowObjective(Objective):
         self.is_quadratic = loss.is_quadratic
         self.point_entries = self.size + 6 * loss.targets.size
         matrix = design.matrix
+        self.is_wide = matrix.shape[1] > matrix.shape[0]
         is_direct = loss.is_quadratic and not matrix.is_sparse
         self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40
         # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.

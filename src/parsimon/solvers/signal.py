@@ -146,9 +146,6 @@ class SignalFitter(Fitter):
     def relative(self, gap: float) -> float:
         return gap / self._yardstick
 
-    def remember(self, point: Point) -> Point:
-        return point._replace(values=None)
-
     def refit(self, signs: Array, strength: float = 0.0) -> tuple[Array, float]:
         """The values and the intercept that are best on a face."""
         values = self.structure.refit(self.y, self.weights, signs, strength)

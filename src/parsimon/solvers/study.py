@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits, Stretch
 
@@ -58,9 +58,9 @@ class Fitter(ABC):
         """Whether smaller alphas of a default grid are not worth their cost."""
         return False
 
-    def remember(self, point: Point) -> Point:
-        """As much of a point as is worth keeping for a later start."""
-        return point
+    def overfitted(self, stretch: Stretch, held_out: Array) -> Mask:
+        """Which fits are on their way to passing through every row, given their losses on other rows."""
+        return np.zeros(len(held_out), dtype=bool)
 
     @abstractmethod
     def candidate(self, point: Point) -> Candidate: ...

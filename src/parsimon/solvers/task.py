@@ -18,9 +18,8 @@ from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.gram_objective import GramObjective
 from parsimon.solvers.objective import Objective
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.regression import RegressionFitter
+from parsimon.solvers.regression import RegressionFitter, losses_along
 from parsimon.solvers.shared_moments import SharedMoments
-from parsimon.solvers.solution import Stretch
 from parsimon.solvers.study import Fitter, Fold, FoldMaker, Scorer, Study
 
 _GRAM_COLUMNS = 3000
@@ -144,11 +143,7 @@ class Task(Study):
             held_out = _objective(
                 None if moments else self._matrix_of(test), moments, problem.units, loss, problem.offset
             )
-
-            def score(stretch: Stretch) -> Array:
-                used = stretch.coefs.any(axis=0)
-                return held_out.restrict(stretch.coords[used]).values(stretch.coefs[:, used])
-
+            score = partial(losses_along, held_out)
             return RegressionFitter(problem, self.names, len(fold.train)), score, float(self.weights[test].sum())
 
         whole = self.problem(self.rows, moments_of(self.rows))

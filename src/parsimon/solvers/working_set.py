@@ -24,7 +24,7 @@ from parsimon.solvers.solution import Limits, Stretch
 
 _SPAN = 0.3  # a round reaches down to this fraction of its first alpha
 _HORIZON = 0.7  # and its working set is chosen for this fraction
-_BATCH_ENTRIES = 2**22
+_BATCH_ENTRIES, _WIDE_BATCH = 2**22, 10
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _TINY = 50  # coefficients: so few are quicker without waypoints
@@ -65,6 +65,7 @@ class WorkingSetPath:
         if not self._is_whole:
             self._gradient = self._term.reduce(self._gradient[None], np.array([self._point.alpha])).gradients[0]
         self._is_direct = self._objective.is_quadratic and not self._term.is_whole and self._term.grain == 1
+        self._is_wide = self._term.is_whole and self._objective.is_wide and self._objective.size > 200
         self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
         self._missed: Array | None = None  # the pressures that the last round found too late
         self._restriction: Restriction | None = None
@@ -98,6 +99,8 @@ class WorkingSetPath:
 
     def _batch_length(self, stops: Array, wanted: Array) -> int:
         count = len(stops) if self._is_whole else int(np.count_nonzero(stops >= _SPAN * stops[0]))
+        if self._is_wide:  # so that a caller can stop before the costly end
+            count = min(count, _WIDE_BATCH)
         if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
             count = min(count, int(wanted.argmax()))
         return min(count, max(2, _BATCH_ENTRIES // self._objective.point_entries))

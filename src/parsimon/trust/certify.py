@@ -29,7 +29,7 @@ from parsimon.trust.diagnose import diagnose_face
 from parsimon.trust.diagnose_graph import diagnose_fitted_graph
 from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.graph_certificate import certify_graph
-from parsimon.trust.interval import bracket_interval, exact_interval
+from parsimon.trust.interval import bracket_interval, tangent_interval
 from parsimon.trust.support.assess import assess, assess_study, check_estimator
 from parsimon.trust.support.finding import Assessment, Support
 from parsimon.trust.support.refit import SeparationWarning
@@ -173,6 +173,8 @@ def _gap(problem: Problem, point: Point) -> tuple[float, Array | None]:
 def _interval(problem: Problem, witness: Witness, is_unique: bool) -> tuple[tuple[float, float], str]:
     if problem.term.empties and witness.face.subspace.dimension == problem.term.null.dimension:
         return (least_alpha(problem), np.inf), "exact"
+    if witness.face.subspace.dimension == problem.objective.size and not witness.face.pattern:  # as in a ridge
+        return (0.0, np.inf), "exact"
     if witness.face.is_flat and problem.objective.is_quadratic:
-        return exact_interval(problem, witness), "exact" if is_unique and witness.face.gauge_is_exact else "bracket"
+        return tangent_interval(problem, witness), "exact" if is_unique and witness.face.gauge_is_exact else "bracket"
     return bracket_interval(problem, witness), "bracket"

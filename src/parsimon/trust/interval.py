@@ -12,15 +12,20 @@ from parsimon.solvers.problem import Problem
 from parsimon.solvers.solution import Limits
 from parsimon.trust.witness import ZERO_MARGIN, Witness, excess_of
 
+_LARGEST_TANGENT = 1000  # dimensions
 
-def exact_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
-    """For least squares on a flat face, where the solution and the gradient are linear in alpha."""
+
+def tangent_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
+    """If the solution and the gradient were linear in alpha. They are, for least squares on a flat face."""
     (alpha, _, values), face, restriction, gradient, _, margin = witness
     subspace = face.subspace
     hessian = restriction.model(values).on(subspace)
+    if not face.is_flat:
+        hessian = hessian + alpha * subspace.reduce_both(face.curvature(values))
     # As alpha falls by the fraction t of itself, the solution moves by t * step.
     step = alpha * subspace.expand(solve_semidefinite(hessian, subspace.reduce(face.centre(values))))
-    change = restriction.full_gradient(values + step) - gradient
+    nudge = 1.0 if problem.objective.is_quadratic else 1e-3
+    change = (restriction.full_gradient(values + nudge * step) - gradient) / nudge
     top = problem.empty.point.alpha if problem.term.empties else 1e12 * alpha
 
     def gauge(t: float) -> float:
@@ -53,18 +58,31 @@ def bracket_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
         (stretch,) = solve_path(problem, np.array([alpha]), Limits(), start)
         return problem.term.face(stretch.point(0).dense(problem.objective.size)).pattern == pattern
 
-    return bracket(start.alpha, keeps_pattern)
+    guess = None
+    if problem.loss.is_smooth and witness.face.is_fixed and not problem.term.needs_multipliers:
+        guess = tangent_interval(problem, witness) if witness.face.subspace.dimension <= _LARGEST_TANGENT else None
+    return bracket(start.alpha, keeps_pattern, guess=guess)
 
 
 def bracket(
-    alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = 14.0
-) -> tuple[float, float]:
+    alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = 14.0,
+    guess: tuple[float, float] | None = None,
+) -> tuple[float, float]:  # fmt: skip
     """The furthest alphas at which `holds` was seen, before the first at which it was not. The rest is in log alpha."""
 
     def end(direction: int) -> float:
-        inside, outside = 0.0, 4 * precision
+        likely = 0.0 if guess is None else abs(np.log(max(guess[direction > 0], 1e-300) / alpha))
+        inside, stride = 0.0, 4 * precision
+        outside = stride
+        if precision < likely < 1:  # step away from it, in or out, by ever longer strides
+            outside, stride = likely + precision / 2, 0.99 * precision
         while inside < reach and holds(alpha * np.exp(direction * outside)):
-            inside, outside = outside, min(4 * outside, reach)
+            inside, outside, stride = outside, min(outside + 3 * stride, reach), 4 * stride
+        while not inside and outside > 4 * stride:
+            if holds(alpha * np.exp(direction * (outside - stride))):
+                inside = outside - stride
+            else:
+                outside, stride = outside - stride, 4 * stride
         while outside - inside > precision:
             middle = (inside + outside) / 2
             inside, outside = (middle, outside) if holds(alpha * np.exp(direction * middle)) else (inside, middle)

@@ -73,7 +73,7 @@ def solutions_along(fitter: Fitter, grid: Array, limits: Limits) -> Iterator[tup
 
 def _task_fitter(task: Task, rows: Indices) -> RegressionFitter:
     outputs = task.loss.usable(task.targets, rows, rows[:0])[0]
-    moments = task.moments(rows) if task.is_chunked and task.prefers_moments(_STRIDE) else None
+    moments = task.moments(rows) if task.prefers_moments(_STRIDE) else None
     return RegressionFitter(task.problem(rows, moments, outputs), task.names, len(rows))
 
 

@@ -28,7 +28,7 @@ def choose_by_criterion(
         grid = np.concatenate([grid, continue_grid(grid, MOST_EXTENSIONS * count // 3)])
     price = math.log(study.observations) + 2 * gamma * math.log(max(fitter.parameters, 1))
     least = fitter.least_deviance()
-    points: list[Point] = []
+    best, chosen = None, 0
     scores: list[float] = []
     known: dict[bytes | None, float] = {}
     for point in _walk(fitter, grid, count, limits, progress):
@@ -37,13 +37,13 @@ def choose_by_criterion(
             break
         if key is None or key not in known:
             known[key] = deviance() + dimension * price
-        points.append(fitter.remember(point))
         scores.append(known[key])
+        if scores[-1] <= min(scores):  # of the alphas that give the best structure, the smallest shrinks it least
+            best, chosen = point, len(scores) - 1
         # Past the usual grid, go on only while the best structure is the latest and there is more to add.
-        if len(points) >= count and (scores[-1] > min(scores) or scores[-1] <= least + dimension * price + 1e-6):
+        if len(scores) >= count and (scores[-1] > min(scores) or scores[-1] <= least + dimension * price + 1e-6):
             break
-    # Of the alphas that give the best structure, the smallest shrinks it least.
-    return Selection(fitter, points, np.array(scores), None, len(scores) - 1 - int(np.argmin(scores[::-1])))
+    return Selection(fitter, grid[: len(scores)], np.array(scores), None, chosen, best)
 
 
 def _walk(fitter: Fitter, grid: Array, count: int, limits: Limits, progress: Progress) -> Iterator[Point]:

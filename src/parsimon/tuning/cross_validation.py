@@ -1,5 +1,6 @@
 """Choosing alpha by the loss on held-out rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Mask
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits
@@ -15,65 +16,85 @@ from parsimon.solvers.study import Fold, Study
 from parsimon.tuning.grid import MOST_EXTENSIONS, continue_grid, default_grid, grid_size
 from parsimon.tuning.selection import Selection, choose_by_loss, summarise_folds
 
+_RISEN = 1.05  # times the least held-out loss
+_PAST = 5  # alphas
+
 
 @dataclass
 class _Run:
-    """One fold's path so far, or with no fold, that of all the rows."""
+    """One fold's path so far."""
 
-    fold: Fold | None
-    points: list[Point] = field(default_factory=list)  # of a fold, only the last
+    fold: Fold
+    last: Point | None = None
     losses: list[float] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)
     weight: float = 0.0  # of the held-out rows; none if the fold is useless
+    is_saturated: bool = False
+    wanted: int = 0  # how many alphas it needed; unlike how many it solved, that does not depend on rounding
+
+
+def _risen(losses: Sequence[float] | Array) -> Mask:
+    """At each alpha, whether the last few losses are all clearly above the least."""
+    is_above = np.greater(losses, _RISEN * np.minimum.accumulate(losses))
+    return np.convolve(is_above, np.ones(_PAST))[: len(losses)] == _PAST
 
 
 def cross_validate(
     study: Study, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits, jobs: int | None,
     progress: Progress,
 ) -> Selection:  # fmt: skip
-    """With `one_error`, choose the largest alpha within a standard error of the best."""
+    """With `one_error`, choose the largest alpha within a standard error of the best.
+
+    The end of a path costs the most, so our own grid stops once the folds overfit and their loss has risen.
+    """
     whole, make_fold = study.split(folds, 2 * grid_size(alphas))
-    is_ours = isinstance(alphas, int)
+    is_ours = may_stop = isinstance(alphas, int)
     grid = default_grid(whole, alphas) if isinstance(alphas, int) else np.sort(alphas)[::-1]
 
     def advance(run: _Run) -> _Run:
+        if run.is_saturated or len(run.losses) == len(grid):
+            return run
         try:
-            fitter, score, run.weight = (whole, None, 0.0) if run.fold is None else make_fold(run.fold)
-            for stretch in fitter.solve(grid, limits, run.points[-1] if run.points else None):
+            fitter, score, run.weight = make_fold(run.fold)
+            for stretch in fitter.solve(grid[len(run.losses) :], limits, run.last):
                 run.gaps += stretch.gaps.tolist()
-                if score is None:
-                    run.points += (fitter.remember(stretch.point(i)) for i in range(len(stretch.alphas)))
-                else:
-                    run.losses += score(stretch).tolist()
-                    run.points = [stretch.point(-1)]
-                progress.advance(len(stretch.alphas))
-                if is_ours and fitter.is_saturated(stretch.point(-1)):
+                run.losses += (losses := score(stretch)).tolist()
+                run.last = stretch.point(-1)
+                progress.advance(len(losses))
+                run.is_saturated, ends = is_ours and fitter.is_saturated(run.last), np.arange(0)
+                if may_stop and (has_risen := _risen(run.losses)[-len(losses) :]).any():
+                    ends = np.flatnonzero(has_risen & fitter.overfitted(stretch, losses))
+                run.wanted = len(run.losses) - (len(losses) - int(ends[0]) - 1 if len(ends) else 0)
+                if run.is_saturated or len(ends):
                     break
         except NoSolutionError:
-            if run.fold is None:
-                raise
             run.weight = 0.0
         return run
 
-    runs, length = [_Run(fold) for fold in (*folds, None)], 0
-    for _ in range(MOST_EXTENSIONS + 1):
-        progress.expect(len(grid) * len(runs))
+    runs, extensions = list(map(_Run, folds)), 0
+    progress.expect(len(grid) * len(runs))
+    while True:
         runs = map_jobs(advance, runs, jobs, is_small=study.is_small, is_chunked=study.is_chunked)
-        runs, length = [run for run in runs if run.weight or run.fold is None], length + len(grid)
-        if len(runs) == 1:
+        if not (runs := [run for run in runs if run.weight]):
             raise ValueError(
                 "No fold can be both fitted and scored: there are too few rows, or too few of some class. "
                 "Give alpha as a number, or use 'bic'."
             )
-        count = min(len(run.gaps) for run in runs)
-        scores, errors = summarise_folds([run.losses[:count] for run in runs[:-1]], [run.weight for run in runs[:-1]])
+        count = min(run.wanted if may_stop else len(run.losses) for run in runs)
+        scores, errors = summarise_folds([run.losses[:count] for run in runs], [run.weight for run in runs])
+        if count < len(grid):
+            if not may_stop or _risen(scores)[-1]:
+                break
+            may_stop = False  # one fold's rise was its own
         # While the score still falls at the end of our own grid, the best alpha lies beyond it.
-        still_falls = scores.argmin() == length - 1 > 10 and scores[-1] < 0.97 * scores[-10]
-        if not (is_ours and whole.can_deepen and still_falls):
+        elif is_ours and whole.can_deepen and extensions < MOST_EXTENSIONS and _still_falls(scores):
+            grid, extensions = np.append(grid, continue_grid(grid, grid_size(alphas) // 3)), extensions + 1
+            progress.expect(grid_size(alphas) // 3 * len(runs))
+        else:
             break
-        grid = continue_grid(grid, grid_size(alphas) // 3)
-    points = runs[-1].points[:count]
-    warn_if_short(
-        np.array([point.alpha for point in points]), np.max([run.gaps[:count] for run in runs], axis=0), limits
-    )
-    return Selection(whole, points, scores, errors, choose_by_loss(scores, errors, one_error))
+    warn_if_short(grid[:count], np.max([run.gaps[:count] for run in runs], axis=0), limits)
+    return Selection(whole, grid[:count], scores, errors, choose_by_loss(scores, errors, one_error))
+
+
+def _still_falls(scores: Array) -> bool:
+    return bool(scores.argmin() == len(scores) - 1 > 10 and scores[-1] < 0.97 * scores[-10])

@@ -11,10 +11,11 @@ from parsimon.solvers.study import Fitter
 
 class Selection(NamedTuple):
     fitter: Fitter  # on all the rows
-    points: list[Point]  # the path, to the accuracy that choosing needs
+    alphas: Array
     scores: Array  # lower is better
     errors: Array | None  # standard errors of the scores
     chosen: int
+    start: Point | None = None  # the chosen fit, to the accuracy that choosing needs, if the rule made it
 
 
 SELECTION_TOL = 1e-4  # ample for comparing alphas; the chosen fit is then finished to the user's tol

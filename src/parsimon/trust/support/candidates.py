@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,10 +48,9 @@ class Candidates:
 
     def pool(self, likelihood: Likelihood, parts: list[int]) -> Pool:
         coords = self.coords(likelihood, parts)
-        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts]) * len(
-            likelihood.coords(np.arange(1))
-        )
-        fixed, *slots = np.split(np.arange(len(coords)), sizes.cumsum()[:-1])
+        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts])
+        ends, places = (sizes.cumsum() * len(likelihood.coords(np.arange(1)))).tolist(), np.arange(len(coords))
+        fixed, *slots = (places[start:end] for start, end in pairwise([0, *ends]))
         distinct, position = np.unique(coords, return_inverse=True)
 
         def products(design: Design, curvature: Curvature, pulls: Array) -> tuple[Array, Array]:

@@ -53,23 +53,32 @@ class Remainder(NamedTuple):
     dimension: int
 
     def shifted(self, sign: int, factor: Array, effect: Array, rank: int) -> "Remainder":
-        taken = (factor.T[batch] for batch in self.pool.batches)
-        blocks = [block + sign * (own @ own.mT) for block, own in zip(self.blocks, taken, strict=True)]
-        cross, squares = self.cross + sign * (factor.T @ effect), self.squares + sign * (effect.T @ effect)
+        taken, signed = (factor.T.take(batch, axis=0) for batch in self.pool.batches), sign * effect
+        products = (np.vecdot(own, own)[:, None] if own.shape[1] == 1 else own @ own.mT for own in taken)
+        blocks = [block + sign * product for block, product in zip(self.blocks, products, strict=True)]
+        cross, squares = self.cross + factor.T.dot(signed), self.squares + effect.T.dot(signed)
         return Remainder(
             self.pool, [*self.factors, (sign, factor)], blocks, cross, squares, self.dimension - sign * rank
         )
 
     def with_part(self, part: int) -> "Remainder":
         own = self.pool.slots[part]
-        rows = self.pool.gram[own] + sum(sign * (factor[:, own].T @ factor) for sign, factor in self.factors)
+        rows = self.pool.gram.take(own, axis=0)
+        for sign, factor in self.factors:
+            rows += (sign * factor.take(own, axis=1).T) @ factor
+        if len(own) == 1 and (size := rows[0, own[0]]) > _DEPENDENT:
+            return self.shifted(-1, rows / size**0.5, self.cross.take(own, axis=0) / size**0.5, 1)
         sizes, vectors = np.linalg.eigh(rows[:, own])
         whitener = (vectors[:, sizes > _DEPENDENT] / np.sqrt(sizes[sizes > _DEPENDENT])).T
         return self.shifted(-1, whitener @ rows, whitener @ self.cross[own], len(whitener))
 
     def gains(self, whitener: Array) -> Gains:
         """Of adding each part, with the responses multiplied by `whitener`."""
-        cross, start = self.cross @ whitener.T, 0
+        cross, start = self.cross.dot(whitener.T), 0
+        if len(whitener) == 1 and [batch.shape[1] for batch in self.pool.batches] == [1]:  # the usual case, directly
+            is_new = (sizes := self.blocks[0][:, 0]) > _DEPENDENT
+            squares = cross.take(self.pool.batches[0][:, 0], axis=0) ** 2 / np.where(is_new, sizes, np.inf)
+            return Gains(squares, is_new[:, 0].astype(int))
         width = min(len(whitener), max((batch.shape[1] for batch in self.pool.batches), default=1))
         squares, ranks = np.zeros((len(self.pool.parts), width)), np.zeros(len(self.pool.parts), dtype=int)
         for batch, block in zip(self.pool.batches, self.blocks, strict=True):
