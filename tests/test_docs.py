@@ -33,11 +33,13 @@ def write_example_files():
     rng = np.random.default_rng(0)
     genes = pd.DataFrame(rng.normal(size=(60, 20))).add_prefix("gene")
     genes.assign(**{"yield": 3 * genes["gene0"] + rng.normal(size=60)}).to_csv("genes.csv", index=False)
-    genes.to_csv("new.csv", index=False)
     flow = np.repeat([10, 5], 25) + rng.normal(size=50)
     pd.DataFrame({"year": 1900 + np.arange(50), "flow": flow}).to_csv("flow.csv", index=False)
     survey = pd.DataFrame(rng.normal(size=(100, 3)).cumsum(axis=1), columns=["age", "tenure", "wage"])
-    survey.assign(health=rng.choice(["fair", "good"], 100)).to_csv("survey.csv", index=False)
+    survey["health"] = rng.choice(["fair", "good"], 100)
+    survey.to_csv("survey.csv", index=False)
+    survey.to_excel("wages.xlsx", index=False)
+    survey.drop(columns="wage").to_csv("applicants.csv", index=False)
 
 
 def try_command(line):
