@@ -9,6 +9,7 @@ from typing import Any
 from parsimon.cli.output import note, show, transcript
 from parsimon.runtime.errors import check_choice
 from parsimon.runtime.files import check_destination
+from parsimon.tables.walk import walk
 
 TABLE_ENDINGS = (".csv", ".tsv")
 _DATA_ENDINGS = (*TABLE_ENDINGS, ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
@@ -30,6 +31,10 @@ class Destinations:
             for what, other in taken.items():
                 if _is_same(path, other):
                     raise ValueError(f"{option} would overwrite {what} ({other}). Name another file.")
+                if _is_within(path, other):
+                    raise ValueError(
+                        f"{option} would write into the folder of {what} ({other}). Name a file outside it."
+                    )
             if allowed:
                 check_choice(f"The ending of {option}", path.suffix.lower(), allowed)
             elif path.suffix.lower() in _DATA_ENDINGS:
@@ -61,6 +66,18 @@ class Destinations:
                 note(f"Wrote {self.report}.")
         finally:
             show(result)
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """Also where the folder only links to that place."""
+    if not folder.is_dir():
+        return False
+    parents = Path(os.path.realpath(path)).parents
+    return any(
+        any(_is_same(parent, root) for parent in parents)
+        or any(_is_same(path, file) for file in files if file.is_symlink())
+        for root, files in walk(folder)
+    )
 
 
 def _is_same(first: Path, second: Path) -> bool:

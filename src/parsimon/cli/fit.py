@@ -50,6 +50,7 @@ def fit(
     as_json: options.Json = False,
     ignore: options.Ignore = None,
     categorical: options.Categorical = None,
+    scheduler: options.Scheduler = None,
     *,
     reading: ReadOptions,
     destinations: Destinations,
@@ -58,9 +59,9 @@ def fit(
     if alpha is not None and noise_bound is not None:
         raise ValueError("Give --alpha or --noise-bound, not both.")
     destinations.check({"the data": file, "the groups": groups})
+    from parsimon.cli.cluster import table_on
     from parsimon.cli.fit_job import FitJob
     from parsimon.cli.penalty_choice import PenaltyChoice
-    from parsimon.tables.read import read_table
 
     given = {"groups": groups, "overlap": overlap, "l1_ratio": l1_ratio, "ratio": ratio, "q": q, "sparsity": sparsity}
     settings = {name: value for name, value in given.items() if value is not None}
@@ -69,4 +70,5 @@ def fit(
         noise_bound, sum_to_zero, seed, as_json, destinations,
     )  # fmt: skip
     reading = replace(reading, categorical=options.names(categorical), ignore=options.names(ignore), keeps_sparse=True)
-    job.run(read_table(file, reading), reading.categorical)
+    with table_on(scheduler, file, reading) as table:
+        job.run(table, reading.categorical)

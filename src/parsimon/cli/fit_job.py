@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import KFold
 
+from parsimon.cli.cluster import refuse_lazy
 from parsimon.cli.destinations import Destinations
+from parsimon.cli.held_out import least_squares_error
 from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
-from parsimon.designs.layout import read_design
+from parsimon.designs.layout import header_of, read_design
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
+from parsimon.reporting.common import column_spreads
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import check_choice, counted, listing
+from parsimon.tables.parsed import RowError
 from parsimon.tables.table import Table, category_columns
 from parsimon.trust.certify import certify
 
@@ -43,21 +46,24 @@ class FitJob:
     def run(self, table: Table, keep: Collection[str] = ()) -> SparseLinearModel:
         """`keep` names columns that are not identifiers, whatever they look like."""
         note(*table.take_notes())
+        if self.loss == "absolute":
+            refuse_lazy(table, "--loss absolute")
         targets = _find_targets(self.targets, table)
         identifiers = table.drop_identifiers({*targets, *keep}).columns.tolist()
         dropped = table.drop_incomplete_rows()
         note(*table.take_notes())
-        X, y, is_sparse = table.design(targets), table.frame[targets], table.features is not None
-        if not X.size:
+        y, is_sparse = table.gather(targets), table.features is not None
+        if not (table.features.size if is_sparse else table.frame.shape[1] > len(targets)):
             raise ValueError(f"The table has no column besides {listing(map(repr, targets))} to predict from.")
         loss = self._loss(y)
         outputs = y.iloc[:, 0].nunique() if loss == "multinomial" else len(targets)
         y = y if len(targets) > 1 else _as_classes(y.iloc[:, 0]) if LOSSES[loss].for_classes else y.iloc[:, 0]
+        X = table.design(targets)
         if is_sparse:
             note(f"Columns are named by their index as written, from 0 to {X.shape[1] - 1}, and stay sparse.")
-        elif categories := category_columns(X):
+        elif categories := category_columns(header_of(X)):
             note(f"Read as categories: {listing(map(repr, categories))}.")
-        columns = range(X.shape[1]) if is_sparse else X.columns.tolist()
+        columns = range(X.shape[1]) if is_sparse else header_of(X).columns.tolist()
         model = self._model(X, loss, self.penalty.build(columns, table.header, outputs)).fit(X, y)
         classes = [str(label) for label in getattr(model, "classes_", [])]
         note(
@@ -69,7 +75,7 @@ class FitJob:
             note(f"Coefficients are log odds of {classes[1]!r} against {classes[0]!r}.")
         if self.penalty.name == "slope" and self.alpha != "theory":
             note("At this alpha, q only shapes the weights: it is not a false discovery rate.")
-        spreads = read_design(X)[0].summarise(np.ones(len(y)), with_sd=True).sd
+        spreads = column_spreads(model, X)
         summary = FitSummary(
             model, certify(model, X, y), classes or targets, spreads, self._held_out(model, X, y), X, y, dropped
         )
@@ -90,16 +96,16 @@ class FitJob:
             return SparseClassifier(penalty, self.alpha, **settings)
         return SparseRegressor(penalty, self.alpha, loss=loss, noise_bound=self.noise_bound, **settings)
 
-    def _held_out(self, model: SparseLinearModel, X: pd.DataFrame, y: Any) -> tuple[float, float] | None:
+    def _held_out(self, model: SparseLinearModel, X: Any, y: Any) -> tuple[float, float] | None:
         """For a low-rank fit, its mean squared error on held-out rows, and that of least squares on the same folds."""
         if self.penalty.name != "nuclear" or getattr(model, "loss", None) != "squared" or self.noise_bound is not None:
             return None
-        if len(X) < 2 * model.cv or len(model.coef_names_) > 2000:
+        if len(y) < 2 * model.cv or len(model.coef_names_) > 2000:
             return None
-        folds = list(KFold(model.cv, shuffle=True, random_state=self.seed).split(X))
+        folds = list(KFold(model.cv, shuffle=True, random_state=self.seed).split(y))
         ours = clone(model).set_params(alpha="cv", alphas=[model.alpha_], cv=folds).fit(X, y).scores_[0]
-        plain = cross_val_predict(LinearRegression(), pd.get_dummies(X).to_numpy(float), y.to_numpy(), cv=folds)
-        return float(2 * ours / y.shape[1]), float(np.mean((y.to_numpy() - plain) ** 2))
+        plain = least_squares_error(read_design(X)[0], y.to_numpy(float), [test for _, test in folds])
+        return float(2 * ours / y.shape[1]), plain
 
     def _loss(self, targets: pd.DataFrame) -> str:
         wants_classes = self.loss is not None and LOSSES[self.loss].for_classes
@@ -110,7 +116,8 @@ class FitJob:
                 if isinstance(y.dtype, pd.CategoricalDtype):
                     raise ValueError(f"This fit needs numbers to predict, but {name!r} holds text ({y.iloc[0]!r}).")
                 if self.loss == "poisson" and (y < 0).any():
-                    raise ValueError(f"{name!r} has a negative count ({y[y < 0].iloc[0]:g} in row {(y < 0).idxmax()}).")
+                    row = (y < 0).idxmax()
+                    raise RowError(f"{name!r} has a negative count ({y[row]:g} in row {row}).", row)
             return self.loss or "squared"
         y = targets.iloc[:, 0]
         count, is_text = y.nunique(), isinstance(y.dtype, pd.CategoricalDtype)
@@ -144,9 +151,11 @@ def _find_targets(given: Sequence[str], table: Table) -> list[str]:
 
 def _parts_of_composition(X: Any) -> np.ndarray:
     """Neither a category is one, nor an index that an svmlight file never uses."""
-    if not isinstance(X, pd.DataFrame):
+    if not isinstance(header := header_of(X), pd.DataFrame):
         return np.bincount(X.indices, minlength=X.shape[1]) > 0
-    layout = read_design(X if category_columns(X) else X.iloc[:1])[1]
+    if not category_columns(header):
+        return np.ones(X.shape[1], dtype=bool)
+    layout = read_design(X)[1]
     return ~np.isin(layout.sources, list(layout.levels))
 
 

@@ -27,15 +27,17 @@ def graph(
     as_json: options.Json = False,
     ignore: options.Ignore = None,
     categorical: options.Categorical = None,
+    scheduler: options.Scheduler = None,
     *,
     reading: ReadOptions,
     destinations: Destinations,
 ) -> None:
     """Find which columns depend on each other, given all the rest."""
     destinations.check({"the data": file}, (*TABLE_ENDINGS, ".graphml"))
+    from parsimon.cli.cluster import table_on
     from parsimon.cli.graph_job import GraphJob
-    from parsimon.tables.read import read_table
 
     job = GraphJob(options.number_or_rule(alpha), model, likelihood, n_samples, top, seed, as_json, destinations)
     reading = replace(reading, categorical=options.names(categorical), ignore=options.names(ignore))
-    job.run(read_table(file, reading), reading.categorical)
+    with table_on(scheduler, file, replace(reading, in_memory=n_samples is not None)) as table:
+        job.run(table, reading.categorical)

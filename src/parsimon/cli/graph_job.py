@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
 
+from parsimon.cli.cluster import refuse_lazy
 from parsimon.cli.destinations import Destinations
 from parsimon.cli.output import note
 from parsimon.estimators.graph_base import GraphModel
@@ -46,13 +46,14 @@ class GraphJob:
         """`keep` names columns that are not identifiers, whatever they look like."""
         note(*table.take_notes())
         identifiers = table.drop_identifiers(keep)
-        X, dropped = self._matrix(table, identifiers) if self.n_samples else self._rows(table, identifiers)
+        matrix = self._matrix(table, identifiers) if self.n_samples else None
+        dropped = self._clean_rows(table, identifiers) if matrix is None else 0
         note(*table.take_notes())
-        if X.shape[1] < 2:
-            raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {X.shape[1]}.")
-        model, kind = self._model(X)
-        model.fit(X)
-        rows, is_mixed = self.n_samples or len(X), isinstance(model, MixedGraphicalModel)
+        if (width := table.frame.shape[1]) < 2:
+            raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {width}.")
+        model, kind = self._model(table)
+        model.fit(X := table.design() if matrix is None else matrix)
+        rows, is_mixed = self.n_samples or table.rows, isinstance(model, MixedGraphicalModel)
         note(
             f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.",
             "A weight is a standardized strength. It has a sign only between continuous or two-valued numeric columns."
@@ -64,8 +65,8 @@ class GraphJob:
         self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), {})
         return model
 
-    def _rows(self, table: Table, identifiers: pd.DataFrame) -> tuple[pd.DataFrame, int]:
-        """And how many were dropped."""
+    def _clean_rows(self, table: Table, identifiers: pd.DataFrame) -> int:
+        """Returns how many were dropped."""
         if as_symmetric(table, identifiers) is not None:
             raise ValueError(
                 "The table is a symmetric matrix, and not rows of data. If it holds correlations or covariances, say "
@@ -74,45 +75,43 @@ class GraphJob:
         _drop_constants(table)  # first, so that gaps in them cost no rows
         if dropped := table.drop_incomplete_rows():
             _drop_constants(table)
-        return table.design(), dropped
+        return dropped
 
-    def _matrix(self, table: Table, identifiers: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    def _matrix(self, table: Table, identifiers: pd.DataFrame) -> pd.DataFrame:
         if (matrix := as_symmetric(table, identifiers)) is None:
             rows, columns = table.frame.shape
             raise ValueError(
                 "--n-samples needs a square, symmetric matrix of numbers with a positive diagonal, whole or as one "
                 f"triangle. The table is not one; it has {counted(rows, 'row')} and {counted(columns, 'column')}."
             )
-        return matrix, 0
+        return matrix
 
-    def _model(self, X: pd.DataFrame) -> tuple[GraphModel, str]:
+    def _model(self, table: Table) -> tuple[GraphModel, str]:
         if self.n_samples:
             lasso = GraphicalLasso(self.alpha, covariance="precomputed", n_samples=self.n_samples)
             return lasso.set_params(random_state=self.seed), "the graphical lasso to a matrix computed"
-        text = category_columns(X)
+        names, text = table.frame.columns, category_columns(table.frame)
         if self.model == "gaussian" and text:
             raise ValueError(
                 f"--model gaussian needs numbers, but {text[0]!r} holds categories. --ignore leaves it out."
             )
-        is_categorical = X.columns.isin(text) | (_count_values(X) == 2)
-        suits_mixed = text or self.likelihood or (is_categorical.any() and X.shape[1] <= _WIDEST_BY_DEFAULT)
+        is_categorical = names.isin(text) | (table.count_values() == 2)
+        suits_mixed = text or self.likelihood or (is_categorical.any() and len(names) <= _WIDEST_BY_DEFAULT)
         if self.model == "gaussian" or not (self.model or suits_mixed):
             return GraphicalLasso(self.alpha, random_state=self.seed), "the graphical lasso"
-        if categorical := X.columns[is_categorical].tolist():
+        categorical = names[is_categorical].tolist()
+        advice = "--ignore leaves a column out." if text else "--model gaussian takes every column as numbers."
+        refuse_lazy(
+            table, "The mixed model" + f", for {listing(map(repr, categorical), 4)}," * bool(categorical), advice
+        )
+        if categorical:
             note(f"Read as categories: {listing(map(repr, categorical))}.")
         likelihood = self.likelihood or "pseudo"
         model = MixedGraphicalModel(self.alpha, likelihood=likelihood, categorical=categorical, random_state=self.seed)
         return model, f"the mixed graphical model by {'pseudo' if likelihood == 'pseudo' else 'exact '}likelihood"
 
 
-def _count_values(frame: pd.DataFrame) -> np.ndarray:
-    """How many distinct values each column has, which is exact up to 2. The first rows settle most columns."""
-    counts = frame.iloc[:20].nunique().to_numpy(copy=True)
-    counts[counts <= 2] = frame.loc[:, counts <= 2].nunique()
-    return counts
-
-
 def _drop_constants(table: Table) -> None:
-    if constant := table.frame.columns[_count_values(table.frame) <= 1].tolist():
+    if constant := table.frame.columns[table.count_values() <= 1].tolist():
         table.frame = table.frame.drop(columns=constant)
         table.notes.append(f"Left out as constant: {listing(map(repr, constant))}.")

@@ -1,48 +1,59 @@
 """A file as the X that a saved model expects."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from parsimon.designs.layout import Layout
 from parsimon.runtime.errors import counted, listing
-from parsimon.tables.columns import as_category, as_text
+from parsimon.tables.cells import as_category, as_text
 from parsimon.tables.numbers import to_number
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.read import read_table
+from parsimon.tables.parsed import RowError
 from parsimon.tables.table import Table
 
-
-class ModelInput(NamedTuple):
-    table: Table
-    rows: pd.Index  # those with no missing value, which are the rows of X
-    X: Any
+# From a part of the table, and which of its rows are complete, to their X.
+Encoder = Callable[[Table, np.ndarray], Any]
 
 
-def read_named(layout: Layout, file: Path, reading: ReadOptions) -> ModelInput:
-    """Each column is found by its name, and read as numbers or as categories because it was so in the fit."""
+def reading_for(layout: Layout, reading: ReadOptions) -> ReadOptions:
+    """Each named column is read as numbers or as categories because it was so in the fit."""
+    if layout.labels is None:
+        return replace(reading, keeps_sparse=True)
+    names = [as_text(label) for label in layout.labels]
+    numeric = [name for j, name in enumerate(names) if j not in layout.levels]
+    return replace(reading, only=names, categorical={names[j] for j in layout.levels}, numeric=numeric)
+
+
+def match_names(layout: Layout, table: Table, file: Path) -> Encoder:
     names = [as_text(label) for label in layout.labels or ()]
-    levels = {names[j]: known for j, known in layout.levels.items()}
-    numeric = [name for name in names if name not in levels]
-    table = read_table(file, replace(reading, only=names, categorical=levels, numeric=numeric))
     if absent := [name for name in names if name not in table.header]:
         raise ValueError(
             f"{file} lacks {counted(len(absent), 'column')} that the model needs: {listing(map(repr, absent))}. "
             + table.hint(absent[0])
         )
-    X = table.frame.loc[_complete_rows(table), names]
-    for name, known in levels.items():
-        X[name] = _as_levels(X[name], known)
-    return ModelInput(table, X.index, X.set_axis(layout.labels, axis=1))
+    return partial(_by_name, layout, names)
 
 
-def read_features(model: Any, file: Path, reading: ReadOptions, first_index: int | None) -> ModelInput:
+def _by_name(layout: Layout, names: list[str], part: Table, is_complete: np.ndarray) -> pd.DataFrame:
+    X = part.frame.loc[is_complete, names]
+    for j, known in layout.levels.items():
+        X[names[j]] = _as_levels(X[names[j]], known)
+    return X.set_axis(layout.labels, axis=1)
+
+
+def _by_order(part: Table, is_complete: np.ndarray) -> np.ndarray:
+    return part.frame[is_complete].to_numpy()
+
+
+def match_features(model: Any, table: Table, file: Path, first_index: int | None) -> Encoder:
     """For a model whose columns have no names: an svmlight file's by their index, and a table's by their order."""
-    table = read_table(file, replace(reading, keeps_sparse=True))
     width, lowest = model._layout.count, model.notes_.get("lowest_index")
     if table.features is None:
         if lowest is not None:
@@ -54,8 +65,7 @@ def read_features(model: Any, file: Path, reading: ReadOptions, first_index: int
                 f"{counted(table.frame.shape[1], 'column')} with values."
             )
         table.notes.append("The model's columns have no names, so the file's were taken in order.")
-        X = table.frame[_complete_rows(table)]
-        return ModelInput(table, X.index, X.to_numpy())
+        return _by_order
     if (lowest is None) == (first_index is None):
         raise ValueError(
             "The model was saved from Python. Say which index is its first column: --first-index 0 or 1."
@@ -75,17 +85,7 @@ def read_features(model: Any, file: Path, reading: ReadOptions, first_index: int
         )
     table.features.resize((len(table.frame), start + width))
     table.frame = table.frame[[]]  # the labels play no part
-    is_complete = _complete_rows(table)
-    return ModelInput(table, table.frame.index[is_complete], table.features[is_complete][:, start:])
-
-
-def _complete_rows(table: Table) -> np.ndarray:
-    is_incomplete, where = table.find_gaps()
-    if count := int(is_incomplete.sum()):
-        table.notes.append(
-            f"No prediction for {count} of {counted(len(is_incomplete), 'row')}, for missing values in {where}."
-        )
-    return ~is_incomplete
+    return lambda part, is_complete: part.features[is_complete][:, start:]
 
 
 def _as_levels(column: pd.Series, levels: list[Any]) -> pd.Categorical:
@@ -98,9 +98,10 @@ def _as_levels(column: pd.Series, levels: list[Any]) -> pd.Categorical:
     places = [by_text.get(text, by_value.get(to_number(text, "."), -1)) for text in column.cat.categories]
     codes = np.array(places, dtype=int)[column.cat.codes]
     if len(unseen := column[codes < 0]):
-        raise ValueError(
+        raise RowError(
             f"Column {column.name!r} has categories that the model has not seen: "
             f"{listing(map(repr, unseen.unique()))}, first in row {unseen.index[0]}. "
-            f"It knows {listing(map(repr, levels))}."
+            f"It knows {listing(map(repr, levels))}.",
+            unseen.index[0],
         )
     return pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object))

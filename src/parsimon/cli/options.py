@@ -12,7 +12,10 @@ from parsimon.cli.destinations import Destinations
 from parsimon.tables.options import ReadOptions
 
 File = Annotated[
-    Path, Argument(metavar="FILE", help="A table with a header (CSV, TSV, Excel or Parquet), or an svmlight file.")
+    Path, Argument(metavar="FILE", help="A table (CSV, TSV, Excel or Parquet), a folder of Parquet files, or svmlight.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster, as in tcp://127.0.0.1:8786.")
 ]
 ALPHA_HELP = "The penalty's strength, or a rule: cv, cv-1se, bic, ebic or theory."
 Alpha = Annotated[str, Option(metavar="A", help=ALPHA_HELP)]

@@ -22,6 +22,7 @@ def predict(
         Option(min=0, max=1, metavar="0|1", help="For svmlight and a model from Python: its first column's index."),
     ] = None,
     date_format: options.DateFormat = None,
+    scheduler: options.Scheduler = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -29,4 +30,4 @@ def predict(
     Destinations(output=output).check({"the model": model, "the data": file})
     from parsimon.cli.predict_job import PredictJob
 
-    PredictJob(model, first_index, output, as_json).run(file, replace(reading, dates=date_format))
+    PredictJob(model, first_index, output, as_json, scheduler).run(file, replace(reading, dates=date_format))

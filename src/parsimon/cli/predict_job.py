@@ -1,21 +1,29 @@
 """`parsimon predict`: from a saved model and a file to a prediction for each row."""
 
+import codecs
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from parsimon.cli.model_input import read_features, read_named
+from parsimon.cli.cluster import table_on
+from parsimon.cli.model_input import Encoder, match_features, match_names, reading_for
 from parsimon.cli.output import note, show
 from parsimon.estimators.linear import SparseClassifier
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.reporting.signal import signal_positions
 from parsimon.runtime.errors import counted, printable
-from parsimon.runtime.spreadsheet import _as_text, write_csv
+from parsimon.runtime.files import atomic_write
+from parsimon.runtime.spreadsheet import SEPARATORS, without_formula
 from parsimon.storage.archive import load
 from parsimon.tables.options import ReadOptions
+from parsimon.tables.parsed import RowError
 from parsimon.tables.read import read_table
 from parsimon.tables.table import Table
 
@@ -26,23 +34,30 @@ class PredictJob:
     first_index: int | None = None
     output: Path | None = None
     as_json: bool = False
+    scheduler: str | None = None
 
     def run(self, file: Path, reading: ReadOptions) -> None:
         model = load(self.model_file)
         if not isinstance(model, SparseLinearModel):
             raise ValueError(f"{self.model_file} holds a graph, which has no target. For one, use parsimon fit --save.")
         reading = replace(reading, labels=model.notes_.get("identifiers", ()))
-        if model._layout is None:
+        if (layout := model._layout) is None:
             table, found = self._signal(model, file, reading)
-        else:
-            if model._layout.labels is None:
-                table, rows, X = read_features(model, file, reading, self.first_index)
-            elif self.first_index is not None:
-                raise ValueError("--first-index does not apply: this model's columns have names.")
+            note(*table.take_notes())
+            self._deliver([_labelled(table, found)])
+            return
+        if layout.labels is not None and self.first_index is not None:
+            raise ValueError("--first-index does not apply: this model's columns have names.")
+        with table_on(self.scheduler, file, reading_for(layout, reading)) as table:
+            if layout.labels is None:
+                encode = match_features(model, table, file, self.first_index)
             else:
-                table, rows, X = read_named(model._layout, file, reading)
-            found = _predictions(model, rows, X)
-        self._deliver(table, found)
+                encode = match_names(layout, table, file)
+            count, where = table.find_gaps()
+            note(*table.take_notes())
+            if count:
+                note(f"No prediction for {count} of {counted(table.rows, 'row')}, for missing values in {where}.")
+            self._deliver(table.map_parts(partial(_predict_part, model, encode)))
 
     def _signal(self, model: Any, file: Path, reading: ReadOptions) -> tuple[Table, pd.DataFrame]:
         """The fitted values, at the positions that the fit had."""
@@ -60,20 +75,33 @@ class PredictJob:
         table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at
         return table, pd.DataFrame({"prediction": fitted.reindex(at[is_known]).to_numpy()}, at.index[is_known])
 
-    def _deliver(self, table: Table, found: pd.DataFrame) -> None:
-        note(*table.take_notes())
-        rows = table.frame.index
-        if (is_infinite := found.isin([np.inf, -np.inf]).any(axis=1)).any():
-            raise ValueError(f"The prediction for row {is_infinite.idxmax()} overflows. Check that row's values.")
-        columns = {"row": rows} | table.labels | dict(found.reindex(rows).items())
-        result = pd.DataFrame(columns, rows)
+    def _deliver(self, results: Iterable[pd.DataFrame]) -> None:
+        """Part by part, except that JSON goes column by column and so needs them all."""
+        if self.as_json:
+            results = list(results)
         if self.output is not None:
-            write_csv(result, self.output)
+            _write_parts(results, self.output)
             note(f"Wrote {self.output}.")
         if self.as_json:
-            show({name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in result.items()})
-        elif self.output is None:
-            show(_printable_csv(result))
+            whole = pd.concat(results)
+            show({name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in whole.items()})
+        elif self.output is None:  # it may reach a terminal or a spreadsheet, and must be text in both
+            for i, result in enumerate(results):
+                show(_as_csv(result, lambda text: printable(without_formula(text)), not i, ",", "\n")[:-1])
+
+
+def _predict_part(model: Any, encode: Encoder, part: Table) -> pd.DataFrame:
+    is_complete = ~part.incomplete_rows()
+    return _labelled(part, _predictions(model, part.frame.index[is_complete], encode(part, is_complete)))
+
+
+def _labelled(table: Table, found: pd.DataFrame) -> pd.DataFrame:
+    """Every row, with its number, its labels and any prediction."""
+    rows = table.frame.index
+    if (is_infinite := found.isin([np.inf, -np.inf]).any(axis=1)).any():
+        row = is_infinite.idxmax()
+        raise RowError(f"The prediction for row {row} overflows. Check that row's values.", row)
+    return pd.DataFrame({"row": rows} | table.labels | dict(found.reindex(rows).items()), rows)
 
 
 def _predictions(model: Any, rows: pd.Index, X: Any) -> pd.DataFrame:
@@ -89,15 +117,24 @@ def _predictions(model: Any, rows: pd.Index, X: Any) -> pd.DataFrame:
         return pd.DataFrame(model.predict(X) if len(rows) else None, rows, names, dtype=float)
 
 
-def _printable_csv(frame: pd.DataFrame) -> str:
-    """It may reach a terminal or a spreadsheet, and must be text in both."""
+def _write_parts(results: Iterable[pd.DataFrame], path: Path) -> None:
+    """As `write_csv` would write them together. Only at the end is it known whether the file needs Excel's mark."""
+    with atomic_write(path) as out, tempfile.TemporaryFile(dir=Path(out.name).parent) as body:
+        is_ascii = True
+        for i, result in enumerate(results):
+            text = _as_csv(result, without_formula, not i, SEPARATORS[path.suffix.lower()], "\r\n")
+            is_ascii &= text.isascii()
+            body.write(text.encode())
+        out.write(b"" if is_ascii else codecs.BOM_UTF8)
+        body.seek(0)
+        shutil.copyfileobj(body, out)
 
-    def safe(cell: Any) -> Any:
-        return printable(_as_text(cell)) if isinstance(cell, str) else cell
 
+def _as_csv(frame: pd.DataFrame, safe: Callable[[str], str], with_header: bool, separator: str, ending: str) -> str:
     texts = {
-        name: pd.Series(map(safe, cells), frame.index, object)
+        name: pd.Series([safe(cell) if isinstance(cell, str) else cell for cell in cells.tolist()], frame.index, object)
         for name, cells in frame.items()
         if cells.dtype.kind == "O"
     }
-    return pd.DataFrame(dict(frame.items()) | texts).rename(columns=safe).to_csv(index=False, lineterminator="\n")[:-1]
+    frame = pd.DataFrame(dict(frame.items()) | texts).rename(columns=safe)
+    return frame.to_csv(index=False, header=with_header, sep=separator, lineterminator=ending)

@@ -16,7 +16,7 @@ _FORMULA = re.compile(r"^(?=[\t\r]|\s*[=+\-@])|(?<=[;\t])(?=[=+\-@])")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
-def _as_text(cell: Any) -> Any:
+def without_formula(cell: Any) -> Any:
     return _FORMULA.sub("'", cell) if isinstance(cell, str) and not _SIGNED_NUMBER.fullmatch(cell) else cell
 
 
@@ -27,8 +27,8 @@ def write_csv(frame: pd.DataFrame, file: str | os.PathLike[str]) -> None:
     safe = frame.copy(deep=False)
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind in "OU":
-            safe.isetitem(j, pd.Series(list(map(_as_text, frame.iloc[:, j])), frame.index, dtype=object))
+            safe.isetitem(j, pd.Series(list(map(without_formula, frame.iloc[:, j])), frame.index, dtype=object))
     # With this line ending, the csv module quotes a cell that holds either half of it.
-    text = safe.rename(columns=_as_text).to_csv(index=False, sep=SEPARATORS[ending], lineterminator="\r\n")
+    text = safe.rename(columns=without_formula).to_csv(index=False, sep=SEPARATORS[ending], lineterminator="\r\n")
     with atomic_write(file) as out:
         out.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))  # Excel knows UTF-8 only by its mark

@@ -14,7 +14,7 @@ import pandas as pd
 from parsimon.tables.header import SAMPLE_ROWS, find_header, usual_width
 from parsimon.tables.numbers import decimal_mark, is_number
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import Parsed, is_label, without_blank_rows
+from parsimon.tables.parsed import NO_NAME, Parsed, is_label, without_blank_rows
 from parsimon.tables.source import Source
 
 _SAMPLE_CHARACTERS = 2**19
@@ -81,9 +81,15 @@ def _parse(source: Source, text: io.TextIOWrapper, options: ReadOptions, notes: 
     if frame is None or _has_mixed_types(frame):
         text.seek(0)
         frame = read(text, low_memory=False)
-    frame = frame.copy()  # which gathers the columns in a few arrays
+    frame = without_blank_rows(frame.copy(), says_missing)  # the copy gathers the columns in a few arrays
+    texts = [
+        j for j, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind == "O" and not NO_NAME.fullmatch(header[j])
+    ]
+    if with_gaps := [j for j in texts if frame[j].hasnans and not is_label(header[j], options)]:
+        text.seek(0)  # a note says how those are spelt, since "None" may have been meant as a category
+        frame[with_gaps] = read(text, usecols=with_gaps, dtype=object, keep_default_na=False, na_values=[""])
     frame.index, frame.columns = frame.index + start + 2, header
-    return Parsed(without_blank_rows(frame, says_missing), decimal, separator == ";")
+    return Parsed(frame, decimal, separator == ";")
 
 
 def _find_separator(lines: list[str]) -> str:

@@ -4,6 +4,11 @@ import math
 import re
 from collections.abc import Iterable
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
 _SPACING = " '\u00a0\u202f\u2019"
 
 
@@ -39,3 +44,18 @@ def decimal_mark(cells: Iterable[str], may_group_by_points: bool = False) -> str
 def to_number(cell: str, decimal: str) -> float:
     """NaN if the cell is not a number."""
     return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else math.nan
+
+
+def are_numbers(texts: pd.Series, decimal: str) -> np.ndarray:
+    """For Arrow strings, whose patterns have another name for the digits of every script."""
+    pattern = _NUMBER[decimal].pattern.replace(r"\d", r"\p{Nd}")
+    return pc.match_substring_regex(pa.array(texts), f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+def to_numbers(texts: pd.Series, decimal: str) -> np.ndarray:
+    """`to_number` of each Arrow string. Arrow reads the plain ones, which may be millions."""
+    numbers = np.full(len(texts), np.nan)
+    is_plain = texts.str.fullmatch(rf"-?[0-9]+(?:[{decimal}][0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?").to_numpy(bool)
+    numbers[is_plain] = texts[is_plain].str.replace(",", ".").astype("float64[pyarrow]")
+    numbers[~is_plain] = [to_number(text, decimal) for text in texts[~is_plain].tolist()]
+    return numbers

@@ -19,6 +19,7 @@ class ReadOptions:
     numeric: Collection[str] = ()  # columns that may not become categories
     dates: str | None = None  # to read dates as such: their format, or "" to find it
     keeps_sparse: bool = False
+    in_memory: bool = False  # even if it is a large folder
 
     def __post_init__(self) -> None:
         check_choice("--decimal", self.decimal, (None, ".", ","))

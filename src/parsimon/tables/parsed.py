@@ -16,6 +16,17 @@ ROW_NAME = re.compile(
 NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__")  # as pandas, readr and Arrow say so
 
 
+class RowError(ValueError):
+    """Its arguments are a message, and the number of the row that it is about."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+    @property
+    def row(self) -> int:
+        return self.args[1]
+
+
 class Parsed(NamedTuple):
     frame: pd.DataFrame  # indexed by row number in the file, with the header's cells as they stand
     decimal: str | None = None  # of numbers that are still text, if it is known

@@ -1,30 +1,84 @@
 """Any file as a `Table`. Each kind's library is imported only for that kind."""
 
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from parsimon.runtime.errors import listing
-from parsimon.tables.columns import convert, to_categories, to_labels
-from parsimon.tables.dates import to_dates
+from parsimon.tables.clean import clean
+from parsimon.tables.columns import to_labels
 from parsimon.tables.delimited import delimited_cells, parse_delimited
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import NO_NAME, Parsed, is_blank, is_label
-from parsimon.tables.source import Source, open_source
+from parsimon.tables.parsed import Parsed
+from parsimon.tables.source import Source, is_parquet, open_source
 from parsimon.tables.table import Table
-
-_SUMMARY = {"total", "totals", "sum", "grand total"}
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
-    notes: list[str] = []
+    """In memory."""
+    with open_table(path, replace(options, in_memory=True)) as table:
+        return table
+
+
+@contextmanager
+def open_table(
+    path: Path, options: ReadOptions, check_workers: Callable[[Collection[Path]], None] | None = None
+) -> Iterator[Table]:
+    """Much Parquet stays on disk. So does any folder if there is a cluster, whose `check_workers` gets the files.
+
+    While it is open, an error about a row of a folder names its file.
+    """
+    if not (path.is_dir() or (is_parquet(path) and _is_past_limits(path))):
+        with _keeping_notes([]) as notes:
+            table = _read(open_source(path), options, notes)
+        yield table
+        return
+    from parsimon.tables.folder import Folder
+
+    _refuse_sheet(path, "Parquet data", options)
+    folder = Folder.open(path, options)
+    with _keeping_notes(list(folder.notes)) as notes, folder.naming_files():
+        if options.in_memory or (folder.is_small and (check_workers is None or folder.may_be_matrix)):
+            table = clean(folder.whole(options), options, notes)
+            table.header |= set(folder.schema.types)
+        else:
+            require_dask(f"{path} is too large to read into memory, and reading it in parts")
+            from parsimon.tables.lazy import LazyTable
+
+            if check_workers:
+                check_workers({span.path for span in folder.spans})
+            table = LazyTable.scan(folder, options, notes)
+    with folder.naming_files():
+        yield table
+
+
+def require_dask(what: str) -> None:
+    if not all(map(find_spec, ["dask", "distributed", "psutil"])):
+        raise ValueError(
+            f"{what} needs Dask, which comes with the extra parsimon[dask]. In the clone, run: pip install '.[dask]'"
+        )
+
+
+def _is_past_limits(path: Path) -> bool:
+    from parsimon.tables.parquet import is_past_limits
+
+    return is_past_limits(path)
+
+
+@contextmanager
+def _keeping_notes(notes: list[str]) -> Iterator[list[str]]:
     try:
-        return _read(open_source(path), options, notes)
+        yield notes
     except ValueError as error:
         for note in notes:  # the cause may be a wrong sheet or header
             error.add_note(note)
         raise
+
+
+def _refuse_sheet(path: Path, kind: str, options: ReadOptions) -> None:
+    if options.sheet is not None:
+        raise ValueError(f"--sheet is for workbooks, but {path} is {kind}.")
 
 
 def read_cells(path: Path, encoding: str) -> list[list[str]]:
@@ -41,8 +95,8 @@ def read_cells(path: Path, encoding: str) -> list[list[str]]:
 
 
 def _read(source: Source, options: ReadOptions, notes: list[str]) -> Table:
-    if options.sheet is not None and source.kind != "workbook":
-        raise ValueError(f"--sheet is for workbooks, but {source.path} is a {source.kind} file.")
+    if source.kind != "workbook":
+        _refuse_sheet(source.path, f"a {source.kind} file", options)
     if source.kind != "svmlight":
         parsed = _parse(source, options, notes)
     else:
@@ -56,7 +110,7 @@ def _read(source: Source, options: ReadOptions, notes: list[str]) -> Table:
         parsed = Parsed(as_dense(source, table))
     if parsed.frame.empty:
         raise ValueError(f"{source.path} has no rows of data.")
-    return _clean(parsed, options, notes)
+    return clean(parsed, options, notes)
 
 
 def _parse(source: Source, options: ReadOptions, notes: list[str]) -> Parsed:
@@ -69,91 +123,3 @@ def _parse(source: Source, options: ReadOptions, notes: list[str]) -> Parsed:
 
         return parse_parquet(source, options)
     return parse_delimited(source, options, notes)
-
-
-def _clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
-    _refuse_summary_row(parsed.frame)
-    frame, row_names = _split_off_unnamed(parsed.frame)
-    if row_names is not None and options.dates is not None and "date" not in frame and _holds_dates(row_names, options):
-        frame, row_names = pd.concat([row_names.rename("date"), frame], axis=1), None
-        notes.append("Named the first column 'date'.")
-    table = Table(frame, notes, set(frame.columns), index=parsed.saved_index, row_names=row_names)
-    if row_names is not None and options.labels is not None:
-        table.labels["index"] = to_labels(row_names)
-    if row_names is not None and options.only is None:
-        notes.append("Left out the first column, which has no name, as a row index.")
-    table.require(options.ignore, "--ignore")
-    if options.only is None:
-        table.require(options.categorical, "--categorical")
-    names = frame.columns
-    is_wanted = ~names.isin(options.ignore) if options.only is None else names.isin(options.only)
-    if (is_repeat := names[is_wanted].duplicated()).any():
-        raise ValueError(f"More than one column is named {names[is_wanted][is_repeat][0]!r}.")
-    if options.labels is not None:
-        for j, name in enumerate(names.tolist()):
-            if (options.only is None or not is_wanted[j]) and (name in parsed.saved_index or is_label(name, options)):
-                table.labels[name] = to_labels(frame.iloc[:, j])
-    frame = _typed(frame if is_wanted.all() else frame.loc[:, is_wanted], parsed, options)
-    _refuse_infinite(frame)
-    if options.only is None and (empty := _empty_columns(frame)):
-        if (frame := frame.drop(columns=empty)).empty:
-            raise ValueError("Every value in the table is missing.")
-        table.empty = empty
-        notes.append(f"Left out as empty: {listing(map(repr, empty))}.")
-    table.frame = frame
-    return table
-
-
-def _typed(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> pd.DataFrame:
-    numeric = set(options.numeric)
-    categorical = {*options.categorical, *parsed.categorical} - numeric
-    converted = {
-        name: to_categories(frame[name], parsed.decimal)
-        if name in categorical
-        else convert(frame[name], parsed, options.dates, name in numeric)
-        for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
-        if dtype.kind not in "iuf" or name in categorical
-    }
-    if not converted:
-        return frame
-    return pd.concat([frame.drop(columns=list(converted)), pd.DataFrame(converted, frame.index)], axis=1)[frame.columns]
-
-
-def _split_off_unnamed(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | None]:
-    """The named columns, and a saved row index if there is one. Any other column with values needs a name."""
-    is_named = np.array([not NO_NAME.fullmatch(name) for name in frame.columns.tolist()])
-    row_names = None
-    for j in np.flatnonzero(~is_named):
-        if not (blank := is_blank(column := frame.iloc[:, j])).all():
-            if j > is_named.argmax():
-                row = frame.index[blank.argmin()]
-                raise ValueError(f"Column {j + 1} has no name, but row {row} has a value there ({column[row]}).")
-            row_names = column
-    return frame if is_named.all() else frame.loc[:, is_named], row_names
-
-
-def _holds_dates(column: pd.Series, options: ReadOptions) -> bool:
-    if column.dtype.kind in "iuf":
-        return False
-    return column.dtype.kind == "M" or to_dates(to_labels(column).rename("date"), options.dates or "") is not None
-
-
-def _refuse_summary_row(frame: pd.DataFrame) -> None:
-    labels = frame.iloc[-10:, :3].dropna(how="all")
-    for j, cell in enumerate(labels.iloc[-1] if len(labels) else ()):
-        if isinstance(cell, str) and cell.strip(" :").lower() in _SUMMARY and (frame.iloc[:, j] == cell).sum() == 1:
-            raise ValueError(f"Row {labels.index[-1]} is a summary ({cell!r}), and not data. Delete it.")
-
-
-def _refuse_infinite(frame: pd.DataFrame) -> None:
-    numbers = frame.select_dtypes(np.floating)
-    if (is_infinite := np.isinf(numbers.to_numpy())).any():
-        row, column = np.argwhere(is_infinite)[0]
-        raise ValueError(
-            f"Column {numbers.columns[column]!r} is infinite in row {numbers.index[row]}. Correct it or leave it empty."
-        )
-
-
-def _empty_columns(frame: pd.DataFrame) -> list[str]:
-    suspects = frame.loc[:, frame.iloc[:1].isna().to_numpy()[0]]
-    return suspects.columns[suspects.isna().all()].tolist()

@@ -51,9 +51,17 @@ def open_source(path: Path) -> Source:
     return Source(path, content, "svmlight" if _SVMLIGHT.match(content) else "text", is_plain)
 
 
-def check_size(path: Path, size: int, most: int = MOST_BYTES) -> None:
+def is_parquet(path: Path) -> bool:
+    """Whether it is an ordinary Parquet file, which can be read in pieces."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_PARQUET)) == _PARQUET
+
+
+def check_size(what: object, size: int, most: int = MOST_BYTES) -> None:
     if size > most:
-        raise ValueError(f"{path} is larger than the limit of {most / 2**30:g} GiB unpacked. Load it in Python.")
+        raise ValueError(f"{what} is larger than the limit of {most / 2**30:g} GiB unpacked. Load it in Python.")
 
 
 def check_cells(what: object, rows: int, columns: int, most: int = MOST_CELLS) -> None:

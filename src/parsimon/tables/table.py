@@ -1,14 +1,15 @@
 """A file as a clean data frame, with notes on what was done to it."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
+from parsimon.tables.columns import with_columns
 from parsimon.tables.parsed import ID_NAME, ROW_NAME
 
 
@@ -22,6 +23,23 @@ class Table:
     empty: Collection[str] = ()  # those left out for having no value
     row_names: pd.Series | None = None  # a first column with no name
     labels: dict[str, pd.Series] = field(default_factory=dict)  # what identifies the rows, as text, if asked for
+    gap_spellings: dict[str, list[str]] = field(default_factory=dict)  # words among categories that mean "missing"
+    is_lazy: ClassVar[bool] = False
+
+    @property
+    def rows(self) -> int:
+        return len(self.frame)
+
+    def gather(self, names: Sequence[str]) -> pd.DataFrame:
+        """A few columns, in memory."""
+        return self.frame[list(names)]
+
+    def map_parts(self, function: Callable[["Table"], Any]) -> Iterator[Any]:
+        """`function` of each part of the rows, as a table in memory."""
+        yield function(self)
+
+    def count_values(self) -> np.ndarray:
+        return count_values(self.frame)
 
     def take_notes(self) -> list[str]:
         notes, self.notes = self.notes, []
@@ -50,57 +68,92 @@ class Table:
         found = [
             name
             for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
-            if name not in keep and (name in self.index or _is_identifier(frame, name, dtype))
+            if name not in keep and (name in self.index or self._is_identifier(name, dtype))
         ]
         if found:
             self.frame = frame.drop(columns=found)
             self.notes.append(f"Left out as identifiers: {listing(map(repr, found))}.")
         return frame[found]
 
-    def design(self, without: Sequence[str] = ()) -> Any:
-        """The columns as X. Numbers alone are gathered in one array, so that nothing later has to copy them."""
-        if self.features is not None:
-            return self.features
-        frame = self.frame.drop(columns=list(without))
-        if category_columns(frame):
-            return frame
-        return pd.DataFrame(frame.to_numpy(float), frame.index, frame.columns, copy=False)
+    def _is_identifier(self, name: str, dtype: Any) -> bool:
+        if isinstance(dtype, pd.CategoricalDtype):
+            levels, filled = self._count_levels(name)
+            return levels > max(filled / 2, min(10, filled - 1))
+        if not ROW_NAME.fullmatch(name):
+            return False
+        column = self.gather([name])[name].dropna()
+        is_distinct = column.is_unique or (ID_NAME.fullmatch(name) and column.nunique() > 2)
+        return bool(is_distinct and (column == column.round()).all())
 
-    def find_gaps(self) -> tuple[np.ndarray, str]:
-        """Which rows have a missing value, and in words where those are."""
-        missing = self.frame.isna().to_numpy()
-        rows = missing.any(axis=1)
-        counts = pd.Series(missing[rows].sum(axis=0), self.frame.columns)
-        if self.features is not None and len(gaps := np.flatnonzero(np.isnan(self.features.data))):
+    def _count_levels(self, name: str) -> tuple[int, int]:
+        """And the rows that have one."""
+        return len(self.frame[name].cat.categories), int(self.frame[name].count())
+
+    def design(self, without: Sequence[str] = ()) -> Any:
+        """The columns as X."""
+        return as_design(self.frame.drop(columns=list(without))) if self.features is None else self.features
+
+    def incomplete_rows(self) -> np.ndarray:
+        rows = self.frame.isna().to_numpy().any(axis=1)
+        if self.features is not None:
+            gaps = np.flatnonzero(np.isnan(self.features.data))
             rows[np.searchsorted(self.features.indptr, gaps, side="right") - 1] = True
-            counts = pd.concat([counts, pd.Series(self.features.indices[gaps]).astype(str).value_counts()])
-        counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
-        return rows, listing((f"{name!r} ({number})" for name, number in counts.items()), 4)
+        return rows
+
+    def _count_gaps(self) -> tuple[int, pd.Series]:
+        """In how many rows, and in each column."""
+        rows = self.incomplete_rows()
+        counts = self.frame[rows].isna().sum()
+        if self.features is not None:
+            columns = self.features.indices[np.isnan(self.features.data)]
+            counts = pd.concat([counts.astype(int), pd.Series(columns).astype(str).value_counts()])
+        return int(rows.sum()), counts
+
+    def find_gaps(self) -> tuple[int, str]:
+        """How many rows have a missing value, and in words where those are."""
+        rows, counts = self._count_gaps()
+        places = []
+        for name, number in counts[counts > 0].sort_values(ascending=False, kind="stable").items():
+            words = listing(map(repr, self.gap_spellings.get(name, ())), 3)
+            places.append(f"{name!r} ({number}{f', taking {words} as missing' * bool(words)})")
+        return rows, listing(places, 4)
 
     def drop_incomplete_rows(self) -> int:
         """Returns how many."""
-        is_incomplete, where = self.find_gaps()
-        if not (count := int(is_incomplete.sum())):
+        count, where = self.find_gaps()
+        if not count:
             return 0
-        if count == len(self.frame):
+        if count == self.rows:
             raise ValueError(f"Every row has a missing value. They are in {where}; --ignore leaves a column out.")
-        self.notes.append(f"Dropped {count} of {counted(len(self.frame), 'row')} for missing values, in {where}.")
-        self.frame = self.frame[~is_incomplete]
-        if self.features is not None:
-            self.features = self.features[~is_incomplete]
+        self.notes.append(f"Dropped {count} of {counted(self.rows, 'row')} for missing values, in {where}.")
+        self._drop_rows(count)
         return count
+
+    def _drop_rows(self, count: int) -> None:
+        """The incomplete ones, which are this many."""
+        is_complete = ~self.incomplete_rows()
+        self.frame = self.frame[is_complete]
+        if self.features is not None:
+            self.features = self.features[is_complete]
 
 
 def category_columns(frame: pd.DataFrame) -> list[str]:
     return frame.select_dtypes("category").columns.tolist()
 
 
-def _is_identifier(frame: pd.DataFrame, name: str, dtype: Any) -> bool:
-    if isinstance(dtype, pd.CategoricalDtype):
-        filled = frame[name].count()
-        return bool(len(dtype.categories) > max(filled / 2, min(10, filled - 1)))
-    if not ROW_NAME.fullmatch(name):
-        return False
-    column = frame[name].dropna()
-    is_distinct = column.is_unique or (ID_NAME.fullmatch(name) and column.nunique() > 2)
-    return bool(is_distinct and (column == column.round()).all())
+def as_design(frame: pd.DataFrame) -> pd.DataFrame:
+    """Categories are sorted. Numbers alone are gathered in one array, so that nothing later has to copy them."""
+    if categories := category_columns(frame):
+        return with_columns(frame, {name: _sorted(frame[name]) for name in categories})
+    return pd.DataFrame(frame.to_numpy(float), frame.index, frame.columns, copy=False)
+
+
+def _sorted(column: pd.Series) -> pd.Series:
+    return column.cat.reorder_categories(column.cat.categories.sort_values())
+
+
+def count_values(frame: pd.DataFrame) -> np.ndarray:
+    """How many distinct values each column has, which is exact up to 2. The first rows settle most columns."""
+    counts = frame.iloc[:20].nunique().to_numpy(copy=True)
+    counts[counts <= 2] = frame.loc[:, counts <= 2].nunique()
+    return counts

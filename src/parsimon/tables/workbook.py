@@ -9,7 +9,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from parsimon.runtime.errors import listing
-from parsimon.tables.columns import as_text
+from parsimon.tables.cells import as_text
 from parsimon.tables.header import SAMPLE_ROWS, find_header
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import Parsed, without_blank_rows

@@ -1,0 +1,107 @@
+"""The distinct cells of a column, and a tally of them that can be merged over the parts of a table."""
+
+import datetime
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from parsimon.tables.numbers import are_numbers
+
+MISSING = {
+    "", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>", "#N/A", "#N/A N/A", "#NA",
+    "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN", "NaT",
+}  # fmt: skip
+TEXT = "string[pyarrow]"
+SAMPLED = 1000  # distinct cells of each kind
+# A cell's kind is a sum of these: a number with that decimal mark, written with a point or a comma, and so on.
+NUMBER, MARKED, FORMULA_ERROR, GAP = {".": 1, ",": 2}, 4, 8, 16
+KINDS = np.arange(GAP + 1)
+_TRUTHS = {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
+_FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"}
+
+
+def as_text(cell: Any) -> str:
+    """A cell of any kind of file, as a clean text file would have it."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    return str(cell)
+
+
+def as_category(cell: Any) -> str:
+    if not (text := as_text(cell)).isascii():
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return _TRUTHS.get(text, text)
+
+
+def rewritten(texts: pd.Series, is_chosen: pd.Series, rewrite: Callable[[str], str]) -> pd.Series:
+    """Python sees only the chosen texts, since a column may have millions."""
+    if is_chosen.any():
+        texts = texts.copy()
+        texts[is_chosen] = [rewrite(text) for text in texts[is_chosen].tolist()]
+    return texts
+
+
+class Tally(NamedTuple):
+    sample: pd.DataFrame  # the `text` and `kind` of the first distinct cells of each kind, by their first row
+    rows: np.ndarray  # for each kind
+    distinct: np.ndarray  # for each kind. In a merged tally, a count past `SAMPLED` is an upper bound
+
+    @classmethod
+    def merge(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Of parts in the order of their rows."""
+        sample = pd.concat([tally.sample for tally in tallies]).drop_duplicates()
+        seen = np.bincount(sample["kind"], minlength=len(KINDS))
+        distinct = np.where(seen < SAMPLED, seen, sum(tally.distinct for tally in tallies))
+        return cls(sample.groupby("kind").head(SAMPLED), np.sum([tally.rows for tally in tallies], axis=0), distinct)
+
+    def texts(self, is_wanted: np.ndarray) -> pd.Series:
+        """The sampled cells of some kinds."""
+        return self.sample["text"][is_wanted[self.sample["kind"].to_numpy()]]
+
+    @property
+    def gap_spellings(self) -> list[str]:
+        return [text for text in self.texts(KINDS == GAP) if text]
+
+
+class Cells(NamedTuple):
+    column: pd.Series
+    codes: np.ndarray  # for each row the place of its cell, or -1 if it has none
+    texts: pd.Series  # in order of first appearance
+    floats: np.ndarray  # NaN, except where the file itself holds a number
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Cells":
+        codes, distinct = pd.factorize(column)
+        if isinstance(distinct, pd.CategoricalIndex):
+            distinct = distinct.categories.take(distinct.codes)
+        if distinct.inferred_type == "string":
+            texts = pd.Series(distinct, dtype=TEXT)
+            texts = rewritten(texts, texts.str.contains("^ | $|[^ -~]") | texts.isin(_TRUTHS), as_category)
+            return cls(column, codes, texts, np.full(len(texts), np.nan))
+        cells = distinct.tolist()
+        floats = np.array([cell if isinstance(cell, float) else np.nan for cell in cells])
+        return cls(column, codes, pd.Series(list(map(as_category, cells)), dtype=TEXT), floats)
+
+    @property
+    def is_gap(self) -> np.ndarray:
+        return self.texts.isin(MISSING).to_numpy(bool)
+
+    def tally(self) -> Tally:
+        texts = self.texts
+        kinds = sum(are_numbers(texts, mark) * bit for mark, bit in NUMBER.items()) + np.zeros(len(texts), int)
+        kinds[kinds > 0] += MARKED * texts[kinds > 0].str.contains("[.,]").to_numpy(bool)
+        kinds[~np.isnan(self.floats)] = sum(NUMBER.values())
+        kinds[texts.isin(_FORMULA_ERRORS).to_numpy(bool)] = FORMULA_ERROR
+        kinds[self.is_gap] = GAP
+        distinct = np.bincount(kinds, minlength=len(KINDS))
+        chosen = np.sort(np.concatenate([np.flatnonzero(kinds == kind)[:SAMPLED] for kind in KINDS]))
+        firsts = self.column.index[np.searchsorted(np.maximum.accumulate(self.codes), chosen)]
+        sample = pd.DataFrame({"text": texts.array[chosen], "kind": kinds[chosen]}, firsts)
+        return Tally(sample, np.bincount(np.append(kinds, GAP)[self.codes], minlength=len(KINDS)), distinct)

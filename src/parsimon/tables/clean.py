@@ -1,0 +1,108 @@
+"""From a parsed file, or a part of one, to a `Table`."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from parsimon.runtime.errors import listing
+from parsimon.tables.columns import convert, readings, to_labels, with_columns
+from parsimon.tables.dates import to_dates
+from parsimon.tables.options import ReadOptions
+from parsimon.tables.parsed import NO_NAME, Parsed, RowError, is_blank, is_label
+from parsimon.tables.table import Table
+
+_SUMMARY = {"total", "totals", "sum", "grand total"}
+
+
+def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
+    refuse_summary_row(parsed.frame, lambda j, cell: (parsed.frame.iloc[:, j] == cell).sum())
+    table, converted = arrange(parsed, options, notes), {}
+    for reading in readings(table.frame, parsed, options):
+        tally = (cells := reading.cells(table.frame[reading.name])).tally()
+        if options.dates is not None and (dates := reading.dates(cells, tally, options.dates)) is not None:
+            converted[reading.name] = dates
+            continue
+        converted[reading.name] = convert(cells, mark := reading.decide(tally, options.dates is None))
+        if mark is None:
+            table.gap_spellings[reading.name] = tally.gap_spellings
+    table.frame = frame = with_columns(table.frame, converted)
+    if error := find_infinite(frame):
+        raise error
+    if options.only is None:
+        suspects = frame.loc[:, frame.iloc[:1].isna().to_numpy()[0]]
+        drop_empty(table, suspects.columns[suspects.isna().all()].tolist())
+    return table
+
+
+def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
+    """The wanted columns as they stand, and the labels of the rows."""
+    frame, row_names = _split_off_unnamed(parsed.frame)
+    if row_names is not None and options.dates is not None and "date" not in frame and _holds_dates(row_names, options):
+        frame, row_names = pd.concat([row_names.rename("date"), frame], axis=1), None
+        notes.append("Named the first column 'date'.")
+    table = Table(frame, notes, set(frame.columns), index=parsed.saved_index, row_names=row_names)
+    if row_names is not None and options.labels is not None:
+        table.labels["index"] = to_labels(row_names)
+    if row_names is not None and options.only is None:
+        notes.append("Left out the first column, which has no name, as a row index.")
+    table.require(options.ignore, "--ignore")
+    if options.only is None:
+        table.require(options.categorical, "--categorical")
+    names = frame.columns
+    is_wanted = ~names.isin(options.ignore) if options.only is None else names.isin(options.only)
+    if (is_repeat := names[is_wanted].duplicated()).any():
+        raise ValueError(f"More than one column is named {names[is_wanted][is_repeat][0]!r}.")
+    if options.labels is not None:
+        for j, name in enumerate(names.tolist()):
+            if (options.only is None or not is_wanted[j]) and (name in parsed.saved_index or is_label(name, options)):
+                table.labels[name] = to_labels(frame.iloc[:, j])
+    table.frame = frame if is_wanted.all() else frame.loc[:, is_wanted]
+    return table
+
+
+def refuse_summary_row(end: pd.DataFrame, count: Callable[[int, str], int]) -> None:
+    """`count` says how often a numbered column of the whole table has a cell."""
+    labels = end.iloc[-10:, :3].dropna(how="all")
+    for j, cell in enumerate(labels.iloc[-1] if len(labels) else ()):
+        if isinstance(cell, str) and cell.strip(" :").lower() in _SUMMARY and count(j, cell) == 1:
+            raise RowError(
+                f"Row {labels.index[-1]} is a summary ({cell!r}), and not data. Delete it.", labels.index[-1]
+            )
+
+
+def find_infinite(frame: pd.DataFrame) -> RowError | None:
+    numbers = frame.select_dtypes(np.floating)
+    if not (is_infinite := np.isinf(numbers.to_numpy())).any():
+        return None
+    place, column = np.argwhere(is_infinite)[0]
+    row = numbers.index[place]
+    return RowError(f"Column {numbers.columns[column]!r} is infinite in row {row}. Correct it or leave it empty.", row)
+
+
+def drop_empty(table: Table, empty: list[str]) -> None:
+    if not empty:
+        return
+    if len(empty) == table.frame.shape[1]:
+        raise ValueError("Every value in the table is missing.")
+    table.frame, table.empty = table.frame.drop(columns=empty), empty
+    table.notes.append(f"Left out as empty: {listing(map(repr, empty))}.")
+
+
+def _split_off_unnamed(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | None]:
+    """The named columns, and a saved row index if there is one. Any other column with values needs a name."""
+    is_named = np.array([not NO_NAME.fullmatch(name) for name in frame.columns.tolist()])
+    row_names = None
+    for j in np.flatnonzero(~is_named):
+        if not (blank := is_blank(column := frame.iloc[:, j])).all():
+            if j > is_named.argmax():
+                row = frame.index[blank.argmin()]
+                raise ValueError(f"Column {j + 1} has no name, but row {row} has a value there ({column[row]}).")
+            row_names = column
+    return frame if is_named.all() else frame.loc[:, is_named], row_names
+
+
+def _holds_dates(column: pd.Series, options: ReadOptions) -> bool:
+    if column.dtype.kind in "iuf":
+        return False
+    return column.dtype.kind == "M" or to_dates(to_labels(column).rename("date"), options.dates or "") is not None

@@ -1,0 +1,203 @@
+"""A table that stays in its Parquet files. One scan decides how to read it, and Dask then reads it part by part."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from parsimon.designs.layout import as_input
+from parsimon.runtime.threads import cores
+from parsimon.tables.cells import GAP, KINDS, SAMPLED, TEXT, Tally
+from parsimon.tables.clean import arrange, drop_empty, find_infinite, refuse_summary_row
+from parsimon.tables.columns import Reading, convert, readings, with_columns
+from parsimon.tables.folder import Folder, Part, Schema
+from parsimon.tables.options import ReadOptions
+from parsimon.tables.parsed import RowError
+from parsimon.tables.table import Table, as_design, count_values
+
+
+class _Scan(NamedTuple):
+    outline: Table  # with no rows
+    end: pd.DataFrame  # the last cells of the first columns
+    tallies: dict[Reading, Tally]
+    gaps: pd.Series  # in each column of plain numbers
+    infinite: RowError | None
+
+    def then(self, later: "_Scan") -> "_Scan":
+        tallies = {reading: Tally.merge([tally, later.tallies[reading]]) for reading, tally in self.tallies.items()}
+        outline = later.outline if self.outline.row_names is None else self.outline
+        return _Scan(outline, later.end, tallies, self.gaps + later.gaps, self.infinite or later.infinite)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """All that a worker needs to read a part."""
+
+    schema: Schema
+    options: ReadOptions
+    marks: dict[Reading, str | None] = field(default_factory=dict)
+    required: Collection[str] = ()  # a row with a gap in one of these is dropped
+
+    def scan(self, part: Part) -> _Scan:
+        parsed = self.schema.read(part, self.options)
+        table = arrange(parsed, replace(self.options, labels=None), [])
+        frame, each = table.frame, readings(table.frame, parsed, self.options)
+        tallies = {reading: reading.cells(frame[reading.name]).tally() for reading in each}
+        numbers = frame.drop(columns=[reading.name for reading in each])
+        # Nothing that is returned may be a view, which would keep the part in memory.
+        table.frame = pd.DataFrame(np.empty((0, frame.shape[1])), columns=frame.columns)
+        table.row_names = None if table.row_names is None else pd.Series()
+        end = parsed.frame.iloc[-10:, :3].astype(object)
+        return _Scan(table, end, tallies, numbers.isna().sum(), find_infinite(numbers))
+
+    def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        marks = {reading: mark for reading, mark in self.marks.items() if reading.name in frame}
+        return with_columns(frame, {r.name: convert(r.cells(frame[r.name]), mark) for r, mark in marks.items()})
+
+    def columns(self, names: list[str], function: Callable[[pd.DataFrame], Any], part: Part) -> Any:
+        """`function` of these columns. No others are read, except those that may have gaps."""
+        frame = self._typed(self.schema.read(part, self.options, {*names, *self.required}).frame)
+        if self.required and (is_incomplete := frame[list(self.required)].isna().any(axis=1)).any():
+            frame = frame[~is_incomplete]
+        return function(frame[names])
+
+    def table(self, names: list[str], has_row_names: bool, function: Callable[[Table], Any], part: Part) -> Any:
+        """`function` of these columns, with the labels of their rows."""
+        table = arrange(self.schema.read(part, self.options), self.options, [])
+        table.frame = self._typed(table.frame[names])
+        if has_row_names:  # some files may have none
+            table.labels = {"index": pd.Series(None, part.rows, object)} | table.labels
+        return function(table)
+
+    def count(self, name: str, cell: str, part: Part) -> int:
+        return int((self.schema.read(part, self.options, [name]).frame[name] == cell).sum())
+
+
+def _attempt(function: Callable[[Part], Any], part: Part) -> Any:
+    try:
+        return function(part)
+    except ValueError as error:
+        return error
+
+
+def _each(function: Callable[[Part], Any], parts: Sequence[Part]) -> Iterator[Any]:
+    """In order, a few parts at a time. The error that is raised is that of the first part to have one."""
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    step = 4 * max(1, sum(client.nthreads().values()) if hasattr(client, "nthreads") else cores())
+    for start in range(0, len(parts), step):
+        tasks = [partial(_attempt, function, part) for part in parts[start : start + step]]
+        for result in dask.compute(*(dask.delayed(task, name="read", pure=False)() for task in tasks)):
+            if isinstance(result, ValueError):
+                raise result
+            yield result
+
+
+@dataclass(kw_only=True)
+class LazyTable(Table):
+    """`frame` has the columns and their types, but no rows."""
+
+    parts: list[Part]
+    reader: _Reader
+    tallies: dict[str, Tally]
+    gaps: pd.Series
+    kept: int
+    _value_counts: pd.Series | None = None
+    is_lazy = True
+
+    @classmethod
+    def scan(cls, folder: Folder, options: ReadOptions, notes: list[str]) -> "LazyTable":
+        parts, reader = folder.parts(), _Reader(folder.schema, options)
+        found = reduce(_Scan.then, _each(reader.scan, parts))
+        refuse_summary_row(
+            found.end, lambda j, cell: sum(_each(partial(reader.count, found.end.columns[j], cell), parts))
+        )
+        notes += (outline := found.outline).notes
+        marks = {reading: reading.decide(tally) for reading, tally in found.tallies.items()}
+        if found.infinite:
+            raise found.infinite
+        tallies = {reading.name: found.tallies[reading] for reading, mark in marks.items() if mark is None}
+        gaps = dict(found.gaps) | {reading.name: tally.rows[GAP] for reading, tally in found.tallies.items()}
+        table = cls(
+            with_columns(outline.frame, {name: pd.Categorical(pd.array([], TEXT)) for name in tallies}),
+            notes, outline.header, index=outline.index, row_names=outline.row_names,
+            gap_spellings={name: tally.gap_spellings for name, tally in tallies.items()},
+            parts=parts, reader=replace(reader, marks=marks), tallies=tallies,
+            gaps=pd.Series(gaps, outline.frame.columns, int), kept=folder.shape[0],
+        )  # fmt: skip
+        if options.only is None:
+            drop_empty(table, table.gaps.index[table.gaps == table.kept].tolist())
+        return table
+
+    @property
+    def rows(self) -> int:
+        return self.kept
+
+    def _pass(self, names: Collection[str], function: Callable[[pd.DataFrame], Any]) -> Iterator[Any]:
+        return _each(partial(self.reader.columns, list(names), function), self.parts)
+
+    def map_parts(self, function: Callable[[Table], Any]) -> Iterator[Any]:
+        names, has_row_names = self.frame.columns.tolist(), self.row_names is not None
+        return _each(partial(self.reader.table, names, has_row_names, function), self.parts)
+
+    def gather(self, names: Sequence[str]) -> pd.DataFrame:
+        frames = list(self._pass(names, pd.DataFrame.copy))
+        categories = {name: union_categoricals([f[name] for f in frames]) for name in names if name in self.tallies}
+        return with_columns(pd.concat(frames), categories)
+
+    def design(self, without: Sequence[str] = ()) -> Any:
+        header = self.frame.drop(columns=list(without))
+        read = partial(self.reader.columns, header.columns.tolist(), as_design)
+        return as_input(
+            dd.from_delayed([dask.delayed(partial(read, part))() for part in self.parts], header, verify_meta=False)
+        )
+
+    def _count_levels(self, name: str) -> tuple[int, int]:
+        filled = self.kept - int(self.gaps[name])
+        if (tally := self.tallies[name]).distinct.max() < SAMPLED:
+            return tally.texts(KINDS != GAP).nunique(), filled
+        hashes = np.concatenate(list(self._pass([name], _hashed_levels)))
+        hashes.sort()
+        return 1 + int(np.count_nonzero(hashes[1:] != hashes[:-1])), filled
+
+    def count_values(self) -> np.ndarray:
+        if self._value_counts is None:
+            names = self.frame.columns
+            (first,) = _each(partial(self.reader.columns, names.tolist(), count_values), self.parts[:1])
+            self._value_counts = counts = pd.Series(first, names)
+            if unsettled := names[first <= 2].tolist():
+                found = reduce(lambda *both: _few_values(pd.concat(both)), self._pass(unsettled, _few_values))
+                counts[unsettled] = found.nunique().to_numpy()
+        return self._value_counts[self.frame.columns].to_numpy()
+
+    def _count_gaps(self) -> tuple[int, pd.Series]:
+        gaps = self.gaps[self.frame.columns]
+        if np.count_nonzero(gaps) < 2:
+            return int(gaps.sum()), gaps
+        return self.kept - sum(self._pass(gaps.index[gaps > 0], _count_complete)), gaps
+
+    def _drop_rows(self, count: int) -> None:
+        names = self.frame.columns
+        self.reader = replace(self.reader, required=names[self.gaps[names].to_numpy() > 0].tolist())
+        self.kept, self.gaps, self._value_counts = self.kept - count, 0 * self.gaps, None
+
+
+def _few_values(frame: pd.DataFrame) -> pd.DataFrame:
+    """Up to three distinct values of each column."""
+    return pd.DataFrame(
+        {name: pd.Series(column.dropna().unique()[:3].tolist(), dtype=object) for name, column in frame.items()}
+    )
+
+
+def _count_complete(frame: pd.DataFrame) -> int:
+    return int(frame.notna().all(axis=1).sum())
+
+
+def _hashed_levels(frame: pd.DataFrame) -> np.ndarray:
+    """Eight bytes each, however long the text."""
+    return pd.util.hash_array(frame.iloc[:, 0].cat.categories.to_numpy(object), categorize=False)
