@@ -156,3 +156,10 @@ def test_a_file_past_the_limit_and_a_folder_are_refused(tmp_path):
         read_table(tmp_path / "huge.csv", ReadOptions())
     with pytest.raises(ValueError, match="is a folder"):
         read_table(tmp_path, ReadOptions())
+
+
+def test_the_note_says_which_word_among_categories_was_taken_as_missing(tmp_path):
+    (tmp_path / "t.csv").write_text("garage,size\nNone,1\nopen,NA\n\n,3\nopen,4\nnull,5\nshut,6\nopen,7\n")
+    table = read_table(tmp_path / "t.csv", ReadOptions())
+    assert table.drop_incomplete_rows() == 4 and table.frame.index.tolist() == [6, 8, 9]
+    assert "'garage' (3, taking 'None' and 'null' as missing) and 'size' (1)." in table.notes[-1]

@@ -18,7 +18,9 @@ from parsimon.penalties.owl import OrderedPenalty
 from parsimon.reporting import plots
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary
+from parsimon.reporting.plots.coefficients import draw_coefficients
 from parsimon.reporting.plots.margins import has_margins
+from parsimon.reporting.plots.path import draw_refitted_path
 from parsimon.reporting.plots.signal import is_image
 from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary
@@ -70,7 +72,8 @@ def pictures(summary: Summary) -> Iterator[Picture]:
 
 def _of_fit(summary: FitSummary) -> Iterator[Picture]:
     model, X, y, certificate = summary.model, summary.X, summary.y, summary.certificate
-    coefficients = partial(plots.plot_coefficients, model, X, certificate=certificate, outputs=summary.outputs)
+    spreads = None if X is None else summary.spreads
+    coefficients = partial(draw_coefficients, model, spreads, certificate, summary.outputs)
     is_low_rank = isinstance(model.structure_, LowRank)
     if is_low_rank:
         caption = "The size of each component of the fitted matrix, after shrinkage."
@@ -89,7 +92,7 @@ def _of_fit(summary: FitSummary) -> Iterator[Picture]:
     if np.count_nonzero(model.coef_) > _LARGEST_REFIT:
         return
     caption = "Each line is a coefficient. Columns enter as the penalty weakens, and the largest are named."
-    yield Picture("The path", caption, partial(plots.plot_path, model, X, y))
+    yield Picture("The path", caption, partial(draw_refitted_path, model, X, y, spreads))
     if has_margins(model):
         caption = (
             "How far each column or group that was left out is from entering. "

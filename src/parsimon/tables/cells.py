@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from parsimon.tables.numbers import are_numbers
 
@@ -40,14 +42,6 @@ def as_category(cell: Any) -> str:
     return _TRUTHS.get(text, text)
 
 
-def rewritten(texts: pd.Series, is_chosen: pd.Series, rewrite: Callable[[str], str]) -> pd.Series:
-    """Python sees only the chosen texts, since a column may have millions."""
-    if is_chosen.any():
-        texts = texts.copy()
-        texts[is_chosen] = [rewrite(text) for text in texts[is_chosen].tolist()]
-    return texts
-
-
 class Tally(NamedTuple):
     sample: pd.DataFrame  # the `text` and `kind` of the first distinct cells of each kind, by their first row
     rows: np.ndarray  # for each kind
@@ -75,6 +69,7 @@ class Cells(NamedTuple):
     codes: np.ndarray  # for each row the place of its cell, or -1 if it has none
     texts: pd.Series  # in order of first appearance
     floats: np.ndarray  # NaN, except where the file itself holds a number
+    are_distinct: bool = False  # whether no two of the texts can be the same
 
     @classmethod
     def of(cls, column: pd.Series) -> "Cells":
@@ -83,11 +78,27 @@ class Cells(NamedTuple):
             distinct = distinct.categories.take(distinct.codes)
         if distinct.inferred_type == "string":
             texts = pd.Series(distinct, dtype=TEXT)
-            texts = rewritten(texts, texts.str.contains("^ | $|[^ -~]") | texts.isin(_TRUTHS), as_category)
-            return cls(column, codes, texts, np.full(len(texts), np.nan))
+            is_odd = ~np.asarray(pc.ascii_is_printable(pa.array(texts))) | texts.isin(_TRUTHS)
+            is_odd |= texts.str.startswith(" ") | texts.str.endswith(" ")
+            return cls(column, codes, texts, np.full(len(texts), np.nan), True).rewritten(is_odd, as_category)
         cells = distinct.tolist()
         floats = np.array([cell if isinstance(cell, float) else np.nan for cell in cells])
         return cls(column, codes, pd.Series(list(map(as_category, cells)), dtype=TEXT), floats)
+
+    def rewritten(self, is_chosen: pd.Series, rewrite: Callable[[str], str]) -> "Cells":
+        """Python sees only the chosen texts, since a column may have millions."""
+        if not is_chosen.any():
+            return self
+        texts = self.texts.copy()
+        texts[is_chosen] = [rewrite(text) for text in texts[is_chosen].tolist()]
+        return self._replace(texts=texts, are_distinct=False)
+
+    def categories(self) -> pd.Categorical:
+        """In order of first appearance."""
+        is_level = ~self.is_gap
+        codes, texts = np.full(len(is_level) + 1, -1), self.texts[is_level]
+        codes[:-1][is_level], levels = (np.arange(len(texts)), texts.array) if self.are_distinct else texts.factorize()
+        return pd.Categorical.from_codes(codes[self.codes], levels)
 
     @property
     def is_gap(self) -> np.ndarray:

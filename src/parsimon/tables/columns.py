@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from parsimon.tables.cells import FORMULA_ERROR, GAP, KINDS, MARKED, NUMBER, SAMPLED, Cells, Tally, as_text, rewritten
+from parsimon.tables.cells import FORMULA_ERROR, GAP, KINDS, MARKED, NUMBER, SAMPLED, Cells, Tally, as_text
 from parsimon.tables.dates import to_dates
 from parsimon.tables.numbers import decimal_mark, to_numbers
 from parsimon.tables.options import ReadOptions
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
         cells = Cells.of(column)
         texts = cells.texts
         if self.is_categorical:
-            return cells._replace(texts=rewritten(texts, texts.str.contains(self.decimal or ".", regex=False), _code))
+            return cells.rewritten(texts.str.contains(self.decimal or ".", regex=False), _code)
         if self.is_numeric:
             for text, value in [("False", 0.0), ("True", 1.0)]:
                 cells.floats[(texts == text).to_numpy(bool)] = value
@@ -91,10 +91,9 @@ def readings(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> list[
 
 
 def convert(cells: Cells, mark: str | None) -> Any:
-    """Numbers with this decimal mark, or else categories, in order of first appearance."""
+    """Numbers with this decimal mark, or else categories."""
     if mark is None:
-        codes, levels = pd.factorize(cells.texts.mask(cells.is_gap))
-        return pd.Categorical.from_codes(np.append(codes, -1)[cells.codes], levels)
+        return cells.categories()
     numbers = np.where(np.isnan(cells.floats), to_numbers(cells.texts, mark), cells.floats)
     return np.append(numbers, np.nan)[cells.codes]
 

@@ -49,7 +49,7 @@ class Schema:
     def read(self, part: Part, options: ReadOptions, only: Collection[str] | None = None) -> Parsed:
         """Every column, with those that `options` do not need left blank; or else `only` these."""
         wanted = self.declared.wanted(self.types, options) if only is None else set(only)
-        chunks = defaultdict(list)
+        chunks: dict[str, list[pa.Array]] = defaultdict(list)
         for span in part.spans:
             with reading_parquet(span.path):
                 for name, column in self._columns(span, wanted):
@@ -105,7 +105,7 @@ class Folder:
                 spans += [Span(file.absolute(), keys, range(i, i + 1), rows, group.total_byte_size)] * bool(rows)
         if not spans:
             raise ValueError(f"{path} has no rows of data.")
-        needed = declared.wanted(kinds, options) - declared.index
+        needed = declared.wanted(kinds, options) - declared.saved_index
         for names, file in headers.items():
             if absent := sorted(needed - names):
                 other = next(other for theirs, other in headers.items() if absent[0] in theirs)

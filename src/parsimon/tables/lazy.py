@@ -88,7 +88,7 @@ def _attempt(function: Callable[[Part], Any], part: Part) -> Any:
 
 def _each(function: Callable[[Part], Any], parts: Sequence[Part]) -> Iterator[Any]:
     """In order, a few parts at a time. The error that is raised is that of the first part to have one."""
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
     step = 4 * max(1, sum(client.nthreads().values()) if hasattr(client, "nthreads") else cores())
     for start in range(0, len(parts), step):
         tasks = [partial(_attempt, function, part) for part in parts[start : start + step]]

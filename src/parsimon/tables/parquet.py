@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import Parsed, is_label
+from parsimon.tables.parsed import NO_NAME, Parsed, is_label
 from parsimon.tables.source import MOST_BYTES, MOST_CELLS, Source, check_cells, check_size
 
 
 class Declared(NamedTuple):
     """What a file says of its columns, beyond their types."""
 
-    index: set[str]
+    saved_index: set[str]
     categorical: set[str]
 
     @classmethod
@@ -34,12 +34,15 @@ class Declared(NamedTuple):
 
     def wanted(self, names: Collection[str], options: ReadOptions) -> set[str]:
         """The columns whose values are needed."""
-        asked = set(names) - set(options.ignore) if options.only is None else {*options.only, *self.index}
+        asked = set(names) - set(options.ignore) if options.only is None else {*options.only, *self.saved_index}
         return {name for name in names if name in asked or is_label(name, options)}
 
     def parsed(self, columns: list[tuple[str, Any]], rows: pd.RangeIndex, options: ReadOptions) -> Parsed:
         """A column that is not wanted is None."""
-        columns = sorted(columns, key=lambda c: (c[0] not in self.index, not c[0].startswith("__index_level")))
+        columns = sorted(
+            columns,
+            key=lambda c: (c[0] not in self.saved_index, not (c[0] in self.saved_index and NO_NAME.fullmatch(c[0]))),
+        )
         as_written, blank = {*options.categorical, *self.categorical}, pa.nulls(len(rows), pa.float32())
         arrays = [
             blank if column is None else _plain(name, column, name in as_written or is_label(name, options))
@@ -47,7 +50,7 @@ class Declared(NamedTuple):
         ]
         frame = pa.table(arrays, list(map(str, range(len(arrays))))).to_pandas(date_as_object=False)
         frame.index, frame.columns = rows, [name for name, _ in columns]
-        return Parsed(frame, options.decimal, categorical=self.categorical, saved_index=self.index)
+        return Parsed(frame, options.decimal, categorical=self.categorical, saved_index=self.saved_index)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ ID_NAME = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z]I[dD]")
 ROW_NAME = re.compile(
     rf"{ID_NAME.pattern}|(?i:(?:.*[\W_])?index|row(?:[\W_]?(?:names?|number))?|sample|subject|patient|participant|#)"
 )
-NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__")  # as pandas, readr and Arrow say so
+NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")  # as libraries say so
 
 
 class RowError(ValueError):

@@ -40,8 +40,12 @@ def open_table(
     folder = Folder.open(path, options)
     with _keeping_notes(list(folder.notes)) as notes, folder.naming_files():
         if options.in_memory or (folder.is_small and (check_workers is None or folder.may_be_matrix)):
-            table = clean(folder.whole(options), options, notes)
-            table.header |= set(folder.schema.types)
+            parsed = folder.whole(options)
+            unread = folder.schema.types.keys() - set(parsed.frame)
+            table = clean(
+                parsed, replace(options, ignore=[name for name in options.ignore if name not in unread]), notes
+            )
+            table.header |= unread
         else:
             require_dask(f"{path} is too large to read into memory, and reading it in parts")
             from parsimon.tables.lazy import LazyTable

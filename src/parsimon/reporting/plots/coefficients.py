@@ -48,11 +48,19 @@ def plot_coefficients(
     `outputs` names the rows of `coef_`.
     """
     require(model, SparseLinearModel, "plot_coefficients", _LINEAR)
+    spreads = None if X is None or is_along_line(model.penalty) else column_spreads(model, X)
+    return draw_coefficients(model, spreads, certificate, outputs, ax)
+
+
+def draw_coefficients(
+    model: SparseLinearModel, spreads: Any, certificate: Certificate | None, outputs: Any, ax: Axes | None
+) -> Axes:
+    """For a caller that has the columns' standard deviations, which take a pass over X."""
     slopes, outputs = model._slopes(), list(output_names(model) if outputs is None else outputs)
     if is_along_line(model.penalty):
         return _along_columns(axes(ax), model, outputs, certificate)
-    effects, ax = slopes * column_spreads(model, X)[:, None], axes(ax)
-    sizes, unit = np.abs(effects).max(axis=1), "coefficient" if X is None else "effect of one standard deviation"
+    effects, ax = slopes if spreads is None else slopes * spreads[:, None], axes(ax)
+    sizes, unit = np.abs(effects).max(axis=1), "coefficient" if spreads is None else "effect of one standard deviation"
     count = np.count_nonzero(slopes.any(axis=1))
     if not count:
         return nothing(ax, "Every coefficient is zero.")

@@ -51,17 +51,25 @@ def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = No
     A model's coefficients are shown for one standard deviation of each column, and its own alpha is marked.
     """
     if isinstance(source, Path):
-        alphas, coefs, names, spreads, chosen = source.alphas, source.coefs, source.names, np.ones(1), None
-        outputs: Any = source.classes
-    else:
-        require(source, SparseLinearModel, "plot_path", "a Path, or a SparseRegressor or SparseClassifier and its data")
-        alphas, coefs = _refit_path(source, X, y)
-        names, spreads, chosen = source.coef_names_, column_spreads(source, X)[:, None], source.alpha_
-        outputs = output_names(source)
+        return _draw(source.alphas, source.coefs, source.names, source.classes, None, None, ax)
+    require(source, SparseLinearModel, "plot_path", "a Path, or a SparseRegressor or SparseClassifier and its data")
+    return draw_refitted_path(source, X, y, None, ax)
+
+
+def draw_refitted_path(model: SparseLinearModel, X: Any, y: Any, spreads: Array | None, ax: Axes | None) -> Axes:
+    """A caller that has the columns' standard deviations saves a pass over X."""
+    alphas, coefs = _refit_path(model, X, y)
+    spreads = None if X is None else column_spreads(model, X) if spreads is None else spreads
+    return _draw(alphas, coefs, model.coef_names_, output_names(model), spreads, model.alpha_, ax)
+
+
+def _draw(
+    alphas: Array, coefs: Any, names: Any, outputs: Any, spreads: Array | None, chosen: float | None, ax: Axes | None
+) -> Axes:
     order, ax = np.argsort(-alphas), axes(ax)
 
     def flat(i: int) -> Array:
-        return (coefs[i].reshape(len(names), -1) * spreads).ravel()
+        return (coefs[i].reshape(len(names), -1) * (1 if spreads is None else spreads[:, None])).ravel()
 
     peaks = np.abs(flat(order[0]))
     for i in order[1:]:
@@ -82,7 +90,7 @@ def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = No
         entries.append((ax.axvline(chosen, color=INK, linestyle="--", linewidth=1), "this fit"))
     legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0)
     alpha_axis(ax, alphas)
-    ax.set_ylabel("coefficient" if X is None or chosen is None else "effect of one standard deviation")
+    ax.set_ylabel("coefficient" if spreads is None else "effect of one standard deviation")
     note_cut(ax, len(shown), np.count_nonzero(peaks), "largest of {} coefficients")
     return ax
 
