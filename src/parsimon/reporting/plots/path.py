@@ -76,7 +76,7 @@ def _draw(
         np.maximum(peaks, np.abs(flat(i)), out=peaks)
     if not peaks.any():
         return nothing(ax, "Every coefficient is zero along this path.")
-    last = np.abs(flat(order[-1] if chosen is None else np.abs(alphas - chosen).argmin()))
+    last = np.abs(flat(order[-1] if chosen is None else int(np.abs(alphas - chosen).argmin())))
     shown = np.lexsort((-peaks, -last))[: min(_MOST_LINES, np.count_nonzero(peaks))]
     lines, width = np.array([flat(i)[shown] for i in order]).T, len(peaks) // len(names)
     rest = [np.column_stack([alphas[order], line]) for line in lines[len(PALETTE) :]]
