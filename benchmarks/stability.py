@@ -33,7 +33,8 @@ def race(label, rng, n, p, correlation=0.0):
     y = X[:, :5] @ [2, -2, 1.5, -1.5, 1] + rng.normal(size=n)
     pm.stability(pm.SparseRegressor(), X, y, subsamples=4, false_positives=10)
     ours, found = timed(lambda: pm.stability(pm.SparseRegressor(), X, y, n_jobs=1))
-    halves = complementary_halves(np.arange(n), None, None, SAMPLED // 2, np.random.default_rng(0))
+    masks = complementary_halves(n, None, SAMPLED // 2, np.random.default_rng(0))
+    halves = [np.flatnonzero(np.unpackbits(mask)) for mask in masks]
     usual, (_, depth) = timed(lambda: loop(X, y, halves, found.max_selected))
     tuned, _ = timed(lambda: loop(X, y, halves, found.max_selected, eps=depth, alphas=20))
     usual, tuned = usual * 100 / SAMPLED, tuned * 100 / SAMPLED

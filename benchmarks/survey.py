@@ -3,28 +3,33 @@
 python benchmarks/survey.py [PREFIX ...]
 
 A case is named penalty-loss-shape. Each line gives seconds, and the most megabytes that any of its calls added.
-`rows` and `columns` have ten times those of `usual`. The command runs in this process, so its start-up is left out.
+`rows` and `columns` have ten times those of `usual`, and `read` is the time of one product with X.
+The command runs in this process, so its start-up is left out.
 """
 
 import contextlib
 import io
 import multiprocessing
-import signal
+import signal as alarms
 import tempfile
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from harness import run_cases
+from scipy.signal import lfilter
+from sklearn.exceptions import NotFittedError
 
 import parsimon as pm
 from parsimon.cli import main
 
-LIMIT_SECONDS = 20
+LIMIT_SECONDS = 10
 SHAPES = {"small": (100, 20), "usual": (500, 120), "rows": (5000, 120), "columns": (500, 1200)}
+LARGE = {"tall": (100_000, 100), "wide": (200, 20_000)}
 LOSSES = ["squared", "logistic", "poisson", "multinomial", "absolute"]
 PENALTIES = {  # each with its options for the command, if it has any
     "l1": (lambda p: pm.L1(), ["l1"]),
@@ -39,6 +44,8 @@ PENALTIES = {  # each with its options for the command, if it has any
     "analysis": (lambda p: pm.Analysis(sp.eye_array(p) - sp.eye_array(p, k=1) / 2 - sp.eye_array(p, k=3) / 2), None),
     "nuclear": (lambda p: pm.Nuclear((4, p // 4)), None),
 }
+SIGNALS = {"steps": 0, "kinks": 1}
+GRAPHS = {"small": (100, 10), "usual": (500, 32), "rows": (5000, 32), "columns": (500, 320)}
 
 
 def simulated(rng, n, p, loss):
@@ -54,19 +61,19 @@ def simulated(rng, n, p, loss):
     }[loss]()
 
 
-def interfaces(rng, name, loss, shape, folder):
+def regression(rng, name, loss, shape, folder):
     (X, y), (make, options) = simulated(rng, *shape, loss), PENALTIES[name]
     penalty = pm.Nuclear() if (name, loss) == ("nuclear", "multinomial") else make(X.shape[1])
     is_classes = loss in ("logistic", "multinomial")
     model = pm.SparseClassifier(penalty) if is_classes else pm.SparseRegressor(penalty, loss=loss)
     alpha = pm.alpha_max(X, y, penalty=penalty, loss=loss) / 5
+    yield "read", lambda: X.T @ X[:, 0].copy()
     yield "path", lambda: pm.path(X, y, penalty=penalty, loss=loss)
     yield "cv", lambda: model.fit(X, y)
     if name != "nuclear":
         yield "stability", lambda: pm.stability(model, X, y)
     yield "fit", lambda: model.set_params(alpha=alpha).fit(X, y)
-    if hasattr(model, "coef_"):  # else no fit ended in time
-        yield "certify", lambda: pm.certify(model, X, y)
+    yield "certify", lambda: pm.certify(model, X, y)
     if options:
         table = pd.DataFrame(X).add_prefix("x")
         pd.DataFrame({"column": table.columns, "group": np.arange(shape[1]) // 4}).to_csv(
@@ -78,6 +85,38 @@ def interfaces(rng, name, loss, shape, folder):
             "command",
             lambda: command("fit", f"{folder}/data.csv", "--target", "y", "--loss", loss, "--penalty", *given),
         )
+
+
+def signal(rng, name, loss, shape, folder):
+    """Ten levels, or ten slopes, in noise."""
+    (n, _), order = shape, SIGNALS[name]
+    truth = np.repeat(rng.standard_normal(10), n // 10)
+    truth = truth.cumsum() * 10 / n if order else truth
+    y = rng.poisson(np.exp(truth / 2)) if loss == "poisson" else truth + rng.standard_normal(n)
+    model = pm.SparseRegressor(penalty := pm.Trend(order), loss=loss)
+    alpha = pm.alpha_max(None, y, penalty=penalty, loss=loss) / 50
+    yield "path", lambda: pm.path(None, y, penalty=penalty, loss=loss)
+    yield "cv", lambda: model.fit(None, y)
+    yield "stability", lambda: pm.stability(model, None, y)
+    yield "fit", lambda: model.set_params(alpha=alpha).fit(None, y)
+    yield "certify", lambda: pm.certify(model, None, y)
+    pd.DataFrame({"y": y}).to_csv(f"{folder}/data.csv", index=False)
+    yield "command", lambda: command("smooth", f"{folder}/data.csv", "--order", str(order), "--loss", loss)
+
+
+def graph(rng, name, loss, shape, folder):
+    """A chain. In the mixed model, every fourth variable is cut into three levels."""
+    X = pd.DataFrame(lfilter([1], [1, -0.5], rng.standard_normal(shape))).add_prefix("x")
+    if name == "mixed":
+        X[X.columns[::4]] = np.array(list("abc"))[np.digitize(X.iloc[:, ::4], [-0.5, 0.5])]
+    model = pm.MixedGraphicalModel() if name == "mixed" else pm.GraphicalLasso()
+    yield "path", lambda: model.path(X)
+    yield "cv", lambda: model.set_params(alpha="cv").fit(X)
+    yield "stability", lambda: pm.stability(model, X)
+    yield "fit", lambda: model.set_params(alpha=0.3).fit(X)
+    yield "certify", lambda: pm.certify(model, X)
+    X.to_csv(f"{folder}/data.csv", index=False, float_format="%.6g")
+    yield "command", lambda: command("graph", f"{folder}/data.csv")
 
 
 def command(*arguments):
@@ -105,22 +144,22 @@ def give_up(*_):
     raise OverTime
 
 
-def measure(label, rng, name, loss, shape):
+def measure(label, rng, interfaces, name, loss, shape):
     cells, most = [], 0
-    signal.signal(signal.SIGALRM, give_up)
+    alarms.signal(alarms.SIGALRM, give_up)
     with tempfile.TemporaryDirectory() as folder:
         for interface, call in interfaces(rng, name, loss, shape, folder):
             Path("/proc/self/clear_refs").write_text("5")
             before, start = megabytes("VmRSS"), time.perf_counter()
-            signal.alarm(LIMIT_SECONDS)
+            alarms.alarm(LIMIT_SECONDS)
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     call()
                 is_short = any("stopped short" in str(warning.message) for warning in caught)
-                cells.append(f"{interface} {time.perf_counter() - start:.3f}{' (stopped short)' * is_short}")
-            except OverTime:
+                cells.append(f"{interface} {time.perf_counter() - start:.3g}{' (stopped short)' * is_short}")
+            except (OverTime, NotFittedError):  # if no fit ended in time, there is none to certify
                 cells.append(f"{interface} over {LIMIT_SECONDS}")
-            signal.alarm(0)
+            alarms.alarm(0)
             most = max(most, megabytes("VmHWM") - before)
     if label:
         print(f"{label}: {', '.join(cells)}; {most:.0f} MB", flush=True)
@@ -129,21 +168,28 @@ def measure(label, rng, name, loss, shape):
 WARM = set()
 
 
-def survey(label, rng, name, loss, shape):
+def survey(label, rng, interfaces, name, loss, shape):
     """In a process of its own, which inherits kernels that are already loaded."""
     if name not in WARM:
         WARM.add(name)
-        measure(None, np.random.default_rng(0), name, "squared", (60, 16))
-    process = multiprocessing.get_context("fork").Process(target=measure, args=(label, rng, name, loss, shape))
+        measure(None, np.random.default_rng(0), interfaces, name, "squared", (60, 16))
+    case = label, rng, interfaces, name, loss, shape
+    process = multiprocessing.get_context("fork").Process(target=measure, args=case)
     process.start()
     process.join()
 
 
+POINTS = {"small": (100, 1), "usual": (2000, 1), "rows": (20_000, 1)}
+FAMILIES = [
+    (regression, PENALTIES, LOSSES, SHAPES),
+    (regression, ["l1", "group", "slope"], ["squared", "logistic"], LARGE),
+    (signal, SIGNALS, ["squared", "poisson", "absolute"], POINTS),
+    (graph, ["gaussian", "mixed"], ["graph"], GRAPHS),
+]
 CASES = {
-    f"{name}-{loss}-{size}": (survey, name, loss, shape, {})
-    for name in PENALTIES
-    for loss in LOSSES
-    for size, shape in SHAPES.items()
+    f"{name}-{loss}-{size}": (survey, interfaces, name, loss, shapes[size], {})
+    for interfaces, names, losses, shapes in FAMILIES
+    for name, loss, size in product(names, losses, shapes)
 }
 
 if __name__ == "__main__":

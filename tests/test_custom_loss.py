@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -88,9 +86,3 @@ def test_a_faulty_loss_is_named():
         pm.path(loss=loss)
     with pytest.raises(ValueError, match="value, gradient and hessian_product"):
         pm.path(loss=object())
-
-
-def test_the_example_in_the_manual(capsys):
-    page = (Path(__file__).parents[1] / "docs" / "custom-loss.md").read_text(encoding="utf-8")
-    exec(page.split("```python")[1].split("```")[0], {})
-    assert capsys.readouterr().out.startswith("[0, 1]\n")

@@ -114,3 +114,14 @@ def test_bad_data_names_its_cause_and_the_last_fit_survives(base):
         pm.SparseClassifier().fit(X, ["a"] * 100)
     with pytest.raises(ValueError, match="only one class"):
         pm.SparseClassifier().fit(X, y > 0, sample_weight=y > 0)
+
+
+def test_reordered_columns_with_numbers_for_names_are_refused(base):
+    X, y = pd.DataFrame(base[0]), base[1]
+    with pytest.raises(ValueError, match="in their order: 0, 1"):
+        pm.SparseRegressor(alpha=0.1).fit(X, y).predict(X.iloc[:, ::-1])
+
+
+def test_a_column_on_the_edge_of_entering_is_exactly_zero():
+    X = np.sqrt(2) * np.linalg.cholesky([[1, 1], [1, 2]]).T
+    assert pm.SparseRegressor(alpha=0.1, fit_intercept=False).fit(X, X[:, 0]).coef_.tolist() == [pytest.approx(0.9), 0]

@@ -76,7 +76,7 @@ def test_agrees_with_cvxpy(rng, nodes, weighted, standardize):
     expected, value = oracle(S, 0.15, nodes, weights)
     np.testing.assert_allclose(T, expected, atol=1e-3)
     assert objective(S, T, 0.15, nodes, weights) == pytest.approx(value, abs=1e-6)
-    certificate = certify_graph(model, X)
+    certificate = certify_graph(*model.restore(X))
     assert certificate.unique and certificate.gap <= 1e-8
 
 
@@ -113,7 +113,7 @@ def test_the_gap_is_a_true_bound(rng, options):
     rough, exact = (pm.GraphicalLasso(0.05, covariance="precomputed", **o).fit(S) for o in (options, {"tol": 1e-12}))
     excess = (objective(S, rough.precision_, 0.05, range(25)) - objective(S, exact.precision_, 0.05, range(25))) / 25
     assert np.linalg.eigvalsh(rough.precision_)[0] > 0
-    assert 0 < excess <= min(rough.gap_, certify_graph(rough, S).gap)
+    assert 0 < excess <= min(rough.gap_, certify_graph(*rough.restore(S)).gap)
 
 
 def test_stopping_short_warns(rng):
@@ -197,7 +197,7 @@ def test_weights_repeat_rows_and_storage_does_not_matter(rng):
 def test_the_certificate_matches_refits(rng):
     X = chain(rng, 100, 8)
     model = pm.GraphicalLasso(0.3).fit(X)
-    certificate = certify_graph(model, X)
+    certificate = certify_graph(*model.restore(X))
     excess = np.abs(model.covariance_ / np.outer(X.std(0), X.std(0)) - np.corrcoef(X.T))
     assert certificate.margin == pytest.approx(1 - excess[model.precision_ == 0].max() / 0.3, abs=1e-6)
     low, high = certificate.alpha_interval
@@ -206,9 +206,9 @@ def test_the_certificate_matches_refits(rng):
     ]
     assert same == [False, True, True, False]
     assert "for each variable" in str(certificate)
-    other = certify_graph(model, chain(rng, 100, 8)[:, ::-1][:, rng.permutation(8)])
+    other = certify_graph(*model.restore(chain(rng, 100, 8)[:, ::-1][:, rng.permutation(8)]))
     assert not other.unique and other.margin < 0 and other.gap > 1e-3
-    assert certify_graph(pm.GraphicalLasso(2).fit(X), X).alpha_interval[1] == np.inf
+    assert certify_graph(*pm.GraphicalLasso(2).fit(X).restore(X)).alpha_interval[1] == np.inf
 
 
 def test_determinants_and_inverses_in_panels(rng, monkeypatch):

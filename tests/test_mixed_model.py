@@ -181,7 +181,7 @@ def test_paths_weights_and_units(rng, likelihood):
     moved = X.loc[X.index.repeat(weights)].assign(v0=lambda X: X.v0 * 1e-7, v2=lambda X: X.v2 * 1e5 + 1e9)
     cold = model.set_params(alpha=path.alphas[5]).fit(moved)
     pd.testing.assert_frame_equal(path[5].edges_, cold.edges_, atol=1e-6)
-    assert certify_graph(cold, moved).unique and certify_graph(cold, moved[::-1]).unique
+    assert certify_graph(*cold.restore(moved)).unique and certify_graph(*cold.restore(moved[::-1])).unique
 
 
 def test_a_thinned_hessian_reaches_the_same_fit(rng, monkeypatch):
@@ -199,7 +199,7 @@ def test_a_refit_of_every_edge_is_the_fit_at_alpha_zero(rng, likelihood):
     full, none = problem.refit(np.column_stack(np.triu_indices(4, 1))), problem.refit(np.empty((0, 2), dtype=int))
     halving = 2 if likelihood == "pseudo" else 1
     assert none.deviance - full.deviance == pytest.approx(800 * (model.score(X) - empty.score(X)) / halving, abs=0.05)
-    assert (none.dimension, full.dimension) == (0, 9) and certify_graph(model, X).unique
+    assert (none.dimension, full.dimension) == (0, 9) and certify_graph(*model.restore(X)).unique
     with pytest.raises(ValueError, match="no finite fit"):
         model.fit(X.assign(v1=X.v3 == "a"))
 
@@ -237,7 +237,7 @@ def test_the_default_recovers_the_graph_behind_its_own_samples(rng, likelihood):
     X = truth.sample(8000)
     model = pm.MixedGraphicalModel(likelihood=likelihood).fit(X)
     assert {*truth.structure_[:4]} <= {*model.structure_} <= {*truth.structure_}
-    low, high = certify_graph(model, X).alpha_interval
+    low, high = certify_graph(*model.restore(X)).alpha_interval
     assert low <= model.alpha_ <= high and {*model.path(X, [high])[0].structure_} == {*model.structure_}
 
 
@@ -251,7 +251,7 @@ def test_columns_that_are_functions_of_others(rng, likelihood):
 
 def test_the_certificate_fails_on_other_data(rng):
     model = pm.MixedGraphicalModel(0.3).fit(frame(rng, 100, [0, 3, 0, 2]))
-    certificate = certify_graph(model, frame(rng, 100, [0, 3, 0, 2]).assign(v0=rng.normal(size=100)))
+    certificate = certify_graph(*model.restore(frame(rng, 100, [0, 3, 0, 2]).assign(v0=rng.normal(size=100))))
     assert not certificate.unique and certificate.gap > 1e-3
 
 

@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Lasso
 import scipy.sparse as sp
 from oracle import simulate
+from sklearn.linear_model import Lasso
 
 import parsimon as pm
 

@@ -116,7 +116,7 @@ def test_cluster_ids_travel_with_their_rows(base):
 
 def test_halves_are_disjoint_and_share_each_class(rng):
     classes = (np.arange(41) < 6) * 1
-    halves = complementary_halves(np.arange(41), None, classes, 20, rng)
+    halves = [np.flatnonzero(np.unpackbits(half)) for half in complementary_halves(41, classes, 20, rng)]
     for first, second in zip(halves[::2], halves[1::2], strict=True):
         assert len(first) == len(second) == 20 and not np.intersect1d(first, second).size
         assert abs(classes[first].sum() - classes[second].sum()) <= 1
@@ -187,3 +187,12 @@ def test_edges(model, rng):
 def test_bad_input(options, message, base):
     with pytest.raises(ValueError, match=message):
         pm.stability(**{"model": LASSO, "X": base[0], "y": base[1]} | options)
+
+
+def test_many_rows_are_drawn_in_blocks_with_the_same_halves_for_any_solver(rng):
+    X = rng.normal(size=(4100, 12))
+    y, weights = X[:, :2].sum(axis=1) + 8 * rng.normal(size=len(X)), np.arange(len(X)) > 50
+    models = LASSO, pm.SparseRegressor(pm.Group(np.arange(12)))  # one reads rows, and the other shared moments
+    by_rows, by_moments = (pm.stability(model, X, y, sample_weight=weights, max_selected=3) for model in models)
+    assert by_rows.names[:2] == [0, 1]
+    np.testing.assert_allclose(by_moments.frequencies, by_rows.frequencies, atol=0.08)

@@ -1,9 +1,6 @@
 """`parsimon predict`: from a saved model and a file to a prediction for each row."""
 
-import codecs
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,8 +16,7 @@ from parsimon.estimators.linear import SparseClassifier
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.reporting.signal import signal_positions
 from parsimon.runtime.errors import counted, printable
-from parsimon.runtime.files import atomic_write
-from parsimon.runtime.spreadsheet import SEPARATORS, without_formula
+from parsimon.runtime.spreadsheet import as_csv, without_formula, write_csv
 from parsimon.storage.archive import load
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import RowError
@@ -80,14 +76,14 @@ class PredictJob:
         if self.as_json:
             results = list(results)
         if self.output is not None:
-            _write_parts(results, self.output)
+            write_csv(results, self.output)
             note(f"Wrote {self.output}.")
         if self.as_json:
             whole = pd.concat(results)
             show({name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in whole.items()})
         elif self.output is None:  # it may reach a terminal or a spreadsheet, and must be text in both
             for i, result in enumerate(results):
-                show(_as_csv(result, lambda text: printable(without_formula(text)), not i, ",", "\n")[:-1])
+                show(as_csv(result, _printable_cell, not i, ",", "\n")[:-1])
 
 
 def _predict_part(model: Any, encode: Encoder, part: Table) -> pd.DataFrame:
@@ -117,24 +113,5 @@ def _predictions(model: Any, rows: pd.Index, X: Any) -> pd.DataFrame:
         return pd.DataFrame(model.predict(X) if len(rows) else None, rows, names, dtype=float)
 
 
-def _write_parts(results: Iterable[pd.DataFrame], path: Path) -> None:
-    """As `write_csv` would write them together. Only at the end is it known whether the file needs Excel's mark."""
-    with atomic_write(path) as out, tempfile.TemporaryFile(dir=Path(out.name).parent) as body:
-        is_ascii = True
-        for i, result in enumerate(results):
-            text = _as_csv(result, without_formula, not i, SEPARATORS[path.suffix.lower()], "\r\n")
-            is_ascii &= text.isascii()
-            body.write(text.encode())
-        out.write(b"" if is_ascii else codecs.BOM_UTF8)
-        body.seek(0)
-        shutil.copyfileobj(body, out)
-
-
-def _as_csv(frame: pd.DataFrame, safe: Callable[[str], str], with_header: bool, separator: str, ending: str) -> str:
-    texts = {
-        name: pd.Series([safe(cell) if isinstance(cell, str) else cell for cell in cells.tolist()], frame.index, object)
-        for name, cells in frame.items()
-        if cells.dtype.kind == "O"
-    }
-    frame = pd.DataFrame(dict(frame.items()) | texts).rename(columns=safe)
-    return frame.to_csv(index=False, header=with_header, sep=separator, lineterminator=ending)
+def _printable_cell(cell: Any) -> Any:
+    return printable(without_formula(cell)) if isinstance(cell, str) else cell

@@ -5,6 +5,7 @@ rows), so that one BLAS call serves several points of a path.
 """
 
 import math
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
     """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
     other = left if right is None else right
     count, n = left.shape
+    if right is None and isinstance(left, np.ndarray) and count * n <= _CACHE_ENTRIES // 4:
+        return (chunk := left * np.sqrt(weights)) @ chunk.T
     if sp.issparse(left):
         if left.nnz + other.nnz < _DENSE_PRODUCT_FILL * n * (count + other.shape[0]):
             return (scale_entries(left, weights[None]) @ other.T).toarray()
@@ -82,11 +85,11 @@ def scale_entries(block: DenseOrSparse, factors: Array, which: Indices | None = 
 class Block:
     def __init__(self, columns: DenseOrSparse, slots: Indices, outputs: int) -> None:
         """`columns` has a row for each distinct column; coefficient `i` is entry `slots[i]` of (columns, outputs)."""
-        if sp.issparse(columns) and math.prod(columns.shape) <= max(2**14, 2 * columns.nnz):
+        if not isinstance(columns, np.ndarray) and math.prod(columns.shape) <= max(2**14, 2 * columns.nnz):
             columns = columns.toarray()  # too small or too full to gain from its zeros
         self.columns, self.outputs = columns, outputs
         self.column_of, self.output_of = np.divmod(slots, outputs)
-        self.is_sparse = sp.issparse(columns)
+        self.is_sparse = not isinstance(columns, np.ndarray)
         self._slots = self.output_of * columns.shape[0] + self.column_of
 
     @property
@@ -111,9 +114,9 @@ class Block:
         return products if self.outputs == 1 else products.reshape(len(derivatives), -1).take(self._slots, axis=1)
 
     def take(self, positions: Indices) -> "Block":
-        used, column_of = np.unique(self.column_of[positions], return_inverse=True)
         if self.outputs == 1:
-            used, column_of = positions, np.arange(len(positions))
+            return Block(self.columns[positions], np.arange(len(positions)), 1)
+        used, column_of = np.unique(self.column_of[positions], return_inverse=True)
         return Block(self.columns[used], column_of * self.outputs + self.output_of[positions], self.outputs)
 
     def column_gram(self, weights: Array) -> Array:
@@ -151,8 +154,13 @@ class Block:
             blocks[other, :, other] += shared
         return blocks.reshape(self.outputs * count, -1)[self._slots].take(self._slots, axis=1)
 
+    @cached_property
+    def _sparse_squares(self) -> DenseOrSparse:
+        return self.columns * self.columns
+
     def squared_norms(self, curvature: Curvature) -> Array:
         """The diagonal of `gram`."""
         if self.outputs == 1 and not self.is_sparse:
             return np.einsum("jn,jn,n->j", self.columns, self.columns, curvature.diagonal[0])
-        return ((self.columns * self.columns) @ curvature.own().T)[self.column_of, self.output_of]
+        squares = self._sparse_squares if self.is_sparse else self.columns * self.columns
+        return (squares @ curvature.own().T)[self.column_of, self.output_of]

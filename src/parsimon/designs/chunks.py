@@ -1,4 +1,4 @@
-"""A Dask array or data frame, as chunks of rows that stay where they are. The only code that talks to Dask.
+"""A Dask array or data frame, as chunks of rows that stay where they are.
 
 Whatever the workers hold comes from a task and is never scattered, so Dask can make it again if one of them dies.
 """
@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from parsimon.runtime.threads import checkpoint, serial_blas
 
-_FAN_IN = 8
+_COMBINED_ENTRIES = 2**20
 _SHARE_KEPT = 0.4  # of the workers' free memory
 
 
@@ -71,7 +71,7 @@ def _working() -> Iterator[None]:
         yield
 
 
-def _client() -> Any:
+def current_client() -> Any:
     """The `distributed` client that Dask would use, if any."""
     from dask.base import get_scheduler
 
@@ -139,7 +139,7 @@ class Chunks:
 
     def kept(self, size: int) -> "Chunks":
         """Converted once and held by the workers, if there is a cluster with room for this many bytes."""
-        if self.loads is None or _client() is None or not self.has_room(size):
+        if self.loads is None or current_client() is None or not self.has_room(size):
             return self
         return replace(self, pieces=_persist(list(map(_call, self.loads, self.pieces))), loads=None)
 
@@ -147,7 +147,7 @@ class Chunks:
         """For this many bytes. Without a cluster, most of X must stay out of memory, however much there is."""
         import psutil
 
-        if (client := _client()) is None:
+        if (client := current_client()) is None:
             return size <= min(2 * self.entries, _SHARE_KEPT * psutil.virtual_memory().available)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [worker["memory_limit"] or psutil.virtual_memory().total / len(workers) for worker in workers]
@@ -167,8 +167,9 @@ class Chunks:
         import dask
 
         results = self._tasks(function, arguments)
-        while len(results) > _FAN_IN:
-            results = [_call(combine, results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        most = min(max(_COMBINED_ENTRIES // self.shape[1] ** 2, 4), 32)  # each may be a Gram matrix
+        while len(results) > most:
+            results = [_call(combine, results[i : i + most]) for i in range(0, len(results), most)]
         with _working():
             return combine(dask.compute(*results))
 
@@ -214,4 +215,4 @@ def _constant(value: Any) -> Any:
 def as_tasks(values: list[Any], is_kept: bool) -> list[Any]:
     """Values of ours as arguments for `Chunks.total`. If kept, they are sent to the workers only once."""
     tasks = [_call(partial(_constant, value)) for value in values]
-    return _persist(tasks) if is_kept and _client() is not None else tasks
+    return _persist(tasks) if is_kept and current_client() is not None else tasks

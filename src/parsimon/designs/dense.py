@@ -36,7 +36,8 @@ class DenseMatrix(Matrix):
     def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "DenseMatrix"]]:
         assert self._rows is None
         n, p = self.shape
-        for part in slices(n if rows is None else len(rows), min(_TILE_ROWS, max(_TILE_ENTRIES // p, 4 * min(p, 512)))):
+        most = min(_TILE_ROWS, max(_TILE_ENTRIES // p, 16 * min(p, 256)))
+        for part in slices(n if rows is None else len(rows), most):
             yield part, DenseMatrix(self._values[part] if rows is None else self._gather_rows(rows[part]))
 
     def _panels(self, entries: int) -> Iterator[tuple[slice, slice, Array]]:

@@ -53,9 +53,13 @@ class Layout:
             names += [f"{label}={level}" for level in self.levels[j]] if j in self.levels else [label]
         return names
 
+    @cached_property
+    def _by_label(self) -> dict[Any, int]:
+        return {label: j for j, label in enumerate(self.labels or ())}
+
     def positions(self, columns: list[Any], owner: str) -> Indices:
         """Where these columns are, each given by its name or its index."""
-        by_label = {label: j for j, label in enumerate(self.labels or ())}
+        by_label = self._by_label
         for column in columns:
             is_index = isinstance(column, int | np.integer) and not isinstance(column, bool)
             if column not in by_label and not (is_index and 0 <= column < self.count):
@@ -72,6 +76,8 @@ class Layout:
         frame = X if isinstance(X, pd.DataFrame) else None
         if self.levels and not isinstance(header_of(X), pd.DataFrame):
             raise ValueError("X must be a data frame, because the model has categorical columns.")
+        if self.labels is not None and self._is_reordered(getattr(header_of(X), "columns", None)):
+            raise ValueError(f"X must have the columns of the fit, in their order: {listing(map(repr, self.labels))}.")
         if isinstance(X, Chunks):
             size = X.entries * (12 if X.is_sparse else 8) * len(self.sources) // self.count
             return ChunkedMatrix(X.converted(self.encode).kept(size), (X.shape[0], len(self.sources)), X.is_sparse)
@@ -84,6 +90,12 @@ class Layout:
             label = first_row + row if frame is None else frame.index[row]
             raise _bad_cell(describe_unusable(value), self.names[column], label)
         return matrix
+
+    def _is_reordered(self, columns: pd.Index | None) -> bool:
+        """scikit-learn compares names only where they are text."""
+        if columns is None or (labels := columns.tolist()) == self.labels:
+            return False
+        return any(self._by_label.get(label, j) != j for j, label in enumerate(labels))
 
     def _expand(self, frame: pd.DataFrame) -> DenseOrSparse:
         if frame.shape[1] != self.count:

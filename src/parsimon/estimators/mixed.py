@@ -156,7 +156,7 @@ class MixedGraphicalModel(GraphModel):
                 frame.isetitem(unknown, pd.Series(value, frame.index))
         checked = frame if isinstance(X, pd.DataFrame) else frame.set_axis(range(frame.shape[1]), axis=1)
         validate_data(self, checked, skip_check_array=True, reset=False)
-        indicators = dense_values(frame, layout.encode(frame))
+        indicators = dense_values(frame, layout.encode(checked))
         if len(unseen := np.flatnonzero(self._coding.absent & indicators.any(axis=0))):
             raise ValueError(f"The model saw {layout.names[unseen[0]]!r} only in rows of weight 0.")
         return self._coding.features(indicators)

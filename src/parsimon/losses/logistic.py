@@ -49,7 +49,7 @@ class Logistic(Loss):
         return values, derivative
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
-        tail = np.exp(-np.abs(eta).max(axis=0))
+        tail = np.exp(-(np.abs(eta[0]) if len(eta) == 1 else np.abs(eta).max(axis=0)))
         return Curvature(self.weights * tail / (1 + tail) ** 2)
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:

@@ -138,7 +138,8 @@ class ConstrainedTerm(Term):
             "km,kml,klw->kw", self.right - coefs @ self.rows.T, inverse, along, optimize=len(self.rows) > 8
         )
         coefs += steps
-        coefs[np.abs(coefs) <= 1e-6 * np.abs(steps)] = 0.0
+        rounding = 4e-15 * np.abs(coefs).max(axis=1, keepdims=True) * (steps != 0)
+        coefs[np.abs(coefs) <= 1e-6 * np.abs(steps) + rounding] = 0.0
 
     def face(self, coef: Array) -> Face:
         return ConstrainedFace(self.inner.face(coef), self.rows, self.right)

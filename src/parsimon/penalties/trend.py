@@ -39,6 +39,7 @@ class Trend(DifferencePenalty):
             if np.shape(self.x) != (size,):
                 raise ValueError(f"x has shape {np.shape(self.x)}, but there are {size} points.")
             given = pd.Index(self.x)
+            given = pd.to_datetime(given) if given.inferred_type == "date" else given
             positions = _as_positions(given)
             labels = given
             if not (np.diff(positions) > 0).all():

@@ -12,7 +12,7 @@ class NoSolutionError(ValueError):
 
 def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, strict: bool = False) -> float:
     """Return `value` as a float if it is finite and in range. `strict` leaves out both ends."""
-    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+    if isinstance(value, (float, Real)) and not isinstance(value, bool) and math.isfinite(value):
         number = float(value)
         if low < number < high or (not strict and number in (low, high)):
             return number
@@ -24,7 +24,7 @@ def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf
 
 
 def check_count(name: str, value: Any, low: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < low:
         raise ValueError(f"{name} must be a whole number of at least {low}; got {value!r}.")
     return int(value)
 

@@ -1,7 +1,7 @@
 """Linear systems that may be singular."""
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from parsimon.runtime.types import Array
 
@@ -31,7 +31,7 @@ def solve_definite(matrix: Array, right: Array) -> Array:
             diagonal + damping * (np.abs(diagonal) + 1e-15 * diagonal.max(initial=0)) + 1e-300
         )
         try:
-            return cho_solve((np.linalg.cholesky(matrix).T, False), right, check_finite=False) if len(matrix) else right
+            return lapack.dpotrs(np.linalg.cholesky(matrix).T, right)[0] if right.size else right
         except np.linalg.LinAlgError:
             if damping > 1e3:
                 return np.zeros(right.shape)
@@ -40,14 +40,14 @@ def solve_definite(matrix: Array, right: Array) -> Array:
 
 def solve_semidefinite(matrix: Array, right: Array) -> Array:
     """A solution of `matrix @ x = right`; where there are many, the least once the diagonal is scaled to one."""
-    if len(matrix) <= 1:
+    if len(matrix) <= 1 or not right.size:
         return right / matrix[0, 0] if len(matrix) and matrix[0, 0] > 0 else np.zeros(right.shape)
     scale = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf))
     scaled, right = matrix * scale * scale[:, None], (right.T * scale).T
     try:
         factor = np.linalg.cholesky(scaled)
         if factor.diagonal().min() > 1e-5:
-            return (cho_solve((factor.T, False), right, check_finite=False).T * scale).T
+            return (lapack.dpotrs(factor.T, right)[0].T * scale).T
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(scaled)

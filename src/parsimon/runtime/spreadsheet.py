@@ -1,7 +1,11 @@
 """Writing a table that a spreadsheet can open without running anything."""
 
+import codecs
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +24,25 @@ def without_formula(cell: Any) -> Any:
     return _FORMULA.sub("'", cell) if isinstance(cell, str) and not _SIGNED_NUMBER.fullmatch(cell) else cell
 
 
-def write_csv(frame: pd.DataFrame, file: str | os.PathLike[str]) -> None:
-    """Write `frame`, without its index, to a .csv or .tsv file. Text that would be a formula gets an apostrophe."""
-    ending = Path(file).suffix.lower()
-    check_choice("The ending of a table's file", ending, SEPARATORS)
-    safe = frame.copy(deep=False)
+def as_csv(frame: pd.DataFrame, safe: Callable[[Any], Any], with_header: bool, separator: str, ending: str) -> str:
+    """Without the index, and with `safe` applied to every name and every cell that may be text."""
+    frame = frame.copy(deep=False)
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind in "OU":
-            safe.isetitem(j, pd.Series(list(map(without_formula, frame.iloc[:, j])), frame.index, dtype=object))
-    # With this line ending, the csv module quotes a cell that holds either half of it.
-    text = safe.rename(columns=without_formula).to_csv(index=False, sep=SEPARATORS[ending], lineterminator="\r\n")
-    with atomic_write(file) as out:
-        out.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))  # Excel knows UTF-8 only by its mark
+            frame.isetitem(j, pd.Series(list(map(safe, frame.iloc[:, j].tolist())), frame.index, dtype=object))
+    return frame.rename(columns=safe).to_csv(index=False, header=with_header, sep=separator, lineterminator=ending)
+
+
+def write_csv(parts: pd.DataFrame | Iterable[pd.DataFrame], file: str | os.PathLike[str]) -> None:
+    """Write a table, whole or in parts, to a .csv or .tsv file. Text that would be a formula gets an apostrophe."""
+    ending, is_ascii = Path(file).suffix.lower(), True
+    check_choice("The ending of a table's file", ending, SEPARATORS)
+    with atomic_write(file) as out, tempfile.TemporaryFile(dir=Path(out.name).parent) as body:
+        for i, part in enumerate([parts] if isinstance(parts, pd.DataFrame) else parts):
+            # With this line ending, the csv module quotes a cell that holds either half of it.
+            text = as_csv(part, without_formula, not i, SEPARATORS[ending], "\r\n")
+            is_ascii &= text.isascii()
+            body.write(text.encode())
+        out.write(b"" if is_ascii else codecs.BOM_UTF8)  # Excel knows UTF-8 only by its mark
+        body.seek(0)
+        shutil.copyfileobj(body, out)

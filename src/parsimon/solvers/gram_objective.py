@@ -6,7 +6,7 @@ from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import DualPoints, Objective, Restriction, newton_steps
+from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction, newton_steps
 
 _FEW_PRODUCTS = 20_000  # below this, skipping the zeros costs more than it saves
 
@@ -23,7 +23,7 @@ class GramObjective(Objective):
         self.constant = float(moments[width:, width:].trace()) / 2
         self.outputs, self.size = outputs, width * outputs
         self.point_entries = 3 * self.size
-        self.whole_limit, self.room = 600, 200
+        self.whole_limit, self.room, self.is_forgiving = 600, 200, self.size <= FEW_COEFFICIENTS
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "GramRestriction":
         return GramRestriction(self, coords)
@@ -90,9 +90,9 @@ class GramRestriction(Restriction):
     ) -> DualPoints:
         values, gradients = self._values_and_gradients(coefs)
         gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
-        if free.dimension:
-            coords = self.coords[free.coords]
-            slopes = gradients.take(coords, axis=1)
+        coords = self.coords[free.coords]
+        # Once the columns are centred, the intercept's slope is exactly zero.
+        if free.dimension and np.count_nonzero(slopes := gradients.take(coords, axis=1)):
             steps = newton_steps(free, self._objective.model(coords).on(free), slopes)
             gain = np.vecdot(steps, slopes) / 2
             gradients -= self._objective.gradients(coords, steps)

@@ -11,6 +11,8 @@ from parsimon.quadratic.model import Model
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
 
+FEW_COEFFICIENTS = 100
+
 
 class DualPoints(NamedTuple):
     """The loss's derivative at each of several fits, adjusted to be orthogonal to the unpenalised columns."""
@@ -67,6 +69,7 @@ class Objective(ABC):
     point_entries: int  # the memory that checking one point of a path takes
     whole_limit: int  # up to this size, a working set costs more than it saves
     room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
+    is_forgiving: bool = False  # whether a long jump in alpha is quicker without waypoints
     is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them
     resolution: float  # values below this fraction of the one at zero are rounding

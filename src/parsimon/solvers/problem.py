@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.designs.block import Curvature
-from parsimon.designs.design import Units
+from parsimon.designs.design import Design, Units
 from parsimon.designs.subspace import Subspace
 from parsimon.losses.absolute import Absolute
 from parsimon.losses.base import Loss
@@ -59,6 +59,7 @@ class Problem:
     offset: Array  # what was taken from y, and belongs to the intercept
     copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
     scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
+    design: Design | None = None  # the rows, if they are at hand in these units
 
     def relative(self, gap: float) -> float:
         scale = self.empty.scale if self.scale is None else self.scale
@@ -158,8 +159,9 @@ class Problem:
             return np.repeat(vectors.reshape(-1, outputs, len(coefs)).mean(axis=1), outputs, axis=0)
 
         shift = null.expand(null.reduce(common(values)))
-        is_common = np.abs(shift - common(shift)).max() <= 1e-12 * np.abs(values).max()  # constraints may forbid it
-        return (wider, (values - shift).T) if is_common else (coords, coefs)
+        rounding = 1e-12 * np.abs(values).max()
+        is_common = np.abs(shift - common(shift)).max() <= rounding  # constraints may forbid it
+        return (wider, (values - shift * (np.abs(shift) > rounding)).T) if is_common else (coords, coefs)
 
     def to_user(self, coords: Indices, coefs: Array) -> tuple[Indices, Array, Array]:
         """In the user's units: the flat indices of the slopes in use, their values at each point, and intercepts."""
@@ -176,7 +178,10 @@ class Problem:
         if units.is_standardized and units.scale is not None:
             slopes = slopes * units.scale[columns]
         if units.shift is not None:
-            intercepts -= (slopes * units.shift[columns]) @ (output_of[:count, None] == np.arange(outputs))
+            shifts = units.shift[columns, None]
+            intercepts -= slopes @ (
+                shifts if outputs == 1 else shifts * (output_of[:count, None] == np.arange(outputs))
+            )
         if self.loss.is_shift_invariant:
             intercepts -= intercepts.mean(axis=1, keepdims=True)
         return coords[:count], slopes, intercepts

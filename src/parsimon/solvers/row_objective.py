@@ -1,5 +1,6 @@
 """A loss of the linear predictor, evaluated on the rows of a design."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from parsimon.kernels.linalg import copy_submatrix
 from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import DualPoints, Objective, Restriction, newton_steps
+from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction, newton_steps
 
 
 class RowObjective(Objective):
@@ -23,13 +24,15 @@ class RowObjective(Objective):
         self.is_quadratic = loss.is_quadratic
         self.point_entries = self.size + 6 * loss.targets.size
         matrix = design.matrix
+        self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
         self.is_wide = matrix.shape[1] > matrix.shape[0]
         is_direct = loss.is_quadratic and not matrix.is_sparse
         self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40
         # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.
         self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
         self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
-        self.suits_threads = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
+        is_large = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
+        self.suits_threads = is_large or math.prod(matrix.shape) < 5000  # BLAS does not use them on so little
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
         if not isinstance(previous, RowRestriction) or self.loss.outputs > 1:

@@ -1,6 +1,6 @@
-"""Sums over the rows that folds can share."""
+"""Sums over the rows that folds or subsamples can share."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,33 +9,31 @@ from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.study import Fold
 
 _SHARED_ENTRIES = 2**26
-_MOST_PARTS = 64
+MOST_PARTS = 64
 
 
-class SharedMoments:
-    """Reads each row once. Rows that every fold treats alike form a part, and a fold adds up its parts.
+class SharedMoments(NamedTuple):
+    """Each row is read once, into its part, and a subset of the rows adds up its parts.
 
     Nothing is subtracted, so a held-out row cannot reach a training sum even through rounding.
     """
 
-    def __init__(
-        self, compute: Callable[[Indices], dict[int, Moments]], weights: Array, columns: int, folds: list[Fold]
-    ) -> None:
-        """`compute` takes each row's part. Folds that overlap in too many ways share nothing."""
-        self._parts: dict[int, Moments] = {}
-        part_of = (weights > 0).astype(np.int64)
-        most = min(_MOST_PARTS, _SHARED_ENTRIES // columns**2)
-        for rows in (rows for fold in folds for rows in fold):
-            part_of *= 2
-            part_of[rows] += 1
-            is_used = np.bincount(part_of) > 0
-            part_of = (is_used.cumsum() - 1)[part_of]
-            if is_used.sum() > most or (np.diff(rows) == 0).any():
-                return
-        self._part_of = part_of.astype(np.int8)
-        self._parts = compute(self._part_of)
+    part_of: Indices
+    parts: dict[int, Moments]
 
-    def of(self, rows: Indices) -> Moments | None:
-        if not self._parts:
+    def of(self, rows: Indices) -> Moments:
+        """These rows must be whole parts."""
+        return merge([self.parts[part] for part in np.flatnonzero(np.bincount(self.part_of[rows])).tolist()])
+
+
+def parts_of_folds(folds: list[Fold], weights: Array, columns: int) -> Indices | None:
+    """Rows that every fold treats alike form a part. None if the folds overlap in too many ways, or repeat rows."""
+    part_of, most = (weights > 0).astype(np.int64), min(MOST_PARTS, _SHARED_ENTRIES // columns**2)
+    for rows in (rows for fold in folds for rows in fold):
+        part_of *= 2
+        part_of[rows] += 1
+        is_used = np.bincount(part_of) > 0
+        part_of = (is_used.cumsum() - 1)[part_of]
+        if is_used.sum() > most or (np.diff(rows) == 0).any():
             return None
-        return merge([self._parts[part] for part in np.flatnonzero(np.bincount(self._part_of[rows])).tolist()])
+    return part_of

@@ -19,7 +19,7 @@ from parsimon.solvers.gram_objective import GramObjective
 from parsimon.solvers.objective import Objective
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.regression import RegressionFitter, losses_along
-from parsimon.solvers.shared_moments import SharedMoments
+from parsimon.solvers.shared_moments import SharedMoments, parts_of_folds
 from parsimon.solvers.study import Fitter, Fold, FoldMaker, Scorer, Study
 
 _GRAM_COLUMNS = 3000
@@ -45,6 +45,7 @@ class Task(Study):
 
     def __post_init__(self) -> None:
         self.names, self.is_chunked = self.layout.names, self.matrix.is_chunked
+        self._shared: SharedMoments | None = None
         self.is_small = self.matrix.entries < _THREADED_ENTRIES * (1 if self.loss.is_quadratic else 5)
 
     def places(self) -> Indices | None:
@@ -77,13 +78,21 @@ class Task(Study):
     def _matrix_of(self, rows: Indices) -> Matrix:
         return self.matrix if rows is self.rows and len(rows) == len(self.weights) else self.matrix.take_rows(rows)
 
+    def share_moments(self, part_of: Indices) -> None:
+        """Read X once. From now on, `moments` takes only rows that are whole parts."""
+        part_of = part_of.astype(np.int8)
+        parts = self.matrix.part_moments(part_of, self.targets, self.weights, self.intercept or self.standardize)
+        self._shared = SharedMoments(part_of, parts)
+
     def moments(self, rows: Indices) -> Moments:
+        if self._shared:
+            return self._shared.of(rows)
         return self._matrix_of(rows).moments(self.targets[rows], self.weights[rows], self.intercept or self.standardize)
 
     def problem(self, rows: Indices, moments: Moments | None = None, outputs: Indices | slice = slice(None)) -> Problem:
         """Shifts and scales come from these rows alone. Given their `moments`, X is not read."""
         p, targets, weights = self.matrix.shape[1], self.targets[rows][:, outputs], self.weights[rows]
-        matrix = None if moments else self._matrix_of(rows)
+        matrix, is_whole = None if moments else self._matrix_of(rows), rows is self.rows
         units, offset = Units(p, self.intercept), np.zeros(targets.shape[1])
         if moments and (self.intercept or self.standardize):
             units = Units.of(summary_of(moments, p, self.standardize), self.intercept)
@@ -99,10 +108,12 @@ class Task(Study):
                 raise NoSolutionError("These rows lack a class.")
             term = term.take(kept)
         if self.constraints is not None:
-            rows, right = self._solver_constraints(units)
-            term = constrain(term, rows if kept is None else rows[:, kept], right)
+            left, right = self._solver_constraints(units)
+            term = constrain(term, left if kept is None else left[:, kept], right)
         problem = Problem(_objective(matrix, moments, units, loss, offset), term, loss, units, offset, self.copies)
-        if self.penalty.must_be_pinned and rows is self.rows and not self.is_signal:
+        if is_whole and not (moments and self.matrix.is_sparse):  # centring as moments do would fill a sparse X
+            problem.design = Design(self._matrix_of(rows) if matrix is None else matrix, units, loss.outputs)
+        if self.penalty.must_be_pinned and is_whole and not self.is_signal:
             problem.check_pinned(self.names)
         return problem
 
@@ -123,13 +134,12 @@ class Task(Study):
         return RegressionFitter(self.whole_problem(alphas), self.names, self.observations)
 
     def split(self, folds: list[Fold], alphas: int) -> tuple[Fitter, FoldMaker]:
-        shared, centred = None, self.intercept or self.standardize
-        if self.prefers_moments(alphas):
-            compute = partial(self.matrix.part_moments, targets=self.targets, weights=self.weights, centred=centred)
-            shared = SharedMoments(compute, self.weights, self.matrix.shape[1], folds)
+        by_moments = self.prefers_moments(alphas)
+        if by_moments and (part_of := parts_of_folds(folds, self.weights, self.matrix.shape[1])) is not None:
+            self.share_moments(part_of)
 
         def moments_of(rows: Indices) -> Moments | None:
-            return (shared.of(rows) or self.moments(rows)) if shared else None
+            return self.moments(rows) if by_moments else None
 
         def make(fold: Fold) -> tuple[Fitter, Scorer, float]:
             outputs, test = self.loss.usable(self.targets, *fold)

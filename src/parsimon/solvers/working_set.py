@@ -27,7 +27,6 @@ _HORIZON = 0.7  # and its working set is chosen for this fraction
 _BATCH_ENTRIES, _WIDE_BATCH = 2**22, 10
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
-_TINY = 50  # coefficients: so few are quicker without waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
 
@@ -65,6 +64,7 @@ class WorkingSetPath:
         if not self._is_whole:
             self._gradient = self._term.reduce(self._gradient[None], np.array([self._point.alpha])).gradients[0]
         self._is_direct = self._objective.is_quadratic and not self._term.is_whole and self._term.grain == 1
+        self._may_leap = self._is_whole and not self._term.is_whole and self._objective.is_forgiving
         self._is_wide = self._term.is_whole and self._objective.is_wide and self._objective.size > 200
         self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
         self._missed: Array | None = None  # the pressures that the last round found too late
@@ -73,7 +73,7 @@ class WorkingSetPath:
 
     def follow(self, alphas: Array, progress: Progress | None) -> Iterator[Stretch]:
         """Solve at descending alphas, all above zero."""
-        if self._is_direct and self._objective.size <= _TINY:
+        if self._may_leap:
             stops, wanted = alphas, np.ones(len(alphas), dtype=bool)
         else:
             stops, wanted = with_waypoints(self._point.alpha, alphas)
@@ -166,6 +166,8 @@ class WorkingSetPath:
                 coefs,
                 0.1 * accuracy * batch * local.threshold * (1.0 if duals is None else empty.scale) / norms.max() ** 2,
             )
+        elif duals is None and not local.is_whole:  # a column on the edge of entering may be left a hair from zero
+            coefs[np.abs(coefs) * norms**2 < min(accuracy, 1e-8) / 100 * batch[-1] * local.threshold] = 0.0
         return coefs, duals, check_points(restriction, self._term, local, coefs, batch, norms, empty.magnitude, duals)
 
     def _accept(self, gaps: Array, outside_excess: Array, wanted: Array) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from parsimon.designs.chunks import current_client
 from parsimon.designs.layout import as_input
 from parsimon.runtime.threads import cores
 from parsimon.tables.cells import GAP, KINDS, SAMPLED, TEXT, Tally
@@ -88,8 +89,7 @@ def _attempt(function: Callable[[Part], Any], part: Part) -> Any:
 
 def _each(function: Callable[[Part], Any], parts: Sequence[Part]) -> Iterator[Any]:
     """In order, a few parts at a time. The error that is raised is that of the first part to have one."""
-    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
-    step = 4 * max(1, sum(client.nthreads().values()) if hasattr(client, "nthreads") else cores())
+    step = 4 * (cores() if (client := current_client()) is None else max(1, sum(client.nthreads().values())))
     for start in range(0, len(parts), step):
         tasks = [partial(_attempt, function, part) for part in parts[start : start + step]]
         for result in dask.compute(*(dask.delayed(task, name="read", pure=False)() for task in tasks)):

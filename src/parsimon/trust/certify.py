@@ -30,7 +30,7 @@ from parsimon.trust.diagnose_graph import diagnose_fitted_graph
 from parsimon.trust.diagnose_result import Diagnosis
 from parsimon.trust.graph_certificate import certify_graph
 from parsimon.trust.interval import bracket_interval, tangent_interval
-from parsimon.trust.support.assess import assess, assess_study, check_estimator
+from parsimon.trust.support.assess import assess_graph, assess_study, check_estimator
 from parsimon.trust.support.finding import Assessment, Support
 from parsimon.trust.support.refit import SeparationWarning
 from parsimon.trust.without_design import certify_completion, certify_signal
@@ -60,14 +60,15 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
         assert isinstance(study, Task | CustomStudy)
         problem = study.whole_problem(1)
         certificate = _certify_regression(model, study, problem)
-    found = assess_study(model, study, level)
+    found = assess_study(model, study, level, problem)
     certificate = _with_support(certificate, found.support, model, sample_weight)
     return replace(certificate, diagnosis=_diagnosis(found, problem, study.names))
 
 
 def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Certificate:
-    found = assess(model, X, None, level, sample_weight)
-    certificate = _with_support(certify_graph(model, X, sample_weight), found.support, model, sample_weight)
+    data, problem, fit = model.restore(X, sample_weight)
+    found = assess_graph(model, X, data, problem, level, sample_weight)
+    certificate = _with_support(certify_graph(data, problem, fit), found.support, model, sample_weight)
     if isinstance(X, Chunks):
         caveat = "These tests used the covariance matrix alone, so they do not allow for outliers."
         certificate = replace(certificate, notes=[*certificate.notes, caveat])

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from parsimon.estimators.graph_base import GraphModel
-from parsimon.graphs.base import GraphFit, GraphProblem
+from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.gap import block_norms, gap_from_scratch
 from parsimon.graphs.gaussian.passes import largest_ratio
@@ -43,9 +41,8 @@ class GraphCertificate(Certificate):
         return f"The solution is not unique, or not provably: these edges can stand in for each other: {edges}."
 
 
-def certify_graph(model: GraphModel, X: Any, sample_weight: Any = None) -> Certificate:
-    """Check a fitted graph against the data that it was fitted on. Everything is recomputed from those data."""
-    data, problem, fit = model.restore(X, sample_weight)
+def certify_graph(data: GraphData, problem: GraphProblem, fit: GraphFit) -> Certificate:
+    """Check a fit against its problem."""
     kinds, dependent = {"gap": "bound", "margin": "exact", "alpha_interval": "bracket"}, np.empty((0, 2), dtype=int)
     if isinstance(problem, GaussianProblem):
         # The objective is strictly convex, so a solution is the only one.

@@ -52,16 +52,18 @@ def linear_interval(
 
 def bracket_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     """By refitting."""
-    start, pattern = witness.point, witness.face.pattern
+    known, pattern = [witness.point], witness.face.pattern
 
     def keeps_pattern(alpha: float) -> bool:
+        start = min(known, key=lambda point: abs(np.log(point.alpha / alpha)))
         (stretch,) = solve_path(problem, np.array([alpha]), Limits(), start)
-        return problem.term.face(stretch.point(0).dense(problem.objective.size)).pattern == pattern
+        known.append(stretch.point(0))
+        return problem.term.face(known[-1].dense(problem.objective.size)).pattern == pattern
 
     guess = None
     if problem.loss.is_smooth and witness.face.is_fixed and not problem.term.needs_multipliers:
         guess = tangent_interval(problem, witness) if witness.face.subspace.dimension <= _LARGEST_TANGENT else None
-    return bracket(start.alpha, keeps_pattern, guess=guess)
+    return bracket(witness.point.alpha, keeps_pattern, guess=guess)
 
 
 def bracket(
@@ -74,8 +76,9 @@ def bracket(
         likely = 0.0 if guess is None else abs(np.log(max(guess[direction > 0], 1e-300) / alpha))
         inside, stride = 0.0, 4 * precision
         outside = stride
-        if precision < likely < 1:  # step away from it, in or out, by ever longer strides
-            outside, stride = likely + precision / 2, 0.99 * precision
+        if precision < likely < reach / 2:  # step away from it, in or out, by ever longer strides
+            stride = 0.99 * max(precision, likely**2 / 8)  # the tangent errs at second order
+            outside = likely + stride / 2
         while inside < reach and holds(alpha * np.exp(direction * outside)):
             inside, outside, stride = outside, min(outside + 3 * stride, reach), 4 * stride
         while not inside and outside > 4 * stride:

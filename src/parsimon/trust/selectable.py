@@ -73,8 +73,14 @@ def solutions_along(fitter: Fitter, grid: Array, limits: Limits) -> Iterator[tup
 
 def _task_fitter(task: Task, rows: Indices) -> RegressionFitter:
     outputs = task.loss.usable(task.targets, rows, rows[:0])[0]
-    moments = task.moments(rows) if task.prefers_moments(_STRIDE) else None
+    moments = task.moments(rows) if suits_blocks(task) or task.prefers_moments(_STRIDE) else None
     return RegressionFitter(task.problem(rows, moments, outputs), task.names, len(rows))
+
+
+def suits_blocks(data: Any) -> bool:
+    """Whether subsamples are drawn in whole blocks of rows, whose moments need computing only once."""
+    is_regression = isinstance(data, Task) and data.loss.is_quadratic and not data.is_signal
+    return is_regression and data.matrix.shape[1] <= 500 and len(data.rows) >= 4000
 
 
 def linear_selectable(study: Task | SignalStudy, resolution: int | None) -> Selectable:
@@ -116,7 +122,7 @@ def _homotopy(task: Task) -> Callable[[Indices, int, float], Indices] | None:
         return None
     if not task.loss.is_quadratic or task.targets.shape[1] > 1 or task.constraints is not None:
         return None
-    if task.matrix.is_sparse or task.is_chunked or n * p > _LARGEST_COPY:
+    if task.matrix.is_sparse or task.is_chunked or n * p > (2**21 if suits_blocks(task) else _LARGEST_COPY):
         return None
     centre = task.matrix.summarise(task.weights, False).centre if task.intercept else None
     X, y = np.ascontiguousarray(task.matrix.columns(np.arange(p), centre).T), task.targets[:, 0].copy()

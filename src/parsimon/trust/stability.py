@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,11 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.randomness import generator
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices
+from parsimon.solvers.shared_moments import MOST_PARTS
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import Task
-from parsimon.trust.selectable import first_to_enter, graph_selectable, linear_selectable
+from parsimon.trust.selectable import first_to_enter, graph_selectable, linear_selectable, suits_blocks
 from parsimon.tuning.selection import SELECTION_TOL
 
 _AIM = 0.85  # the threshold for which the cap is chosen
@@ -101,23 +101,26 @@ def _settings(
     return most, enough
 
 
-def complementary_halves(
-    rows: Indices, groups: Any, classes: Array | None, pairs: int, rng: np.random.Generator
-) -> list[Indices]:
-    """Disjoint halves, two by two. A group stays whole; without groups, each class is split evenly."""
+def _units(rows: Indices, groups: Any, blocks: int | None, rng: np.random.Generator) -> Indices:
+    """For each of these rows, the number of what it is drawn with: itself, its group, or a random block of those."""
     units = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows], sort=True)[0]
     if (units < 0).any():
         raise ValueError(f"groups[{rows[units.argmin()]}] is missing.")
     if (count := int(units.max()) + 1) < 4:
         raise ValueError(f"stability needs at least 4 {'rows' if groups is None else 'groups'}; got {count}.")
+    return units if blocks is None or count <= blocks else (rng.permutation(count) % blocks)[units]
+
+
+def complementary_halves(count: int, classes: Array | None, pairs: int, rng: np.random.Generator) -> list[Array]:
+    """Disjoint halves of `count` units, two by two, as packed masks. Each class is split evenly."""
     halves = []
     for _ in range(pairs):
         order = rng.permutation(count)[: count // 2 * 2]
-        if classes is not None and groups is None:
-            order = order[np.argsort(classes[rows][order], kind="stable")]
+        if classes is not None:
+            order = order[np.argsort(classes[order], kind="stable")]
         side = np.full(count, -1)
         side[order] = np.arange(len(order)) % 2
-        halves += [rows[side[units] == 0], rows[side[units] == 1]]
+        halves += [np.packbits(side == 0), np.packbits(side == 1)]
     return halves
 
 
@@ -184,11 +187,18 @@ def stability(
     # Past half of a subsample's rows, a regression only interpolates.
     room = len(data.rows) / 4 if isinstance(data, Task) else math.inf
     most, votes = _settings(budget, candidates, room, subsamples, check_flag("unimodal", unimodal), most, threshold)
-    halves = complementary_halves(data.rows, groups, classes, subsamples // 2, generator(random_state))
+    rng, rows = generator(random_state), data.rows
+    units = _units(rows, groups, MOST_PARTS if (by_blocks := suits_blocks(data)) else None, rng)
+    if by_blocks and not selectable.shortcut:
+        data.share_moments(np.bincount(rows, units, len(data.weights)))
+    strata = None if classes is None or groups is not None else classes[rows]
+    halves = complementary_halves(int(units.max()) + 1, strata, subsamples // 2, rng)
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
 
-    select = partial(first_to_enter, selectable, most=most, limits=limits, floor=floor)
+    def select(half: Array) -> Indices:
+        return first_to_enter(selectable, rows[np.unpackbits(half).view(bool)[units]], most, limits, floor)
+
     with Progress("Resampling", verbose) as progress, serial_blas():
         progress.expect(subsamples)
         chosen = map_jobs(select, halves, n_jobs, is_small=is_small, is_chunked=data.is_chunked, progress=progress)

@@ -5,14 +5,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from parsimon.designs.layout import as_input
+from parsimon.designs.layout import as_inputs
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.graphs.base import GraphData, GraphProblem
 from parsimon.lowrank.factors import Factors
 from parsimon.penalties.differences import DifferencePenalty
 from parsimon.penalties.nuclear import LowRank, Nuclear
 from parsimon.runtime.errors import check_number
 from parsimon.solvers.completion import CompletionStudy
+from parsimon.solvers.problem import Problem
 from parsimon.solvers.regression import RegressionFitter
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Stretch
@@ -30,7 +32,7 @@ _NO_ROWS = "a custom loss has no rows to measure the noise by"
 
 def check_estimator(model: Any) -> None:
     if not isinstance(model, SparseLinearModel | GraphModel):
-        hint = " Pass its estimator_." if type(model).__name__ == "SupportedModel" else ""
+        hint = " Pass its estimator_." * hasattr(model, "estimator_")
         raise ValueError(f"certify takes a fitted parsimon estimator with a penalty; got {type(model).__name__}.{hint}")
 
 
@@ -39,7 +41,8 @@ def assess(model: Any, X: Any, y: Any = None, level: float = 0.05, sample_weight
     check_number("level", level, 0, 1, strict=True)
     check_estimator(model)
     if isinstance(model, GraphModel):
-        return _assess_graph(model, X, level, sample_weight)
+        X, sample_weight = as_inputs(X, sample_weight)
+        return assess_graph(model, X, *model.restore(X, sample_weight)[:2], level, sample_weight)
     study = model.study(X, y, sample_weight)
     found = assess_study(model, study, level)
 
@@ -58,8 +61,8 @@ def assess(model: Any, X: Any, y: Any = None, level: float = 0.05, sample_weight
     return found._replace(refit=refit)
 
 
-def assess_study(model: SparseLinearModel, study: Study, level: float) -> Assessment:
-    """Its `refit` gives a solution in the form that the study's fitter uses."""
+def assess_study(model: SparseLinearModel, study: Study, level: float, problem: Problem | None = None) -> Assessment:
+    """Its `refit` gives a solution in the form that the study's fitter uses. `problem` is the whole one, if known."""
     if isinstance(study, SignalStudy):
         assert model.penalty is not None
         values = np.empty(study.found.structure.size)
@@ -69,7 +72,8 @@ def assess_study(model: SparseLinearModel, study: Study, level: float) -> Assess
         return assess_completion(study, Factors(*model.structure_[1:]), level)
     if not isinstance(study, Task):
         return _untested(model, level)
-    problem = study.problem(study.rows)
+    if problem is None or problem.design is None:
+        problem = study.problem(study.rows)
     tests = {Nuclear: assess_rank, DifferencePenalty: assess_differences}
     test = next((test for kind, test in tests.items() if isinstance(study.penalty, kind)), assess_columns)
     return test(study, problem, model.as_point(problem).dense(problem.objective.size), level)._replace(problem=problem)
@@ -87,13 +91,14 @@ def _untested(model: SparseLinearModel, level: float) -> Assessment:
     return Assessment(support.without_tests(), refuse)
 
 
-def _assess_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Assessment:
-    data, problem, _ = model.restore(X, sample_weight)
+def assess_graph(
+    model: GraphModel, X: Any, data: GraphData, problem: GraphProblem, level: float, sample_weight: Any
+) -> Assessment:
     node = {name: index for index, name in enumerate(model.nodes_)}
     found = assess_edges(data, problem, [(node[source], node[target]) for source, target in model.structure_], level)
 
     def refit(with_twins: bool) -> GraphModel:
         weights = model._sample_weight if sample_weight is None else sample_weight
-        return copy.copy(model)._store_fit(as_input(X), data, problem, found.refit(with_twins), weights)
+        return copy.copy(model)._store_fit(X, data, problem, found.refit(with_twins), weights)
 
     return found._replace(refit=refit)

@@ -231,8 +231,8 @@ def _synthesised(
 
     lifted = design.matrix.viewed(lift, width := count + null.dimension)
     values = np.append((matrix @ coef) * np.isin(np.arange(count), selected), null.reduce(coef[null.coords]))
-    objective = row_objective(Design(lifted, Units(width, False), 1), problem.loss)
-    problem = replace(problem, objective=objective, term=L1Term(np.ones(width), 1.0))
+    objective = row_objective(design := Design(lifted, Units(width, False), 1), problem.loss)
+    problem = replace(problem, objective=objective, design=design, term=L1Term(np.ones(width), 1.0))
     labels = np.append(np.arange(count), np.full(null.dimension, -1))
     counts = None if task.is_signal else row_counts(task.weights[task.rows], task.observations)
     return judge_columns(problem, values, labels, np.zeros(len(labels), dtype=bool), counts, task.observations, level)[

@@ -15,7 +15,6 @@ from parsimon.penalties.group_term import GroupTerm
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.row_objective import RowObjective
 from parsimon.solvers.task import Task
 from parsimon.trust.support.candidates import Candidates
 from parsimon.trust.support.finding import NOISE, Assessment, Support, reason
@@ -38,8 +37,8 @@ def bare(term: Term) -> Term:
 
 
 def design_of(problem: Problem) -> Design:
-    assert isinstance(problem.objective, RowObjective)
-    return problem.objective.design
+    assert problem.design is not None
+    return problem.design
 
 
 def row_counts(weights: Array, observations: float) -> Array:
