@@ -30,5 +30,7 @@ def test_imports_go_down_only():
     for file in root.glob("*/**/*.py"):
         layer = LAYERS.index(file.relative_to(root).parts[0])
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("parsimon."):
-                assert LAYERS.index(node.module.split(".")[1]) <= layer, f"{file.name} imports {node.module}"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                if (name := prefix + alias.name).startswith("parsimon."):
+                    assert LAYERS.index(name.split(".")[1]) <= layer, f"{file.name} imports {name}"

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from parsimon.lowrank.multivariate import Multivariate
+from parsimon.lowrank.reduction import reduce_rows
 
 DESIGNS = {
     "plain": lambda X, rng: X,
@@ -22,11 +23,15 @@ def draw(n, p, q, design="plain"):
     return X, signal / signal.std() + 0.3 * rng.standard_normal((n, q))
 
 
+def from_rows(X, Y):
+    return Multivariate(reduce_rows(X, Y))
+
+
 def from_gram(X, Y):
     return Multivariate.from_gram(X.T @ X, X.T @ Y, np.square(Y).sum() / 2)
 
 
-@pytest.mark.parametrize("build", [from_gram, Multivariate.from_rows])
+@pytest.mark.parametrize("build", [from_gram, from_rows])
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("size", [(40, 12, 6), (10, 30, 20), (30, 4, 9), (20, 7, 1), (9, 1, 3)])
 def test_the_gap_holds_on_the_data(size, design, build):
@@ -55,7 +60,7 @@ def test_an_orthogonal_design_shrinks_singular_values(scale):
     Y = draw(8, 3, 5)[1]
     values = np.linalg.svd(Y, compute_uv=False)
     alpha = values[2:4].mean()
-    factors = Multivariate.from_rows(scale * np.eye(8), Y).solve(alpha * scale, 1e-12)[0]
+    factors = from_rows(scale * np.eye(8), Y).solve(alpha * scale, 1e-12)[0]
     np.testing.assert_allclose(factors.values * scale, values[:3] - alpha, atol=1e-9)
 
 
@@ -70,7 +75,7 @@ def test_refit_is_least_squares_on_the_tangent_space():
 
 def test_degenerate_problems():
     X, Y = draw(12, 4, 3)
-    for build in (from_gram, Multivariate.from_rows):
+    for build in (from_gram, from_rows):
         for solver in (build(0 * X, Y), build(X, 0 * Y)):
             factors, gap, _ = solver.solve(0.1)
             assert (factors.rank, gap, solver.refit_loss(factors)) == (0, 0, pytest.approx(solver.empty_loss))

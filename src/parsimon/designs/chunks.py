@@ -192,8 +192,8 @@ def _pieces(frame: Any, row_values: Sequence[Any]) -> tuple[list[Any], list[Any]
     return [bundle[0] for bundle in bundles], [found.get(i, value) for i, value in enumerate(row_values)]
 
 
-def _bundle(*parts: Any) -> tuple[Any, ...]:
-    return parts
+def _bundle(chunk: pd.DataFrame, *row_values: Any) -> tuple[Any, ...]:
+    return chunk, *(value.copy() for value in row_values)  # a view would keep the whole chunk in memory
 
 
 def _as_task(value: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from parsimon.lowrank.common import DEFAULT_TOLERANCE, blas_for, stages
 from parsimon.lowrank.factors import Factors, decompose
-from parsimon.lowrank.reduction import Reduction, reduce_gram, reduce_rows
+from parsimon.lowrank.reduction import Reduction, reduce_gram
 from parsimon.lowrank.ridge import Problem, Ridge
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
@@ -63,12 +63,6 @@ class Multivariate:
     def from_gram(cls, gram: Array, cross: Array, constant: float) -> Self:
         with blas_for(gram.size):
             return cls(reduce_gram(gram, cross, constant))
-
-    @classmethod
-    def from_rows(cls, X: Array, Y: Array) -> Self:
-        """For the loss `||Y - X B||^2 / 2`."""
-        with blas_for(X.size):
-            return cls(reduce_rows(X, Y))
 
     def solve(self, alpha: float, tolerance: float | None = None, max_iter: int = 1000) -> tuple[Factors, float, int]:
         """The solution, its duality gap and the Newton steps taken. A gap above `tolerance` means it stopped short."""
