@@ -1,5 +1,7 @@
 """The `parsimon` command. These modules import nothing heavy until a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
