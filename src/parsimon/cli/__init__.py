@@ -59,6 +59,9 @@ def _cause(error: Exception) -> str:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is ours, and full collections over the imported libraries cost a second
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        atexit.register(gc.freeze)
     transcript.begin(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
