@@ -153,7 +153,7 @@ def test_data_frames_with_categories():
 
 
 @pytest.mark.parametrize("as_frame", [False, True])
-@pytest.mark.parametrize("fit", [pm.path, pm.SparseRegressor(standardize=True).fit, pm.GraphicalLasso().fit])
+@pytest.mark.parametrize("fit", [pm.path, pm.SparseRegressor(standardize=True).fit, pm.GraphicalLasso("cv").fit])
 def test_tall_least_squares_reads_each_chunk_at_most_twice(fit, as_frame):
     (X, y), reads = data(), []
 
@@ -241,3 +241,21 @@ def test_rows_that_move_between_passes_are_refused():
 def test_dask_is_not_needed_otherwise(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask", None)
     assert pm.SparseRegressor().fit(*data()).gap_ < 1e-8
+
+
+def test_arrays_from_a_shuffled_frame_are_refused_until_it_is_persisted():
+    lazy = dd.from_pandas(frame(), npartitions=4).shuffle("site")
+    for X in lazy[["a", "b"]], lazy[["a", "b"]].values:
+        with pytest.raises(ValueError, match="another order"):
+            pm.path(X, lazy["y"].values)
+    lazy, table = lazy.persist(), frame()
+    X, y = lazy[["a", "b"]].values, lazy["y"].values
+    model, expected = pm.SparseRegressor(alpha=0.1).fit(X, y), pm.SparseRegressor(alpha=0.1)
+    assert_same_fit(model, expected.fit(table[["a", "b"]], table["y"]))
+    assert model.score(X, y) == pytest.approx(expected.score(table[["a", "b"]], table["y"]))
+
+
+def test_graph_folds_that_repeat_rows(rng):
+    X, train = data()[0].cumsum(axis=1), rng.integers(300, size=400)
+    model = pm.GraphicalLasso("cv", cv=[(train, np.arange(300, 400))])
+    assert_allclose(model.fit(chunked(X)).scores_, model.fit(X).scores_, rtol=1e-4)

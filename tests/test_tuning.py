@@ -126,8 +126,8 @@ def test_progress_shows_only_when_asked_or_on_a_terminal(base, capsys):
 
 @pytest.mark.parametrize("model", [pm.SparseRegressor(), pm.SparseRegressor(pm.OSCAR()), pm.SparseClassifier()])
 def test_an_early_end_of_cross_validation_keeps_the_choice(model, rng):
-    X = rng.normal(size=(200, 600))
-    y = X[:, :3].sum(axis=1) + 2 * rng.normal(size=200)
+    X = rng.normal(size=(400, 600))
+    y = X[:, :3].sum(axis=1) + 2 * rng.normal(size=400)
     y = y > 0 if isinstance(model, pm.SparseClassifier) else y
     tried, alpha = model.fit(X, y).alphas_, model.alpha_
     assert len(tried) < 100
@@ -139,3 +139,20 @@ def test_a_signal_that_enters_after_the_noise_is_found(rng):
     X = rng.normal(size=(100, 40))
     X[:, 1] = X[:, 0] + 0.1 * (y := rng.normal(size=100))
     assert pm.SparseRegressor().fit(X, y).score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("seed", [18, 32])
+def test_a_hump_in_the_held_out_loss_does_not_hide_a_dense_truth(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(60, 150))
+    model = pm.SparseRegressor().fit(X, X[:, :15].sum(axis=1) + 0.1 * rng.normal(size=120)[60:])
+    assert (model.coef_[:15] > 0.5).all()
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_row_that_a_fold_repeats_counts_twice(standardize, rng):
+    X = rng.normal(size=(60, 900))
+    y, train, test = X[:, :3].sum(axis=1) + rng.normal(size=60), rng.integers(40, size=40), np.arange(40, 60)
+    model = pm.SparseRegressor(alphas=[0.3], cv=[(train, test)], standardize=standardize).fit(X, y)
+    direct = pm.SparseRegressor(alpha=0.3, standardize=standardize).fit(X[train], y[train])
+    assert model.scores_[0] == pytest.approx(np.mean((direct.predict(X[test]) - y[test]) ** 2) / 2, rel=1e-3)

@@ -19,6 +19,8 @@ from parsimon.runtime.threads import checkpoint, serial_blas
 
 _COMBINED_ENTRIES = 2**20
 _SHARE_KEPT = 0.4  # of the workers' free memory
+_RACY_TASKS = {"zpartd", "p2pshuffle", "hashjoinp2p"}  # of the shuffles that put rows in the order of their arrival
+_FIX_ORDER = "After a shuffle, a sort or a merge, call persist() on the data frame, or write it to Parquet, first."
 
 
 def is_lazy(value: Any) -> bool:
@@ -45,11 +47,15 @@ def _scan(find_categories: Callable[[pd.DataFrame], list[int]], chunk: Any) -> _
 
 def _load(convert: Callable[[Any, int], Any], start: int, scan: _Scan, chunk: Any) -> Any:
     if chunk.shape[0] != scan.rows or not (scan.glimpse is None or scan.glimpse.equals(_glimpse(chunk))):
-        raise ValueError(
-            "X gave other rows, or another order of them, when it was read again, as after a shuffle or a merge. "
-            "Call persist() on it, or write it to Parquet, first."
-        )
+        raise ValueError(f"X gave other rows, or another order of them, when it was read again. {_FIX_ORDER}")
     return convert(chunk, start)
+
+
+def _check_order(collection: Any) -> None:
+    from dask.utils import key_split
+
+    if not _RACY_TASKS.isdisjoint(map(key_split, collection.dask)):
+        raise ValueError(f"The rows of X and y could come in another order each time that they are read. {_FIX_ORDER}")
 
 
 def _apply(function: Callable[..., Any], load: Callable[[Any], Any] | None, chunk: Any, *arguments: Any) -> Any:
@@ -93,13 +99,19 @@ class Chunks:
     ) -> tuple["Chunks", Sequence[Any]]:
         """Measure X and compute `row_values`, in one pass. A dense array's chunks are known without one."""
         import dask
+        from dask.delayed import Delayed
 
         if X.ndim != 2 or not X.shape[1]:
             raise ValueError(f"X must have rows and at least one column; got a Dask collection with {X.ndim} axes.")
         is_frame = hasattr(X, "columns")
+        if math.isnan(X.shape[1]):
+            raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes() first.")
         if not is_frame and X.numblocks[1] > 1:
             X = X.rechunk({1: -1})
         pieces, lazy = _pieces(X, row_values) if is_frame else (list(np.ravel(X.to_delayed())), row_values)
+        for value in filter(is_lazy, lazy if is_frame else [X, *lazy]):
+            if not (is_frame and isinstance(value, Delayed)):  # those are cut from the same reading as X
+                _check_order(value)
         is_sparse = not is_frame and sp.issparse(X._meta)
         if is_frame or is_sparse or math.isnan(X.shape[0]):
             scans = [_call(partial(_scan, find_categories), piece) for piece in pieces]

@@ -56,7 +56,10 @@ class DenseMatrix(Matrix):
         if self._rows is None:
             return vectors
         padded = np.zeros((*vectors.shape[:-1], len(self._values)))
-        padded[..., self._rows] = vectors
+        if (self._rows[1:] > self._rows[:-1]).all():
+            padded[..., self._rows] = vectors
+        else:  # a row may repeat
+            np.add.at(padded.T, self._rows, vectors.T)
         return padded
 
     def first_unusable(self) -> tuple[int, int, float] | None:

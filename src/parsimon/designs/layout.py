@@ -136,6 +136,12 @@ def as_inputs(X: Any, *row_values: Any) -> tuple[Any, ...]:
     return chunks, *computed
 
 
+def in_memory(X: Any, owner: str) -> Any:
+    if is_lazy(X) or isinstance(X, Chunks):
+        raise ValueError(f"{owner} needs X in memory, and does not take a Dask collection. Pass X.compute().")
+    return as_input(X)
+
+
 def header_of(X: Any) -> Any:
     """Something in memory with the columns of an input."""
     return X.header if isinstance(X, Chunks) else X

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
+from parsimon.designs.layout import as_inputs
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses.base import as_numbers
 from parsimon.penalties.base import Penalty
@@ -131,6 +132,10 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         predictor = self._predictor(X)
         return np.exp(predictor) if self.loss == "poisson" else predictor
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared."""
+        return float(super().score(*as_inputs(X, y, sample_weight)))
+
 
 class SparseClassifier(ClassifierMixin, SparseLinearModel):
     """Logistic regression for two classes, and multinomial for more, with a penalty.
@@ -153,6 +158,10 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
     def predict(self, X: Any) -> Array:
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        return float(super().score(*as_inputs(X, y, sample_weight)))
 
     def predict_proba(self, X: Any) -> Array:
         scores = self.decision_function(X)

@@ -9,8 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.chunks import Chunks
-from parsimon.designs.layout import Layout, as_input, read_design
+from parsimon.designs.layout import Layout, in_memory, read_design
 from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.graphs.base import GraphFit, check_spread
 from parsimon.graphs.mixed.exact import check_states
@@ -223,8 +222,7 @@ class MixedGraphicalModel(GraphModel):
 
 
 def _as_frame(X: Any) -> pd.DataFrame:
-    if isinstance(X := as_input(X), Chunks):
-        raise ValueError("The mixed model needs X in memory, and does not take a Dask collection. Pass X.compute().")
+    X = in_memory(X, "The mixed model")
     if isinstance(X, np.ndarray):
         return pd.DataFrame(X)
     if not isinstance(X, pd.DataFrame):

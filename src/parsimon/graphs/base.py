@@ -10,7 +10,7 @@ import numpy as np
 from parsimon.designs.matrix import LARGEST
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import are_counts
+from parsimon.solvers.study import Fold, are_counts
 
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
@@ -70,6 +70,9 @@ class GraphData(ABC):
     def observations(self, rows: Indices) -> float:
         return float(self.weights[rows].sum() if are_counts(self.weights) else len(rows))
 
+    def expect(self, folds: list[Fold]) -> None:  # noqa: B027
+        """From now on, only these subsets of the rows are asked for."""
+
     @abstractmethod
     def problem(self, rows: Indices | None = None) -> GraphProblem:
         """On these rows, which may repeat, standardized afresh. The default is all of them."""
@@ -79,10 +82,14 @@ class GraphData(ABC):
         """The mean loss on `rows` of a fit to `problem`, or None if none of them can be scored."""
 
 
-def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
-    """The range of each column on these rows."""
+def check_rows(rows: Indices) -> None:
     if len(rows) < 2:
         raise ValueError("A graph needs at least 2 rows; got 1 sample.")
+
+
+def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
+    """The range of each column on these rows."""
+    check_rows(rows)
     extent = np.ptp(values if len(rows) == len(values) else values[rows], axis=0)
     if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
         raise ValueError(f"Column {names[is_tiny.argmax()]!r} varies too little to square. Rescale it.")

@@ -41,7 +41,7 @@ def map_jobs(
         jobs = 1 if is_small else cores() if n_jobs is None else joblib.effective_n_jobs(n_jobs)
         return map_threads(run, items, jobs)
     # The data travel with each batch, so there is one for each of the cluster's threads.
-    count = min(len(items), joblib.effective_n_jobs(-1) if n_jobs is None or n_jobs < 0 else n_jobs)
+    count = min(len(items), n_jobs if n_jobs and n_jobs > 0 else joblib.effective_n_jobs(-1))
     tasks = (joblib.delayed(_run_batch)(function, items[start::count]) for start in range(count))
     batches = joblib.Parallel(-1, batch_size=1)(tasks)
     advance(len(items))

@@ -4,10 +4,11 @@ Each step reads the working set's columns a few times, so time and memory are li
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from parsimon.designs.block import Block, Curvature
+from parsimon.designs.block import Block, Curvature, cross_product
 from parsimon.designs.subspace import Subspace
 from parsimon.losses.base import Loss
 from parsimon.penalties.base import Term
@@ -18,6 +19,7 @@ from parsimon.runtime.types import Array
 
 _LARGEST_SNAP = 1500
 _OUTLIER = 1e4
+_LIGHT = 1e-3
 
 
 def _typical(values: Array) -> float:
@@ -39,6 +41,9 @@ class AbsoluteSplitting(Splitting):
             float(self._radii @ targets), self._spread
         )  # outliers inflate the scale
         self._force: Array | None = None
+        width, rows = block.columns.shape
+        is_plain = not block.is_sparse and loss.outputs == 1 and width <= _LARGEST_SNAP
+        self._is_tall = is_plain and rows > 3 * width and rows * width**2 > 1e6
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
         self.norms = Model(self._block, Curvature(self._radii.reshape(loss.targets.shape))).norms
@@ -52,6 +57,18 @@ class AbsoluteSplitting(Splitting):
         before, work = self._term.value(coef), 0.0 if self._force is None else self._force @ step
         return float(work + self._alpha * (self._term.value(coef + step) - before - 4e-15 * before))
 
+    @cached_property
+    def _even_gram(self) -> Array:
+        return self._block.column_gram(self._radii)
+
+    def _tall_gram(self, curvature: Array) -> Array:
+        """Rows far from their kink have next to no curvature, and it does to give them all their average."""
+        ratios = curvature / self._radii
+        is_heavy = ratios > _LIGHT * ratios.max()
+        light = curvature @ ~is_heavy / (self._radii @ ~is_heavy + 1e-300)
+        columns = self._block.columns.compress(is_heavy, axis=1)
+        return cross_product(columns, (curvature - light * self._radii)[is_heavy]) + light * self._even_gram
+
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
         shape, term = self._loss.targets.shape, self._term
         gradient = self._block.correlate(dual.reshape(1, *shape))[0]
@@ -60,9 +77,11 @@ class AbsoluteSplitting(Splitting):
             slope = term.reduce(gradient)
             residual = np.abs(term.expand(slope) / self.norms).max(initial=0) / (0.1 * accuracy + 1e-14)
             return coef - term.expand(solve_semidefinite(model.on(term), slope)), float(residual)
-        # A goal's floors are for each unit of the model's norms, which here grow with the stiffness.
-        if len(coef) <= 100 and not model.can_share:
+        if self._is_tall:
+            model.known_gram = self._tall_gram(curvature.diagonal)
+        elif len(coef) <= 100 and not model.can_share:
             model.known_gram = model.build_gram()  # any solver will want it, and its diagonal gives the norms
+        # A goal's floors are for each unit of the model's norms, which here grow with the stiffness.
         ratios = self.norms / model.norms
         goal = replace(
             self._goal, accuracy=accuracy, floor=1e-15 * ratios, free_floor=(0.05 * accuracy + 1e-15) * ratios

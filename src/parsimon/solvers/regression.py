@@ -19,6 +19,7 @@ from parsimon.solvers.study import Candidate, Fitter, Solution
 
 _LARGEST_REFIT = 2000
 _LARGEST_FULL_FIT = 600
+_ROWS_TO_STOP_EARLY = 300
 _OVERFITTED = 4.0  # held-out loss over training loss: in least squares, half as many parameters as rows
 
 
@@ -66,7 +67,8 @@ class RegressionFitter(Fitter):
 
     def overfitted(self, stretch: Stretch, held_out: Array) -> Mask:
         # With fewer columns than rows the noise runs out of them, and a faint signal may still enter after that.
-        if not self.problem.objective.is_wide:
+        # With few rows, the held-out loss can rise by chance before a dense truth is found.
+        if not self.problem.objective.is_wide or self.observations < _ROWS_TO_STOP_EARLY:
             return super().overfitted(stretch, held_out)
         return _OVERFITTED * losses_along(self.problem.objective, stretch) < held_out
 

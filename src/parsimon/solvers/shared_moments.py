@@ -9,7 +9,7 @@ from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.study import Fold
 
 _SHARED_ENTRIES = 2**26
-MOST_PARTS = 64
+_MOST_PARTS = 256
 
 
 class SharedMoments(NamedTuple):
@@ -28,7 +28,8 @@ class SharedMoments(NamedTuple):
 
 def parts_of_folds(folds: list[Fold], weights: Array, columns: int) -> Indices | None:
     """Rows that every fold treats alike form a part. None if the folds overlap in too many ways, or repeat rows."""
-    part_of, most = (weights > 0).astype(np.int64), min(MOST_PARTS, _SHARED_ENTRIES // columns**2)
+    part_of = (weights > 0).astype(np.int64)
+    most = min(max(64, len(weights) // 50), _MOST_PARTS, _SHARED_ENTRIES // columns**2)
     for rows in (rows for fold in folds for rows in fold):
         part_of *= 2
         part_of[rows] += 1

@@ -80,7 +80,7 @@ class Task(Study):
 
     def share_moments(self, part_of: Indices) -> None:
         """Read X once. From now on, `moments` takes only rows that are whole parts."""
-        part_of = part_of.astype(np.int8)
+        part_of = part_of.astype(np.uint8)
         parts = self.matrix.part_moments(part_of, self.targets, self.weights, self.intercept or self.standardize)
         self._shared = SharedMoments(part_of, parts)
 

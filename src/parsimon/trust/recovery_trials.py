@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from parsimon.designs.layout import Layout, as_input, read_design
+from parsimon.designs.layout import Layout, as_input, in_memory, read_design
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
@@ -136,7 +136,7 @@ class LinearTrial(Trial):
         if callable(X):
             self._design, layout = X, read_design(X(100, np.random.default_rng(0)))[1]
         elif X is not None:
-            pilot = as_input(X)
+            pilot = in_memory(X, "recovery")
             pilot = pilot.tocsr() if hasattr(pilot, "tocsr") else pilot
             rows, layout = getattr(pilot, "iloc", pilot), read_design(pilot)[1]
             self._design = lambda n, rng: rows[rng.choice(pilot.shape[0], n, replace=n > pilot.shape[0])]

@@ -17,7 +17,6 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.randomness import generator
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.shared_moments import MOST_PARTS
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.task import Task
@@ -25,6 +24,7 @@ from parsimon.trust.selectable import first_to_enter, graph_selectable, linear_s
 from parsimon.tuning.selection import SELECTION_TOL
 
 _AIM = 0.85  # the threshold for which the cap is chosen
+_BLOCKS = 64
 _THREADED_NODES = 100
 _UNEVEN = 2.0  # the largest scale of a column over the median
 
@@ -188,7 +188,7 @@ def stability(
     room = len(data.rows) / 4 if isinstance(data, Task) else math.inf
     most, votes = _settings(budget, candidates, room, subsamples, check_flag("unimodal", unimodal), most, threshold)
     rng, rows = generator(random_state), data.rows
-    units = _units(rows, groups, MOST_PARTS if (by_blocks := suits_blocks(data)) else None, rng)
+    units = _units(rows, groups, _BLOCKS if (by_blocks := suits_blocks(data)) else None, rng)
     if by_blocks and not selectable.shortcut:
         data.share_moments(np.bincount(rows, units, len(data.weights)))
     strata = None if classes is None or groups is not None else classes[rows]

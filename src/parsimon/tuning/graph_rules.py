@@ -141,6 +141,7 @@ def cross_validate(
 ) -> GraphSelection:  # fmt: skip
     """With `one_error`, choose the largest alpha within a standard error of the best."""
     search = _Search(problem, alphas)
+    data.expect(folds)
     walk, is_small = partial(_held_out_scores, data, grid=search.grid, limits=limits), len(data.names) < _THREADED_NODES
     runs, reached, count = list(map(_Run, folds)), 0, 0
     progress.expect(search.planned)

@@ -7,15 +7,17 @@ import numpy as np
 
 from parsimon.designs.matrix import Matrix
 from parsimon.designs.moments import Moments
-from parsimon.graphs.base import GraphFit
+from parsimon.graphs.base import GraphFit, check_rows
 from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.problem import GaussianProblem
 from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.solvers.shared_moments import SharedMoments, parts_of_folds
+from parsimon.solvers.study import Fold
 
 
 def moments_of(matrix: Matrix, weights: Array, rows: Indices) -> Moments:
-    subset = matrix if len(rows) == len(weights) else matrix.take_rows(rows)
+    subset = matrix if np.array_equal(rows, np.arange(len(weights))) else matrix.take_rows(rows)
     return subset.moments(np.empty((len(rows), 0)), weights[rows] / weights.max(), centred=True)
 
 
@@ -29,18 +31,29 @@ def moment_loss(moments: Moments, mean: Array, basis: Sparse) -> Callable[[Spars
 class ChunkedGaussianData(GaussianData):
     values: Matrix
     is_chunked = True
+    _shared: SharedMoments | None = None
 
     @cached_property
     def moments(self) -> Moments:
         return moments_of(self.values, self.weights, self.rows)
 
+    def expect(self, folds: list[Fold]) -> None:
+        if (part_of := parts_of_folds(folds, self.weights, len(self.variables))) is None:
+            return
+        nothing, weights = np.empty((len(part_of), 0)), self.weights / self.weights.max()
+        self._shared = SharedMoments(part_of, self.values.part_moments(part_of, nothing, weights, centred=True))
+
+    def _moments_of(self, rows: Indices) -> Moments:
+        return self._shared.of(rows) if self._shared else moments_of(self.values, self.weights, rows)
+
     def _scaled_covariance(self, rows: Indices) -> tuple[Array, Array, Array]:
-        moments = self.moments if np.array_equal(rows, self.rows) else moments_of(self.values, self.weights, rows)
+        moments = self.moments if np.array_equal(rows, self.rows) else self._moments_of(rows)
         return moments.mean, moments.scatter / moments.weight, np.ones(len(moments.mean))
 
     def spreads(self) -> Array:
+        check_rows(self.rows)
         return self.moments.scatter.diagonal()
 
     def held_out(self, problem: GaussianProblem, rows: Indices) -> Callable[[GraphFit], float]:
-        loss = moment_loss(moments_of(self.values, self.weights, rows), problem.mean, problem.basis)
+        loss = moment_loss(self._moments_of(rows), problem.mean, problem.basis)
         return lambda fit: loss(fit.parameters)
