@@ -153,7 +153,7 @@ def test_data_frames_with_categories():
 
 
 @pytest.mark.parametrize("as_frame", [False, True])
-@pytest.mark.parametrize("fit", [pm.path, pm.SparseRegressor(standardize=True).fit, pm.GraphicalLasso("cv").fit])
+@pytest.mark.parametrize("fit", [pm.path, pm.SparseRegressor(standardize=True).fit, pm.GraphicalLasso().fit])
 def test_tall_least_squares_reads_each_chunk_at_most_twice(fit, as_frame):
     (X, y), reads = data(), []
 
