@@ -192,3 +192,14 @@ def test_constraints_with_rules_and_the_certificate(rng, loss, alpha):
 def test_bad_constraints(base, constraints, message):
     with pytest.raises(ValueError, match=message):
         pm.path(base[0][:, :3], base[1], constraints=constraints)
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.005])
+def test_a_constant_column_can_take_up_a_constraint(alpha, rng):
+    X, y = simulate(rng, "logistic", 30, 6)
+    X[:, -1] = 3
+    model = pm.SparseClassifier(alpha=alpha, constraints=np.ones(6), max_iter=200).fit(X, y)
+    coef, intercept = cp.Variable(6), cp.Variable()
+    loss = cp.mean(cp.logistic(cp.multiply(1 - 2.0 * y, X @ coef + intercept)))
+    cp.Problem(cp.Minimize(loss + alpha * cp.norm1(coef)), [cp.sum(coef) == 0]).solve()
+    np.testing.assert_allclose(model.coef_[0], coef.value, atol=2e-3)

@@ -44,7 +44,9 @@ class ConstrainedSolver(QuadraticSolver):
         self._model, self._build, self._multipliers, self.goal = model, build, multipliers, goal
         (self._rows, self._right), self._threshold = constraints, threshold
         # Rows are made orthonormal in the columns' own scales, so that one stiffness suits them all.
-        norms = np.maximum(model.norms, 1e-6 * np.median(model.norms))
+        is_seen = model.norms > 1e-100  # a constant column has no scale, and would leave its rows with no stiffness
+        typical = np.median(model.norms[is_seen]) if is_seen.any() else 1.0
+        norms = np.where(is_seen, np.maximum(model.norms, 1e-6 * typical), typical)
         vectors, sizes, directions = np.linalg.svd(self._rows / norms, full_matrices=False)
         kept = sizes > 1e-12 * sizes.max(initial=0)
         leverage = (directions[kept] ** 2).sum(axis=0).max(initial=0) + 1e-300
