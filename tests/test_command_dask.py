@@ -130,7 +130,7 @@ def test_a_messy_folder_is_its_rows_in_one_file(run, messy, either_way):
 def test_an_error_in_a_late_part_leaves_the_old_predictions(run, messy, out_of_core):
     write(messy[["b", "colour", "y"]])
     messy[["b", "colour", "y"]][:1500].to_parquet("early.parquet")
-    run("fit", "early.parquet", "--target", "y", "--alpha", 0.1, "--save", "m")
+    run("fit", "early.parquet", "--target", "y", "--alpha", 1e-5, "--save", "m")
     Path("o.csv").write_text("old")
     code, _, err = run("predict", "m", "parts", "--output", "o.csv")
     assert code == 1 and re.search("'blue', first in row 2002.* row 102 of .*part.10.parquet", err)

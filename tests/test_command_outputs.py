@@ -191,3 +191,27 @@ def test_no_output_overwrites_an_input_or_another_output(run, frame, expected):
         out, err = run(*arguments, code=1)
         assert message in err and not out and err.startswith("Error")
     assert before == {file: file.read_bytes() for file in Path().iterdir() if file.exists()}
+
+
+@pytest.mark.parametrize("alpha", [0.3, 99])
+def test_gaps_in_columns_that_were_not_selected_cost_no_prediction(run, frame, alpha):
+    frame = frame.assign(batch=["p", "q"] * 30)
+    frame.to_csv("data.csv", index=False)
+    record = json.loads(run(*FIT[:-1], alpha, "--categorical", "site", "--save", "model", "--json")[0])
+    slopes = pd.Series(record["coefficients"], dtype=float)
+    assert not any(name.startswith(("c", "batch")) for name in slopes.index)
+    wanted = pd.get_dummies(frame, prefix_sep="=")[slopes.index].astype(float) @ slopes + record["intercept"]
+    frame.assign(c=np.nan, batch=["new", None] * 30).to_csv("new.csv", index=False)
+    assert json.loads(run("predict", "model", "new.csv", "--json")[0])["prediction"] == pytest.approx(list(wanted))
+
+
+def test_gaps_that_do_not_matter_to_a_model_without_names(run, frame):
+    model = pm.SparseRegressor(alpha=0.5).fit(X := frame[["c", "a"]].to_numpy(), frame.y)
+    pm.save(model, "model")
+    frame[["c", "a"]].assign(c=frame.c[1:]).to_csv("new.csv", index=False)
+    assert json.loads(run("predict", "model", "new.csv", "--json")[0])["prediction"] == pytest.approx(model.predict(X))
+
+
+def test_the_headline_counts_columns_as_the_verdict_does(run, frame):
+    out = run(*FIT[:-1], 0.3, "--categorical", "site")[0]
+    assert "Selected 3 of 4 columns (5 of 6, counting each category)" in out and "of 3 selected columns" in out

@@ -83,3 +83,9 @@ def test_rows_are_not_a_matrix(run, frame):
     for data, arguments in [(frame, []), (frame[:4].abs(), []), (frame.corr(), ["--alpha", "cv"])]:
         with pytest.raises(ValueError, match="--n-samples"):
             run(data, "--n-samples", 300, *arguments)
+
+
+def test_an_indefinite_matrix_gets_a_warning(run, frame):
+    impossible = pd.DataFrame(1.6 * np.eye(3) - 0.6, columns=list("abc"))  # 1 - 2 * 0.6 is an eigenvalue
+    assert "least eigenvalue is -0.2)" in run(100 * impossible, "--n-samples", 200).stderr
+    assert "indefinite" not in run(frame[:3].cov(), "--n-samples", 3, "--alpha", 0.5).stderr

@@ -146,3 +146,9 @@ def test_the_wrong_kind_of_model_is_refused(base, ax):
             plot(*arguments, ax=ax)
     with pytest.raises(NotFittedError):
         pm.plot_coefficients(pm.SparseRegressor(), ax=ax)
+
+
+def test_shortened_names_stay_distinct(base):
+    X = pd.DataFrame(base[0][:, :3], columns=[f"education={k}. HS Grad" for k in range(3)])
+    legend = pm.plot_path(pm.SparseRegressor(alpha=0.1).fit(X, base[1]), X, base[1]).get_legend()
+    assert len({text.get_text() for text in legend.get_texts()}) == 4

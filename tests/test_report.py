@@ -177,3 +177,11 @@ def test_in_a_browser_names_stay_text_and_the_page_fits_a_phone(rng, page_of, tm
     for seen in (phone, desktop):
         assert seen["spill"] <= 0 and seen["active"] == 0 and seen["pictures"] == [True] * 5
         assert {*NAMES[:-1], "a\\x00b"} <= set(seen["cells"])
+
+
+def test_the_page_says_when_it_leaves_out_the_path(base, page_of, monkeypatch):
+    model = pm.SparseRegressor(alpha=0.4).fit(*base)
+    assert "are left out" not in page_of(model, *base)
+    monkeypatch.setattr("parsimon.reporting.pictures._LARGEST_REFIT", 2)
+    page = page_of(model, *base)
+    assert picture_titles(page) == ["Coefficients"] and "margins are left out: the fit has 3 nonzero" in page

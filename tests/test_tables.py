@@ -163,3 +163,39 @@ def test_the_note_says_which_word_among_categories_was_taken_as_missing(tmp_path
     table = read_table(tmp_path / "t.csv", ReadOptions())
     assert table.drop_incomplete_rows() == 4 and table.frame.index.tolist() == [6, 8, 9]
     assert "'garage' (3, taking 'None' and 'null' as missing) and 'size' (1)." in table.notes[-1]
+
+
+@pytest.mark.parametrize("foot", ["\nSource: trial 7\n", ",,\n* provisional,,\n\nSee the notes,,\n"])
+def test_footnotes_are_not_data(tmp_path, foot):
+    table = read(tmp_path, CLEAN + foot)
+    assert table.frame.to_dict("list") == EXPECTED and "below the table, from row 6" in table.notes[0]
+
+
+def test_a_last_row_with_gaps_is_data(tmp_path):
+    assert read(tmp_path, "name,y\na,1\nb,2\nc,\n").frame["name"].tolist() == ["a", "b", "c"]
+    assert read(tmp_path, "t,y\n1,1\n2,2\n\n3,\n").frame["t"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "foot", ["Mean,2\n", "Average:,2\nSD,1\nn,3\n", "Mean,2\nMedian,2\n", "Total,6\nSource: trial 7\n"]
+)
+def test_summaries_are_not_data(tmp_path, foot):
+    with pytest.raises(ValueError, match="Row 5 is a summary"):
+        read(tmp_path, "name,y\na,1\nb,2\nc,3\n" + foot)
+
+
+@pytest.mark.parametrize("names", [["NE", "ND", "SD"], ["Ann", "Min", "Max"], ["Mean", "a", "b"], ["average"] * 3])
+def test_names_like_summaries_are_data(tmp_path, names):
+    content = "name,y\n" + "".join(f"{name},{i}\n" for i, name in enumerate(names))
+    assert read(tmp_path, content).frame["y"].tolist() == [0, 1, 2]
+
+
+def test_a_row_of_units_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"Row 2 has 'kg' and 'mg' .* units"):
+        read(tmp_path, CLEAN.replace("site\n", "site\nkg,mg,\n"))
+
+
+@pytest.mark.parametrize("corner", ["gene", ""])
+def test_a_transposed_table_is_named(tmp_path, corner):
+    with pytest.raises(ValueError, match="Transpose"):
+        read(tmp_path, f"{corner},s1,s2\nyield,1,2\ng1,3,4\n").require(["yield"], "--target")

@@ -14,11 +14,12 @@ from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.mixed.problem import LIKELIHOODS
 from parsimon.reporting.graph import GraphSummary
 from parsimon.runtime.errors import check_choice, counted, listing
-from parsimon.tables.matrix import as_symmetric
+from parsimon.tables.matrix import as_symmetric, least_eigenvalue
 from parsimon.tables.table import Table, category_columns
 from parsimon.trust.certify import certify
 
 _WIDEST_BY_DEFAULT = 500  # columns; past this, a few two-valued ones are no reason to leave the faster model
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,12 @@ class GraphJob:
             raise ValueError(
                 "--n-samples needs a square, symmetric matrix of numbers with a positive diagonal, whole or as one "
                 f"triangle. The table is not one; it has {counted(rows, 'row')} and {counted(columns, 'column')}."
+            )
+        if (least := least_eigenvalue(matrix)) < -_ROUNDING:
+            table.notes.append(
+                f"Warning: the matrix is indefinite (as correlations, its least eigenvalue is {least:.2g}), so no "
+                "complete rows have it. Pairwise deletion, rounding or a typing error can do that. It was fitted as it "
+                "is, and weak edges may be lost."
             )
         return matrix
 

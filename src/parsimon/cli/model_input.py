@@ -31,25 +31,38 @@ def reading_for(layout: Layout, reading: ReadOptions) -> ReadOptions:
     return replace(reading, only=names, categorical={names[j] for j in layout.levels}, numeric=numeric)
 
 
-def match_names(layout: Layout, table: Table, file: Path) -> Encoder:
+def _keep_selected(model: Any, table: Table, names: list[str]) -> None:
+    """The rest have no effect, so a gap in one costs no prediction. `names` are in the model's order."""
+    places = np.unique(model._layout.sources[model._slopes().any(axis=1)])
+    table.frame = table.frame[[names[j] for j in places]]
+
+
+def match_names(model: Any, table: Table, file: Path) -> Encoder:
+    layout = model._layout
     names = [as_text(label) for label in layout.labels or ()]
     if absent := [name for name in names if name not in table.header]:
         raise ValueError(
             f"{file} lacks {counted(len(absent), 'column')} that the model needs: {listing(map(repr, absent))}. "
             + table.hint(absent[0])
         )
+    _keep_selected(model, table, names)
     return partial(_by_name, layout, names)
 
 
 def _by_name(layout: Layout, names: list[str], part: Table, is_complete: np.ndarray) -> pd.DataFrame:
-    X = part.frame.loc[is_complete, names]
+    X = _widened(names, part, is_complete)
     for j, known in layout.levels.items():
-        X[names[j]] = _as_levels(X[names[j]], known)
+        X[names[j]] = _as_levels(X[names[j]], known) if names[j] in part.frame else pd.Categorical(known[:1] * len(X))
     return X.set_axis(layout.labels, axis=1)
 
 
-def _by_order(part: Table, is_complete: np.ndarray) -> np.ndarray:
-    return part.frame[is_complete].to_numpy()
+def _by_order(names: list[str], part: Table, is_complete: np.ndarray) -> np.ndarray:
+    return _widened(names, part, is_complete).to_numpy()
+
+
+def _widened(names: list[str], part: Table, is_complete: np.ndarray) -> pd.DataFrame:
+    """With zeros for the columns that were not selected."""
+    return part.frame[is_complete].reindex(columns=names, fill_value=0.0)
 
 
 def match_features(model: Any, table: Table, file: Path, first_index: int | None) -> Encoder:
@@ -65,7 +78,8 @@ def match_features(model: Any, table: Table, file: Path, first_index: int | None
                 f"{counted(table.frame.shape[1], 'column')} with values."
             )
         table.notes.append("The model's columns have no names, so the file's were taken in order.")
-        return _by_order
+        _keep_selected(model, table, names := table.frame.columns.tolist())
+        return partial(_by_order, names)
     if (lowest is None) == (first_index is None):
         raise ValueError(
             "The model was saved from Python. Say which index is its first column: --first-index 0 or 1."

@@ -48,7 +48,7 @@ class PredictJob:
             if layout.labels is None:
                 encode = match_features(model, table, file, self.first_index)
             else:
-                encode = match_names(layout, table, file)
+                encode = match_names(model, table, file)
             count, where = table.find_gaps()
             note(*table.take_notes())
             if count:
@@ -68,7 +68,7 @@ class PredictJob:
         at = table.frame[x]
         if unknown := int((~(is_known := at.isin(fitted.index))).sum()):
             table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {x!r} the fit did not have.")
-        table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at
+        table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at.convert_dtypes()
         return table, pd.DataFrame({"prediction": fitted.reindex(at[is_known]).to_numpy()}, at.index[is_known])
 
     def _deliver(self, results: Iterable[pd.DataFrame]) -> None:

@@ -50,8 +50,12 @@ def _found(model: Any) -> str:
         return f"Found rank {model.structure_.rank}"
     if noun := piece_noun(model.penalty):
         return f"Found {counted(len(_pieces(model)), noun)}"
-    slopes = model._slopes()
-    return f"Selected {np.count_nonzero(slopes.any(axis=1)):,} of {counted(len(slopes), 'column')}"
+    is_selected, layout = model._slopes().any(axis=1), model._layout
+    selected = f"{np.count_nonzero(is_selected):,} of"
+    if not (layout and layout.levels):
+        return f"Selected {selected} {counted(len(is_selected), 'column')}"
+    whole = f"{len(np.unique(layout.sources[is_selected])):,} of {counted(layout.count, 'column')}"
+    return f"Selected {whole} ({selected} {len(is_selected):,}, counting each category)"
 
 
 def is_along_line(penalty: Any) -> bool:

@@ -20,7 +20,7 @@ from parsimon.reporting.common import with_findings
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary
 from parsimon.reporting.methods import item_noun, methods_paragraph
-from parsimon.reporting.pictures import pictures
+from parsimon.reporting.pictures import left_out, pictures
 from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary, summarise
 from parsimon.runtime.errors import counted, listing, printable
@@ -167,6 +167,7 @@ def write_report(
         tables=[_table(title, caption, frame) for title, caption, frame in _frames(summary) if len(frame)],
         open_rows=_OPEN_ROWS,
         pictures=list(pictures(summary)),
+        left_out=left_out(summary),
         methods=methods_paragraph(summary),
         notes=notes,
         command=command and list(map(printable, command.split("\n"))),

@@ -70,6 +70,23 @@ def pictures(summary: Summary) -> Iterator[Picture]:
         yield Picture("The choice of alpha", caption, partial(plots.plot_scores, model))
 
 
+def _has_path(summary: FitSummary) -> bool:
+    model = summary.model
+    return not (
+        summary.y is None or isinstance(model.structure_, LowRank) or isinstance(model.penalty, DifferencePenalty)
+    )
+
+
+def left_out(summary: Summary) -> str:
+    """A sentence on the pictures that would cost too much, if there are any."""
+    if not (isinstance(summary, FitSummary) and _has_path(summary)):
+        return ""
+    if (count := np.count_nonzero(summary.model.coef_)) <= _LARGEST_REFIT:
+        return ""
+    what = "The path and the margins are" if has_margins(summary.model) else "The path is"
+    return f"{what} left out: the fit has {count:,} nonzero coefficients, and past {_LARGEST_REFIT:,} refits are slow."
+
+
 def _of_fit(summary: FitSummary) -> Iterator[Picture]:
     model, X, y, certificate = summary.model, summary.X, summary.y, summary.certificate
     spreads = None if X is None else summary.spreads
@@ -87,9 +104,7 @@ def _of_fit(summary: FitSummary) -> Iterator[Picture]:
     if isinstance(model.penalty, OrderedPenalty) and model.structure_:
         caption = "The penalty gives the columns of a cluster one magnitude. The ties themselves are not tested."
         yield Picture("Clusters", caption, partial(plots.plot_clusters, model))
-    if y is None or is_low_rank or isinstance(model.penalty, DifferencePenalty):
-        return
-    if np.count_nonzero(model.coef_) > _LARGEST_REFIT:
+    if not _has_path(summary) or left_out(summary):
         return
     caption = "Each line is a coefficient. Columns enter as the penalty weakens, and the largest are named."
     yield Picture("The path", caption, partial(draw_refitted_path, model, X, y, spreads))

@@ -5,17 +5,23 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from parsimon.runtime.errors import listing
+from parsimon.runtime.errors import counted, listing
+from parsimon.tables.cells import as_text
 from parsimon.tables.columns import convert, readings, to_labels, with_columns
 from parsimon.tables.dates import to_dates
+from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, Parsed, RowError, is_blank, is_label
 from parsimon.tables.table import Table
 
-_SUMMARY = {"total", "totals", "sum", "grand total"}
+_SUMMARY = {"total", "totals", "sum", "grand total", "mean", "average", "avg", "median", "stdev", "standard deviation"}
+# These may follow a summary, but alone could be names.
+_STATISTICS = {"sd", "std", "std dev", "se", "sem", "cv", "n", "count", "variance", "min", "max", "minimum", "maximum"}
+_FOOT_ROWS = 10
 
 
 def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
+    parsed = parsed._replace(frame=_without_footnotes(parsed.frame, notes))
     refuse_summary_row(parsed.frame, lambda j, cell: (parsed.frame.iloc[:, j] == cell).sum())
     table, converted = arrange(parsed, options, notes), {}
     for reading in readings(table.frame, parsed, options):
@@ -23,12 +29,16 @@ def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
         if options.dates is not None and (dates := reading.dates(cells, tally, options.dates)) is not None:
             converted[reading.name] = dates
             continue
-        converted[reading.name] = convert(cells, mark := reading.decide(tally, options.dates is None))
+        try:
+            mark = reading.decide(tally, options.dates is None)
+        except RowError as error:
+            raise _as_second_header(error, parsed.frame) or error from None
+        converted[reading.name] = convert(cells, mark)
         if mark is None:
             table.gap_spellings[reading.name] = tally.gap_spellings
     table.frame = frame = with_columns(table.frame, converted)
-    if error := find_infinite(frame):
-        raise error
+    if infinite := find_infinite(frame):
+        raise infinite
     if options.only is None:
         suspects = frame.loc[:, frame.iloc[:1].isna().to_numpy()[0]]
         drop_empty(table, suspects.columns[suspects.isna().all()].tolist())
@@ -61,14 +71,53 @@ def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     return table
 
 
+def _without_footnotes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Those are the last rows, below a blank one, with words in the first column and nothing else."""
+    if frame.shape[1] < 2:
+        return frame
+    end = len(frame)
+    for place in range(len(frame) - 1, max(len(frame) - 1 - _FOOT_ROWS, 0), -1):
+        first = frame.iat[place, 0]
+        if not (isinstance(first, str) and any(map(str.isalpha, first)) and is_blank(frame.iloc[place, 1:]).all()):
+            break
+        if frame.index[place] > frame.index[place - 1] + 1:
+            end = place
+    if end < len(frame):
+        notes.append(f"Skipped {counted(len(frame) - end, 'line')} below the table, from row {frame.index[end]}.")
+    return frame.iloc[:end]
+
+
+def _as_second_header(error: RowError, frame: pd.DataFrame) -> RowError | None:
+    """A better message, if the word among numbers is in a first row that has no number at all."""
+    cells = [text for text in map(as_text, frame.iloc[0].dropna()) if text]
+    if error.row != frame.index[0] or frame.shape[1] < 2 or any(map(is_number, cells)):
+        return None
+    return RowError(
+        f"Row {error.row} has {listing(map(repr, cells), 4)} above columns of numbers. If it holds units or is a "
+        "second header, keep one row of names and delete the other.",
+        error.row,
+    )
+
+
 def refuse_summary_row(end: pd.DataFrame, count: Callable[[int, str], int]) -> None:
     """`count` says how often a numbered column of the whole table has a cell."""
-    labels = end.iloc[-10:, :3].dropna(how="all")
-    for j, cell in enumerate(labels.iloc[-1] if len(labels) else ()):
-        if isinstance(cell, str) and cell.strip(" :").lower() in _SUMMARY and count(j, cell) == 1:
-            raise RowError(
-                f"Row {labels.index[-1]} is a summary ({cell!r}), and not data. Delete it.", labels.index[-1]
-            )
+    found = None
+    for row, *cells in end.iloc[-_FOOT_ROWS:, :3].dropna(how="all")[::-1].itertuples(name=None):
+        labels = [cell for j, cell in enumerate(cells) if _is_among(cell, _SUMMARY) and count(j, cell) == 1]
+        if labels:
+            found = row, labels[0]
+        elif pd.notna(cells[1:]).any() and not any(_is_among(cell, _STATISTICS) for cell in cells):
+            break  # data, and not a remark or a further statistic
+    if found:
+        row, label = found
+        raise RowError(
+            f"Row {row} is a summary ({label!r}), and not data. Delete it and any rows below, or else rename it.",
+            row,
+        )
+
+
+def _is_among(cell: object, words: set[str]) -> bool:
+    return isinstance(cell, str) and cell.strip(" :.").lower() in words
 
 
 def find_infinite(frame: pd.DataFrame) -> RowError | None:

@@ -24,3 +24,9 @@ def as_symmetric(table: Table, identifiers: pd.DataFrame) -> pd.DataFrame | None
     if not (np.abs(values - values.T) <= 1e-5 * np.outer(scale, scale)).all():
         return None
     return pd.DataFrame((values + values.T) / 2, names, names)
+
+
+def least_eigenvalue(matrix: pd.DataFrame) -> float:
+    """Of the correlations, so that units play no part."""
+    scale = np.sqrt((values := matrix.to_numpy()).diagonal())
+    return float(np.linalg.eigvalsh(values / scale / scale[:, None])[0])

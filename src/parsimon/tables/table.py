@@ -57,10 +57,17 @@ class Table:
         """For a name that is not in the file."""
         if name in self.header:
             return "--ignore leaves it out."
+        if any(name in set(column) for column in self._row_labels()):
+            return "A row has that name. Transpose the table, so that each row is a sample."
         by_lower = {column.lower(): column for column in sorted(self.header)}
         if close := [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, 3)]:
             return f"Did you mean {' or '.join(map(repr, close))}?"
         return f"It has {listing(map(repr, sorted(self.header)))}."
+
+    def _row_labels(self) -> list[pd.Series]:
+        first = self.frame.iloc[:, :1]
+        named = [first[name] for name in category_columns(first) if first[name].is_unique]
+        return named if self.row_names is None else [self.row_names]
 
     def drop_identifiers(self, keep: Collection[str]) -> pd.DataFrame:
         """Take out the columns that name the rows, which say nothing about other rows, and return them."""

@@ -21,6 +21,7 @@ from parsimon.reporting.plots.style import (
     MOST_BARS,
     PALETTE,
     axes,
+    distinct_labels,
     label,
     legend,
     name_font,
@@ -72,8 +73,9 @@ def draw_coefficients(
         colours = status_colours(ax, (findings[j].status if j in findings else "" for j in shown))
         ax.barh(range(len(shown)), effects[shown, 0], color=colours, height=0.7)
         ax.axvline(0, color=INK, linewidth=0.8)
+        ax.locator_params(axis="x", nbins=4)
         ax.set_xlabel(unit)
-    name_rows(ax, [label(model.coef_names_[j]) for j in shown])
+    name_rows(ax, distinct_labels([model.coef_names_[j] for j in shown]))
     note_cut(ax, len(shown), count, "largest of {} selected")
     return ax
 

@@ -17,7 +17,7 @@ from parsimon.reporting.plots.style import (
     PALETTE,
     alpha_axis,
     axes,
-    label,
+    distinct_labels,
     legend,
     note_cut,
     nothing,
@@ -81,11 +81,12 @@ def _draw(
     lines, width = np.array([flat(i)[shown] for i in order]).T, len(peaks) // len(names)
     rest = [np.column_stack([alphas[order], line]) for line in lines[len(PALETTE) :]]
     ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.7))
-    entries = []
+    named = {}
     for index, line, colour in zip(shown.tolist(), lines, PALETTE, strict=False):
         column, output = divmod(index, width)
         name = names[column] if width == 1 else f"{names[column]} ({output if outputs is None else outputs[output]})"
-        entries.append((ax.plot(alphas[order], line, color=colour, linewidth=1.6)[0], label(name, 16)))
+        named[ax.plot(alphas[order], line, color=colour, linewidth=1.6)[0]] = name
+    entries = list(zip(named, distinct_labels(list(named.values()), 16), strict=True))
     if chosen:
         entries.append((ax.axvline(chosen, color=INK, linestyle="--", linewidth=1), "this fit"))
     legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0)

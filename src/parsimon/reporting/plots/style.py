@@ -52,6 +52,14 @@ def label(name: Any, width: int = 24) -> str:
     return text.replace("$", r"\$")
 
 
+def distinct_labels(names: Sequence[Any], width: int = 24) -> list[str]:
+    """Up to twice as wide, if shortening would make two the same."""
+    for wider in range(width, 2 * width + 1):
+        if len(set(labels := [label(name, wider) for name in names])) == len(labels):
+            return labels
+    return [label(name, width) for name in names]
+
+
 @cache
 def _fonts_for_other_scripts() -> list[str]:
     installed = set(font_manager.get_font_names())
