@@ -67,10 +67,13 @@ class Support:
             if count
             else f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."
         ]
+        if self.twins and not len(self.supported):
+            lines[0] += f" But they point to {counted(len(self.twins), 'set')}."
         if len(self.supported):
             lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
         for twins in self.twins[:_MOST_LINES]:
-            lines.append(f"The data cannot choose among {self._words(twins, 6)}: follow them up as a set.")
+            left_out = ", which the fit left out" * self.reasons.keys().isdisjoint(twins)
+            lines.append(f"The data cannot choose among {self._words(twins, 6)}{left_out}: follow them up as a set.")
         if len(self.twins) > _MOST_LINES:
             lines.append(f"The same goes for {counted(len(self.twins) - _MOST_LINES, 'more set')}.")
         lines += self._doubts()
