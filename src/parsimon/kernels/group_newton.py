@@ -177,6 +177,8 @@ def descend(
         enough = max(1.0, plan.reduction * notes[FIRST])
         # A Newton step that ends by dropping a group has not reached its face's minimiser.
         is_slow = tries > 1 and notes[_LAST] > max(enough, before / 2) and _nonzeros(coef) < count
+        # With no guess at the way to a new alpha, a sweep would let in many groups that must then leave one by one.
+        is_slow |= tries == 0 and cost == 0 and plan.reduction == 0 and count > 0 and notes[_LAST] == notes[FIRST] > 1
         while not is_slow:
             notes[_STALLS] = 0.0 if notes[_LAST] < 0.99 * notes[_BEST] else notes[_STALLS] + 1
             notes[_BEST], before = min(notes[_BEST], notes[_LAST]), notes[_LAST]
