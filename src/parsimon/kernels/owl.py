@@ -28,6 +28,7 @@ from parsimon.runtime.types import Array, Indices
 
 _RANKED, _PASSED, _NEXT, _MEMBERS, _CUTS = range(5)
 _WORK_PER_CALL = 3e8
+_CROWDED = 30  # members for each cluster
 
 
 class Ranking(NamedTuple):
@@ -228,16 +229,20 @@ def _enter(
     _sort_down(keys, members, nonzeros, stop)
     start, residual = nonzeros, 0.0
     for _ in range(min(3 + clusters.column_of[-1] // 16, len(clusters.factor) - 2 - clusters.column_of[-1])):
-        pull, best, cut = 0.0, 0.0, start
+        pull, best, cut, most, wide_cut = 0.0, 0.0, start, 0.0, start
         for i in range(start, stop):
             pull += keys[i]
             mean = (pull - alpha * (totals[i + 1] - totals[start])) / (i + 1 - start)
             if mean > best:
                 best, cut = mean, i + 1
+            if mean * (i + 1 - start) > most:
+                most, wide_cut = mean * (i + 1 - start), i + 1
         relative = best / (accuracy * alpha * totals[1] + 1e-15 * alpha * totals[cut])
         residual = max(residual, relative)
         if relative <= 1:
             break
+        if nonzeros > _CROWDED * clusters.column_of[-1]:  # most will join one huge cluster, so they come in together
+            cut = wide_cut
         for i in range(start, cut):
             clusters.signs[members[i]], keys[i] = -1.0 if gradient[members[i]] > 0 else 1.0, abs(gradient[members[i]])
         factor_cluster(
