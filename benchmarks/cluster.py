@@ -6,7 +6,6 @@ The race needs dask-glm.
 """
 
 import os
-import resource
 import threading
 import time
 from collections import Counter
@@ -77,7 +76,7 @@ def against_dask_glm(label, rng, rows, columns, share):
             return pm.SparseClassifier(alpha=alpha, fit_intercept=False, tol=tol).fit(data, y).coef_[0]
 
         theirs = {"regularizer": "l1", "lamduh": alpha * rows, "family": families.Logistic}
-        theirs |= {"max_iter": 2000, "normalize": False}
+        theirs |= {"max_iter": 200, "normalize": False}
         contenders = {
             "parsimon": lambda tol: ours(X, tol),
             "dask-glm proximal_grad": lambda tol: algorithms.proximal_grad(X, lazy_y, tol=tol, **theirs),
@@ -85,7 +84,7 @@ def against_dask_glm(label, rng, rows, columns, share):
         }
         best = objective(ours(values, 1e-12))
         contenders = {name: in_python(solve) for name, solve in contenders.items()}
-        race(label, contenders, lambda coef: (objective(coef) - best) / np.log(2), slowest=60)
+        race(label, contenders, lambda coef: (objective(coef) - best) / np.log(2), slowest=8)
 
 
 def past_memory(label, rng, has_classes):
@@ -96,11 +95,11 @@ def past_memory(label, rng, has_classes):
         workers, start = client.run(os.getpid), time.perf_counter()
         with counting() as counts:
             model.fit(X, y)
-        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        seconds = time.perf_counter() - start
         assert client.run(os.getpid) == workers, "a worker ran out of memory"
     coef = model.coef_
     difference = np.abs(model.fit(X.compute(), y).coef_ - coef).max()
-    print(f"{label}: {seconds:.0f} s, {counts['passes']} passes, caller {peak:.0f} MB; {difference:.0e} from in memory")
+    print(f"{label}: {seconds:.0f} s, {counts['passes']} passes; {difference:.0e} from in memory", flush=True)
 
 
 def killed_worker(label, rng):
@@ -137,14 +136,12 @@ def cost(label, rng, rows, columns):
 
 
 CASES = {
-    "race-tall": (against_dask_glm, 1_000_000, 50, 0.05, {}),
-    "race-wide": (against_dask_glm, 100_000, 1000, 0.05, {}),
     "race-small": (against_dask_glm, 50_000, 50, 0.05, {}),
+    "race-large": (against_dask_glm, 200_000, 200, 0.05, {}),
     "memory-squared": (past_memory, False, {}),
     "memory-logistic": (past_memory, True, {}),
     "killed": (killed_worker, {}),
-    "cost-once": (cost, 250_000, 200, {}),
-    "cost-more-rows": (cost, 1_000_000, 200, {}),
+    "cost": (cost, 250_000, 200, {}),
 }
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from sklearn.exceptions import NotFittedError
 import parsimon as pm
 from parsimon.cli import main
 
-LIMIT_SECONDS = 10
+LIMIT_SECONDS = 5
 SHAPES = {"small": (100, 20), "usual": (500, 120), "rows": (5000, 120), "columns": (500, 1200)}
 LARGE = {"tall": (100_000, 100), "wide": (200, 20_000)}
 LOSSES = ["squared", "logistic", "poisson", "multinomial", "absolute"]

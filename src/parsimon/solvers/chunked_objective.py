@@ -20,6 +20,8 @@ from parsimon.solvers.face_fit import DIMENSION_LIMIT
 from parsimon.solvers.objective import DualPoints, Restriction, newton_steps
 from parsimon.solvers.row_objective import RowObjective, RowRestriction, Slopes
 
+_CHEAP_GRAM = 150  # columns: their Gram matrix costs less than another pass would
+
 
 def row_objective(design: Design, loss: Loss) -> RowObjective:
     return (ChunkedObjective if design.matrix.is_chunked else RowObjective)(design, loss)
@@ -28,7 +30,6 @@ def row_objective(design: Design, loss: Loss) -> RowObjective:
 class ChunkedObjective(RowObjective):
     def __init__(self, design: Design, loss: Loss) -> None:
         super().__init__(design, loss)
-        # A pass costs far more here than a Gram matrix of a hundred columns.
         self.whole_limit, self.room = 100, max(100, min(self.room, 500))
         self.point_entries = self.size + 2**14 * loss.outputs
 
@@ -60,6 +61,8 @@ class ChunkedRestriction(Restriction):
         self._restrict = partial(_restrict, type(objective.loss), coords, objective.design.units)
         self._fixed_model: Model | None = None
         self._held: Prepared | None = None
+        self._latest: tuple[Array, Array] | None = None  # a point, and the Hessian there
+        self.brings_model = len(coords) <= _CHEAP_GRAM and not objective.is_quadratic
 
     def _hold(self) -> None:
         """Newton's method comes back to these columns many times, so the workers keep them if they can."""
@@ -85,7 +88,11 @@ class ChunkedRestriction(Restriction):
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
         self._hold()
-        return self._mean(lambda rows: rows.evaluate(coef))
+        if not self.brings_model:
+            return self._mean(lambda rows: rows.evaluate(coef))
+        value, gradient, gram = self._mean(lambda rows: (*rows.evaluate(coef), rows.model(coef).gram))
+        self._latest = coef.copy(), gram
+        return value, gradient
 
     def values(self, coefs: Array) -> Array:
         return self._mean(lambda rows: (rows.values(coefs),))[0]
@@ -105,7 +112,8 @@ class ChunkedRestriction(Restriction):
         def gram_of(rows: RowRestriction) -> tuple[Array]:
             return (rows.model(coef).shared.gram if is_shared else rows.model(coef).gram,)
 
-        (gram,) = self._mean(gram_of)
+        is_known = self._latest is not None and np.array_equal(self._latest[0], coef)
+        gram = self._latest[1] if self._latest and is_known else self._mean(gram_of)[0]
         shared = SharedGram(gram, column_of, coords % loss.outputs) if is_shared else None
         model = Model(None, None, None if is_shared else gram, shared, min(len(coords), loss.targets.size))
         self._fixed_model = model if loss.is_quadratic else None

@@ -85,7 +85,7 @@ class ProximalNewton:
                 self._known = trial
                 error += trial.gradient - self._gradient
                 self._gradient, self._is_fresh = trial.gradient.copy(), False
-            if overshot or self._rate > _SLOW:
+            if overshot or self._rate > _SLOW or self._restriction.brings_model:
                 self._refresh()
                 is_same_model = False
             if stalls > _MOST_STALLS:

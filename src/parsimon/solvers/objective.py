@@ -31,6 +31,7 @@ class Restriction(ABC):
     """The objective on a working set of coefficients, with all others at zero."""
 
     coords: Indices
+    brings_model: bool = False  # whether `model` costs nothing at the point that was last evaluated
 
     @abstractmethod
     def evaluate(self, coef: Array) -> tuple[float, Array]:

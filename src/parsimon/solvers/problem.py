@@ -119,7 +119,9 @@ class Problem:
                 )
         elif isinstance(loss, Absolute):
             dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
-        losses, gradients, divergence = restriction.dual_points(start[None], null.within(coords), None, dual)
+        is_exact = is_plain and loss.is_smooth and not loss.is_residual  # its closed form leaves no step to take
+        free = Subspace(coords[:0]) if is_exact else null.within(coords)
+        losses, gradients, divergence = restriction.dual_points(start[None], free, None, dual)
         scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
         is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
             is_plain and loss.is_fitted_by_constant(intercepts > 0)
@@ -128,7 +130,7 @@ class Problem:
         if dual is not None:  # with more zero residuals than directions, another subgradient may do better
             is_least &= int(np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9))) <= null.dimension
         magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
-        gap = 0.0 if is_perfect else max(0.0, float(divergence(np.ones(1))[0]))
+        gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
         point = Point(alpha, coords, start)
         return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual)
 
