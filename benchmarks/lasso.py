@@ -6,8 +6,8 @@ python benchmarks/lasso.py [--seed N] [PREFIX ...]
 import numpy as np
 import scipy.sparse as sp
 from data import design, path_error, response
-from harness import glmnet, in_python, race, run_cases
-from sklearn.linear_model import LassoCV, lars_path, lasso_path
+from harness import glmnet, in_python, race, run_cases, timed
+from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, lars_path, lasso_path
 from sklearn.model_selection import PredefinedSplit
 
 import parsimon as pm
@@ -67,7 +67,20 @@ def race_cv(label, rng, loss, n, p, active, **options):
     race(label, contenders | {"LassoCV": scikit_learn if loss == "squared" else None}, error)
 
 
+def one_fit(label, rng, loss, n, p, active):
+    """At a fixed alpha, each at its default tolerance."""
+    X, y, alphas = prepare(rng, loss, n, p, active)[:3]
+    alpha = alphas[0] / 20
+    pair = pm.SparseRegressor(alpha=alpha), Lasso(alpha)
+    if loss == "logistic":
+        pair = pm.SparseClassifier(alpha=alpha), LogisticRegression(C=1 / (n * alpha), l1_ratio=1, solver="liblinear")
+    ours, theirs = (timed(lambda model=model: [model.fit(X, y) for _ in range(50)])[0] / 50 for model in pair)
+    print(f"{label}: parsimon {ours * 1e3:.2f} ms, scikit-learn {theirs * 1e3:.2f} ms => {theirs / ours:.2f}x")
+
+
 CASES = {
+    "fit-small": (one_fit, "squared", 100, 20, 5, {}),
+    "fit-logistic": (one_fit, "logistic", 100, 20, 5, {}),
     "path-small": (race_path, "squared", 100, 20, 5, {}),
     "path-square": (race_path, "squared", 1000, 1100, 300, {}),
     "path-wide": (race_path, "squared", 300, 10_000, 20, {}),
