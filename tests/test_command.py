@@ -8,17 +8,6 @@ import pandas as pd
 import pytest
 
 import parsimon as pm
-from parsimon.cli import main
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            main([str(argument) for argument in arguments])
-        return (ending.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

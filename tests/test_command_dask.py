@@ -20,7 +20,7 @@ from distributed import Client, LocalCluster
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_predict
 
-from parsimon.cli import cluster, main
+from parsimon.cli import cluster
 from parsimon.tables import cells, lazy, parquet
 from parsimon.tables import folder as folders
 from parsimon.tables.options import ReadOptions
@@ -28,18 +28,6 @@ from parsimon.tables.read import open_table
 
 N = 2400
 ENDS = [0, 1, 1, 150, 400, 410, 800, 1000, 1300, 1500, 1900, 2399, N]
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            main([str(argument) for argument in arguments])
-        return (ending.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
