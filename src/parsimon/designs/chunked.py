@@ -80,8 +80,9 @@ class ChunkedMatrix(Matrix):
         starts = self.chunks.starts
         return as_tasks([(self.rows[part] - starts[i]).astype(np.int32) for i, part in self._parts.items()], True)
 
-    def place(self, *row_values: Any) -> tuple[Any, ...]:
-        return (self._place(row_values, True),)
+    def place(self, *row_values: Any) -> Any:
+        """Stands for the first `row_values` in many calls of `total`, which then need not send them again."""
+        return self._place(row_values, True)
 
     def _place(self, row_values: tuple[Any, ...], is_kept: bool) -> _Placed:
         return _Placed(as_tasks([_cut(row_values, part) for part in self._parts.values()], is_kept))

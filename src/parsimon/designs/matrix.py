@@ -59,10 +59,6 @@ class Matrix(ABC):
         """
         return function(self, *row_values)
 
-    def place(self, *row_values: Any) -> tuple[Any, ...]:
-        """The first `row_values` for many calls of `total`, which then need not send them again."""
-        return row_values
-
     def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "Matrix"]]:
         """These rows, or all, in pieces that suit the cache."""
         yield slice(None), self if rows is None else self.take_rows(rows)

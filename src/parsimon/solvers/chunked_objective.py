@@ -30,12 +30,14 @@ def row_objective(design: Design, loss: Loss) -> RowObjective:
 class ChunkedObjective(RowObjective):
     def __init__(self, design: Design, loss: Loss) -> None:
         super().__init__(design, loss)
+        assert isinstance(design.matrix, ChunkedMatrix)
+        self.matrix = design.matrix
         self.whole_limit, self.room = 100, max(100, min(self.room, 500))
         self.point_entries = self.size + 2**14 * loss.outputs
 
     @cached_property
-    def response(self) -> tuple[Any, ...]:
-        return self.design.matrix.place(self.loss.targets, self.loss.weights)
+    def response(self) -> Any:
+        return self.matrix.place(self.loss.targets, self.loss.weights)
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "ChunkedRestriction":
         return ChunkedRestriction(self, coords)
@@ -66,12 +68,11 @@ class ChunkedRestriction(Restriction):
 
     def _hold(self) -> None:
         """Newton's method comes back to these columns many times, so the workers keep them if they can."""
-        matrix, loss = self._objective.design.matrix, self._objective.loss
-        assert isinstance(matrix, ChunkedMatrix)
+        matrix, loss = self._objective.matrix, self._objective.loss
         if self._held is None and not loss.is_quadratic:
             columns = len(np.unique(self.coords // loss.outputs))
             size = 8 * (matrix.entries * columns // matrix.shape[1] + 3 * loss.targets.size)
-            self._held = matrix.prepare(partial(_without_design, self._restrict), *self._objective.response, size=size)
+            self._held = matrix.prepare(partial(_without_design, self._restrict), self._objective.response, size=size)
 
     def _mean(self, function: Callable[..., tuple[Any, ...]], *shares: Any, needs_design: bool = False) -> Any:
         """One pass. `function` gives means over the rows of a restriction, and `shares` are rows' terms of a mean."""
@@ -82,8 +83,8 @@ class ChunkedRestriction(Restriction):
 
         if self._held is not None and not (needs_design or shares):
             return self._held.total(weighted)
-        return self._objective.design.matrix.total(
-            lambda *given: weighted(restrict(*given[:3]), *given[3:]), *self._objective.response, *shares
+        return self._objective.matrix.total(
+            lambda *given: weighted(restrict(*given[:3]), *given[3:]), self._objective.response, *shares
         )
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
@@ -112,8 +113,10 @@ class ChunkedRestriction(Restriction):
         def gram_of(rows: RowRestriction) -> tuple[Array]:
             return (rows.model(coef).shared.gram if is_shared else rows.model(coef).gram,)
 
-        is_known = self._latest is not None and np.array_equal(self._latest[0], coef)
-        gram = self._latest[1] if self._latest and is_known else self._mean(gram_of)[0]
+        if self._latest is not None and np.array_equal(self._latest[0], coef):
+            gram = self._latest[1]
+        else:
+            (gram,) = self._mean(gram_of)
         shared = SharedGram(gram, column_of, coords % loss.outputs) if is_shared else None
         model = Model(None, None, None if is_shared else gram, shared, min(len(coords), loss.targets.size))
         self._fixed_model = model if loss.is_quadratic else None

@@ -1,6 +1,7 @@
 """A loss of the linear predictor, evaluated on the rows of a design."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,13 @@ from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction, newton_steps
+
+
+def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
+    """At one point. Under a loss of the residuals it is the same everywhere, so nothing need be predicted."""
+    if loss.is_residual:
+        return loss.curvature(zero := np.zeros((1, *loss.targets.shape)), zero)
+    return loss.curvature(eta := predict(), loss.evaluate(eta)[1])
 
 
 class RowObjective(Objective):
@@ -60,9 +68,7 @@ class RowObjective(Objective):
         return self.design.predict(used, coef[None, used])
 
     def curvature(self, coef: Array) -> Curvature:
-        if self.loss.is_residual:  # the same everywhere
-            return self.loss.curvature(zero := np.zeros((1, *self.loss.targets.shape)), zero)
-        return self.loss.curvature(eta := self.predict(coef), self.loss.evaluate(eta)[1])
+        return _curvature(self.loss, lambda: self.predict(coef))
 
 
 class _ExtendedModel(Model):
@@ -103,10 +109,7 @@ class RowRestriction(Restriction):
     def model(self, coef: Array) -> Model:
         if self.fixed_model is not None:
             return self.fixed_model
-        eta = np.zeros((1, *self.loss.targets.shape)) if self.loss.is_residual else self.block.predict(coef[None])
-        model = _ExtendedModel(
-            self.block, self.loss.curvature(eta, eta if self.loss.is_residual else self.loss.evaluate(eta)[1])
-        )
+        model = _ExtendedModel(self.block, _curvature(self.loss, lambda: self.block.predict(coef[None])))
         model.lent, self.lent = self.lent, None
         if self.loss.is_quadratic:
             self.fixed_model = model
@@ -154,7 +157,9 @@ class Slopes:
     def dual_points(self, steps: Array | None, allowance: Array | None = None) -> DualPoints:
         restriction, design, dual = self._restriction, self._restriction.design, self._moved(steps)
         inside = restriction.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
-        is_whole = design is not None and len(restriction.coords) == design.units.width * design.outputs
-        gradients = np.empty(inside.shape) if design is None or is_whole else design.correlate(dual, allowance)
+        if design is None or len(restriction.coords) == design.units.width * design.outputs:
+            gradients = np.empty(inside.shape)
+        else:
+            gradients = design.correlate(dual, allowance)
         gradients[:, restriction.coords] = inside
         return DualPoints(self._values, gradients, partial(self._divergence, dual))
