@@ -10,7 +10,7 @@ from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 from parsimon.signals.graph import Graph
 from parsimon.signals.structure import SignalFit, plain, weighted_mean
-from parsimon.signals.taut_string import denoise
+from parsimon.signals.taut_string import TIE, denoise
 
 
 @kernel
@@ -80,6 +80,7 @@ class Chain(Graph):
             # With equal weights, soft thresholding keeps the flow and its gap (Friedman and others 2007).
             threshold = strength * self.sparsity / (1.0 if weights is None else weights[0])
             values -= np.minimum(np.maximum(values, -threshold), threshold)
+            values[np.abs(values) <= TIE * (threshold + threshold / self.sparsity)] = 0.0
         return SignalFit(values, gap, 1, None)
 
     def gauge(self, z: Array, signs: Array) -> float:

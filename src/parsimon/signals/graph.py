@@ -159,6 +159,6 @@ class Graph(Structure):
             tolerance = self._default_tolerance(y, weights)
         y, capacity = np.where(weights > 0, y - centre, 0.0), strength * arcs.weight[arcs.forward]
         guess = guess_flow(self._layout, y, weights, capacity, strength * self.sparsity, warm)
-        search = LevelSets(arcs, y, weights, strength, self.sparsity, arcs.spread(guess, -1.0))
+        search = LevelSets(arcs, y, centre, weights, strength, self.sparsity, arcs.spread(guess, -1.0))
         gap, rounds = search.run(tolerance, max_iter)
         return SignalFit(centre + search.values, gap, rounds, (search.fractions(), search.values))

@@ -186,7 +186,10 @@ def _lower_missing(net: Network, problem: Problem, seeds: Indices, heights: Arra
 class LevelSets:
     """One problem, from a guess at the flow of each arc as a fraction of its capacity. Full arcs start closed."""
 
-    def __init__(self, arcs: Arcs, y: Array, weights: Array, strength: float, sparsity: float, guess: Array) -> None:
+    def __init__(
+        self, arcs: Arcs, y: Array, offset: float, weights: Array, strength: float, sparsity: float, guess: Array
+    ) -> None:
+        """`offset` was taken from `y`, which still has the rounding of numbers of that size."""
         size, capacity, cut = len(y), strength * arcs.weight, guess.astype(np.int8)
         self._missing, self._arcs = weights == 0, arcs
         if self._missing.any():  # a closed arc could leave a piece of missing nodes with no finite level
@@ -195,7 +198,7 @@ class LevelSets:
         limit = capacity * (cut == 0)
         self._net = Network.of(arcs, limit, guess * limit)
         self._bounds = low, high = float(y.min(initial=0.0)), float(y.max(initial=0.0))
-        self.values, resolution = np.zeros(size), 16 * EPS * max(high, -low)
+        self.values, resolution = np.zeros(size), EPS * (16 * max(high, -low) + 2 * abs(offset))
         self._problem = Problem(y, weights, capacity, strength * sparsity, resolution, self.values, np.empty(size), cut)
 
     def _settle_range(self, bounds: tuple[int, int]) -> None:

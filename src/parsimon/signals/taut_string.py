@@ -15,7 +15,7 @@ from parsimon.signals.network import signed
 
 _VISITS_PER_POINT = 12  # past this the scan is slower than dynamic programming
 _POINTS_PER_THREAD = 50_000
-_TIE = 4 * EPS
+TIE = 8 * EPS  # levels are equal if they differ by this much of the numbers that went into them
 
 
 @helper
@@ -33,7 +33,7 @@ def _scan(
 
     Points are read again after each step, so on a ramp it gives up. Returns the points done and the flow there.
     """
-    size, start, visits = len(y), 0, 0
+    size, start, visits, last_rounding = len(y), 0, 0, 0.0
     while start < size and visits <= _VISITS_PER_POINT * start + 2 * size:
         base, total, mass = y[start], inflow, 0.0
         low, high, floor, ceiling = -np.inf, np.inf, 0.0, 0.0
@@ -58,12 +58,13 @@ def _scan(
             shift, stop, inflow = high, signed(high_end) + 1, -strength
         else:
             shift, stop = floor, size
-        level = base + shift
-        if start > 0 and abs(level - out[start - 1]) <= _TIE * (abs(base) + abs(shift)):
+        # No weighted residual exceeds twice the strength, which so bounds the terms of the segment's sum.
+        level, rounding = base + shift, TIE * (abs(base) + abs(shift) + strength / _weight(weights, start))
+        if start > 0 and abs(level - out[start - 1]) <= rounding + last_rounding:
             level = out[start - 1]
         for j in span(start, stop):
             out[j] = level
-        start = stop
+        start, last_rounding = stop, rounding
     return start, inflow
 
 
@@ -102,7 +103,7 @@ def _program(
     level = out[size - 1]
     for i in range(size - 1, -1, -1):
         clipped = min(max(level, out[i]), upper[i])
-        if i < size - 1 and abs(clipped - level) > _TIE * (abs(level) + abs(base)):
+        if i < size - 1 and abs(clipped - level) > TIE * (abs(level) + abs(base) + strength / _weight(weights, i)):
             level = clipped
         out[i] = base + level
 
