@@ -135,8 +135,9 @@ def test_intercept_scales_and_weights_are_those_of_the_fit(rng):
         plain = pm.diagnose(truth * scale, (repeated - repeated.mean(axis=0)) / scale, noise=1.0)
         for design in (X, sp.csc_array(X)):
             found = pm.diagnose(
-                truth, design, fit_intercept=True, standardize=standardize, sample_weight=counts, noise=1.0
-            )
+                truth, design, fit_intercept=True, standardize=standardize, sample_weight=counts, noise=1.0,
+                n_samples=counts.sum(),
+            )  # fmt: skip
             for name in plain.kinds:
                 assert getattr(found, name) == approx(getattr(plain, name), rel=1e-6, nan_ok=True), name
     assert "not centred" in str(pm.diagnose(truth, X))

@@ -227,7 +227,7 @@ def test_units_order_storage_and_weights_change_nothing(seed, p):
     rng, X, _ = planted(seed, 80, p)
     X *= rng.random(X.shape) < 0.4
     y, weights = X[:, :3] @ [2, -1.5, 0.8] + rng.normal(size=80), rng.integers(0, 3, 80)
-    model, order = pm.SparseRegressor(alpha=0.1, standardize=True), rng.permutation(p)
+    model, order = pm.SparseRegressor(alpha=0.1, standardize=True, frequency_weights=True), rng.permutation(p)
     expected = support(model, X.repeat(weights, axis=0), y.repeat(weights)).supported.tolist()
     assert support(model, X, y, weights).supported.tolist() == expected
     assert support(model, sp.csr_array(X), y, weights).supported.tolist() == expected

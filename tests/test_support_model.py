@@ -143,13 +143,6 @@ def test_a_constant_target_has_nothing_supported_or_missed():
     assert not len(certificate.missed)
 
 
-def test_the_verdict_says_when_weights_were_read_as_counts():
-    X, y = _two_effects()
-    for weight, is_count in [(100, True), (1, False), (0.005, False)]:
-        model = pm.SparseRegressor(alpha=0.1).fit(X, y, sample_weight=np.full(200, weight))
-        assert ("read as counts" in str(pm.certify(model, X, y))) == is_count
-
-
 @pytest.mark.filterwarnings("ignore:.*constant")
 @pytest.mark.parametrize("constant", ["x", True, 1.0])
 def test_a_constant_node_leaves_a_mixed_graphs_support_alone(constant):

@@ -82,7 +82,8 @@ def test_units_storage_and_weights(base, rng):
     alpha, counts = theory().fit(X, y).alpha_, rng.integers(0, 3, 100)
     assert theory().fit(1e3 * X + 50, 1e-5 * y).alpha_ == approx(1e-2 * alpha)
     assert theory(n_jobs=2).fit(sp.csr_array(X), y).alpha_ == approx(alpha)
-    weighted, repeated = theory().fit(X, y, counts), theory().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    weighted = theory(frequency_weights=True).fit(X, y, counts)
+    repeated = theory().fit(X.repeat(counts, axis=0), y.repeat(counts))
     assert weighted.noise_ == approx(repeated.noise_) and weighted.alpha_ == approx(repeated.alpha_, rel=0.05)
 
 
@@ -120,7 +121,8 @@ def test_graphs(rng):
     assert model.alpha_ == approx(expected, rel=0.05) and model.structure_ == [(0, 1)]
     precomputed = pm.GraphicalLasso("theory", covariance="precomputed", n_samples=20_000).fit(np.cov(X.T))
     assert precomputed.alpha_ == approx(expected / 10, rel=0.05)
-    assert pm.GraphicalLasso("theory").fit(X, sample_weight=np.full(200, 4)).alpha_ == approx(model.alpha_ / 2)
+    counted = pm.GraphicalLasso("theory", frequency_weights=True).fit(X, sample_weight=np.full(200, 4))
+    assert counted.alpha_ == approx(model.alpha_ / 2)
     frame = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(kind=np.where(X[:, 0] > 0, "a", "b"))
     mixed = pm.MixedGraphicalModel("theory").fit(frame)
     assert mixed.alpha_ == approx(2 * expected, rel=0.1) and mixed.structure_ == [("x0", "kind")]

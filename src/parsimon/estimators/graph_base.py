@@ -60,6 +60,7 @@ class GraphModel(ShowsStructure, BaseEstimator):
     """For resampling and refits, `graph_data(X).problem(rows)` has `path(alphas, limits)` and `refit(edges)`."""
 
     alpha: float | str
+    frequency_weights: bool
     alphas: Any
     cv: Any
     tol: float
@@ -88,7 +89,7 @@ class GraphModel(ShowsStructure, BaseEstimator):
         return graph_rules.DEFAULT_COUNT if alphas is None else read_alphas(alphas)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the graph. `y` is ignored. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
+        """Fit the graph. `y` is ignored. A weight of 0 drops a row. `groups` goes to the splitter."""
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
         X, sample_weight, groups = as_inputs(X, sample_weight, groups)
@@ -138,7 +139,9 @@ class GraphModel(ShowsStructure, BaseEstimator):
             return None
         alphas = self._read_alphas(self.alphas)
         if self.alpha in GAMMAS:
-            return graph_rules.choose_by_criterion(problem, alphas, GAMMAS[self.alpha], limits, progress)
+            # Uneven weights lessen the evidence for an edge, and must not lessen its price too.
+            n = len(data.rows) if np.ptp(data.weights) and not data.are_counts else problem.observations
+            return graph_rules.choose_by_criterion(problem, n, alphas, GAMMAS[self.alpha], limits, progress)
         folds = graph_rules.graph_folds(data, self.cv, groups, self.random_state)
         one_error = self.alpha == "cv-1se"
         return graph_rules.cross_validate(data, problem, alphas, folds, one_error, limits, self.n_jobs, progress)

@@ -50,7 +50,7 @@ class GraphicalLasso(GraphModel):
         The duality gap to reach, for each variable.
     max_iter : int
         The most sweeps over the variables at one alpha.
-    cv, n_jobs, random_state, verbose
+    frequency_weights, cv, n_jobs, random_state, verbose
         As in `SparseRegressor`.
 
     Attributes
@@ -78,6 +78,7 @@ class GraphicalLasso(GraphModel):
         covariance: str | None = None,
         n_samples: float | None = None,
         standardize: bool = True,
+        frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
         tol: float = Limits.tol,
@@ -92,6 +93,7 @@ class GraphicalLasso(GraphModel):
         self.covariance = covariance
         self.n_samples = n_samples
         self.standardize = standardize
+        self.frequency_weights = frequency_weights
         self.alphas = alphas
         self.cv = cv
         self.tol = tol
@@ -121,9 +123,10 @@ class GraphicalLasso(GraphModel):
             raise ValueError('With covariance="precomputed", X must be in memory. Pass X.compute().')
         kind, values = (ChunkedGaussianData, matrix) if matrix.is_chunked else (GaussianData, dense_values(X, matrix))
         node_of, names = read_nodes(self.nodes, variables := list(layout.names))
+        are_counts = check_flag("frequency_weights", self.frequency_weights)
         data = kind(
-            names, as_weights(sample_weight, matrix.shape[0]), values, variables, node_of,
-            read_edge_weights(self.weights, names), check_flag("standardize", self.standardize),
+            names, as_weights(sample_weight, matrix.shape[0], are_counts), values, variables, node_of,
+            read_edge_weights(self.weights, names), check_flag("standardize", self.standardize), are_counts=are_counts,
         )  # fmt: skip
         if self.covariance is None:
             _check_rows(data)

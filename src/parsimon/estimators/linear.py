@@ -48,6 +48,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         The intercept is never penalised.
     standardize : bool
         Penalise `sd * coef`. Results stay in the units of X.
+    frequency_weights : bool
+        Whether a sample weight is a count of identical rows. Else weights only say how the rows compare.
     alphas : int or array, optional
         The alphas that a rule chooses among, or how many (100).
     cv : int, splitter or iterable of (train, test)
@@ -88,6 +90,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         noise_bound: float | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
+        frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
         tol: float = Limits.tol,
@@ -102,6 +105,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
             constraints=constraints,
             fit_intercept=fit_intercept,
             standardize=standardize,
+            frequency_weights=frequency_weights,
             alphas=alphas,
             cv=cv,
             tol=tol,

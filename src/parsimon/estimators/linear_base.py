@@ -25,6 +25,7 @@ from parsimon.solvers.solution import Limits, Stretch
 from parsimon.solvers.study import Fitter, Study
 from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
 from parsimon.tuning.cross_validation import cross_validate
+from parsimon.tuning.effective_rows import count_observations
 from parsimon.tuning.folds import make_folds
 from parsimon.tuning.grid import read_alphas
 from parsimon.tuning.rules import check_alpha
@@ -41,6 +42,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         constraints: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
+        frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
         tol: float = Limits.tol,
@@ -54,6 +56,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         self.constraints = constraints
         self.fit_intercept = fit_intercept
         self.standardize = standardize
+        self.frequency_weights = frequency_weights
         self.alphas = alphas
         self.cv = cv
         self.tol = tol
@@ -75,12 +78,12 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         y, loss = self._read_target(y)
         return make_study(
             X, y, penalty=self.penalty, loss=loss, fit_intercept=self.fit_intercept, standardize=self.standardize,
-            sample_weight=sample_weight, constraints=self.constraints, layout=layout,
-            is_general=getattr(self, "noise_bound", None) is not None,
+            sample_weight=sample_weight, frequency_weights=self.frequency_weights, constraints=self.constraints,
+            layout=layout, is_general=getattr(self, "noise_bound", None) is not None,
         )  # fmt: skip
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the model. A weight of 0 drops a row, and 2 repeats it. `groups` goes to the splitter."""
+        """Fit the model. A weight of 0 drops a row. `groups` goes to the splitter."""
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
         X, y, sample_weight, groups = as_inputs(X, y, sample_weight, groups)
@@ -88,6 +91,8 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         with Progress("Fitting", self.verbose) as progress:
             selection, bound = None, getattr(self, "noise_bound", None)
             alpha, noise, rough = self.alpha, None, Limits(max(self.tol, SELECTION_TOL), self.max_iter)
+            if bound is None and alpha in ("theory", *GAMMAS):
+                count_observations(study, rough, progress)
             if bound is None and alpha == "theory":
                 alpha, noise = theory_alpha(study, rough, self.random_state)
             elif bound is None:

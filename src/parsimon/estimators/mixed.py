@@ -16,7 +16,7 @@ from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
 from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
 from parsimon.quadratic.model import GRAM_LIMIT
-from parsimon.runtime.errors import check_choice, check_count, listing
+from parsimon.runtime.errors import check_choice, check_count, check_flag, listing
 from parsimon.runtime.types import Array
 from parsimon.solvers.inputs import as_weights
 from parsimon.solvers.solution import Limits
@@ -44,7 +44,7 @@ class MixedGraphicalModel(GraphModel):
         The exact likelihood sums over all combinations of levels, of which there may be at most 65,536.
     categorical : list, optional
         Numeric columns to read as categories: names, indices or a mask. Text, categories and booleans always are.
-    alphas, cv, tol, max_iter, n_jobs, random_state, verbose
+    frequency_weights, alphas, cv, tol, max_iter, n_jobs, random_state, verbose
         As in `GraphicalLasso`.
 
     Attributes
@@ -69,6 +69,7 @@ class MixedGraphicalModel(GraphModel):
         *,
         likelihood: str = "pseudo",
         categorical: Any = None,
+        frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
         tol: float = Limits.tol,
@@ -80,6 +81,7 @@ class MixedGraphicalModel(GraphModel):
         self.alpha = alpha
         self.likelihood = likelihood
         self.categorical = categorical
+        self.frequency_weights = frequency_weights
         self.alphas = alphas
         self.cv = cv
         self.tol = tol
@@ -106,9 +108,10 @@ class MixedGraphicalModel(GraphModel):
         matrix, layout = read_design(frame)
         _check_size(layout, self.likelihood)
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
+        are_counts = check_flag("frequency_weights", self.frequency_weights)
         data = MixedData(
-            frame.columns.tolist(), as_weights(sample_weight, len(frame)), dense_values(frame, matrix), layout,
-            self.likelihood, is_signed,
+            frame.columns.tolist(), as_weights(sample_weight, len(frame), are_counts), dense_values(frame, matrix),
+            layout, self.likelihood, is_signed, are_counts=are_counts,
         )  # fmt: skip
         check_spread(data.indicators, data.rows, layout.names)
         return data

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from parsimon.designs.matrix import LARGEST
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Fold, are_counts
+from parsimon.solvers.study import Fold
+from parsimon.solvers.weights import effective_rows
 
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
@@ -61,6 +62,7 @@ class GraphData(ABC):
 
     names: list[Any]  # of the nodes
     weights: Array  # of the rows
+    are_counts: bool = field(default=False, kw_only=True)  # whether a weight is a number of identical rows
     is_chunked = False  # whether Dask holds the rows
 
     @property
@@ -68,7 +70,7 @@ class GraphData(ABC):
         return np.flatnonzero(self.weights)
 
     def observations(self, rows: Indices) -> float:
-        return float(self.weights[rows].sum() if are_counts(self.weights) else len(rows))
+        return float(self.weights[rows].sum()) if self.are_counts else effective_rows(self.weights[rows])
 
     def expect(self, folds: list[Fold]) -> None:  # noqa: B027
         """From now on, only these subsets of the rows are asked for."""

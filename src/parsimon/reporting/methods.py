@@ -21,7 +21,6 @@ from parsimon.reporting.graph import GraphSummary
 from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary
 from parsimon.runtime.errors import counted
-from parsimon.solvers.study import are_counts
 from parsimon.tuning.criteria import GAMMAS
 
 _LOSSES = {
@@ -157,7 +156,7 @@ def _rows(summary: Summary) -> list[str]:
         else:
             sentences.append(f"The fit ignored {counted(absent, 'row')} of weight 0.")
     if not np.isin(weights, (0, 1)).all():
-        sentences.append(f"Rows had {'frequency' if are_counts(weights) else 'relative'} weights.")
+        sentences.append(f"Rows had {'frequency' if summary.model.frequency_weights else 'relative'} weights.")
     return sentences
 
 

@@ -22,10 +22,11 @@ class CompletionStudy(Study):
     """Its rows are the observed entries."""
 
     def __init__(
-        self, at: tuple[Indices, Indices], y: Array, weights: Array, shape: tuple[int, int], intercept: bool
-    ) -> None:
+        self, at: tuple[Indices, Indices], y: Array, weights: Array, shape: tuple[int, int], intercept: bool,
+        are_counts: bool = False,
+    ) -> None:  # fmt: skip
         self.at, self.y, self.weights, self.shape, self.intercept = at, y, weights, shape, intercept
-        self.names, self.is_small = range(shape[0]), len(y) < 20_000
+        self.names, self.is_small, self.are_counts = range(shape[0]), len(y) < 20_000, are_counts
 
     def fitter(self, alphas: int = 1) -> "CompletionFitter":
         return CompletionFitter(self, self.rows)

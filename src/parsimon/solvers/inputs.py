@@ -32,7 +32,7 @@ _DENSE_COMPLETION = 10**6
 
 def make_study(
     X: Any, y: Any, *, penalty: Any, loss: Any, fit_intercept: Any, standardize: Any, sample_weight: Any,
-    constraints: Any = None, layout: Layout | None = None, is_general: bool = False,
+    frequency_weights: Any = False, constraints: Any = None, layout: Layout | None = None, is_general: bool = False,
 ) -> Study:  # fmt: skip
     """The loss "classes" is logistic for two classes, else multinomial. `is_general` asks for a `Task` in any case."""
     if not isinstance(penalty, Penalty | None):
@@ -47,6 +47,7 @@ def make_study(
     if loss != "classes":
         check_choice("loss", loss, LOSSES)
     intercept, standardize = check_flag("fit_intercept", fit_intercept), check_flag("standardize", standardize)
+    are_counts = check_flag("frequency_weights", frequency_weights)
     is_direct, is_signal = loss == "squared" and constraints is None and not is_general, False
     shape: Any = None
     if X is None and standardize:
@@ -54,7 +55,8 @@ def make_study(
     if X is None and isinstance(penalty, Nuclear) and sp.issparse(y):
         at, y, sample_weight, shape = _observed_entries(y, sample_weight, penalty)
         if is_direct:
-            return CompletionStudy(at, as_numbers(y)[:, 0], as_weights(sample_weight, len(y)), shape, intercept)
+            weights = as_weights(sample_weight, len(y), are_counts)
+            return CompletionStudy(at, as_numbers(y)[:, 0], weights, shape, intercept, are_counts)
         if math.prod(shape) > _DENSE_COMPLETION:
             raise ValueError(f"Except by plain least squares, completion takes at most {_DENSE_COMPLETION:,} cells.")
         X = sp.csc_array(
@@ -62,7 +64,7 @@ def make_study(
         )
         penalty = Nuclear(shape)
     elif X is None:
-        y, sample_weight, shape = _signal(y, sample_weight, penalty)
+        y, sample_weight, shape = _signal(y, sample_weight, are_counts, penalty)
         points = Layout(len(y), what="y has {} points")
         if (
             is_direct
@@ -71,7 +73,7 @@ def make_study(
             and (found := penalty.differences(points))
         ):
             values = y if y.dtype == float and first_unusable_entry(y) is None else as_numbers(as_target(y))[:, 0]
-            return SignalStudy(values, sample_weight, found, intercept, shape or y.shape)
+            return SignalStudy(values, sample_weight, found, intercept, shape or y.shape, are_counts)
         X, is_signal = sp.eye_array(len(y), format="csc"), True
         intercept = intercept and not (penalty is not None and penalty.leaves_constant(points))
     X, y, sample_weight = as_inputs(X, y, sample_weight)
@@ -79,7 +81,7 @@ def make_study(
     matrix, layout = read_design(X) if layout is None else (layout.encode(X), layout)
     if len(y) != matrix.shape[0]:
         raise ValueError(f"X has {matrix.shape[0]} rows but y has {len(y)}: inconsistent numbers of samples.")
-    weights = as_weights(sample_weight, len(y))
+    weights = as_weights(sample_weight, len(y), are_counts)
     kept = weights > 0
     if loss == "classes":
         loss = "logistic" if len(pd.unique(y[kept].ravel())) <= 2 else "multinomial"
@@ -97,13 +99,15 @@ def make_study(
     constraints = _read_constraints(constraints, columns, outputs)
     return Task(
         matrix, layout, targets, weights, classes, (shape or (columns,)) + (outputs,) * has_outputs, has_outputs,
-        is_signal, LOSSES[loss], penalty, intercept, standardize, constraints, copies,
+        is_signal, LOSSES[loss], penalty, intercept, standardize, constraints, copies, are_counts,
     )  # fmt: skip
 
 
-def _signal(y: Any, sample_weight: Any, penalty: Any) -> tuple[Array, Array | None, tuple[int, ...] | None]:
+def _signal(
+    y: Any, sample_weight: Any, are_counts: bool, penalty: Any
+) -> tuple[Array, Array | None, tuple[int, ...] | None]:
     """An image is flattened, and its shape returned. At a point of weight 0, y may be NaN."""
-    values = y.toarray() if sp.issparse(y) else np.asarray(y)
+    values = y.toarray() if sp.issparse(y) else unmasked(y)
     grid, shape = getattr(penalty, "shape", None), None
     if values.ndim > 1 and grid is not None and values.shape == tuple(np.atleast_1d(grid)):
         values, shape = values.ravel(), values.shape
@@ -112,7 +116,7 @@ def _signal(y: Any, sample_weight: Any, penalty: Any) -> tuple[Array, Array | No
         values = as_target(None if y is None else values)
     if sample_weight is None:
         return values, None, shape
-    weights = as_weights(sample_weight, len(values))
+    weights = as_weights(sample_weight, len(values), are_counts)
     return np.where(weights > 0, values.T, values[weights.argmax(), None].T).T, weights, shape
 
 
@@ -157,29 +161,46 @@ def _read_constraints(constraints: Any, columns: int, outputs: int) -> tuple[Arr
     return (np.kron(matrix, np.eye(repeats)), right.ravel()) if len(matrix) else None
 
 
+def unmasked(values: Any) -> Array:
+    """An array with NaN for each masked entry, where `np.asarray` would bare whatever lies under the mask."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
+
+
 def as_target(y: Any) -> Array:
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    values = y.toarray() if sp.issparse(y) else np.asarray(y)
+    values = y.toarray() if sp.issparse(y) else unmasked(y)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y must have one entry, or one row, for each sample; got shape {values.shape}.")
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: y is complex.")
     if values.dtype.kind in "fO" and (missing := (np.isnan if values.dtype.kind == "f" else pd.isna)(values)).any():
         raise ValueError(
-            f"y contains NaN in row {np.argwhere(missing)[0, 0]}. Drop the row or fill the value in; in a signal, give "
-            "it weight 0."
+            f"y contains NaN in row {np.argwhere(missing)[0, 0]}: the value is missing or masked. Drop the row or fill "
+            "the value in; in a signal, give it weight 0."
         )
     return values
 
 
-def as_weights(sample_weight: Any, rows: int) -> Array:
+def as_weights(sample_weight: Any, rows: int, are_counts: bool = False) -> Array:
+    """Relative weights are scaled so that the largest is 1. Nothing after this can then depend on their unit."""
     if sample_weight is None:
         return np.ones(rows)
+    if np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight has masked entries. Fill them in: a weight of 0 drops its row.")
     given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
     weights = weight_vector("sample_weight", np.asarray(given), allow_infinite=False)
     if len(weights) != rows:
         raise ValueError(f"sample_weight has {len(weights)} entries, but there are {rows} rows.")
     if not weights.any():
         raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    if not are_counts:
+        return weights / weights.max()
+    if len(bad := np.flatnonzero(weights != weights.round())):
+        raise ValueError(
+            f"sample_weight[{bad[0]}] is {weights[bad[0]]}, but with frequency_weights=True a weight is a count of "
+            "rows, so it must be a whole number."
+        )
     return weights

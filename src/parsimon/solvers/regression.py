@@ -20,6 +20,7 @@ from parsimon.solvers.study import Candidate, Fitter, Solution
 _LARGEST_REFIT = 2000
 _LARGEST_FULL_FIT = 600
 _ROWS_TO_STOP_EARLY = 300
+_FEW_COLUMNS = 50  # with fewer a deep grid is cheap, so that its end need not depend on how the rows are counted
 _OVERFITTED = 4.0  # held-out loss over training loss: in least squares, half as many parameters as rows
 
 
@@ -36,7 +37,8 @@ class RegressionFitter(Fitter):
     def __init__(self, problem: Problem, names: Sequence[Any], observations: float) -> None:
         self.problem, self._names, self.observations = problem, names, observations
         self.parameters = problem.term.count
-        self.depth = (1e-3 if observations > problem.units.features else 1e-2) * (1 if problem.term.empties else 1e-3)
+        is_wide = problem.units.features >= max(observations, _FEW_COLUMNS)
+        self.depth = (1e-2 if is_wide else 1e-3) * (1 if problem.term.empties else 1e-3)
         self.depth *= problem.term.extra_depth
 
     @cached_property

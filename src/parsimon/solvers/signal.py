@@ -17,21 +17,35 @@ from parsimon.signals.structure import weighted_mean, weights_or_ones
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits, Stretch
 from parsimon.solvers.study import Candidate, Fitter, Fold, FoldMaker, Solution, Study
+from parsimon.solvers.weights import signal_precisions
 
 _NONE = np.arange(0)
 
 
 class SignalStudy(Study):
     def __init__(
-        self, y: Array, weights: Array | None, found: Differences, intercept: bool, shape: tuple[int, ...]
-    ) -> None:
+        self, y: Array, weights: Array | None, found: Differences, intercept: bool, shape: tuple[int, ...],
+        are_counts: bool = False,
+    ) -> None:  # fmt: skip
         self.y, self._weights, self.found, self.shape = y, weights, found, shape
         self.intercept, self.names = intercept and not found.leaves_constant, range(len(y))
-        self.is_small = len(y) < 5000
+        self.is_small, self.are_counts = len(y) < 5000, are_counts
 
     @cached_property
     def weights(self) -> Array:  # type: ignore[override]
         return weights_or_ones(self._weights, len(self.y))
+
+    @cached_property
+    def observations(self) -> float:
+        return float(self.counts.sum()) if self._weights is not None else len(self.y)
+
+    @cached_property
+    def precisions(self) -> Array:
+        return signal_precisions(self.y, self.weights, self.found) if self.is_uneven else super().precisions
+
+    def tester(self) -> "SignalFitter":
+        """It weighs each point by its precision, as a test must: else one heavy point passes for a change."""
+        return SignalFitter(self, None if self._weights is None else self.precisions)
 
     def places(self) -> Indices:
         if self.found.places is not None:
@@ -164,12 +178,17 @@ class SignalFitter(Fitter):
             return int(np.count_nonzero(signs)) + self.structure.size - self.structure.rows
         return int(self.structure.regions(signs)[1].sum()) + self.study.intercept  # type: ignore[attr-defined]
 
+    @cached_property
+    def _tester(self) -> "SignalFitter":
+        return self.study.tester()
+
     def candidate(self, point: Point) -> Candidate:
         signs = self.structure.signs(point.values[0])
 
         def deviance() -> float:
-            values, intercept = self.refit(signs)
-            loss = max(self.loss(values + intercept), 1e-18 * self.scale) / self.total
+            tester = self._tester
+            values, intercept = tester.refit(signs)
+            loss = max(tester.loss(values + intercept), 1e-18 * tester.scale) / tester.total
             return Squared.deviance_of(loss, self.study.observations)
 
         return Candidate(np.packbits(signs != 0).tobytes(), self.dimension(signs), deviance)

@@ -11,6 +11,7 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits, Stretch
+from parsimon.solvers.weights import effective_rows
 
 
 class Fold(NamedTuple):
@@ -81,15 +82,11 @@ Scorer = Callable[[Stretch], Array]  # the mean loss on held-out rows, for each 
 FoldMaker = Callable[[Fold], tuple[Fitter, Scorer, float]]  # the last is the held-out weight
 
 
-def are_counts(weights: Array) -> bool:
-    """Whole-number weights count as repeated rows. Any others say only how the rows compare."""
-    return bool((weights == weights.round()).all())
-
-
 class Sample:
-    """Weighted rows, as far as splitting them into folds needs."""
+    """Weighted rows: what they are worth, and what splitting them into folds needs."""
 
     weights: Array
+    are_counts: bool = False  # whether a weight is a number of identical rows, or only relative
     classes: Array | None = None
 
     @cached_property
@@ -97,9 +94,34 @@ class Sample:
         """Those with positive weight: the others are as good as absent."""
         return self.weights.nonzero()[0]
 
+    @property
+    def counts(self) -> Array:
+        """The independent observations in each of `rows`."""
+        return self.weights[self.rows] if self.are_counts else np.ones(len(self.rows))
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        """Whether the weights are relative, and differ."""
+        return not self.are_counts and bool(np.ptp(self.weights[self.rows]))
+
     @cached_property
     def observations(self) -> float:
-        return float(self.weights.sum() if are_counts(self.weights) else len(self.rows))
+        """As many rows of equal weight would be worth as much. Until residuals are seen, the noise is taken as even."""
+        return effective_rows(self.weights) if self.is_uneven else float(self.counts.sum())
+
+    @property
+    def precisions(self) -> Array:
+        """The noise's variance over that of each row's mean."""
+        if not self.is_uneven:
+            return self.weights if self.are_counts else np.sign(self.weights)
+        # A mix of even noise and noise that falls with the weight, under which the rows are worth `observations`.
+        shares = self.weights[self.rows] / self.weights.sum()
+        even, precise, found = shares @ shares, 1 / len(shares), 1 / self.observations  # variances of a weighted mean
+        mix = np.clip((even - found) / (even - precise), 0, 1) if even > precise else 0.0
+        variances = 1 - mix + mix * precise / shares
+        precisions = np.zeros(len(self.weights))
+        precisions[self.rows] = (shares**2 @ variances) / found / variances
+        return precisions
 
     @property
     def labels(self) -> Array:

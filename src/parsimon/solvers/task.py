@@ -12,6 +12,7 @@ from parsimon.designs.moments import Moments
 from parsimon.losses import Loss
 from parsimon.penalties.base import Coefficients, Penalty, Term
 from parsimon.penalties.constrained import constrain
+from parsimon.penalties.differences import DifferencePenalty
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.chunked_objective import row_objective
@@ -21,6 +22,7 @@ from parsimon.solvers.problem import Problem
 from parsimon.solvers.regression import RegressionFitter, losses_along
 from parsimon.solvers.shared_moments import SharedMoments, parts_of_folds
 from parsimon.solvers.study import Fitter, Fold, FoldMaker, Scorer, Study
+from parsimon.solvers.weights import signal_precisions
 
 _GRAM_COLUMNS = 3000
 _THREADED_ENTRIES = 100_000
@@ -42,6 +44,7 @@ class Task(Study):
     standardize: bool
     constraints: tuple[Array, Array] | None  # on the flat coefficients of the columns of X, in their units
     copies: Indices | None  # the column of X behind each of `matrix`, if the penalty has them repeat
+    are_counts: bool = False
 
     def __post_init__(self) -> None:
         self.names, self.is_chunked = self.layout.names, self.matrix.is_chunked
@@ -50,6 +53,15 @@ class Task(Study):
 
     def places(self) -> Indices | None:
         return np.arange(len(self.weights)) if self.is_signal else None
+
+    @property
+    def precisions(self) -> Array:
+        has_neighbours = self.is_signal and self.is_uneven and self.loss.is_residual
+        if has_neighbours and isinstance(self.penalty, DifferencePenalty):
+            found = self.penalty.differences(self.layout)
+            if found is not None:
+                return signal_precisions(self.targets[:, 0], self.weights, found)
+        return super().precisions
 
     @property
     def labels(self) -> Array:

@@ -73,6 +73,8 @@ def _estimator(name: str, cls: type, attributes: dict[str, str]) -> Kind:
     def build(parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
         if lacking := missing(fitted):
             raise ValueError(f"its {name} has no {min(lacking)}")
+        if (weights := fitted.get("sample_weight")) is not None:  # 0.1.0 read whole numbers as counts
+            parameters.setdefault("frequency_weights", bool((weights == weights.round()).all()))
         model = cls(**parameters)
         vars(model).update({attributes[key]: value for key, value in fitted.items()})
         return model

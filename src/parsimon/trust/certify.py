@@ -22,7 +22,6 @@ from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import are_counts
 from parsimon.solvers.task import Task
 from parsimon.trust.certificate import Certificate
 from parsimon.trust.diagnose import diagnose_face
@@ -61,14 +60,14 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
         problem = study.whole_problem(1)
         certificate = _certify_regression(model, study, problem)
     found = assess_study(model, study, level, problem)
-    certificate = _with_support(certificate, found.support, model, sample_weight)
+    certificate = _with_support(certificate, found.support, model)
     return replace(certificate, diagnosis=_diagnosis(found, problem, study.names))
 
 
 def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) -> Certificate:
     data, problem, fit = model.restore(X, sample_weight)
     found = assess_graph(model, X, data, problem, level, sample_weight)
-    certificate = _with_support(certify_graph(data, problem, fit), found.support, model, sample_weight)
+    certificate = _with_support(certify_graph(data, problem, fit), found.support, model)
     if isinstance(X, Chunks):
         caveat = "These tests used the covariance matrix alone, so they do not allow for outliers."
         certificate = replace(certificate, notes=[*certificate.notes, caveat])
@@ -81,23 +80,16 @@ def _certify_graph(model: GraphModel, X: Any, level: float, sample_weight: Any) 
         return certificate
 
 
-def _with_support(certificate: Certificate, support: Support, model: Any, sample_weight: Any) -> Certificate:
+def _with_support(certificate: Certificate, support: Support, model: Any) -> Certificate:
     # The level is proved only under a model of the noise, which no data can confirm.
     kinds = certificate.kinds | {"supported": "unavailable" if support.untested else "estimate"}
-    return replace(certificate, kinds=kinds, notes=_notes(support, model, sample_weight), **vars(support))
+    return replace(certificate, kinds=kinds, notes=_notes(support, model), **vars(support))
 
 
-def _notes(support: Support, model: Any, sample_weight: Any) -> list[str]:
-    notes, given = [], model._sample_weight if sample_weight is None else sample_weight
-    weights = np.asarray(1 if given is None else given, dtype=float)
-    if weights.max() > 1 and are_counts(weights):
-        notes.append(
-            "Whole-number weights were read as counts of independent rows. "
-            "If they only say how the rows compare, this verdict is too bold: divide them by their sum."
-        )
+def _notes(support: Support, model: Any) -> list[str]:
     if len(support.missed) and support.noun in ("column", "group") and not model.standardize:
-        notes.append("If the columns differ in scale, the penalty is harder on the small ones: use standardize=True.")
-    return notes
+        return ["If the columns differ in scale, the penalty is harder on the small ones: use standardize=True."]
+    return []
 
 
 def _diagnosis(found: Assessment, problem: Problem | None, names: Sequence[Any]) -> Diagnosis | None:

@@ -74,7 +74,7 @@ def diagnose(
     noise : float, optional
         For least squares, the noise's standard deviation. Without it there is no window of alpha.
     n_samples : float, optional
-        The sample size to plan for. The default is that of X.
+        The sample size to plan for. The default is what the rows of X are worth, with their weights.
     level : float
         The probability with which the guarantees may fail.
     score_norm, lipschitz : float, optional
@@ -92,6 +92,7 @@ def diagnose(
         if any(option is not None for option in (penalty, hessian, constraints, noise)):
             raise ValueError("A graph has its own penalty, Hessian and noise, and takes no constraints.")
         return diagnose_supposed_graph(coef, X, graph, intercept, sample_weight, conditions)
+    are_counts = False
     if isinstance(coef, SparseLinearModel):
         check_is_fitted(model := coef)
         if penalty is not None or constraints is not None or hessian is not None:
@@ -100,7 +101,7 @@ def diagnose(
             raise ValueError("Give X just if the model was fitted with one. Matrix completion has no design to judge.")
         coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
         loss = getattr(model, "loss", "logistic" if len(coef) == 1 else "multinomial")
-        fit_intercept, standardize = model.fit_intercept, model.standardize
+        fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights
     check_choice("loss", loss, LOSSES)
     if noise is not None and loss != "squared":
         raise ValueError(f"noise is for least squares; the {loss} loss has a noise level of its own.")
@@ -119,7 +120,7 @@ def diagnose(
     task = make_study(
         X, _any_target(loss, len(truth) if X is None else X.shape[0], truth.shape[1], sample_weight), penalty=penalty,
         loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight,
-        constraints=constraints, is_general=True,
+        frequency_weights=are_counts, constraints=constraints, is_general=True,
     )  # fmt: skip
     assert isinstance(task, Task)
     problem, levels = task.problem(task.rows), finite_array("intercept", np.atleast_1d(intercept))

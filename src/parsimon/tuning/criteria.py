@@ -26,7 +26,7 @@ def choose_by_criterion(
     grid = default_grid(fitter, alphas) if isinstance(alphas, int) else np.sort(alphas)[::-1]
     if isinstance(alphas, int) and count > 2 and fitter.can_deepen and fitter.top_alpha():
         grid = np.concatenate([grid, continue_grid(grid, MOST_EXTENSIONS * count // 3)])
-    price = math.log(study.observations) + 2 * gamma * math.log(max(fitter.parameters, 1))
+    price = math.log(max(study.observations, len(study.rows))) + 2 * gamma * math.log(max(fitter.parameters, 1))
     least = fitter.least_deviance()
     best, chosen = None, 0
     scores: list[float] = []

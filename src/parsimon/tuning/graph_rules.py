@@ -66,11 +66,11 @@ class _Search:
 
 
 def choose_by_criterion(
-    problem: GraphProblem, alphas: int | Array, gamma: float, limits: Limits, progress: Progress
+    problem: GraphProblem, n: float, alphas: int | Array, gamma: float, limits: Limits, progress: Progress
 ) -> GraphSelection:
     """Minimise `deviance + d log n + 2 gamma d log P` over the refits of the graphs on the path, of dimension `d`."""
     search = _Search(problem, alphas)
-    price = math.log(problem.observations) + 2 * gamma * math.log(max(problem.count, 1))
+    price = math.log(n) + 2 * gamma * math.log(max(problem.count, 1))
     tried: list[float] = []
     scores: list[float] = []
 

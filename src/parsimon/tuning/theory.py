@@ -66,7 +66,7 @@ def theory_alpha(study: Study, limits: Limits, random_state: Any) -> TheoryAlpha
 def _unit_alpha(study: SignalStudy | CompletionStudy, rng: np.random.Generator) -> float:
     """The quantile of the least alpha that gives the empty model, for pure noise of standard deviation 1."""
     weights, size = study.weights, len(study.y)
-    spread = np.sqrt(weights.sum() / study.observations / np.where(weights > 0, weights, np.inf))
+    spread = np.where(weights > 0, study.precisions, np.inf) ** -0.5
 
     def draw() -> float:
         checkpoint()
@@ -88,7 +88,9 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     loss, fitter = problem.loss, RegressionFitter(problem, task.names, task.observations)
     if not (problem.empty.scale and problem.term.count):  # every alpha gives the same fit
         return TheoryAlpha(1.0, 0.0 if loss.is_quadratic and problem.term.count else None)
-    seed, spread = int(rng.integers(2**63)), np.sqrt(loss.weights / task.observations)
+    # Of each row's derivative. Other losses than least squares bring their own residuals, or need only the signs.
+    spread = loss.weights / np.sqrt(task.precisions[task.rows] if loss.is_quadratic else task.counts)
+    seed = int(rng.integers(2**63))
 
     def level(draw: Callable[[np.random.Generator, int], Array]) -> float:
         return _score_level(task, problem, draw, np.random.default_rng(seed))
@@ -97,7 +99,7 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
         return TheoryAlpha(level(lambda rng, k: spread * rng.choice([-1.0, 1.0], (k, *loss.targets.shape))), None)
     if loss.is_quadratic:
         pilot, is_unbiased, coef = pilot_noise(fitter, task.observations, limits)
-        mixing = output_mixing(_derivatives(problem, coef) / np.sqrt(loss.weights))
+        mixing = output_mixing(derivatives(problem, coef) / np.sqrt(loss.weights))
         if isinstance(task.penalty, SLOPE) and task.standardize and task.intercept:
             unit = 1 / math.sqrt(task.observations)
         else:
@@ -108,7 +110,7 @@ def _with_design(task: Task, limits: Limits, rng: np.random.Generator) -> Theory
     # The multiplier bootstrap. Its first pilot is the empty model, whose residuals still hold the signal.
     point: Point = problem.empty.point
     for _ in range(_ROUNDS):
-        pulls = _derivatives(problem, point.dense(problem.objective.size)) / loss.weights * spread
+        pulls = derivatives(problem, point.dense(problem.objective.size)) / loss.weights * spread
         alpha = level(partial(_multiplied, pulls))
         if alpha > 0.95 * point.alpha:
             break
@@ -121,7 +123,7 @@ def _multiplied(pulls: Array, rng: np.random.Generator, count: int) -> Array:
     return pulls * rng.standard_normal((count, 1, pulls.shape[1]))
 
 
-def _derivatives(problem: Problem, coef: Array) -> Array:
+def derivatives(problem: Problem, coef: Array) -> Array:
     """Of the loss in each row's predictors: (outputs, rows)."""
     assert isinstance(problem.objective, RowObjective)
     return problem.loss.evaluate(problem.objective.predict(coef))[1][0]

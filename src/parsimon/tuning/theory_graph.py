@@ -13,6 +13,7 @@ from parsimon.graphs.mixed.problem import MixedData
 from parsimon.runtime.randomness import generator
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
+from parsimon.solvers.weights import effective_rows
 from parsimon.tuning.theory import draw_count, upper_quantile
 
 _SIMULATED_ROWS = 500  # past this the quantile only scales, as one over the root of the rows
@@ -43,9 +44,8 @@ def graph_theory_alpha(data: GraphData, random_state: Any) -> float:
         return replace(data, indicators=shuffled, weights=weights).problem().alpha_max
 
     cost = (5e6 if isinstance(data, GaussianData) else 2e7) + values.size * (40 + values.shape[1] / 20)
-    effective = weights.sum() ** 2 / (weights @ weights)  # the rows that shuffled data are worth
-    # Whole-number weights stand for repeated rows, which would have been shuffled apart.
-    factor = math.sqrt(effective / observations) if observations != len(values) else 1.0
+    # Shuffled rows are worth `effective_rows`. The data may be worth another number, as counts are.
+    factor = math.sqrt(effective_rows(weights) / observations)
     return factor * upper_quantile([draw() for _ in range(draw_count(cost))])
 
 

@@ -135,7 +135,7 @@ def output_mixing(residuals: Array) -> Array:
 
 def signal_noise(study: SignalStudy) -> float:
     """From the median absolute difference, which a few jumps or knots hardly move."""
-    fitter, structure = study.fitter(), study.found.structure
+    fitter, structure = study.tester(), study.found.structure
     weights = np.ones(len(fitter.y)) if fitter.weights is None else fitter.weights
     seen = np.flatnonzero(weights)
     if isinstance(structure, Spline | Chain):  # differences step over the missing points
@@ -148,7 +148,7 @@ def signal_noise(study: SignalStudy) -> float:
         matrix = matrix[np.diff(matrix.indptr) == 2]
         if not matrix.shape[0]:
             raise ValueError("alpha='theory' needs two observed neighbours to estimate the noise.")
-    variances = (matrix * matrix) @ (fitter.total / study.observations / weights[seen])
+    variances = (matrix * matrix) @ (1 / weights[seen])
     sizes = np.abs(matrix @ fitter.y[seen]) / np.sqrt(variances)
     # Where most differences are exactly zero, as in rounded data, the median says nothing.
     return float(np.median(sizes) / ndtri(0.75) or sizes.mean() * math.sqrt(math.pi / 2))

@@ -26,6 +26,7 @@ from parsimon.solvers.gap import check_points
 from parsimon.solvers.path_loop import solve_path
 from parsimon.solvers.problem import EmptyModel, Point, Problem
 from parsimon.solvers.solution import Limits
+from parsimon.solvers.weights import effective_rows
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {"pseudo": PseudoLikelihood, "exact": ExactLikelihood}
 _REFIT_STEPS = 100
@@ -141,6 +142,17 @@ class MixedData(GraphData):
     layout: Layout
     likelihood: str
     is_signed: Mask  # which nodes have two ends that are not mere labels
+
+    def observations(self, rows: Indices) -> float:
+        """Weights that favour a rare level leave its column with fewer rows, in effect. The fewest count."""
+        weights, observations = self.weights[rows], super().observations(rows)
+        if self.are_counts or not np.ptp(weights):
+            return observations
+        for node in self.layout.levels:
+            own = self.indicators[np.ix_(rows, self.layout.sources == node)]
+            squares = ((own - np.average(own, axis=0, weights=weights)) ** 2).sum(axis=1)
+            observations = min(observations, effective_rows(weights, squares))
+        return observations
 
     def problem(self, rows: Indices | None = None) -> MixedProblem:
         rows = self.rows if rows is None else rows[self.weights[rows] > 0]

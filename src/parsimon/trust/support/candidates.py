@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.designs.block import Curvature
+from parsimon.designs.block import Block, Curvature
 from parsimon.designs.design import Design
+from parsimon.designs.matrix import side_by_side
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
+from parsimon.solvers.weights import effective_rows
 from parsimon.trust.support.likelihoods import Likelihood
 from parsimon.trust.support.sweep import Fit, Pool
 
@@ -19,6 +21,7 @@ _CHUNK_ENTRIES = 2**22
 _FEWEST_RIVALS, _MOST_RIVALS = 12, 200  # that a screen keeps for each member
 _CLOSE = 25.0  # in deviance: a rival further behind has no weight
 _ADDITIONS = 30
+_LEAST_SPARE = 0.1  # one less a leverage: a row that the fit passes through says nothing of the noise
 _FAINT = 0.02  # of what a close rival gains: a part that gains less cannot help to explain a member
 
 
@@ -117,9 +120,26 @@ class Candidates:
             note(gains, _FEWEST_RIVALS, max(evidence - _CLOSE, evidence / 4, 1.0))
         return open_parts[np.argsort(-urgency, kind="stable")[: np.count_nonzero(urgency > _FAINT)]].tolist()
 
+    def is_uneven(self, likelihood: Likelihood) -> bool:
+        """Whether some observations weigh more than others."""
+        return self.counts is not None and bool(self.counts.max() == 1 and np.ptp(likelihood.weights))
+
+    def effective_rows(self, likelihood: Likelihood, fit: Fit) -> float:
+        """What unevenly weighted rows are worth, by each one's residual from the fit to the others."""
+        coords, spans = self._coefficients(likelihood, fit)
+        fitted = fit.effects.T @ spans
+
+        def squares(design: Design, curvature: Curvature, pulls: Array) -> Array:
+            block = design.block(coords)
+            spare = np.maximum(1 - _leverage(block, spans, curvature), _LEAST_SPARE)
+            return (((pulls - curvature.times(block.predict(fitted))) / spare) ** 2).sum(axis=(0, 1))
+
+        weighted = likelihood.design.total(squares, likelihood.curvature, likelihood.pulls, combine=side_by_side)
+        return effective_rows(likelihood.weights, weighted / likelihood.weights / likelihood.weights)
+
     def unevenness(self, likelihood: Likelihood, fit: Fit) -> list[Unevenness]:
         """For each member, along its fitted effect. Outliers and unequal variances show here, and in no deviance."""
-        if self.counts is None or not likelihood.has_free_noise or not fit.members:
+        if self.counts is None or not (likelihood.has_free_noise or self.is_uneven(likelihood)) or not fit.members:
             return [Unevenness(1.0, np.inf)] * len(fit.members)
         noise, (coords, spans) = likelihood.noise(fit.squares, fit.dimension), self._coefficients(likelihood, fit)
         owns = map(fit.own_directions, range(len(fit.members)))
@@ -134,14 +154,20 @@ class Candidates:
         return [Unevenness(*pair) for pair in zip((bias * jackknife / variances).tolist(), rows.tolist(), strict=True)]
 
 
+def _leverage(block: Block, spans: Array, curvature: Curvature) -> Array:
+    """Of each row, as a mean over its outputs."""
+    parts = slices(len(spans), max(1, _CHUNK_ENTRIES // curvature.diagonal.size))
+    predictions = (block.predict(spans[part]) for part in parts)
+    return np.asarray(sum((eta * curvature.times(eta)).sum(axis=0).mean(axis=0) for eta in predictions))
+
+
 def _influence(
     coords: Indices, spans: Array, fitted: Array, directions: Array, design: Design, curvature: Curvature, pulls: Array,
     counts: Array,
 ) -> tuple[Any, ...]:  # fmt: skip
     """Sums over rows: of their leverage and, for each direction, of the jackknife's terms, their shares and squares."""
     block, step = design.block(coords), max(1, _CHUNK_ENTRIES // pulls.size)
-    predictions = (block.predict(spans[part]) for part in slices(len(spans), step * len(pulls)))
-    leverage = sum((eta * curvature.times(eta)).sum(axis=0).mean(axis=0) for eta in predictions) / counts
+    leverage = _leverage(block, spans, curvature) / counts
     left_out = (pulls - curvature.times(block.predict(fitted))) / np.maximum(1 - leverage, 1e-11)
     sums = np.empty((3, len(directions)))
     for part in slices(len(directions), step):

@@ -28,7 +28,7 @@ from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.signal import SignalFitter
 from parsimon.solvers.task import Task
-from parsimon.trust.support.columns import bare, design_of, judge_columns, report, row_counts
+from parsimon.trust.support.columns import bare, design_of, judge_columns, report
 from parsimon.trust.support.contrasts import firm_boundaries, firm_rows
 from parsimon.trust.support.finding import NOISE, Assessment, Support, split
 from parsimon.trust.support.judge import Judgement
@@ -120,15 +120,16 @@ class _Changes:
 def assess_signal(penalty: Penalty, fitter: SignalFitter, values: Array, level: float) -> Assessment:
     """`values` are the fit's, at the structure's points."""
     changes, structure = _Changes(penalty, fitter.study.found, fitter.study.names), fitter.structure
+    tester = fitter.study.tester()
     if changes.is_line:
-        support, firm = changes.located(changes.scanned(fitter.y, fitter.weights, values, level), values, level)
+        support, firm = changes.located(changes.scanned(tester.y, tester.weights, values, level), values, level)
     else:
         assert isinstance(structure, Graph)
         graph, weights = (
             Graph(structure.size, structure.edges, structure.edge_weights),
-            weights_or_ones(fitter.weights, len(values)),
+            weights_or_ones(tester.weights, len(values)),
         )
-        firm = np.flatnonzero(firm_boundaries(graph, fitter.y, weights, graph.signs(values) != 0, level))
+        firm = np.flatnonzero(firm_boundaries(graph, tester.y, weights, graph.signs(values) != 0, level))
         support = changes.split(values, firm, level)
     return Assessment(support, lambda _: fitter.refit(changes.signs(values, firm)))
 
@@ -137,7 +138,7 @@ def assess_differences(task: Task, problem: Problem, coef: Array, level: float) 
     """With a design, or under a loss or a constraint that has no direct solver."""
     assert isinstance(task.penalty, DifferencePenalty)
     term: Any = bare(problem.term)
-    found, counts = task.penalty.differences(task.layout), row_counts(task.weights[task.rows], task.observations)
+    found, counts = task.penalty.differences(task.layout), task.counts
     changes = None if found is None else _Changes(task.penalty, found, task.names)
     is_small = problem.loss.outputs == 1 and len(counts) * len(coef) <= _SYNTHESIS_ENTRIES
 
@@ -152,7 +153,7 @@ def assess_differences(task: Task, problem: Problem, coef: Array, level: float) 
     ):
         values, best = coef[term.points], list[int]()
         if task.is_signal and task.loss.is_residual:
-            ranges = changes.scanned(task.targets[term.points, 0], task.weights[term.points], values, level)
+            ranges = changes.scanned(task.targets[term.points, 0], task.precisions[term.points], values, level)
         else:
             matrix = term.rows.matrix[: changes.count]
             null = term.null if changes.order else Subspace(np.arange(len(coef)), NullSpace(matrix).basis)
@@ -231,13 +232,14 @@ def _synthesised(
 
     lifted = design.matrix.viewed(lift, width := count + null.dimension)
     values = np.append((matrix @ coef) * np.isin(np.arange(count), selected), null.reduce(coef[null.coords]))
-    objective = row_objective(design := Design(lifted, Units(width, False), 1), problem.loss)
-    problem = replace(problem, objective=objective, design=design, term=L1Term(np.ones(width), 1.0))
+    loss, observations = problem.loss, task.observations
+    if task.is_signal and task.is_uneven:  # else one heavy point passes for a change
+        loss, observations = task.loss(loss.targets.T, task.precisions[task.rows]), len(task.rows)
+    objective = row_objective(design := Design(lifted, Units(width, False), 1), loss)
+    problem = replace(problem, objective=objective, loss=loss, design=design, term=L1Term(np.ones(width), 1.0))
     labels = np.append(np.arange(count), np.full(null.dimension, -1))
-    counts = None if task.is_signal else row_counts(task.weights[task.rows], task.observations)
-    return judge_columns(problem, values, labels, np.zeros(len(labels), dtype=bool), counts, task.observations, level)[
-        0
-    ]
+    counts = None if task.is_signal else task.counts
+    return judge_columns(problem, values, labels, np.zeros(len(labels), dtype=bool), counts, observations, level)[0]
 
 
 def _ranges(judged: Judgement) -> Ranges:

@@ -41,10 +41,6 @@ def design_of(problem: Problem) -> Design:
     return problem.design
 
 
-def row_counts(weights: Array, observations: float) -> Array:
-    return weights if weights.sum() == observations else np.ones(len(weights))
-
-
 def membership(labels: Indices, count: int) -> Sparse:
     held = np.flatnonzero(labels >= 0)
     return sp.csr_array((np.ones(len(held)), (labels[held], held)), shape=(count, len(labels)))
@@ -100,7 +96,7 @@ def assess_columns(task: Task, problem: Problem, coef: Array, level: float) -> A
     parts, outputs = _parts(task, problem), problem.loss.outputs
     labels = np.append(parts.labels, np.full(int(task.intercept), -1))
     is_free = np.isin(np.arange(len(labels)), bare(problem.term).free // outputs)
-    counts = None if task.is_signal else row_counts(task.weights[task.rows], task.observations)
+    counts = None if task.is_signal else task.counts
     found, selected, candidates = judge_columns(problem, coef, labels, is_free, counts, task.observations, level)
 
     def refit(with_twins: bool) -> FaceFit:

@@ -21,7 +21,7 @@ from parsimon.solvers.face_fit import fit_subspace
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits
 from parsimon.trust.support.candidates import Candidates
-from parsimon.trust.support.columns import membership, row_counts
+from parsimon.trust.support.columns import membership
 from parsimon.trust.support.finding import NOISE, Assessment, reason, split
 from parsimon.trust.support.judge import Judgement, judge
 from parsimon.trust.support.likelihoods import likelihood_of
@@ -77,7 +77,8 @@ class _Regressions:
 def _regressions(data: GraphData, problem: GraphProblem) -> _Regressions | str:
     """Or else why there can be none."""
     rows, size = data.rows, problem.observations
-    weights, counts = data.weights[rows], row_counts(data.weights[rows], size)
+    weights = data.weights[rows]
+    counts = weights if data.are_counts else np.ones(len(rows))
     if isinstance(data, MixedData):
         return _Regressions(data.indicators[rows], data.layout.sources, weights, counts, size, set(data.layout.levels))
     assert isinstance(data, GaussianData) and isinstance(problem, GaussianProblem)

@@ -15,6 +15,8 @@ from parsimon.trust.support.sweep import Fit, Members
 
 _MOST_EXPLAINERS = 3
 _SETTLED = 0.1  # the summed odds of all rivals
+_SEARCHES = 3
+_SAME_SIZE = 0.05  # a smaller change in the effective rows is not worth another search
 
 
 class Doubt(NamedTuple):
@@ -36,8 +38,7 @@ def judge(
     likelihood: Likelihood, candidates: Candidates, selected: list[int], level: float, tests: int, kept: Members = ()
 ) -> Judgement:
     """Half of `level` is shared among `tests` chances to pass for an effect, and half among mistaken identities."""
-    search = Search(likelihood, candidates, level / (2 * max(tests, 1)), kept)
-    search.run(selected)
+    search = _search(likelihood, candidates, selected, level / (2 * max(tests, 1)), kept)
     fit, contests, found = search.fit, search.contests, Judgement()
     allowance = level / 2 * np.count_nonzero(candidates.is_eligible) / max(tests, 1)
     share = allowance / max(len(fit.members), 1)
@@ -66,6 +67,20 @@ def judge(
         found.doubts[part] = Doubt(EXPLAINED, explained[part]) if part in explained else Doubt(NOISE, [])
     found.firm.sort()
     return found
+
+
+def _search(likelihood: Likelihood, candidates: Candidates, selected: list[int], tail: float, kept: Members) -> Search:
+    """Under uneven weights, the reference model's residuals say what the rows are worth, which may change the model."""
+    for remaining in reversed(range(_SEARCHES)):
+        search = Search(likelihood, candidates, tail, kept)
+        search.run(selected)
+        if not (remaining and candidates.is_uneven(likelihood)):
+            break
+        observations = candidates.effective_rows(likelihood, search.fit)
+        if math.isclose(observations, likelihood.observations, rel_tol=_SAME_SIZE):
+            break
+        likelihood.observations = observations
+    return search
 
 
 def _odds(search: Search) -> tuple[dict[int, Array], bool]:

@@ -37,6 +37,7 @@ class Likelihood(ABC):
     pulls: Array  # (responses, outputs, rows)
     total: Array  # the responses' mean outer product
     design: Design
+    weights: Array  # of the rows
     observations: float
 
     def coords(self, columns: Indices) -> Indices:
@@ -70,7 +71,8 @@ class LeastSquares(Likelihood):
 
     def __init__(self, design: Design, loss: Loss, observations: float) -> None:
         self.design, self.observations = Design(design.matrix, design.units, 1), observations
-        targets, weights = loss.targets, loss.weights
+        targets = loss.targets
+        weights = self.weights = loss.weights
         targets = targets / np.sqrt(np.maximum(targets**2 @ weights, 1e-300))[:, None]
         if len(targets) > 1:  # their leading combinations, as many as leave a covariance that can be estimated
             sizes, vectors = np.linalg.eigh((targets * weights) @ targets.T)
@@ -142,8 +144,7 @@ class Generalized(Likelihood):
     def __init__(self, design: Design, loss: Loss, observations: float, coef: Array) -> None:
         """`coef` is the penalised fit."""
         self.design, self.total, self.has_free_noise = design, np.zeros((1, 1)), not loss.for_classes
-        # Uneven weights that are not counts carry less information than as many even ones.
-        self.observations = observations if observations > len(loss.weights) else 1 / (loss.weights @ loss.weights)
+        self.observations, self.weights = observations, loss.weights
         self._outputs = loss.outputs - loss.is_shift_invariant  # the last class is the baseline
         coef = coef.reshape(-1, loss.outputs)
         self._coef = (coef - coef[:, -1:] * loss.is_shift_invariant).ravel()

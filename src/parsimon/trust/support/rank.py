@@ -24,7 +24,7 @@ from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.face_fit import FaceFit
 from parsimon.solvers.problem import Problem
 from parsimon.solvers.task import Task
-from parsimon.trust.support.columns import bare, design_of, row_counts
+from parsimon.trust.support.columns import bare, design_of
 from parsimon.trust.support.finding import NOISE, Assessment, Support
 from parsimon.trust.support.likelihoods import smoothed
 from parsimon.trust.support.noise import flips, upper_quantile
@@ -54,7 +54,7 @@ def _leading_factors(factors: Factors, rank: int) -> Factors:
 
 
 def assess_rank(task: Task, problem: Problem, coef: Array, level: float) -> Assessment:
-    term, counts = bare(problem.term), row_counts(task.weights[task.rows], task.observations)
+    term, counts = bare(problem.term), task.counts
     assert isinstance(term, NuclearTerm)
     factors = NuclearFace(term, coef).factors
     if problem.loss.is_quadratic and problem.loss.outputs > 1 and not task.is_signal:
@@ -171,10 +171,7 @@ class _Completion:
     def __init__(self, study: CompletionStudy) -> None:
         self._at, self._y = (study.at[0][study.rows], study.at[1][study.rows]), study.y[study.rows]
         self._shape, self._intercept = study.shape, study.intercept
-        self.counts, self._weights = (
-            row_counts(study.weights[study.rows], study.observations),
-            study.weights[study.rows],
-        )
+        self.counts, self._weights = study.counts, study.weights[study.rows]
         self._weights = self._weights / self._weights.mean()
         self._scale = self._loss(self._y - self._level(self._y))
 
