@@ -173,7 +173,11 @@ def test_files_are_replaced_only_on_request(command, tmp_path):
     assert (code, out, mine.read_text(), list(tmp_path.iterdir())) == (1, "", "mine", [mine])
     assert "already has clustering.csv" in err
     assert "is a file" in command("--output", mine)[2]
-    assert command("clustering", "--output", tmp_path, "--overwrite")[0] == 0
+    code, _, err = command("clustering", "--output", tmp_path, "--overwrite")
+    assert (code, mine.read_text()) == (1, "mine") and "not a table of parsimon's experiments" in err
+    mine.unlink()
+    for _ in range(2):
+        assert command("clustering", "--output", tmp_path, "--overwrite")[0] == 0
     assert mine.read_text().startswith("loss,correlation")
 
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from parsimon.estimators.linear import SparseClassifier as SparseClassifier
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
     from parsimon.estimators.mixed import MixedGraphicalModel as MixedGraphicalModel
+    from parsimon.estimators.selector import SparseSelector as SparseSelector
     from parsimon.penalties.analysis import Analysis as Analysis
     from parsimon.penalties.fused import Fused as Fused
     from parsimon.penalties.group import Group as Group
@@ -59,6 +60,7 @@ _HOMES = {
     "SLOPE": "penalties.owl",
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
+    "SparseSelector": "estimators.selector",
     "SupportedModel": "trust.support.estimator",
     "Trend": "penalties.trend",
     "alpha_max": "tuning.path",

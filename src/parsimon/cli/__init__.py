@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -62,11 +63,14 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours, and full collections over the imported libraries cost a second
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         atexit.register(gc.freeze)
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():  # Windows would use its old code page
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     transcript.begin(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(arguments, prog_name="parsimon")
+            app(arguments, prog_name="parsimon", windows_expand_args=False)  # in --target 'a*', * is for columns
     except (ValueError, OSError, MemoryError) as error:
         note(*getattr(error, "__notes__", ()), f"Error: {_cause(error)}")
         sys.exit(1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from parsimon.cli.output import note, show, transcript
 from parsimon.runtime.errors import check_choice
-from parsimon.runtime.files import check_destination
+from parsimon.runtime.files import GRAPHML, MODEL, REPORT, RESULTS, check_destination
 from parsimon.tables.walk import walk
 
 TABLE_ENDINGS = (".csv", ".tsv")
@@ -21,11 +21,18 @@ class Destinations:
     output: Path | None = None
     save: Path | None = None
 
+    @property
+    def _writes_graphml(self) -> bool:
+        return self.output is not None and self.output.suffix.lower() == ".graphml"
+
     def check(self, inputs: dict[str, Path | None], endings: Sequence[str] = TABLE_ENDINGS) -> None:
         """`inputs` go by what a message calls them, and `endings` are those of --output."""
         taken = {what: path for what, path in inputs.items() if path is not None}
-        each = [("--report", self.report, (".html", ".htm")), ("--output", self.output, endings)]
-        for option, path, allowed in [*each, ("--save", self.save, ())]:
+        for option, path, allowed, kind in [
+            ("--report", self.report, (".html", ".htm"), REPORT),
+            ("--output", self.output, endings, GRAPHML if self._writes_graphml else RESULTS),
+            ("--save", self.save, (), MODEL),
+        ]:
             if path is None:
                 continue
             for what, other in taken.items():
@@ -39,12 +46,13 @@ class Destinations:
                 check_choice(f"The ending of {option}", path.suffix.lower(), allowed)
             elif path.suffix.lower() in _DATA_ENDINGS:
                 raise ValueError(f"--save writes a model, but {path} is named like a table. For results, use --output.")
-            check_destination(path)
+            check_destination(path, kind)
             taken[f"the file of {option}"] = path
+        transcript.files = list(taken.values())
 
     def deliver(self, summary: Any, result: str | dict[str, Any], model_notes: dict[str, Any]) -> None:
         """Write the files, and print the result even if one of them fails."""
-        said = list(transcript.notes)
+        said = transcript.shareable_notes()
         try:
             if self.save is not None:
                 from parsimon.storage.archive import save
@@ -54,7 +62,7 @@ class Destinations:
             if self.output is not None:
                 from parsimon.runtime.spreadsheet import write_csv
 
-                if self.output.suffix.lower() == ".graphml":
+                if self._writes_graphml:
                     summary.model.to_graphml(self.output)
                 else:
                     write_csv(summary.table(), self.output)
@@ -62,7 +70,7 @@ class Destinations:
             if self.report is not None:
                 from parsimon.reporting.page import write_report
 
-                write_report(summary, self.report, command=transcript.command, notes=said)
+                write_report(summary, self.report, command=transcript.shareable_command(), notes=said)
                 note(f"Wrote {self.report}.")
         finally:
             show(result)

@@ -52,7 +52,10 @@ def match_names(model: Any, table: Table, file: Path) -> Encoder:
 def _by_name(layout: Layout, names: list[str], part: Table, is_complete: np.ndarray) -> pd.DataFrame:
     X = _widened(names, part, is_complete)
     for j, known in layout.levels.items():
-        X[names[j]] = _as_levels(X[names[j]], known) if names[j] in part.frame else pd.Categorical(known[:1] * len(X))
+        if names[j] in part.frame:
+            X[names[j]] = _as_levels(X[names[j]], known, next(iter(layout.withheld(j)), -1))
+        else:
+            X[names[j]] = pd.Categorical(known[:1] * len(X))
     return X.set_axis(layout.labels, axis=1)
 
 
@@ -102,14 +105,14 @@ def match_features(model: Any, table: Table, file: Path, first_index: int | None
     return lambda part, is_complete: part.features[is_complete][:, start:]
 
 
-def _as_levels(column: pd.Series, levels: list[Any]) -> pd.Categorical:
+def _as_levels(column: pd.Series, levels: list[Any], unknown: int) -> pd.Categorical:
     """A cell is the level with its text, or else the one level with its value: a spreadsheet turns 07 into 7."""
     by_text = {as_category(level): code for code, level in enumerate(levels)}
     by_value: dict[float, int] = {}
     for text, code in by_text.items():
         if not math.isnan(value := to_number(text, ".")):
             by_value[value] = -1 if value in by_value else code
-    places = [by_text.get(text, by_value.get(to_number(text, "."), -1)) for text in column.cat.categories]
+    places = [by_text.get(text, by_value.get(to_number(text, "."), unknown)) for text in column.cat.categories]
     codes = np.array(places, dtype=int)[column.cat.codes]
     if len(unseen := column[codes < 0]):
         raise RowError(

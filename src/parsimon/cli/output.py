@@ -1,9 +1,11 @@
 """Standard output holds the result alone; everything else goes to standard error."""
 
 import json
+import re
 import shlex
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from parsimon.runtime.errors import printable
@@ -11,13 +13,37 @@ from parsimon.runtime.errors import printable
 
 @dataclass
 class Transcript:
-    """What this run was asked and has said, for its report."""
+    """What this run was asked and has said, for its report. That is passed on, so files go by their names alone."""
 
-    command: str = ""
+    arguments: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # those that it reads and writes
     notes: list[str] = field(default_factory=list)
 
     def begin(self, arguments: list[str]) -> None:
-        self.command, self.notes = shlex.join(["parsimon", *arguments]), []
+        self.arguments, self.files, self.notes = arguments, [], []
+
+    def _names(self) -> dict[Path, str]:
+        names: dict[Path, str] = {}
+        for file in self.files:
+            name = file.name or "."
+            while name in names.values():  # from another folder
+                name = f"other-{name}"
+            names[file] = name
+        return {file: name for file, name in names.items() if name != str(file)}
+
+    def shareable_command(self) -> str:
+        names, words = self._names(), ["parsimon"]
+        for argument in self.arguments:
+            value = re.sub(r"^--[\w-]+=", "", argument)
+            words.append(argument.removesuffix(value) + names.get(Path(value), value))
+        return shlex.join(words)
+
+    def shareable_notes(self) -> list[str]:
+        notes = list(self.notes)
+        for file, name in self._names().items():
+            for spelling in map(printable, [file.resolve(), file]):
+                notes = [line.replace(spelling, name) for line in notes]
+        return notes
 
 
 transcript = Transcript()
@@ -32,4 +58,7 @@ def note(*messages: str) -> None:
 def show(result: str | dict[str, Any]) -> None:
     text = result if isinstance(result, str) else json.dumps(result, indent=2, allow_nan=False)
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, "standard output") from error

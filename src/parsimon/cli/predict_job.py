@@ -14,8 +14,9 @@ from parsimon.cli.model_input import Encoder, match_features, match_names, readi
 from parsimon.cli.output import note, show
 from parsimon.estimators.linear import SparseClassifier
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.reporting.signal import signal_positions
+from parsimon.reporting.signal import fitted_by_position
 from parsimon.runtime.errors import counted, printable
+from parsimon.runtime.names import distinct
 from parsimon.runtime.spreadsheet import as_csv, without_formula, write_csv
 from parsimon.storage.archive import load
 from parsimon.tables.options import ReadOptions
@@ -35,7 +36,8 @@ class PredictJob:
     def run(self, file: Path, reading: ReadOptions) -> None:
         model = load(self.model_file)
         if not isinstance(model, SparseLinearModel):
-            raise ValueError(f"{self.model_file} holds a graph, which has no target. For one, use parsimon fit --save.")
+            kind = "graph" if hasattr(model, "edges_") else type(model).__name__
+            raise ValueError(f"{self.model_file} holds a {kind}, and predict needs a model from parsimon fit --save.")
         reading = replace(reading, labels=model.notes_.get("identifiers", ()))
         if (layout := model._layout) is None:
             table, found = self._signal(model, file, reading)
@@ -64,7 +66,7 @@ class PredictJob:
             )
         table = read_table(file, replace(reading, only=[x], dates=reading.dates or ""))
         table.require([x], "The model")
-        fitted = pd.Series(model.predict(None), signal_positions(model)).groupby(level=0).first()
+        fitted = fitted_by_position(model)
         at = table.frame[x]
         if unknown := int((~(is_known := at.isin(fitted.index))).sum()):
             table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {x!r} the fit did not have.")
@@ -97,7 +99,8 @@ def _labelled(table: Table, found: pd.DataFrame) -> pd.DataFrame:
     if (is_infinite := found.isin([np.inf, -np.inf]).any(axis=1)).any():
         row = is_infinite.idxmax()
         raise RowError(f"The prediction for row {row} overflows. Check that row's values.", row)
-    return pd.DataFrame({"row": rows} | table.labels | dict(found.reindex(rows).items()), rows)
+    labels = dict(zip(distinct(table.labels, ["row", *found]), table.labels.values(), strict=True))
+    return pd.DataFrame({"row": rows} | labels | dict(found.reindex(rows).items()), rows)
 
 
 def _predictions(model: Any, rows: pd.Index, X: Any) -> pd.DataFrame:

@@ -19,7 +19,7 @@ def reproduce(
     output: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also write NAME.png and NAME.csv for each experiment.")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace those files if they exist.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace those files of an earlier run.")] = False,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the simulations.")] = 0,
     as_json: options.Json = False,
 ) -> None:

@@ -9,7 +9,7 @@ from parsimon.cli.output import note, show
 from parsimon.reproduce.output import HOW_TO_READ, as_figure, as_record, as_text
 from parsimon.reproduce.result import INCONCLUSIVE, Result, Run
 from parsimon.runtime.errors import listing
-from parsimon.runtime.files import atomic_write, check_destination
+from parsimon.runtime.files import EXPERIMENT, FIGURE, atomic_write, check_destination
 from parsimon.runtime.spreadsheet import write_csv
 from parsimon.runtime.threads import serial_blas
 
@@ -54,8 +54,10 @@ class ReproduceJob:
         if not self.overwrite and (taken := [file.name for file in files if os.path.lexists(file)]):
             raise ValueError(f"{folder} already has {listing(taken)}. Name another folder, or pass --overwrite.")
         folder.mkdir(parents=True, exist_ok=True)
-        for file in files:
-            check_destination(file)
+        for name in self.names:
+            table, picture = _files(folder, name)
+            check_destination(table, EXPERIMENT)
+            check_destination(picture, FIGURE)
 
 
 def _files(folder: Path, name: str) -> tuple[Path, Path]:
@@ -63,7 +65,7 @@ def _files(folder: Path, name: str) -> tuple[Path, Path]:
 
 
 def _write(result: Result, table: Path, picture: Path) -> None:
-    write_csv(result.data, table)
-    with atomic_write(picture) as file:
+    write_csv(result.data, table, EXPERIMENT)
+    with atomic_write(picture, FIGURE) as file:
         as_figure(result).savefig(file, format="png")
     note(f"Wrote {table} and {picture}.")

@@ -1,6 +1,6 @@
 """From what users pass as X to a `Matrix`, and the names of its columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +15,11 @@ from parsimon.designs.dense import DenseMatrix
 from parsimon.designs.matrix import Matrix, describe_unusable
 from parsimon.designs.sparse import SparseMatrix
 from parsimon.runtime.errors import listing
-from parsimon.runtime.types import DenseOrSparse, Indices
+from parsimon.runtime.types import DenseOrSparse, Indices, Mask
 
 _DENSE_INDICATOR_ENTRIES = 2**24
+_FEW_LEVELS = 20  # up to this many are kinds of thing, such as months; more may be people
+_WITHHELD = "(withheld {})"  # stands for the level at that place, in a model from a file
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Layout:
     labels: list[Any] | None = None  # a data frame's column names
     levels: dict[int, list[Any]] = field(default_factory=dict)
     what: str = "X has {} columns"  # for messages
+    identifiers: tuple[int, ...] = ()  # the columns in which most rows have a text of their own
 
     def numeric_count(self, owner: str) -> int:
         if self.levels and self.labels:
@@ -70,6 +73,34 @@ class Layout:
                 )
                 raise ValueError(f"{owner} names column {column!r}, but {where}.")
         return np.array([by_label.get(column, column) for column in columns], dtype=int)
+
+    def withholding(self, is_used: Mask) -> "Layout":
+        """Without the levels whose indicators are not used. A used column with few levels keeps them all."""
+        levels = {}
+        for j, known in self.levels.items():
+            used = is_used[np.searchsorted(self.sources, j) :][: len(known)]
+            is_kept = used | (used.any() and len(known) <= _FEW_LEVELS)
+            levels[j] = [level if is_kept[i] else _WITHHELD.format(i) for i, level in enumerate(known)]
+        return replace(self, levels=levels)
+
+    def withheld(self, j: int) -> list[int]:
+        """The places of a column's withheld levels. They have no coefficient, so any serves for an unknown level."""
+        return [i for i, level in enumerate(self.levels[j]) if isinstance(level, str) and level == _WITHHELD.format(i)]
+
+    def restored(self, X: Any) -> "Layout":
+        """With the withheld levels taken from the data."""
+        if not (self.levels and isinstance(header_of(X), pd.DataFrame) and X.shape[1] == self.count):
+            return self  # `encode` says what is wrong, if anything
+        levels = {j: list(known) for j, known in self.levels.items()}
+        for j, known in levels.items():
+            if places := self.withheld(j):
+                found = pd.Index(_levels(X.distinct()[j] if isinstance(X, Chunks) else X.iloc[:, j]), dtype=object)
+                unknown = found[~found.isin(known)]
+                if len(unknown) > len(places):
+                    raise ValueError(f"Column {header_of(X).columns[j]!r} has more categories than the model has seen.")
+                for place, level in zip(places, unknown, strict=False):
+                    known[place] = level
+        return replace(self, levels=levels)
 
     def encode(self, X: Any, first_row: int = 0) -> Matrix:
         """Check `X` against this layout, and return it as numbers."""
@@ -122,6 +153,8 @@ class Layout:
         if column.isna().any():
             raise _bad_cell("NaN", column.name, column.isna().idxmax())
         codes = pd.Index(self.levels[j], dtype=object).get_indexer(column)
+        if (codes < 0).any() and (places := self.withheld(j)):
+            codes[codes < 0] = places[0]
         if (codes < 0).any():
             unseen = listing(map(repr, column[codes < 0].unique()))
             raise ValueError(f"Column {column.name!r} has categories that the model has not seen: {unseen}.")
@@ -165,7 +198,9 @@ def read_design(X: Any) -> tuple[Matrix, Layout]:
         if not frame.columns.is_unique:
             raise ValueError(f"X has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}.")
         categories = X.distinct() if isinstance(X, Chunks) else {j: X.iloc[:, j] for j in _categorical_columns(X)}
-        layout = Layout(X.shape[1], frame.columns.tolist(), {j: _levels(column) for j, column in categories.items()})
+        levels = {j: _levels(column) for j, column in categories.items()}
+        identifiers = tuple(j for j, found in levels.items() if _identify_rows(found, X.shape[0]))
+        layout = Layout(X.shape[1], frame.columns.tolist(), levels, identifiers=identifiers)
     else:
         layout = Layout(X.shape[1])
     return layout.encode(X), layout
@@ -206,6 +241,10 @@ def _is_categorical(column: pd.Series) -> bool:
 
 def _levels(column: pd.Series) -> list[Any]:
     return pd.Categorical(column).remove_unused_categories().categories.tolist()
+
+
+def _identify_rows(levels: list[Any], rows: int) -> bool:
+    return len(levels) > max(rows / 2, _FEW_LEVELS / 2) and any(isinstance(level, str) for level in levels)
 
 
 def _bad_cell(what: str, column: Any, label: Any) -> ValueError:

@@ -1,7 +1,9 @@
 """What `GraphicalLasso` and `MixedGraphicalModel` share."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -15,9 +17,12 @@ from parsimon.designs.layout import as_inputs, header_of
 from parsimon.designs.matrix import Matrix
 from parsimon.estimators.display import ShowsStructure
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
-from parsimon.runtime.files import atomic_write
+from parsimon.runtime.errors import printable
+from parsimon.runtime.files import EDGE_LIST, GRAPHML, atomic_write
+from parsimon.runtime.names import distinct
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.spreadsheet import write_csv
+from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
 from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
@@ -27,6 +32,8 @@ from parsimon.tuning.grid import read_alphas
 from parsimon.tuning.rules import check_alpha
 from parsimon.tuning.selection import SELECTION_TOL
 from parsimon.tuning.theory_graph import graph_theory_alpha
+
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def dense_values(X: Any, matrix: Matrix) -> Array:
@@ -95,8 +102,8 @@ class GraphModel(ShowsStructure, BaseEstimator):
         X, sample_weight, groups = as_inputs(X, sample_weight, groups)
         data = self.graph_data(X, sample_weight)
         self._warn_about(data)
-        problem = data.problem()
-        with Progress("Fitting", self.verbose) as progress:
+        with thread_limit(self.n_jobs), Progress("Fitting", self.verbose) as progress:
+            problem = data.problem()
             selection = self._select(
                 data, problem, groups, replace(limits, tol=max(limits.tol, SELECTION_TOL)), progress
             )
@@ -117,9 +124,9 @@ class GraphModel(ShowsStructure, BaseEstimator):
         X, sample_weight = as_inputs(X, sample_weight)
         data = self.graph_data(X, sample_weight)
         self._warn_about(data)
-        problem, wanted = data.problem(), self._read_alphas(self.alphas if alphas is None else alphas)
-        grid, fits = graph_rules.graph_grid(problem, wanted), []
-        with Progress("Fitting the path", self.verbose) as progress:
+        with thread_limit(self.n_jobs), Progress("Fitting the path", self.verbose) as progress:
+            problem, wanted = data.problem(), self._read_alphas(self.alphas if alphas is None else alphas)
+            grid, fits = graph_rules.graph_grid(problem, wanted), []
             progress.expect(len(grid))
             for fit in problem.path(grid, limits):
                 fits.append(fit)
@@ -127,10 +134,10 @@ class GraphModel(ShowsStructure, BaseEstimator):
         warn_if_short(grid, np.array([fit.gap for fit in fits]), limits)
         if not isinstance(wanted, int):
             fits = [fits[i] for i in np.argsort(np.argsort(-wanted, kind="stable"))]
-        return GraphPath(
-            fits,
-            lambda fit: clone(template).set_params(alpha=fit.alpha)._store_fit(X, data, problem, fit, sample_weight),
-        )
+        return GraphPath(fits, partial(template._fitted_copy, header_of(X), data, problem, sample_weight))
+
+    def _fitted_copy(self, X: Any, data: GraphData, problem: GraphProblem, sample_weight: Any, fit: GraphFit) -> Self:
+        return clone(self).set_params(alpha=fit.alpha)._store_fit(X, data, problem, fit, sample_weight)
 
     def _select(
         self, data: GraphData, problem: GraphProblem, groups: Any, limits: Limits, progress: Progress
@@ -184,10 +191,11 @@ class GraphModel(ShowsStructure, BaseEstimator):
         import networkx
 
         graph = self.to_networkx()
-        with atomic_write(file) as out:
-            networkx.write_graphml(graph, out)
+        names = distinct(_NOT_IN_XML.sub(lambda found: printable(found[0]), str(node)) for node in graph)
+        with atomic_write(file, GRAPHML) as out:
+            networkx.write_graphml(networkx.relabel_nodes(graph, dict(zip(graph, names, strict=True))), out)
 
     def to_edgelist(self, file: str | PathLike[str]) -> None:
         """Write `edges_` to a .csv or .tsv file, in which no name is a spreadsheet's formula."""
         check_is_fitted(self)
-        write_csv(self.edges_, file)
+        write_csv(self.edges_, file, EDGE_LIST)

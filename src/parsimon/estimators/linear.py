@@ -59,7 +59,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     max_iter : int
         The most steps that a solver may take at one alpha.
     n_jobs : int, optional
-        Threads for the folds. The default is every core.
+        The most threads to start. The default is every core, within joblib's limits.
     random_state : int
         Seeds the folds, and the draws of the rule "theory".
     verbose : bool, optional

@@ -14,6 +14,7 @@ from parsimon.lowrank.factors import Factors
 from parsimon.penalties.base import Penalty
 from parsimon.penalties.nuclear import LowRank
 from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.inputs import make_study
@@ -87,8 +88,8 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
         X, y, sample_weight, groups = as_inputs(X, y, sample_weight, groups)
-        study = self._study(X, y, sample_weight)
-        with Progress("Fitting", self.verbose) as progress:
+        with thread_limit(self.n_jobs), Progress("Fitting", self.verbose) as progress:
+            study = self._study(X, y, sample_weight)
             selection, bound = None, getattr(self, "noise_bound", None)
             alpha, noise, rough = self.alpha, None, Limits(max(self.tol, SELECTION_TOL), self.max_iter)
             if bound is None and alpha in ("theory", *GAMMAS):
@@ -164,7 +165,8 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
             raise ValueError(f"The model was fitted {'with a design X' if self._has_design else 'with X=None'}.")
         if X is not None:
             validate_data(self, header_of(X), skip_check_array=True, reset=False)
-        study = self._study(X, y, self._sample_weight if sample_weight is None else sample_weight, self._layout)
+        weights = self._sample_weight if sample_weight is None else sample_weight
+        study = self._study(X, y, weights, self._layout and self._layout.restored(X))
         size = len(self.structure_.left) * len(self.structure_.right) if self._is_completion else self.coef_.size
         if math.prod(study.shape) != size or (
             study.classes is not None and not np.array_equal(study.classes, self.classes_)

@@ -66,7 +66,7 @@ class Entries:
 
     def both_sides(self, data: Array, left: Array, right: Array) -> list[Array]:
         """`Z @ right` and `Z.T @ left`, where `Z` has these entries."""
-        matrix, workers = self.matrix(data), 2 if left.shape[1] * len(data) > _THREADED_WORK else 1
+        matrix, workers = self.matrix(data), None if left.shape[1] * len(data) > _THREADED_WORK else 1
         return map_threads(lambda pair: pair[0] @ pair[1], [(matrix, right), (matrix.T, left)], workers)
 
     def sample(self, left: Array, right: Array) -> Array:

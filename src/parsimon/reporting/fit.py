@@ -16,6 +16,7 @@ from parsimon.penalties.owl import OrderedPenalty
 from parsimon.reporting.columns import column_findings, column_groups
 from parsimon.reporting.common import certificate_record, finite, with_findings
 from parsimon.runtime.errors import counted, listing, printable
+from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, Indices
 from parsimon.trust.certificate import MISSED, SUPPORTED, Certificate, Finding
 
@@ -87,7 +88,8 @@ class FitSummary:
     def _coefficients(self, columns: Indices) -> pd.DataFrame:
         """With the intercept last."""
         table = coefficient_table(self.model, columns, self.outputs)
-        intercept = pd.DataFrame([["(intercept)", *np.atleast_1d(self.model.intercept_)]], columns=table.columns)
+        name = distinct(["(intercept)"], table["column"])[0]
+        intercept = pd.DataFrame([[name, *np.atleast_1d(self.model.intercept_)]], columns=table.columns)
         return pd.concat([table, intercept], ignore_index=True) if len(table) else intercept
 
     def table(self) -> pd.DataFrame:
@@ -143,5 +145,6 @@ class FitSummary:
             parts.append(["--json gives every coefficient."])
         else:
             table = self._coefficients(self._by_effect(self._selected))
-            parts.append(text_table(table.set_axis(["column", *self.outputs], axis=1) if table.shape[1] > 2 else table))
+            header = distinct(["column"], self.outputs) + self.outputs
+            parts.append(text_table(table.set_axis(header, axis=1) if table.shape[1] > 2 else table))
         return "\n\n".join("\n".join(part) for part in [*parts, [str(self.certificate)]] if part)

@@ -24,7 +24,7 @@ from parsimon.reporting.pictures import left_out, pictures
 from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary, summarise
 from parsimon.runtime.errors import counted, listing, printable
-from parsimon.runtime.files import atomic_write, check_destination
+from parsimon.runtime.files import REPORT, atomic_write, check_destination
 from parsimon.trust.certificate import SUPPORTED
 from parsimon.trust.certify import certify
 
@@ -146,7 +146,6 @@ def write_report(
     summary: Summary, file: str | os.PathLike[str], *, command: str | None = None, notes: Sequence[str] = ()
 ) -> None:
     """Write the page. `command` repeats the run, and `notes` say how the data were read and prepared."""
-    check_destination(file)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("parsimon.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined,
         trim_blocks=True, lstrip_blocks=True,
@@ -168,11 +167,11 @@ def write_report(
         open_rows=_OPEN_ROWS,
         pictures=list(pictures(summary)),
         left_out=left_out(summary),
-        methods=methods_paragraph(summary),
+        methods=printable(methods_paragraph(summary)),
         notes=notes,
         command=command and list(map(printable, command.split("\n"))),
     )
-    with atomic_write(file) as out:
+    with atomic_write(file, REPORT) as out:
         out.write(page.encode())
 
 
@@ -187,7 +186,7 @@ def report(
         raise ValueError(
             "report needs a file to write, as in report(model, X, y, 'report.html') or file='report.html'."
         )
-    check_destination(file)
+    check_destination(file, REPORT)
     summary = summarise(model, certify(model, X, y, level=level), X, y)
     data = ["None" if X is None else "X", "None" if y is None else "y"][: 1 if isinstance(summary, GraphSummary) else 2]
     weights = ["sample_weight=sample_weight"] * (model._sample_weight is not None)

@@ -28,6 +28,11 @@ def signal_positions(model: SparseRegressor) -> pd.Index:
     return pd.RangeIndex(len(model.coef_)) if x is None else pd.Index(x)
 
 
+def fitted_by_position(model: SparseRegressor) -> pd.Series:
+    positions = signal_positions(model).copy(deep=True)  # pandas 2 cannot group by a reversed view
+    return pd.Series(model.predict(None), positions).groupby(level=0).first()
+
+
 def _plain(position: Any) -> Any:
     if not isinstance(position, Real):
         return None if position is None else cell_text(position)
@@ -52,7 +57,7 @@ class SignalSummary:
 
     @cached_property
     def _fitted(self) -> pd.Series:
-        return pd.Series(self.model.predict(None), self.positions).groupby(level=0).first()
+        return fitted_by_position(self.model)
 
     @cached_property
     def _knots(self) -> Indices:

@@ -10,6 +10,7 @@ from parsimon.reporting.common import column_spreads
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary
 from parsimon.reporting.signal import SignalSummary, is_series, signal_positions
+from parsimon.runtime.names import distinct
 from parsimon.trust.certificate import Certificate
 
 Summary = FitSummary | GraphSummary | SignalSummary
@@ -23,4 +24,4 @@ def summarise(model: Any, certificate: Certificate, X: Any, y: Any) -> Summary:
         return SignalSummary(model, certificate, order, signal_positions(model), np.asarray(y, dtype=float), name)
     is_named = hasattr(y, "columns") and not hasattr(model, "classes_")
     outputs = list(map(str, y.columns)) if is_named else output_names(model)
-    return FitSummary(model, certificate, outputs, column_spreads(model, X), X=X, y=y)
+    return FitSummary(model, certificate, distinct(outputs), column_spreads(model, X), X=X, y=y)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import joblib
 
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.threads import cores, map_threads, serial_blas
+from parsimon.runtime.threads import map_threads, serial_blas, thread_limit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,7 +17,7 @@ def is_on_cluster() -> bool:
 
 
 def _run_batch(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    with serial_blas():
+    with serial_blas(), thread_limit(1):
         return [function(item) for item in items]
 
 
@@ -38,8 +38,8 @@ def map_jobs(
             advance(1)
             return result
 
-        jobs = 1 if is_small else cores() if n_jobs is None else joblib.effective_n_jobs(n_jobs)
-        return map_threads(run, items, jobs)
+        with thread_limit(n_jobs):
+            return map_threads(run, items, 1 if is_small else None)
     # The data travel with each batch, so there is one for each of the cluster's threads.
     count = min(len(items), n_jobs if n_jobs and n_jobs > 0 else joblib.effective_n_jobs(-1))
     tasks = (joblib.delayed(_run_batch)(function, items[start::count]) for start in range(count))

@@ -1,10 +1,13 @@
 """Threads over independent pieces of work, which stop soon after Ctrl-C."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
@@ -14,38 +17,53 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _worker = threading.local()
+_blas_holder = threading.Lock()
+_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 
 
 @cache
 def cores() -> int:
+    """Work is cut by this number, and not by the threads allowed, so that a limit changes no result."""
     return int(joblib.cpu_count())
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any of our pools runs. The setting is global, so users are counted."""
+def _allowed_threads() -> int:
+    """By our own `n_jobs`, else by joblib's `parallel_config`, else by the variable that joblib sets in its workers."""
+    jobs = _n_jobs.get() or joblib.parallel.get_active_backend()[1]
+    if jobs:
+        return jobs if jobs > 0 else max(1, cores() + 1 + jobs)
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores(), int(share)) if share.isdecimal() else cores()
 
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._controller: Any = None
-        self._limit: Any = None
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            self._controller = self._controller or ThreadpoolController().select(user_api="blas")
-            if self._users == 0:
-                self._limit = self._controller.limit(limits=1)
-            self._users += 1
-        try:
+@contextmanager
+def thread_limit(n_jobs: int | None) -> Iterator[None]:
+    """Within it, `map_threads` starts at most this many threads. -1 is every core, and None changes nothing."""
+    if n_jobs == 0 or not isinstance(n_jobs, Integral | None):
+        raise ValueError(f"n_jobs must be a whole number other than 0, or None; got {n_jobs!r}.")
+    token = _n_jobs.set(n_jobs or _n_jobs.get())
+    try:
+        yield
+    finally:
+        _n_jobs.reset(token)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. The setting is global, and threadpoolctl lets only the thread that set it undo it."""
+    if not _blas_holder.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
             yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
-
-
-serial_blas = _SerialBlas()
+    finally:
+        _blas_holder.release()
 
 
 def checkpoint() -> None:
@@ -57,7 +75,9 @@ def checkpoint() -> None:
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None) -> list[Result]:
     """`function` of each item, in order. Inside a worker it runs in series."""
-    workers = min(workers or cores(), len(items))
+    if workers is None and len(items) > 1:
+        workers = _allowed_threads()
+    workers = min(workers or 1, len(items))
     if workers <= 1 or hasattr(_worker, "cancelled"):
         return [function(item) for item in items]
     cancelled = threading.Event()

@@ -1,6 +1,7 @@
 """Matrix completion by least squares. Solutions stay in factors, so the whole matrix is formed only on request."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ class CompletionFitter(Fitter):
 
     def export(self, stretch: Stretch) -> list[Solution]:
         (left, values, right), intercept = stretch.coefs[0]
-        return [Solution(lambda out: np.matmul(left * values, right.T, out=out), np.array([intercept]))]
+        return [Solution(partial(np.matmul, left * values, right.T), np.array([intercept]))]
 
     def describe(self, point: Point) -> LowRank:
         return LowRank.of(point.values[0])

@@ -1,7 +1,7 @@
 """Least squares on a signal or an image, with no design. Nothing here costs more than a few passes over the points."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,10 @@ class SignalStudy(Study):
             return fitter, score, float(self.weights[test].sum())
 
         return self.fitter(), make
+
+
+def _place(values: Array, places: Indices | None, out: Array) -> None:
+    out.reshape(-1)[:] = values if places is None else values[places]
 
 
 class SignalFitter(Fitter):
@@ -195,7 +199,7 @@ class SignalFitter(Fitter):
 
     def export(self, stretch: Stretch) -> list[Solution]:
         values, intercept = stretch.coefs[0]
-        return [Solution(lambda out: np.copyto(out.reshape(-1), self.study.on_rows(values)), np.array([intercept]))]
+        return [Solution(partial(_place, values, self.study.found.places), np.array([intercept]))]
 
     def describe(self, point: Point) -> Any:
         return self.study.found.describe(point.values[0], self.study.names)

@@ -12,7 +12,7 @@ from typing import IO, Any
 from sklearn.utils.validation import check_is_fitted
 
 from parsimon.runtime.errors import printable
-from parsimon.runtime.files import atomic_write
+from parsimon.runtime.files import MODEL, atomic_write
 from parsimon.storage.models import ESTIMATOR_KINDS
 from parsimon.storage.tree import Decoder, Encoder
 
@@ -40,7 +40,7 @@ def save(model: Any, file: str | os.PathLike[str], *, notes: dict[str, Any] | No
     tree |= {"notes": encoder.encode(notes, "notes"), "model": encoder.encode(model, "model")}
     text = json.dumps(tree, separators=(",", ":"), allow_nan=False).encode()
     is_too_regular = len(text) > _MOST_GROWTH[_TREE] * len(zlib.compress(text))
-    with atomic_write(file) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with atomic_write(file, MODEL) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(_member(_TREE, zipfile.ZIP_STORED if is_too_regular else zipfile.ZIP_DEFLATED), text)
         with archive.open(_member(_ARRAYS, zipfile.ZIP_DEFLATED), "w", force_zip64=True) as arrays:
             encoder.write_arrays(arrays)

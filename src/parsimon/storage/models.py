@@ -3,12 +3,14 @@
 The names on the left of each table are the format, and never change. To rename an attribute, change the right.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from parsimon.designs.layout import Layout
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.mixed import MixedGraphicalModel
+from parsimon.estimators.selector import SparseSelector
 from parsimon.graphs.mixed.coding import Categorical, Coding
 from parsimon.penalties.analysis import Analysis
 from parsimon.penalties.fused import Fused, Region, Segment
@@ -20,6 +22,7 @@ from parsimon.penalties.owl_term import Cluster
 from parsimon.penalties.trend import Trend
 from parsimon.solvers.problem import Point
 from parsimon.storage.kind import Kind, record
+from parsimon.storage.levels import graph_for_file, linear_for_file
 from parsimon.trust.support.estimator import SupportedModel
 from parsimon.trust.support.finding import Support
 
@@ -60,12 +63,13 @@ _SUPPORTED = {"estimator": "estimator_", "refit": "refit_", "support": "support_
 _OPTIONAL = {"coef", "feature_names", "features"}  # completion keeps factors, and a signal has no columns
 
 
-def _estimator(name: str, cls: type, attributes: dict[str, str]) -> Kind:
+def _estimator(name: str, cls: type, attributes: dict[str, str], for_file: Callable[[Any], Any] | None = None) -> Kind:
     def missing(fitted: dict[str, Any]) -> set[str]:
         return attributes.keys() - fitted.keys() - _OPTIONAL if fitted else set()
 
     def split(model: Any) -> dict[str, Any]:
-        fitted = {key: vars(model)[attribute] for key, attribute in attributes.items() if attribute in vars(model)}
+        state = vars(for_file(model) if for_file else model)
+        fitted = {key: state[attribute] for key, attribute in attributes.items() if attribute in state}
         if lacking := missing(fitted):
             raise ValueError(f"This {name} has no {attributes[min(lacking)]}. Fit it again before saving it.")
         return {"parameters": model.get_params(deep=False), "fitted": fitted}
@@ -88,9 +92,10 @@ def _penalty(name: str, cls: type) -> Kind:
 
 ESTIMATOR_KINDS = [
     _estimator("GraphicalLasso", GraphicalLasso, _GAUSSIAN),
-    _estimator("MixedGraphicalModel", MixedGraphicalModel, _MIXED),
-    _estimator("SparseClassifier", SparseClassifier, _LINEAR | {"classes": "classes_"}),
-    _estimator("SparseRegressor", SparseRegressor, _LINEAR),
+    _estimator("MixedGraphicalModel", MixedGraphicalModel, _MIXED, graph_for_file),
+    _estimator("SparseClassifier", SparseClassifier, _LINEAR | {"classes": "classes_"}, linear_for_file),
+    _estimator("SparseRegressor", SparseRegressor, _LINEAR, linear_for_file),
+    _estimator("SparseSelector", SparseSelector, {"estimator": "estimator_"}),
     _estimator("SupportedModel", SupportedModel, _SUPPORTED),
 ]
 OWN_KINDS = [

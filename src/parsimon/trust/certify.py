@@ -13,6 +13,7 @@ from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import NoSolutionError, check_number
+from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.custom import CustomStudy
@@ -47,8 +48,13 @@ def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sa
     check_number("level", level, 0, 1, strict=True)
     check_estimator(model)
     X, y, sample_weight = as_inputs(X, y, sample_weight)
-    if isinstance(model, GraphModel):
-        return _certify_graph(model, X, level, sample_weight)
+    with thread_limit(model.n_jobs):
+        if isinstance(model, GraphModel):
+            return _certify_graph(model, X, level, sample_weight)
+        return _certify_linear(model, X, y, level, sample_weight)
+
+
+def _certify_linear(model: SparseLinearModel, X: Any, y: Any, level: float, sample_weight: Any) -> Certificate:
     study = model.study(X, y, sample_weight)
     problem = None
     if isinstance(study, SignalStudy):

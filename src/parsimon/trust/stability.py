@@ -15,7 +15,7 @@ from parsimon.runtime.errors import check_count, check_flag, check_number, count
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.randomness import generator
-from parsimon.runtime.threads import serial_blas
+from parsimon.runtime.threads import serial_blas, thread_limit
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.signal import SignalStudy
 from parsimon.solvers.solution import Limits
@@ -190,7 +190,8 @@ def stability(
     rng, rows = generator(random_state), data.rows
     units = _units(rows, groups, _BLOCKS if (by_blocks := suits_blocks(data)) else None, rng)
     if by_blocks and not selectable.shortcut:
-        data.share_moments(np.bincount(rows, units, len(data.weights)))
+        with thread_limit(n_jobs):
+            data.share_moments(np.bincount(rows, units, len(data.weights)))
     strata = None if classes is None or groups is not None else classes[rows]
     halves = complementary_halves(int(units.max()) + 1, strata, subsamples // 2, rng)
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)

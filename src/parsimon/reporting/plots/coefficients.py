@@ -22,7 +22,6 @@ from parsimon.reporting.plots.style import (
     PALETTE,
     axes,
     distinct_labels,
-    label,
     legend,
     name_font,
     name_rows,
@@ -85,7 +84,7 @@ def _map(ax: Axes, effects: Array, outputs: list[Any], unit: str) -> None:
     reach = np.abs(effects).max()
     image = ax.imshow(effects[:, kept], cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
     ax.figure.colorbar(image, ax=ax, label=unit)
-    names = [label(outputs[k], 12) for k in kept]
+    names = distinct_labels([outputs[k] for k in kept], 12)
     ax.set_xticks(range(len(kept)), names, rotation=90 * (len(kept) > 3), fontsize="small", **name_font())
     note_cut(ax, len(kept), len(outputs), "largest of {} outputs")
 
@@ -102,13 +101,13 @@ def _along_columns(ax: Axes, model: SparseLinearModel, outputs: list[Any], certi
         lines += ax.plot(at[order][kept], values[kept], color=colour, drawstyle=style, linewidth=1.8, zorder=3)
     if x is None:
         ticks = np.unique(np.linspace(0, len(slopes) - 1, 5).round().astype(int))
-        ax.set_xticks(ticks, [label(names[j], 10) for j in ticks], **name_font())
+        ax.set_xticks(ticks, distinct_labels([names[j] for j in ticks], 10), **name_font())
         ax.set_xlabel("column")
     else:
         position_axis(ax, pd.Index(x))
     ax.set_ylabel("coefficient")
     if len(lines) > 1:
-        entries = [(line, label(name, 16)) for line, name in zip(lines, outputs, strict=False)]
+        entries = list(zip(lines, distinct_labels(outputs, 16), strict=False))
         legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
     elif certificate and (entries := mark_changes(ax, certificate, place)):
         legend(ax, entries)
@@ -126,8 +125,9 @@ def plot_clusters(model: Any, *, ax: Axes | None = None) -> Axes:
         return nothing(ax, "Every coefficient is zero.")
     bars = ax.barh(range(len(shown)), [cluster.value for cluster in shown], color=GREEN, height=0.7)
     ax.bar_label(bars, [counted(len(cluster.members), "column") for cluster in shown], padding=3, fontsize="small")
-    members = (signed_members(cluster, output_names(model)) for cluster in shown)
-    name_rows(ax, [", ".join([label(name, 12) for name in names[:2]] + ["…"] * (len(names) > 2)) for names in members])
+    members = [signed_members(cluster, output_names(model)) for cluster in shown]
+    labels = iter(distinct_labels([name for names in members for name in names[:2]], 12))
+    name_rows(ax, [", ".join([next(labels) for _ in names[:2]] + ["…"] * (len(names) > 2)) for names in members])
     ax.set_xlim(0, 1.35 * shown[0].value)
     ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(f"shared {'standardized ' * model.standardize}magnitude")

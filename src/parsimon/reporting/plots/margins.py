@@ -15,7 +15,7 @@ from parsimon.reporting.plots.style import (
     MOST_BARS,
     ORANGE,
     axes,
-    label,
+    distinct_labels,
     legend,
     name_rows,
     note_cut,
@@ -53,7 +53,7 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     witness, ax = find_witness(problem, coef, model.alpha_), axes(ax)
     if witness.margin < 0:
         return nothing(ax, "No exact solution on these data has this structure.")
-    names = [*task.names, None]
+    names = [*task.layout.withholding(model._slopes().any(axis=1)).names, None]
     if isinstance(task.penalty, ByColumn) and task.layout.labels:
         names[:-1] = [task.layout.labels[j] for j in task.layout.sources]
     for column, groups in column_groups(model).items():
@@ -71,7 +71,7 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     ax.barh(range(len(shown)), [margins[part] for part in shown], color=GREY, height=0.7)
     line = ax.axvline(witness.margin, color=ORANGE, linewidth=1.2)
     legend(ax, [(line, f"the fit's margin, {witness.margin:.2g}")])
-    name_rows(ax, [label(names[part]) for part in shown])
+    name_rows(ax, distinct_labels([names[part] for part in shown]))
     ax.set_xlabel("margin (at 0 it enters)")
     note_cut(ax, len(shown), len(left_out), "nearest of {} left out")
     return ax

@@ -7,12 +7,22 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
-from threadpoolctl import threadpool_limits
 
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.reporting.graph import edge_findings
-from parsimon.reporting.plots.style import BLUE, INK, ORANGE, axes, label, legend, name_font, note_cut, require
+from parsimon.reporting.plots.style import (
+    BLUE,
+    INK,
+    ORANGE,
+    axes,
+    distinct_labels,
+    legend,
+    name_font,
+    note_cut,
+    require,
+)
+from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array
 from parsimon.trust.certificate import SUSPECT, Certificate
 
@@ -33,7 +43,7 @@ def plot_network(model: Any, *, certificate: Certificate | None = None, ax: Axes
         count += 1
     if len(model.nodes_) <= _FEW_NODES or not count:
         graph.add_nodes_from(model.nodes_[:_FEW_NODES])
-    with threadpool_limits(1):  # on such small matrices, threads only wait for each other
+    with serial_blas():  # on such small matrices, threads only wait for each other
         places, weights = _layout(graph), weights[:count]
     findings = edge_findings(model, certificate)[:count] if certificate else []
     is_suspect = np.array([finding.status == SUSPECT for finding in findings] or [False] * count, dtype=bool)
@@ -100,10 +110,10 @@ def _name_nodes(ax: Axes, places: dict[Any, Array]) -> None:
     taken: list[Bbox] = []
     is_small = len(places) <= _FEW_NODES
     size, point = 8 if is_small else 6, ax.figure.dpi / 72
-    for node, place in places.items():
+    for text, place in zip(distinct_labels(list(places), 16), places.values(), strict=True):
         if len(taken) == _FEW_NODES:
             break
-        text, (x, y) = label(node, 16), ax.transData.transform(place) / point
+        x, y = ax.transData.transform(place) / point
         for rise in (size, -size):
             box = Bbox.from_bounds(x - 0.3 * size * len(text), y + rise - size / 2, 0.6 * size * len(text), size)
             if not box.count_overlaps(taken):

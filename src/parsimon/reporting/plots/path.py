@@ -23,6 +23,7 @@ from parsimon.reporting.plots.style import (
     nothing,
     require,
 )  # fmt: skip
+from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
 from parsimon.solvers.solution import Limits
 from parsimon.tuning.path import LazyCoefs, Path
@@ -58,9 +59,12 @@ def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = No
 
 def draw_refitted_path(model: SparseLinearModel, X: Any, y: Any, spreads: Array | None, ax: Axes | None) -> Axes:
     """A caller that has the columns' standard deviations saves a pass over X."""
-    alphas, coefs = _refit_path(model, X, y)
+    with thread_limit(model.n_jobs):
+        alphas, coefs = _refit_path(model, X, y)
     spreads = None if X is None else column_spreads(model, X) if spreads is None else spreads
-    return _draw(alphas, coefs, model.coef_names_, output_names(model), spreads, model.alpha_, ax)
+    # The path goes on past the fit, and must not name the levels that a saved model would withhold.
+    names = model._layout.withholding(model._slopes().any(axis=1)).names if model._layout else model.coef_names_
+    return _draw(alphas, coefs, names, output_names(model), spreads, model.alpha_, ax)
 
 
 def _draw(

@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from sklearn.utils.validation import check_is_fitted
 
 from parsimon.runtime.errors import printable
+from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, Indices
 from parsimon.trust.certificate import SUPPORTED, SUSPECT
 
@@ -53,11 +54,11 @@ def label(name: Any, width: int = 24) -> str:
 
 
 def distinct_labels(names: Sequence[Any], width: int = 24) -> list[str]:
-    """Up to twice as wide, if shortening would make two the same."""
+    """Up to twice as wide, if shortening would make two the same. Past that they are numbered."""
     for wider in range(width, 2 * width + 1):
         if len(set(labels := [label(name, wider) for name in names])) == len(labels):
             return labels
-    return [label(name, width) for name in names]
+    return distinct(label(name, width) for name in names)
 
 
 @cache

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.runtime.errors import check_flag, check_number
+from parsimon.runtime.threads import thread_limit
 from parsimon.trust.support.assess import assess, check_estimator
 
 # The rest of a fit's attributes describe the penalised problem, and stay on `estimator_`.
@@ -67,10 +68,11 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups), X, y, None)
 
     def _keep(self, fitted: Any, X: Any, y: Any, sample_weight: Any) -> Self:
-        support, refit, _ = assess(fitted, X, y, self.level, sample_weight)
-        if support.untested:
-            raise ValueError(f"There is no supported model, as the structure cannot be tested: {support.untested}.")
-        self.refit_, self.estimator_, self.support_ = refit(self.keep_twins), fitted, support
+        with thread_limit(fitted.n_jobs):
+            support, refit, _ = assess(fitted, X, y, self.level, sample_weight)
+            if support.untested:
+                raise ValueError(f"There is no supported model, as the structure cannot be tested: {support.untested}.")
+            self.refit_, self.estimator_, self.support_ = refit(self.keep_twins), fitted, support
         return self
 
     def __getattr__(self, name: str) -> Any:

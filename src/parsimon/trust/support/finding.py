@@ -106,7 +106,9 @@ class Assessment(NamedTuple):
 
 
 def word(item: Any) -> str:
-    return " - ".join(map(printable, item)) if isinstance(item, tuple) else printable(item)
+    if not isinstance(item, tuple):
+        return printable(item)
+    return " - ".join(repr(end) if " - " in f" {end} " else end for end in map(printable, item))
 
 
 def reason(wording: str, others: Iterable[Any]) -> str:

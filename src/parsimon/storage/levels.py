@@ -1,0 +1,37 @@
+"""Keeping the levels of categorical columns, which can be people's names, out of a file that has no need of them."""
+
+import copy
+from typing import Any
+
+from parsimon.designs.layout import Layout
+from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.runtime.errors import listing
+
+
+def linear_for_file(model: SparseLinearModel) -> SparseLinearModel:
+    """A copy without the levels that play no part in its predictions."""
+    layout = vars(model).get("_layout")
+    if layout is None or not layout.levels:
+        return model
+    is_used = model._slopes().any(axis=1)
+    _refuse_identifiers(layout, set(layout.sources[is_used].tolist()))
+    shared = copy.copy(model)
+    shared._layout = layout.withholding(is_used)
+    shared.coef_names_ = shared._layout.names
+    return shared
+
+
+def graph_for_file(model: Any) -> Any:
+    """A mixed graph has a parameter for every level, even of a column with no edges."""
+    if (layout := vars(model).get("_layout")) is not None:
+        _refuse_identifiers(layout, set(layout.levels))
+    return model
+
+
+def _refuse_identifiers(layout: Layout, used: set[int]) -> None:
+    names = [repr((layout.labels or range(layout.count))[j]) for j in layout.identifiers if j in used]
+    if names:
+        raise ValueError(
+            f"Cannot save a model that uses {listing(names)}: most rows have a text of their own there, and the file "
+            "would reveal it. Fit without it, or replace the text with categories that are numbers."
+        )
