@@ -21,7 +21,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_predict
 
 from parsimon.cli import cluster
-from parsimon.tables import cells, lazy, parquet
+from parsimon.tables import cells, lazy
 from parsimon.tables import folder as folders
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.read import open_table
@@ -56,7 +56,7 @@ def messy(numbers, rng):
     rows = np.arange(N)
     frame = numbers.assign(
         name=[f"é{i}" for i in rows], site_id=rows // 7, count=rng.poisson(3, N), void=np.nan, flat=1.0,
-        colour=np.where(rows > 2000, "blue", rng.choice(["red", " green", "None"], N, p=[0.5, 0.49, 0.01])),
+        colour=np.where(rows > 2000, "blue", rng.choice(["red", " green", "NULL"], N, p=[0.5, 0.49, 0.01])),
         written=[f"{x:.3f}".replace(".", ",") if i > 1500 else f"{x:.0f}" for i, x in enumerate(numbers["e"])],
         flag=rng.random(N) < 0.3, code=rng.integers(3, size=N),
     )  # fmt: skip
@@ -103,8 +103,8 @@ def same_json(run, *arguments, extra=()):
 def test_a_messy_folder_is_its_rows_in_one_file(run, messy, either_way):
     write(messy)
     result, err = same_json(run, "fit", "--target", "y", "--categorical", "code", "--ignore", "e", "--save", "m")
-    assert result["rows"] == len(messy[messy["colour"] != "None"].drop(columns="void").dropna())
-    assert "identifiers: 'name' and 'site_id'" in err and "taking 'None' as missing" in err and "row index" in err
+    assert result["rows"] == len(messy[messy["colour"] != "NULL"].drop(columns="void").dropna())
+    assert "identifiers: 'name' and 'site_id'" in err and "row index" in err
     assert {"a", "c", "colour=blue", "code=1"} <= set(result["coefficients"])
     same_json(run, "predict", "m")
     for source in ["parts", "one.parquet"]:
@@ -119,10 +119,11 @@ def test_an_error_in_a_late_part_leaves_the_old_predictions(run, messy, out_of_c
     write(messy[["b", "colour", "y"]])
     messy[["b", "colour", "y"]][:1500].to_parquet("early.parquet")
     run("fit", "early.parquet", "--target", "y", "--alpha", 1e-5, "--save", "m")
-    Path("o.csv").write_text("old")
+    assert run("predict", "m", "early.parquet", "--output", "o.csv")[0] == 0
+    old = Path("o.csv").read_bytes()
     code, _, err = run("predict", "m", "parts", "--output", "o.csv")
     assert code == 1 and re.search("'blue', first in row 2002.* row 102 of .*part.10.parquet", err)
-    assert Path("o.csv").read_text() == "old"
+    assert Path("o.csv").read_bytes() == old
 
 
 @pytest.mark.parametrize(
@@ -194,7 +195,27 @@ def test_an_error_names_the_file_and_its_row(run, messy, either_way, column, cel
     code, out, err = run("fit", "parts", "--target", "count", *options)
     expected = run("fit", "one.parquet", "--target", "count", *options)[2]
     assert (code, out) == (1, "") and "row 1205" in err
-    assert err == f"{expected[:-1]} That is row 205 of {Path('parts', 'part.7.parquet')}.\n"
+    assert err.endswith(f"{expected.splitlines()[-1]} That is row 205 of {Path('parts', 'part.7.parquet')}.\n")
+
+
+def test_marks_and_codes_in_a_folder(run, messy, either_way):
+    messy.loc[messy.index[[7, 2000]], ["b", "written", "colour"]] = -9999, "-99,99", "?"
+    write(messy)
+    options = ["--target", "y", "--alpha", 0.1, "--missing", "?"]
+    for name, code in [("b", "-9999"), ("written", "-99.99")]:
+        assert f"Column {name!r} has {code} far" in run("fit", "parts", *options)[2]
+        options += [f"--missing={code}"]
+    result, err = same_json(run, "fit", *options)
+    assert result["coefficients"]["a"] > 0.8 and "'b' (2)" in err
+
+
+@pytest.mark.parametrize("given", ["lake", "lake/data"])
+def test_an_iceberg_table_is_refused(run, numbers, given):
+    for name in ["data", "metadata"]:
+        Path("lake", name).mkdir(parents=True)
+    numbers.to_parquet("lake/data/0.parquet")
+    Path("lake/metadata/00001-a.metadata.json").write_text("{}")
+    assert "Iceberg" in run("graph", given)[2]
 
 
 def test_a_summary_row_and_a_category_of_that_name(run, numbers, out_of_core):
@@ -264,7 +285,7 @@ def test_passes_are_few_and_parts_are_small(run, numbers, out_of_core, monkeypat
 def test_one_file_past_the_limit_is_read_in_parts(run, numbers, out_of_core, monkeypatch):
     numbers.to_parquet("one.parquet", row_group_size=500)
     expected = json.loads(run("fit", "one.parquet", "--target", "y", "--json")[1])
-    monkeypatch.setattr(parquet, "MOST_CELLS", 100)
+    monkeypatch.setattr(folders, "MOST_CELLS", 100)
     assert_close(json.loads(run("fit", "one.parquet", "--target", "y", "--json")[1]), expected)
     assert "in memory" in run("fit", "one.parquet", "--target", "y", "--loss", "absolute")[2]
 

@@ -134,7 +134,9 @@ def test_svmlight_is_never_off_by_one(run, base, first):
         np.testing.assert_allclose(as_table(out)["prediction"], model.predict(seen), atol=1e-5)
         assert ("Ignored 20 features" in err) == (new is not seen) and "Warning" not in err
     dump_svmlight_file(X, y, "new.svm", zero_based=bool(first))
-    assert "Warning: indices start" in run("predict", "model", "new.svm")[1]
+    assert f"--first-index {1 - first}" in run("predict", "model", "new.svm", code=1)[1]
+    out = run("predict", "model", "new.svm", "--first-index", 1 - first)[0]
+    np.testing.assert_allclose(as_table(out)["prediction"], model.predict(X), atol=1e-5)
 
 
 def test_svmlight_with_groups_and_a_constraint(run, base):

@@ -158,11 +158,12 @@ def test_a_file_past_the_limit_and_a_folder_are_refused(tmp_path):
         read_table(tmp_path, ReadOptions())
 
 
-def test_the_note_says_which_word_among_categories_was_taken_as_missing(tmp_path):
-    (tmp_path / "t.csv").write_text("garage,size\nNone,1\nopen,NA\n\n,3\nopen,4\nnull,5\nshut,6\nopen,7\n")
-    table = read_table(tmp_path / "t.csv", ReadOptions())
-    assert table.drop_incomplete_rows() == 4 and table.frame.index.tolist() == [6, 8, 9]
-    assert "'garage' (3, taking 'None' and 'null' as missing) and 'size' (1)." in table.notes[-1]
+def test_words_for_no_value_are_levels_among_categories(tmp_path):
+    content = "garage,size\nNone,1\nopen,NA\n\n,3\nopen,None\nNA,5\nNaN,6\nopen,7\n"
+    table = read(tmp_path, content)
+    assert table.drop_incomplete_rows() == 4 and table.frame["garage"].tolist() == ["None", "NA", "open"]
+    table = read(tmp_path, content, missing=["NA"], not_missing=["NaN"])
+    assert table.drop_incomplete_rows() == 4 and table.frame["garage"].tolist() == ["None", "NaN", "open"]
 
 
 @pytest.mark.parametrize("foot", ["\nSource: trial 7\n", ",,\n* provisional,,\n\nSee the notes,,\n"])

@@ -12,10 +12,11 @@ from sklearn.model_selection import KFold
 
 from parsimon.cli.cluster import refuse_lazy
 from parsimon.cli.destinations import Destinations
+from parsimon.cli.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.cli.held_out import least_squares_error
 from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
-from parsimon.designs.layout import header_of, read_design
+from parsimon.designs.layout import LabelledSparse, header_of, read_design
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
@@ -25,6 +26,8 @@ from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.parsed import RowError
 from parsimon.tables.table import Table, category_columns
 from parsimon.trust.certify import certify
+
+_MOST_UNUSED = 2**18  # svmlight indices kept as columns of zeros; each costs the fit about 300 bytes
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class FitJob:
         if self.loss == "absolute":
             refuse_lazy(table, "--loss absolute")
         targets = _find_targets(self.targets, table)
-        identifiers = table.drop_identifiers({*targets, *keep}).columns.tolist()
+        identifiers = table.drop_identifiers({*targets, *keep})
+        refuse_matrix(table, identifiers)
+        refuse_codes(table, table.frame.columns)
+        check_levels(table, targets)
         dropped = table.drop_incomplete_rows()
         note(*table.take_notes())
         y, is_sparse = table.gather(targets), table.features is not None
@@ -58,12 +64,10 @@ class FitJob:
         loss = self._loss(y)
         outputs = y.iloc[:, 0].nunique() if loss == "multinomial" else len(targets)
         y = y if len(targets) > 1 else _as_classes(y.iloc[:, 0]) if LOSSES[loss].for_classes else y.iloc[:, 0]
-        X = table.design(targets)
-        if is_sparse:
-            note(f"Columns are named by their index as written, from 0 to {X.shape[1] - 1}, and stay sparse.")
-        elif categories := category_columns(header_of(X)):
+        X = _sparse_design(table.features) if is_sparse else table.design(targets)
+        if not is_sparse and (categories := category_columns(header_of(X))):
             note(f"Read as categories: {listing(map(repr, categories))}.")
-        columns = range(X.shape[1]) if is_sparse else header_of(X).columns.tolist()
+        columns = (X.labels or range(X.shape[1])) if is_sparse else header_of(X).columns.tolist()
         model = self._model(X, loss, self.penalty.build(columns, table.header, outputs)).fit(X, y)
         classes = [str(label) for label in getattr(model, "classes_", [])]
         note(
@@ -80,9 +84,9 @@ class FitJob:
             model, certify(model, X, y), classes or targets, spreads, self._held_out(model, X, y), X, y, dropped
         )
         details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {})
-        notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers}
+        notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers.columns.tolist()}
         if is_sparse:
-            notes["lowest_index"] = int(X.indices.min())
+            notes["lowest_index"] = int(table.features.indices.min())
         self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), notes)
         return model
 
@@ -147,6 +151,17 @@ def _find_targets(given: Sequence[str], table: Table) -> list[str]:
             found += matches or [name]
     table.require(found, "--target")
     return list(dict.fromkeys(found))
+
+
+def _sparse_design(features: Any) -> LabelledSparse:
+    used = np.flatnonzero(np.bincount(features.indices))
+    note(f"Columns are named by their index as written, up to {features.shape[1] - 1}, and stay sparse.")
+    if (unused := features.shape[1] - len(used)) <= _MOST_UNUSED:
+        return LabelledSparse(features)
+    note(f"Left out the {unused:,} indices that no row uses.")
+    X = LabelledSparse(features[:, used])
+    X.labels = used.tolist()
+    return X
 
 
 def _parts_of_composition(X: Any) -> np.ndarray:

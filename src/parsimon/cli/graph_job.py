@@ -7,6 +7,7 @@ import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy
 from parsimon.cli.destinations import Destinations
+from parsimon.cli.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.cli.output import note
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
@@ -68,11 +69,9 @@ class GraphJob:
 
     def _clean_rows(self, table: Table, identifiers: pd.DataFrame) -> int:
         """Returns how many were dropped."""
-        if as_symmetric(table, identifiers) is not None:
-            raise ValueError(
-                "The table is a symmetric matrix, and not rows of data. If it holds correlations or covariances, say "
-                "how many rows they came from with --n-samples N."
-            )
+        refuse_matrix(table, identifiers)
+        refuse_codes(table, table.frame.columns)
+        check_levels(table)
         _drop_constants(table)  # first, so that gaps in them cost no rows
         if dropped := table.drop_incomplete_rows():
             _drop_constants(table)

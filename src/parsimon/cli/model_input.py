@@ -22,10 +22,16 @@ from parsimon.tables.table import Table
 Encoder = Callable[[Table, np.ndarray], Any]
 
 
-def reading_for(layout: Layout, reading: ReadOptions) -> ReadOptions:
+def has_names(model: Any) -> bool:
+    """An svmlight file's indices are not names."""
+    return model._layout.labels is not None and "lowest_index" not in model.notes_
+
+
+def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
     """Each named column is read as numbers or as categories because it was so in the fit."""
-    if layout.labels is None:
+    if not has_names(model):
         return replace(reading, keeps_sparse=True)
+    layout = model._layout
     names = [as_text(label) for label in layout.labels]
     numeric = [name for j, name in enumerate(names) if j not in layout.levels]
     return replace(reading, only=names, categorical={names[j] for j in layout.levels}, numeric=numeric)
@@ -83,26 +89,32 @@ def match_features(model: Any, table: Table, file: Path, first_index: int | None
         table.notes.append("The model's columns have no names, so the file's were taken in order.")
         _keep_selected(model, table, names := table.frame.columns.tolist())
         return partial(_by_order, names)
-    if (lowest is None) == (first_index is None):
-        raise ValueError(
-            "The model was saved from Python. Say which index is its first column: --first-index 0 or 1."
-            if lowest is None
-            else "--first-index does not apply: this model's columns are named by their index as written."
-        )
-    indices, start = table.features.indices, first_index or 0
-    if start and (indices == 0).any():
-        raise ValueError(f"--first-index is 1, but {file} has index 0.")
-    beyond = np.unique(indices[indices >= start + width])
-    if len(beyond):
+    columns = np.array(model._layout.labels or np.arange(width))
+    columns += _index_shift(table.features.indices, columns[-1], lowest, first_index, file)
+    if len(beyond := np.unique(table.features.indices[table.features.indices > columns[-1]])):
         table.notes.append(f"Ignored {counted(len(beyond), 'feature')} past the model's last: {listing(beyond)}.")
-    if (lowest and (indices == 0).any()) or (lowest == 0 and width in beyond and indices.min() > 0):
-        table.notes.append(
-            f"Warning: indices start at {lowest} in the fitted file, and at {indices.min()} here. They were taken as "
-            "written, so check that both files number their features alike."
-        )
-    table.features.resize((len(table.frame), start + width))
+    table.features.resize((len(table.frame), columns[-1] + 2))  # a column of zeros, for an index shifted to -1
+    table.features.data[table.features.indices > columns[-1]] = 0
     table.frame = table.frame[[]]  # the labels play no part
-    return lambda part, is_complete: part.features[is_complete][:, start:]
+    return lambda part, is_complete: part.features[is_complete][:, columns]
+
+
+def _index_shift(indices: np.ndarray, last: int, lowest: int | None, first_index: int | None, file: Path) -> int:
+    """From the model's indices, which end at `last`, to a file's. `lowest` is the least that the fitted file had."""
+    has_zero = (indices == 0).any()
+    if first_index is not None:
+        if first_index and has_zero and not lowest:
+            raise ValueError(f"--first-index is 1, but {file} has index 0.")
+        return first_index - bool(lowest)
+    if lowest is None:
+        raise ValueError("The model was saved from Python. Say which index is its first column: --first-index 0 or 1.")
+    if has_zero if lowest else (not has_zero and last + 1 in indices):
+        raise ValueError(
+            f"Indices start at {lowest} in the fitted file, but at {indices.min()} in {file}. If it counts from "
+            f"{int(not lowest)}, say --first-index {int(not lowest)}. If both number their features alike, say "
+            f"--first-index {int(bool(lowest))}."
+        )
+    return 0
 
 
 def _as_levels(column: pd.Series, levels: list[Any], unknown: int) -> pd.Categorical:
@@ -118,7 +130,7 @@ def _as_levels(column: pd.Series, levels: list[Any], unknown: int) -> pd.Categor
         raise RowError(
             f"Column {column.name!r} has categories that the model has not seen: "
             f"{listing(map(repr, unseen.unique()))}, first in row {unseen.index[0]}. "
-            f"It knows {listing(map(repr, levels))}.",
+            f"It knows {listing(map(repr, levels))}. If a cell means no value, name it with --missing.",
             unseen.index[0],
         )
     return pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object))

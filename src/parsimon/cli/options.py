@@ -26,6 +26,9 @@ Categorical = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Read a column as categories. Repeat for more.")
 ]
 DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="If dates are ambiguous, as in %d/%m/%Y.")]
+FirstYear = Annotated[
+    int | None, Option(min=1700, max=2100, metavar="YEAR", help="The earliest that a two-digit year may be.")
+]
 
 
 def reading(
@@ -35,8 +38,19 @@ def reading(
         str | None, Option(metavar="CHAR", help="Between cells, if it is not found: a character or 'tab'.")
     ] = None,
     decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, if it is not found: . or ,")] = None,
+    missing: Annotated[
+        list[str] | None, Option(metavar="MARK", help="A cell that means no value, such as ? or -99. Repeat for more.")
+    ] = None,
+    not_missing: Annotated[
+        list[str] | None, Option(metavar="MARK", help="One that looks so, but is data. Repeat for more.")
+    ] = None,
+    header: Annotated[int | None, Option(min=1, metavar="ROW", help="The row of names, if it is not found.")] = None,
+    quotes: Annotated[
+        bool | None, Option("--quotes/--no-quotes", help="Whether quotes enclose cells, if that is in doubt.")
+    ] = None,
 ) -> ReadOptions:
-    return ReadOptions(encoding, "\t" if separator in ("tab", "\\t") else separator, decimal, sheet)
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    return ReadOptions(encoding, separator, decimal, sheet, names(missing), names(not_missing), header, quotes)
 
 
 def destinations(

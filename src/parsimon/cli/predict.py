@@ -19,9 +19,10 @@ def predict(
     as_json: options.Json = False,
     first_index: Annotated[
         int | None,
-        Option(min=0, max=1, metavar="0|1", help="For svmlight and a model from Python: its first column's index."),
+        Option(min=0, max=1, metavar="0|1", help="For svmlight: the index at which FILE starts to count."),
     ] = None,
     date_format: options.DateFormat = None,
+    first_year: options.FirstYear = None,
     scheduler: options.Scheduler = None,
     *,
     reading: ReadOptions,
@@ -30,4 +31,5 @@ def predict(
     Destinations(output=output).check({"the model": model, "the data": file})
     from parsimon.cli.predict_job import PredictJob
 
-    PredictJob(model, first_index, output, as_json, scheduler).run(file, replace(reading, dates=date_format))
+    reading = replace(reading, dates=date_format, first_year=first_year)
+    PredictJob(model, first_index, output, as_json, scheduler).run(file, reading)

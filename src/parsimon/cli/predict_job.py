@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from parsimon.cli.cluster import table_on
-from parsimon.cli.model_input import Encoder, match_features, match_names, reading_for
+from parsimon.cli.doubts import refuse_codes
+from parsimon.cli.model_input import Encoder, has_names, match_features, match_names, reading_for
 from parsimon.cli.output import note, show
 from parsimon.estimators.linear import SparseClassifier
 from parsimon.estimators.linear_base import SparseLinearModel
@@ -39,18 +40,19 @@ class PredictJob:
             kind = "graph" if hasattr(model, "edges_") else type(model).__name__
             raise ValueError(f"{self.model_file} holds a {kind}, and predict needs a model from parsimon fit --save.")
         reading = replace(reading, labels=model.notes_.get("identifiers", ()))
-        if (layout := model._layout) is None:
+        if model._layout is None:
             table, found = self._signal(model, file, reading)
             note(*table.take_notes())
             self._deliver([_labelled(table, found)])
             return
-        if layout.labels is not None and self.first_index is not None:
+        if has_names(model) and self.first_index is not None:
             raise ValueError("--first-index does not apply: this model's columns have names.")
-        with table_on(self.scheduler, file, reading_for(layout, reading)) as table:
-            if layout.labels is None:
-                encode = match_features(model, table, file, self.first_index)
-            else:
+        with table_on(self.scheduler, file, reading_for(model, reading)) as table:
+            if has_names(model):
                 encode = match_names(model, table, file)
+            else:
+                encode = match_features(model, table, file, self.first_index)
+            refuse_codes(table, table.frame.columns)
             count, where = table.find_gaps()
             note(*table.take_notes())
             if count:

@@ -1,6 +1,7 @@
 """`parsimon smooth`: its options."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -29,6 +30,7 @@ def smooth(
         str, Option(metavar="NAME", help="squared, absolute (for outliers) or poisson (for counts).")
     ] = "squared",
     date_format: options.DateFormat = None,
+    first_year: options.FirstYear = None,
     as_json: options.Json = False,
     ignore: options.Ignore = None,
     *,
@@ -38,9 +40,11 @@ def smooth(
     """Find change points or a trend in a column."""
     destinations.check({"the data": file})
     from parsimon.cli.smooth_job import SmoothJob
-    from parsimon.tables.read import read_table
+    from parsimon.tables.read import read_table, read_unchecked
 
     column, x = column and column.strip(), x and x.strip()
     job = SmoothJob(column, x, order, options.number_or_rule(alpha), loss, as_json, destinations)
     only = [x, column] if x and column else None
-    job.run(read_table(file, replace(reading, ignore=options.names(ignore), only=only, dates=date_format or "")))
+    reading = replace(reading, ignore=options.names(ignore), first_year=first_year)
+    table = read_table(file, replace(reading, only=only, dates=date_format or ""))
+    job.run(table, partial(read_unchecked, file, reading))

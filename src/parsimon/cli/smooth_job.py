@@ -1,16 +1,19 @@
 """`parsimon smooth`: from a table to printed change points."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from parsimon.cli.destinations import Destinations
+from parsimon.cli.doubts import refuse_codes, refuse_matrix
 from parsimon.cli.output import note
+from parsimon.cli.series import choose_columns, refuse_several_series
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.penalties.trend import Trend
 from parsimon.reporting.signal import SignalSummary
-from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.errors import counted
 from parsimon.tables.table import Table
 from parsimon.trust.certify import certify
 
@@ -25,9 +28,10 @@ class SmoothJob:
     as_json: bool = False
     destinations: Destinations = field(default_factory=Destinations)
 
-    def run(self, table: Table) -> SparseRegressor:
+    def run(self, table: Table, read_rest: Callable[[], pd.DataFrame] = pd.DataFrame) -> SparseRegressor:
+        """`read_rest` gives the file's other columns, if the table has only the two that were named."""
         note(*table.take_notes())
-        (column, x), rows = self._columns(table), len(table.frame)
+        (column, x), rows = self._columns(table, read_rest), len(table.frame)
         if x is not None and (unplaced := table.frame[x].isna()).any():
             table.notes.append(f"Dropped {counted(int(unplaced.sum()), 'row')} with no {x!r}.")
             table.frame = table.frame[~unplaced]
@@ -46,27 +50,17 @@ class SmoothJob:
         self.destinations.deliver(summary, result, {"targets": [column], "positions": x})
         return model
 
-    def _columns(self, table: Table) -> tuple[str, str | None]:
-        frame, column, x = table.frame, self.column, self.x
-        for option, name in [("--column", column), ("--x", x)]:
-            table.require([name] if name else [], option)
-        rest = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iufM" and name not in (column, x)]
-        dates = [name for name in rest if frame[name].dtype.kind == "M"]
-        if x is None and (len(dates) == 1 or len(rest) == 1 + (column is None)):
-            ordered = [name for name in rest if frame[name].dropna().is_monotonic_increasing and frame[name].is_unique]
-            # Beside a named signal, one other column is its positions only if it looks the part.
-            x = next(iter(dates or ordered or (rest if column is None else [])), None)
-        if column is None:
-            if len(candidates := [name for name in rest if name != x and name not in dates]) != 1:
-                raise ValueError(f"Name the signal with --column. The table has {listing(map(repr, frame.columns))}.")
-            column = candidates[0]
-        if column == x:
-            raise ValueError(f"--column and --x both name {column!r}.")
-        for name, kinds, wanted in [(column, "iuf", "numbers"), (x, "iufM", "numbers or dates")]:
-            if name is not None and frame[name].isna().all():
-                raise ValueError(f"{name!r} has no values.")
-            if name is not None and frame[name].dtype.kind not in kinds:
-                raise ValueError(f"{name!r} must hold {wanted}, but starts with {frame[name].dropna().iloc[0]!r}.")
+    def _columns(self, table: Table, read_rest: Callable[[], pd.DataFrame]) -> tuple[str, str | None]:
+        frame = table.frame
+        refuse_matrix(Table(frame.select_dtypes(np.number), header=table.header), frame[[]])
+        column, x = choose_columns(table, self.column, self.x)
+        refuse_codes(table, [name for name in (column, x) if name])
         if x is None and (others := [name for name in frame.columns if name != column]):
+            if len(numbers := frame[others].select_dtypes(np.number).columns) == 1:
+                refuse_several_series(frame[column], frame[numbers[0]], frame.select_dtypes("category"))
             table.notes.append(f"Took the rows as evenly spaced. --x names their positions, such as {others[0]!r}.")
+        if x is not None and (ties := int(frame[x].dropna().duplicated().sum())):
+            rest = read_rest().reindex(frame.index) if table.options.only else frame
+            refuse_several_series(frame[column], frame[x], rest.drop(columns=[column, x], errors="ignore"))
+            table.notes.append(f"Pooled the rows that share a value of {x!r}: {ties:,} repeat an earlier one.")
         return column, x

@@ -15,11 +15,18 @@ from parsimon.designs.dense import DenseMatrix
 from parsimon.designs.matrix import Matrix, describe_unusable
 from parsimon.designs.sparse import SparseMatrix
 from parsimon.runtime.errors import listing
+from parsimon.runtime.names import distinct
 from parsimon.runtime.types import DenseOrSparse, Indices, Mask
 
 _DENSE_INDICATOR_ENTRIES = 2**24
 _FEW_LEVELS = 20  # up to this many are kinds of thing, such as months; more may be people
 _WITHHELD = "(withheld {})"  # stands for the level at that place, in a model from a file
+
+
+class LabelledSparse(sp.csr_array):
+    """Sparse rows whose columns have names. A data frame would be slow, with an object for each column."""
+
+    labels: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,9 +58,10 @@ class Layout:
         """For each column of the matrix, its name or else its index."""
         if self.labels is None:
             return range(self.count)
-        names = []
+        wanted = [f"{self.labels[j]}={level}" for j in sorted(self.levels) for level in self.levels[j]]
+        free, names = iter(distinct(wanted, self.labels)), []  # a column may itself be named like a level
         for j, label in enumerate(self.labels):
-            names += [f"{label}={level}" for level in self.levels[j]] if j in self.levels else [label]
+            names += [next(free) for _ in self.levels[j]] if j in self.levels else [label]
         return names
 
     @cached_property
@@ -202,7 +210,7 @@ def read_design(X: Any) -> tuple[Matrix, Layout]:
         identifiers = tuple(j for j, found in levels.items() if _identify_rows(found, X.shape[0]))
         layout = Layout(X.shape[1], frame.columns.tolist(), levels, identifiers=identifiers)
     else:
-        layout = Layout(X.shape[1])
+        layout = Layout(X.shape[1], getattr(X, "labels", None))
     return layout.encode(X), layout
 
 

@@ -11,15 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from parsimon.tables.numbers import are_numbers
+from parsimon.tables.options import LEVEL_WORDS
 
-MISSING = {
-    "", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>", "#N/A", "#N/A N/A", "#NA",
-    "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN", "NaT",
-}  # fmt: skip
 TEXT = "string[pyarrow]"
 SAMPLED = 1000  # distinct cells of each kind
 # A cell's kind is a sum of these: a number with that decimal mark, written with a point or a comma, and so on.
-NUMBER, MARKED, FORMULA_ERROR, GAP = {".": 1, ",": 2}, 4, 8, 16
+NUMBER, MARKED, FORMULA_ERROR, LEVEL_WORD, GAP = {".": 1, ",": 2}, 4, 8, 16, 17
 KINDS = np.arange(GAP + 1)
 _TRUTHS = {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
 _FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"}
@@ -30,7 +27,7 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, str):
         return cell.strip()
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        return repr(float(cell)).removesuffix(".0")
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ").removesuffix(" 00:00:00")
     return str(cell)
@@ -60,8 +57,9 @@ class Tally(NamedTuple):
         return self.sample["text"][is_wanted[self.sample["kind"].to_numpy()]]
 
     @property
-    def gap_spellings(self) -> list[str]:
-        return [text for text in self.texts(KINDS == GAP) if text]
+    def filled(self) -> int:
+        """The rows that surely have a value."""
+        return int(self.rows[:LEVEL_WORD].sum())
 
 
 class Cells(NamedTuple):
@@ -89,20 +87,17 @@ class Cells(NamedTuple):
         """Python sees only the chosen texts, since a column may have millions."""
         if not is_chosen.any():
             return self
-        texts = self.texts.copy()
-        texts[is_chosen] = [rewrite(text) for text in texts[is_chosen].tolist()]
-        return self._replace(texts=texts, are_distinct=False)
+        written = pa.array(map(rewrite, self.texts[is_chosen].tolist()), pa.large_string())
+        texts = pa.array(self.texts, pa.large_string())
+        texts = pc.replace_with_mask(texts, is_chosen.to_numpy(bool), written)
+        return self._replace(texts=pd.Series(texts, dtype=TEXT), are_distinct=False)
 
     def categories(self) -> pd.Categorical:
         """In order of first appearance."""
-        is_level = ~self.is_gap
+        is_level = (self.texts != "").to_numpy(bool)
         codes, texts = np.full(len(is_level) + 1, -1), self.texts[is_level]
         codes[:-1][is_level], levels = (np.arange(len(texts)), texts.array) if self.are_distinct else texts.factorize()
         return pd.Categorical.from_codes(codes[self.codes], levels)
-
-    @property
-    def is_gap(self) -> np.ndarray:
-        return self.texts.isin(MISSING).to_numpy(bool)
 
     def tally(self) -> Tally:
         texts = self.texts
@@ -110,7 +105,8 @@ class Cells(NamedTuple):
         kinds[kinds > 0] += MARKED * texts[kinds > 0].str.contains("[.,]").to_numpy(bool)
         kinds[~np.isnan(self.floats)] = sum(NUMBER.values())
         kinds[texts.isin(_FORMULA_ERRORS).to_numpy(bool)] = FORMULA_ERROR
-        kinds[self.is_gap] = GAP
+        kinds[texts.isin(LEVEL_WORDS).to_numpy(bool)] = LEVEL_WORD
+        kinds[(texts == "").to_numpy(bool)] = GAP
         distinct = np.bincount(kinds, minlength=len(KINDS))
         chosen = np.sort(np.concatenate([np.flatnonzero(kinds == kind)[:SAMPLED] for kind in KINDS]))
         firsts = self.column.index[np.searchsorted(np.maximum.accumulate(self.codes), chosen)]

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.names import distinct
 from parsimon.tables.cells import as_text
-from parsimon.tables.columns import convert, readings, to_labels, with_columns
+from parsimon.tables.columns import convert, readings, to_labels, with_columns, without_codes
 from parsimon.tables.dates import to_dates
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
@@ -25,20 +26,19 @@ def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     refuse_summary_row(parsed.frame, lambda j, cell: (parsed.frame.iloc[:, j] == cell).sum())
     table, converted = arrange(parsed, options, notes), {}
     for reading in readings(table.frame, parsed, options):
-        tally = (cells := reading.cells(table.frame[reading.name])).tally()
-        if options.dates is not None and (dates := reading.dates(cells, tally, options.dates)) is not None:
+        column = table.frame[reading.name]
+        tally = (cells := reading.cells(column)).tally()
+        may_be_dates = options.dates is not None and not reading.is_categorical and 2 * tally.rows[0] > tally.filled
+        if may_be_dates and (dates := to_dates(column, options, notes)) is not None:
             converted[reading.name] = dates
             continue
         try:
-            mark = reading.decide(tally, options.dates is None)
+            converted[reading.name] = convert(cells, reading.decide(tally, options.dates is None))
         except RowError as error:
             raise _as_second_header(error, parsed.frame) or error from None
-        converted[reading.name] = convert(cells, mark)
-        if mark is None:
-            table.gap_spellings[reading.name] = tally.gap_spellings
-    table.frame = frame = with_columns(table.frame, converted)
-    if infinite := find_infinite(frame):
-        raise infinite
+        table.tallies[reading.name] = tally
+    table.frame = frame = without_codes(with_columns(table.frame, converted), options.missing)
+    table.extremes = find_extremes(frame)
     if options.only is None:
         suspects = frame.loc[:, frame.iloc[:1].isna().to_numpy()[0]]
         drop_empty(table, suspects.columns[suspects.isna().all()].tolist())
@@ -51,7 +51,7 @@ def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     if row_names is not None and options.dates is not None and "date" not in frame and _holds_dates(row_names, options):
         frame, row_names = pd.concat([row_names.rename("date"), frame], axis=1), None
         notes.append("Named the first column 'date'.")
-    table = Table(frame, notes, set(frame.columns), index=parsed.saved_index, row_names=row_names)
+    table = Table(frame, notes, set(frame.columns), options, index=parsed.saved_index, row_names=row_names)
     if row_names is not None and options.labels is not None:
         table.labels["index"] = to_labels(row_names)
     if row_names is not None and options.only is None:
@@ -60,13 +60,13 @@ def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     if options.only is None:
         table.require(options.categorical, "--categorical")
     names = frame.columns
-    is_wanted = ~names.isin(options.ignore) if options.only is None else names.isin(options.only)
+    is_wanted = np.array(list(map(options.uses, names.tolist())), bool)
     if (is_repeat := names[is_wanted].duplicated()).any():
         raise ValueError(f"More than one column is named {names[is_wanted][is_repeat][0]!r}.")
     if options.labels is not None:
         for j, name in enumerate(names.tolist()):
             if (options.only is None or not is_wanted[j]) and (name in parsed.saved_index or is_label(name, options)):
-                table.labels[name] = to_labels(frame.iloc[:, j])
+                table.labels[distinct([name], table.labels)[0]] = to_labels(frame.iloc[:, j])
     table.frame = frame if is_wanted.all() else frame.loc[:, is_wanted]
     return table
 
@@ -94,7 +94,7 @@ def _as_second_header(error: RowError, frame: pd.DataFrame) -> RowError | None:
         return None
     return RowError(
         f"Row {error.row} has {listing(map(repr, cells), 4)} above columns of numbers. If it holds units or is a "
-        "second header, keep one row of names and delete the other.",
+        "second header, keep one row of names and delete the other. A mark for no value goes in --missing.",
         error.row,
     )
 
@@ -120,13 +120,18 @@ def _is_among(cell: object, words: set[str]) -> bool:
     return isinstance(cell, str) and cell.strip(" :.").lower() in words
 
 
-def find_infinite(frame: pd.DataFrame) -> RowError | None:
-    numbers = frame.select_dtypes(np.floating)
-    if not (is_infinite := np.isinf(numbers.to_numpy())).any():
-        return None
-    place, column = np.argwhere(is_infinite)[0]
-    row = numbers.index[place]
-    return RowError(f"Column {numbers.columns[column]!r} is infinite in row {row}. Correct it or leave it empty.", row)
+def find_extremes(frame: pd.DataFrame) -> pd.DataFrame:
+    """The least and the greatest value of each column of numbers. Infinity is an error."""
+    numbers = frame.select_dtypes(np.number)
+    values = numbers.to_numpy(float)
+    extremes = np.array([np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)])
+    if np.isinf(extremes).any():
+        place, column = np.argwhere(np.isinf(values))[0]
+        row = numbers.index[place]
+        raise RowError(
+            f"Column {numbers.columns[column]!r} is infinite in row {row}. Correct it or leave it empty.", row
+        )
+    return pd.DataFrame(extremes, columns=numbers.columns)
 
 
 def drop_empty(table: Table, empty: list[str]) -> None:
@@ -152,6 +157,6 @@ def _split_off_unnamed(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | N
 
 
 def _holds_dates(column: pd.Series, options: ReadOptions) -> bool:
-    if column.dtype.kind in "iuf":
-        return False
-    return column.dtype.kind == "M" or to_dates(to_labels(column).rename("date"), options.dates or "") is not None
+    if column.dtype.kind != "O":
+        return column.dtype.kind == "M"
+    return to_dates(column.rename("date"), options, []) is not None

@@ -1,15 +1,15 @@
-"""A column of cells as numbers, dates or categories. A tally decides which, so the parts of a table all agree."""
+"""A column of cells as numbers or categories. A tally decides which, so the parts of a table all agree."""
 
-import datetime
 import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from parsimon.tables.cells import FORMULA_ERROR, GAP, KINDS, MARKED, NUMBER, SAMPLED, Cells, Tally, as_text
-from parsimon.tables.dates import to_dates
-from parsimon.tables.numbers import decimal_mark, to_numbers
+from parsimon.tables.cells import FORMULA_ERROR, KINDS, LEVEL_WORD, MARKED, NUMBER, SAMPLED, Cells, Tally, as_text
+from parsimon.tables.missing import are_named
+from parsimon.tables.numbers import is_number, to_numbers
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import Parsed, RowError
 
@@ -32,59 +32,66 @@ class Reading(NamedTuple):
     is_numeric: bool  # likewise
     decimal: str | None
     may_group_by_points: bool
+    gaps: frozenset[str]
 
     def cells(self, column: pd.Series) -> Cells:
+        """A missing one is empty."""
         cells = Cells.of(column)
-        texts = cells.texts
         if self.is_categorical:
-            return cells.rewritten(texts.str.contains(self.decimal or ".", regex=False), _code)
+            cells = cells.rewritten(cells.texts.str.contains(self.decimal or ".", regex=False), _code)
         if self.is_numeric:
             for text, value in [("False", 0.0), ("True", 1.0)]:
-                cells.floats[(texts == text).to_numpy(bool)] = value
-        return cells
-
-    def _mark(self, tally: Tally) -> str:
-        return self.decimal or decimal_mark(tally.texts(KINDS & MARKED > 0), self.may_group_by_points) or "."
-
-    def dates(self, cells: Cells, tally: Tally, date_format: str) -> pd.Series | None:
-        """None if the cells are not dates."""
-        if self.is_categorical or 2 * tally.rows[_are_words(self._mark(tally))].sum() <= tally.rows[:GAP].sum():
-            return None
-        filled = cells.column.where(~np.append(cells.is_gap, True)[cells.codes])
-        are_typed = all(isinstance(cell, datetime.date) for cell in filled.dropna().unique())
-        return to_dates(to_labels(filled).rename(self.name), "ISO8601" if are_typed else date_format)
+                cells.floats[(cells.texts == text).to_numpy(bool)] = value
+        return cells.rewritten(cells.texts.isin({*self.gaps, *map(_code, self.gaps)} - {""}), lambda text: "")
 
     def decide(self, tally: Tally, suggests_options: bool = True) -> str | None:
         """The decimal mark of its numbers, or None for categories. Text among numbers is an error."""
         if not self.is_categorical:
-            is_word = _are_words(mark := self._mark(tally))
-            if not (others := tally.rows[is_word].sum()):
+            points, commas = (tally.rows[MARKED + kind] for kind in NUMBER.values())
+            mark = self.decimal or ("," if commas > points else ".")
+            is_word = (KINDS & NUMBER[mark] == 0) & (KINDS < LEVEL_WORD)
+            if not tally.rows[is_word].any():
+                if not (self.decimal or points or commas):
+                    self._refuse_either_mark(tally)
                 return mark
             words, count = tally.texts(is_word)[:SAMPLED], tally.distinct[is_word].sum()
             has_units = count > 2 and 2 * sum(bool(_WITH_UNIT.fullmatch(word)) for word in words) > len(words)
-            is_varied = tally.distinct[:GAP].sum() - count > max(4, count)
-            if self.is_numeric or 2 * others <= tally.rows[:GAP].sum() or is_varied or has_units:
+            is_varied = tally.distinct[:LEVEL_WORD].sum() > 2 * count
+            if self.is_numeric or 2 * tally.rows[is_word].sum() <= tally.filled or is_varied or has_units:
                 raise RowError(
                     f"Column {self.name!r} {'must hold' if self.is_numeric else 'holds'} numbers, but row "
-                    f"{words.index[0]} has {words.iloc[0]!r}. Correct it or leave it empty."
+                    f"{words.index[0]} has {words.iloc[0]!r}. Correct it, or if it means no value, name it with "
+                    "--missing."
                     + " If the column holds categories, say so with --categorical; --ignore leaves it out."
                     * (not self.is_numeric and suggests_options),
                     words.index[0],
                 )
         for row, text in tally.texts(KINDS == FORMULA_ERROR).items():
             raise RowError(
-                f"Column {self.name!r} has the error {text} in row {row}. Correct it or leave it empty.", row
+                f"Column {self.name!r} has the error {text} in row {row}. Correct it, or name it with --missing.", row
             )
         return None
+
+    def _refuse_either_mark(self, tally: Tally) -> None:
+        """No cell shows the decimal mark. 1.250 is in doubt too, if the file may group so or it is beside 950."""
+        is_either = (KINDS & NUMBER["."] > 0) & (KINDS & NUMBER[","] > 0)
+        has_hundreds = tally.texts(is_either & (KINDS < MARKED)).str.fullmatch(r"-?[1-9]\d\d").sum() > 1
+        for row, text in tally.texts(is_either & (KINDS & MARKED > 0)).items():
+            if "," in text or self.may_group_by_points or has_hundreds:
+                raise RowError(
+                    f"In column {self.name!r}, row {row}, {text!r} could be a decimal or a number of thousands. "
+                    "Say which: --decimal . or --decimal ,",
+                    row,
+                )
 
 
 def readings(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> list[Reading]:
     """For the columns of `frame` that need one."""
-    numeric = set(options.numeric)
+    numeric, gaps = set(options.numeric), options.gaps
     categorical = {*options.categorical, *parsed.categorical} - numeric
     as_they_are = "iuf" if options.dates is None else "iufM"
     return [
-        Reading(name, name in categorical, name in numeric, parsed.decimal, parsed.may_group_by_points)
+        Reading(name, name in categorical, name in numeric, options.decimal, parsed.may_group_by_points, gaps)
         for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
         if dtype.kind not in as_they_are or name in categorical
     ]
@@ -104,8 +111,14 @@ def with_columns(frame: pd.DataFrame, converted: dict[str, Any]) -> pd.DataFrame
     return pd.concat([frame.drop(columns=list(converted)), pd.DataFrame(converted, frame.index)], axis=1)[frame.columns]
 
 
-def _are_words(mark: str) -> np.ndarray:
-    return (KINDS & NUMBER[mark] == 0) & (KINDS != GAP)
+def without_codes(frame: pd.DataFrame, missing: Collection[str]) -> pd.DataFrame:
+    """The numbers that `missing` names become gaps."""
+    if not any(map(is_number, missing)):
+        return frame
+    numbers = frame.select_dtypes(np.number)
+    is_code = are_named(numbers.to_numpy(float), missing)
+    coded = is_code.any(axis=0)
+    return with_columns(frame, dict(numbers.loc[:, coded].astype(float).mask(is_code[:, coded]).items()))
 
 
 def _code(text: str) -> str:

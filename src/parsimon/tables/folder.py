@@ -1,4 +1,4 @@
-"""A folder of Parquet files as one table: its columns, and parts of its rows that can each be read alone."""
+"""A Parquet file, or a folder of them, as one table: its columns, and parts of its rows that can each be read alone."""
 
 import re
 from collections import defaultdict
@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 
 from parsimon.runtime.errors import listing
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parquet import Declared, open_parquet, range_column, range_index, reading_parquet
+from parsimon.tables.parquet import Declared, open_parquet, range_index, reading_parquet
 from parsimon.tables.parsed import Parsed, RowError
-from parsimon.tables.source import check_cells, check_size, is_parquet
+from parsimon.tables.source import MOST_BYTES, MOST_CELLS, check_cells, check_size, is_parquet
 from parsimon.tables.walk import walk
 
 _SMALL_CELLS, _SMALL_BYTES = 25_000_000, 2**28
@@ -34,6 +34,7 @@ class Span(NamedTuple):
     groups: range
     rows: range  # in the file, from 0
     size: int  # unpacked
+    content: bytes | None  # of a file that was packed, or came down a pipe
 
 
 class Part(NamedTuple):
@@ -63,13 +64,13 @@ class Schema:
             return self.declared.parsed(columns, part.rows, options)
 
     def _columns(self, span: Span, wanted: set[str]) -> Iterator[tuple[str, Any]]:
-        with pa.OSFile(str(span.path)) as source:
+        with _source(span.path, span.content) as source:
             file = open_parquet(source)
             schema, rows = file.schema_arrow, len(span.rows)
             table = file.read_row_groups(span.groups, [name for name in schema.names if name.strip() in wanted])
         found = {key: pa.repeat(pa.scalar(span.keys[key], pa.string()), rows) for key in span.keys.keys() & wanted}
         for name, steps in range_index(schema, file.metadata.num_rows).items():
-            found[name] = range_column(steps[span.rows.start : span.rows.stop])
+            found[name] = pa.array(steps.start + steps.step * np.arange(span.rows.start, span.rows.stop))
         found |= zip(map(str.strip, table.column_names), table.columns, strict=True)
         for name in wanted:
             yield name, _cast(found[name] if name in found else pa.nulls(rows), self.types[name])
@@ -83,14 +84,14 @@ class Folder:
     notes: list[str]
 
     @classmethod
-    def open(cls, path: Path, options: ReadOptions) -> "Folder":
+    def open(cls, path: Path, options: ReadOptions, content: bytes | None = None) -> "Folder":
         """From the files' metadata alone. `path` may also be one file."""
         files, notes = _find_files(path) if path.is_dir() else ([path], [])
         spans: list[Span] = []
         kinds: dict[str, set[pa.DataType]] = defaultdict(set)
         declared, headers = Declared(set(), set()), dict[frozenset[str], Path]()
         for file in files:
-            with reading_parquet(file), pq.ParquetFile(file) as opened:
+            with reading_parquet(file), _source(file, content) as source, pq.ParquetFile(source) as opened:
                 metadata, schema = opened.metadata, opened.schema_arrow
             if not metadata.num_rows:  # the types of an empty file are often wrong
                 continue
@@ -102,7 +103,8 @@ class Folder:
             start = 0
             for i, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
                 rows = range(start, start := start + group.num_rows)
-                spans += [Span(file.absolute(), keys, range(i, i + 1), rows, group.total_byte_size)] * bool(rows)
+                if rows:
+                    spans.append(Span(file.absolute(), keys, range(i, i + 1), rows, group.total_byte_size, content))
         if not spans:
             raise ValueError(f"{path} has no rows of data.")
         needed = declared.wanted(kinds, options) - declared.saved_index
@@ -118,22 +120,19 @@ class Folder:
     def shape(self) -> tuple[int, int]:
         return sum(len(span.rows) for span in self.spans), len(self.schema.types)
 
-    @property
-    def is_small(self) -> bool:
-        return self.shape[0] * self.shape[1] <= _SMALL_CELLS and sum(span.size for span in self.spans) <= _SMALL_BYTES
-
-    @property
-    def may_be_matrix(self) -> bool:
-        """Square, apart from a few columns that name the rows."""
-        return 0 <= self.shape[1] - self.shape[0] <= 3
+    def suits_memory(self, has_cluster: bool) -> bool:
+        (rows, width), size = self.shape, sum(span.size for span in self.spans)
+        if not self.path.is_dir():
+            return rows * width <= MOST_CELLS and size <= MOST_BYTES
+        may_be_matrix = 0 <= width - rows <= 3  # square, apart from a few columns that name the rows
+        return rows * width <= _SMALL_CELLS and size <= _SMALL_BYTES and (may_be_matrix or not has_cluster)
 
     def whole(self, options: ReadOptions) -> Parsed:
         """The limits are on the columns that are read."""
         (rows, width), wanted = self.shape, self.schema.declared.wanted(self.schema.types, options)
         check_cells(self.path, rows, len(wanted))
         check_size(self.path, sum(span.size for span in self.spans) * len(wanted) // max(width, 1))
-        part = Part(_joined(self.spans), pd.RangeIndex(1, rows + 1))
-        return self.schema.read(part, options, wanted if options.only and wanted else None)
+        return self.schema.read(Part(_joined(self.spans), pd.RangeIndex(1, rows + 1)), options)
 
     def parts(self) -> list[Part]:
         """Small row groups and files are read together. A large row group is read whole."""
@@ -164,12 +163,20 @@ class Folder:
             raise ValueError(f"{error} That is row {row} of {self.path / file}.") from None
 
 
+def _source(path: Path, content: bytes | None) -> pa.NativeFile:
+    return pa.OSFile(str(path)) if content is None else pa.BufferReader(content)
+
+
 def _find_files(folder: Path) -> tuple[list[Path], list[str]]:
     """In natural order, and a note on the others."""
     files, others = [], []
-    for root, paths in walk(folder):
-        if (root / "_delta_log").is_dir() or (root / ".hoodie").is_dir():
-            raise ValueError(f"{root} is a Delta or Hudi table, whose files may hold deleted rows. Export it first.")
+    tree = list(walk(folder))
+    for root in [*folder.resolve().parents, *(root for root, _ in tree)]:
+        if any(any(root.glob(log)) for log in ("_delta_log", ".hoodie", "metadata/*.metadata.json*")):
+            raise ValueError(
+                f"{root} is a Delta, Hudi or Iceberg table, whose files may hold deleted rows. Export it first."
+            )
+    for _, paths in tree:
         for path in paths:
             if is_parquet(path) or (path.suffix.lower() in (".parquet", ".parq", ".pq") and path.stat().st_size):
                 files.append(path)

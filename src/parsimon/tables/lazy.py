@@ -15,11 +15,10 @@ from parsimon.designs.chunks import current_client
 from parsimon.designs.layout import as_input
 from parsimon.runtime.threads import cores
 from parsimon.tables.cells import GAP, KINDS, SAMPLED, TEXT, Tally
-from parsimon.tables.clean import arrange, drop_empty, find_infinite, refuse_summary_row
-from parsimon.tables.columns import Reading, convert, readings, with_columns
+from parsimon.tables.clean import arrange, drop_empty, find_extremes, refuse_summary_row
+from parsimon.tables.columns import Reading, convert, readings, with_columns, without_codes
 from parsimon.tables.folder import Folder, Part, Schema
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import RowError
 from parsimon.tables.table import Table, as_design, count_values
 
 
@@ -28,12 +27,13 @@ class _Scan(NamedTuple):
     end: pd.DataFrame  # the last cells of the first columns
     tallies: dict[Reading, Tally]
     gaps: pd.Series  # in each column of plain numbers
-    infinite: RowError | None
+    extremes: pd.DataFrame  # likewise
 
     def then(self, later: "_Scan") -> "_Scan":
         tallies = {reading: Tally.merge([tally, later.tallies[reading]]) for reading, tally in self.tallies.items()}
         outline = later.outline if self.outline.row_names is None else self.outline
-        return _Scan(outline, later.end, tallies, self.gaps + later.gaps, self.infinite or later.infinite)
+        extremes = find_extremes(pd.concat([self.extremes, later.extremes]))
+        return _Scan(outline, later.end, tallies, self.gaps + later.gaps, extremes)
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,16 @@ class _Reader:
         table = arrange(parsed, replace(self.options, labels=None), [])
         frame, each = table.frame, readings(table.frame, parsed, self.options)
         tallies = {reading: reading.cells(frame[reading.name]).tally() for reading in each}
-        numbers = frame.drop(columns=[reading.name for reading in each])
+        numbers = without_codes(frame.drop(columns=[reading.name for reading in each]), self.options.missing)
         # Nothing that is returned may be a view, which would keep the part in memory.
         table.frame = pd.DataFrame(np.empty((0, frame.shape[1])), columns=frame.columns)
         table.row_names = None if table.row_names is None else pd.Series()
         end = parsed.frame.iloc[-10:, :3].astype(object)
-        return _Scan(table, end, tallies, numbers.isna().sum(), find_infinite(numbers))
+        return _Scan(table, end, tallies, *_survey(numbers))
 
     def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        marks = {reading: mark for reading, mark in self.marks.items() if reading.name in frame}
-        return with_columns(frame, {r.name: convert(r.cells(frame[r.name]), mark) for r, mark in marks.items()})
+        typed = {r.name: convert(r.cells(frame[r.name]), mark) for r, mark in self.marks.items() if r.name in frame}
+        return without_codes(with_columns(frame, typed), self.options.missing)
 
     def columns(self, names: list[str], function: Callable[[pd.DataFrame], Any], part: Part) -> Any:
         """`function` of these columns. No others are read, except those that may have gaps."""
@@ -104,7 +104,6 @@ class LazyTable(Table):
 
     parts: list[Part]
     reader: _Reader
-    tallies: dict[str, Tally]
     gaps: pd.Series
     kept: int
     _value_counts: pd.Series | None = None
@@ -119,17 +118,17 @@ class LazyTable(Table):
         )
         notes += (outline := found.outline).notes
         marks = {reading: reading.decide(tally) for reading, tally in found.tallies.items()}
-        if found.infinite:
-            raise found.infinite
         tallies = {reading.name: found.tallies[reading] for reading, mark in marks.items() if mark is None}
-        gaps = dict(found.gaps) | {reading.name: tally.rows[GAP] for reading, tally in found.tallies.items()}
+        gaps = dict(found.gaps) | {name: tally.rows[GAP] for name, tally in tallies.items()}
         table = cls(
             with_columns(outline.frame, {name: pd.Categorical(pd.array([], TEXT)) for name in tallies}),
-            notes, outline.header, index=outline.index, row_names=outline.row_names,
-            gap_spellings={name: tally.gap_spellings for name, tally in tallies.items()},
-            parts=parts, reader=replace(reader, marks=marks), tallies=tallies,
-            gaps=pd.Series(gaps, outline.frame.columns, int), kept=folder.shape[0],
+            notes, outline.header, options, index=outline.index, row_names=outline.row_names, tallies=tallies,
+            extremes=found.extremes, parts=parts, reader=replace(reader, marks=marks),
+            gaps=pd.Series(gaps, outline.frame.columns).fillna(0).astype(int), kept=folder.shape[0],
         )  # fmt: skip
+        if written := [reading.name for reading, mark in marks.items() if mark]:  # only now are their values known
+            counts, extremes = zip(*table.map_columns(written, _survey), strict=True)
+            table.gaps[written], table.extremes = sum(counts), pd.concat([table.extremes, *extremes])
         if options.only is None:
             drop_empty(table, table.gaps.index[table.gaps == table.kept].tolist())
         return table
@@ -138,7 +137,7 @@ class LazyTable(Table):
     def rows(self) -> int:
         return self.kept
 
-    def _pass(self, names: Collection[str], function: Callable[[pd.DataFrame], Any]) -> Iterator[Any]:
+    def map_columns(self, names: Collection[str], function: Callable[[pd.DataFrame], Any]) -> Iterator[Any]:
         return _each(partial(self.reader.columns, list(names), function), self.parts)
 
     def map_parts(self, function: Callable[[Table], Any]) -> Iterator[Any]:
@@ -146,7 +145,7 @@ class LazyTable(Table):
         return _each(partial(self.reader.table, names, has_row_names, function), self.parts)
 
     def gather(self, names: Sequence[str]) -> pd.DataFrame:
-        frames = list(self._pass(names, pd.DataFrame.copy))
+        frames = list(self.map_columns(names, pd.DataFrame.copy))
         categories = {name: union_categoricals([f[name] for f in frames]) for name in names if name in self.tallies}
         return with_columns(pd.concat(frames), categories)
 
@@ -157,13 +156,16 @@ class LazyTable(Table):
             dd.from_delayed([dask.delayed(partial(read, part))() for part in self.parts], header, verify_meta=False)
         )
 
-    def _count_levels(self, name: str) -> tuple[int, int]:
-        filled = self.kept - int(self.gaps[name])
-        if (tally := self.tallies[name]).distinct.max() < SAMPLED:
-            return tally.texts(KINDS != GAP).nunique(), filled
-        hashes = np.concatenate(list(self._pass([name], _hashed_levels)))
+    def levels(self, name: str) -> pd.Index:
+        """Those that were sampled."""
+        return pd.Index(self.tallies[name].texts(KINDS != GAP).unique())
+
+    def _count_levels(self, name: str) -> int:
+        if self.tallies[name].distinct.max() < SAMPLED:
+            return len(self.levels(name))
+        hashes = np.concatenate(list(self.map_columns([name], _hashed_levels)))
         hashes.sort()
-        return 1 + int(np.count_nonzero(hashes[1:] != hashes[:-1])), filled
+        return 1 + int(np.count_nonzero(hashes[1:] != hashes[:-1]))
 
     def count_values(self) -> np.ndarray:
         if self._value_counts is None:
@@ -171,7 +173,7 @@ class LazyTable(Table):
             (first,) = _each(partial(self.reader.columns, names.tolist(), count_values), self.parts[:1])
             self._value_counts = counts = pd.Series(first, names)
             if unsettled := names[first <= 2].tolist():
-                found = reduce(lambda *both: _few_values(pd.concat(both)), self._pass(unsettled, _few_values))
+                found = reduce(lambda *both: _few_values(pd.concat(both)), self.map_columns(unsettled, _few_values))
                 counts[unsettled] = found.nunique().to_numpy()
         return self._value_counts[self.frame.columns].to_numpy()
 
@@ -179,12 +181,16 @@ class LazyTable(Table):
         gaps = self.gaps[self.frame.columns]
         if np.count_nonzero(gaps) < 2:
             return int(gaps.sum()), gaps
-        return self.kept - sum(self._pass(gaps.index[gaps > 0], _count_complete)), gaps
+        return self.kept - sum(self.map_columns(gaps.index[gaps > 0], _count_complete)), gaps
 
     def _drop_rows(self, count: int) -> None:
         names = self.frame.columns
         self.reader = replace(self.reader, required=names[self.gaps[names].to_numpy() > 0].tolist())
         self.kept, self.gaps, self._value_counts = self.kept - count, 0 * self.gaps, None
+
+
+def _survey(numbers: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+    return numbers.isna().sum(), find_extremes(numbers)
 
 
 def _few_values(frame: pd.DataFrame) -> pd.DataFrame:

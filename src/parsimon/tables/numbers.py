@@ -26,19 +26,10 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
-def decimal_mark(cells: Iterable[str], may_group_by_points: bool = False) -> str | None:
-    """The mark that the cells show, if any. It is an error if they could be read either way."""
-    marked = [cell for cell in cells if "," in cell or "." in cell]
-    readings = [(bool(_NUMBER["."].fullmatch(cell)), bool(_NUMBER[","].fullmatch(cell))) for cell in marked]
-    points, commas = readings.count((True, False)), readings.count((False, True))
-    if points or commas:
-        return "," if commas > points else "."
-    for cell, reading in zip(marked, readings, strict=True):
-        if all(reading) and ("," in cell or may_group_by_points):
-            raise ValueError(
-                f"{cell!r} could be a decimal or a number of thousands. Say which: --decimal . or --decimal ,"
-            )
-    return None
+def shows_mark(cells: Iterable[str], mark: str) -> bool:
+    """Whether some cell is a number with this decimal mark, and not with the other."""
+    other = _NUMBER["," if mark == "." else "."]
+    return any(mark in cell and _NUMBER[mark].fullmatch(cell) and not other.fullmatch(cell) for cell in cells)
 
 
 def to_number(cell: str, decimal: str) -> float:

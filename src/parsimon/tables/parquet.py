@@ -1,11 +1,10 @@
-"""A Parquet file, whose columns have types of their own."""
+"""The columns of Parquet data, which have types of their own."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +12,6 @@ import pyarrow.parquet as pq
 
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, Parsed, is_label
-from parsimon.tables.source import MOST_BYTES, MOST_CELLS, Source, check_cells, check_size
 
 
 class Declared(NamedTuple):
@@ -34,8 +32,8 @@ class Declared(NamedTuple):
 
     def wanted(self, names: Collection[str], options: ReadOptions) -> set[str]:
         """The columns whose values are needed."""
-        asked = set(names) - set(options.ignore) if options.only is None else {*options.only, *self.saved_index}
-        return {name for name in names if name in asked or is_label(name, options)}
+        index = self.saved_index if options.only is not None else ()
+        return {name for name in names if options.uses(name) or name in index or is_label(name, options)}
 
     def parsed(self, columns: list[tuple[str, Any]], rows: pd.RangeIndex, options: ReadOptions) -> Parsed:
         """A column that is not wanted is None."""
@@ -50,7 +48,7 @@ class Declared(NamedTuple):
         ]
         frame = pa.table(arrays, list(map(str, range(len(arrays))))).to_pandas(date_as_object=False)
         frame.index, frame.columns = rows, [name for name, _ in columns]
-        return Parsed(frame, options.decimal, categorical=self.categorical, saved_index=self.saved_index)
+        return Parsed(frame, categorical=self.categorical, saved_index=self.saved_index)
 
 
 @contextmanager
@@ -77,36 +75,6 @@ def range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
             if len(steps) == rows and name not in map(str.strip, schema.names):
                 found[name] = steps
     return found
-
-
-def range_column(steps: range) -> pa.Array:
-    return pa.array(np.arange(steps.start, steps.stop, steps.step))
-
-
-def is_past_limits(path: Path) -> bool:
-    """Of what is read into memory."""
-    with reading_parquet(path):
-        metadata = pq.read_metadata(path)
-    size = max(_unpacked_size(metadata), path.stat().st_size)
-    return metadata.num_rows * metadata.num_columns > MOST_CELLS or size > MOST_BYTES
-
-
-def _unpacked_size(metadata: pq.FileMetaData) -> int:
-    return sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-
-
-def parse_parquet(source: Source, options: ReadOptions) -> Parsed:
-    with reading_parquet(source.path):
-        file = pq.ParquetFile(pa.BufferReader(source.content))
-        metadata, schema, rows = file.metadata, file.schema_arrow, file.metadata.num_rows
-        check_cells(source.path, rows, metadata.num_columns)
-        check_size(source.path, _unpacked_size(metadata))
-        declared, table = Declared.of(schema, rows), open_parquet(pa.BufferReader(source.content)).read()
-        columns = [(name, range_column(steps)) for name, steps in range_index(schema, rows).items()]
-        columns += zip(map(str.strip, schema.names), table.columns, strict=True)
-        wanted = declared.wanted([name for name, _ in columns], options)
-        columns = [(name, column if name in wanted else None) for name, column in columns]
-        return declared.parsed(columns, pd.RangeIndex(1, rows + 1), options)
 
 
 def _plain(name: str, column: pa.ChunkedArray, is_name: bool) -> pa.ChunkedArray:

@@ -29,8 +29,7 @@ class RowError(ValueError):
 
 class Parsed(NamedTuple):
     frame: pd.DataFrame  # indexed by row number in the file, with the header's cells as they stand
-    decimal: str | None = None  # of numbers that are still text, if it is known
-    may_group_by_points: bool = False  # if it is not: whether 1.250 is in doubt
+    may_group_by_points: bool = False  # whether the text 1.250 is in doubt
     categorical: Collection[str] = ()  # the columns that the file itself declares so
     saved_index: Collection[str] = ()  # those that it declares to be its index
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+import pandas as pd
+
 from parsimon.tables.clean import clean
 from parsimon.tables.columns import to_labels
 from parsimon.tables.delimited import delimited_cells, parse_delimited
@@ -29,23 +31,20 @@ def open_table(
 
     While it is open, an error about a row of a folder names its file.
     """
-    if not (path.is_dir() or (is_parquet(path) and _is_past_limits(path))):
+    source = None if path.is_dir() or is_parquet(path) else open_source(path)
+    if options.sheet is not None and not (source and source.kind == "workbook"):
+        raise ValueError(f"--sheet is for workbooks, but {path} is not one.")
+    if source:
         with _keeping_notes([]) as notes:
-            table = _read(open_source(path), options, notes)
+            table = _read(source, options, notes)
         yield table
         return
     from parsimon.tables.folder import Folder
 
-    _refuse_sheet(path, "Parquet data", options)
     folder = Folder.open(path, options)
     with _keeping_notes(list(folder.notes)) as notes, folder.naming_files():
-        if options.in_memory or (folder.is_small and (check_workers is None or folder.may_be_matrix)):
-            parsed = folder.whole(options)
-            unread = folder.schema.types.keys() - set(parsed.frame)
-            table = clean(
-                parsed, replace(options, ignore=[name for name in options.ignore if name not in unread]), notes
-            )
-            table.header |= unread
+        if options.in_memory or folder.suits_memory(check_workers is not None):
+            table = clean(folder.whole(options), options, notes)
         else:
             require_dask(f"{path} is too large to read into memory, and reading it in parts")
             from parsimon.tables.lazy import LazyTable
@@ -64,12 +63,6 @@ def require_dask(what: str) -> None:
         )
 
 
-def _is_past_limits(path: Path) -> bool:
-    from parsimon.tables.parquet import is_past_limits
-
-    return is_past_limits(path)
-
-
 @contextmanager
 def _keeping_notes(notes: list[str]) -> Iterator[list[str]]:
     try:
@@ -80,9 +73,13 @@ def _keeping_notes(notes: list[str]) -> Iterator[list[str]]:
         raise
 
 
-def _refuse_sheet(path: Path, kind: str, options: ReadOptions) -> None:
-    if options.sheet is not None:
-        raise ValueError(f"--sheet is for workbooks, but {path} is {kind}.")
+def read_unchecked(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """The cells as the file has them, or none from a pipe, which cannot be read twice."""
+    if not (path.is_dir() or path.is_file()):
+        return pd.DataFrame()
+    source = None if path.is_dir() or is_parquet(path) else open_source(path)
+    frame = _parse(path, source, options, []).frame
+    return frame.loc[:, ~frame.columns.isin(options.ignore)]
 
 
 def read_cells(path: Path, encoding: str) -> list[list[str]]:
@@ -93,37 +90,32 @@ def read_cells(path: Path, encoding: str) -> list[list[str]]:
 
         return workbook_cells(source)
     if source.kind == "parquet":
-        frame = _parse(source, ReadOptions(), []).frame
+        frame = _parse(path, source, ReadOptions(), []).frame
         return [list(frame), *frame.apply(to_labels).fillna("").to_numpy().tolist()]
     return delimited_cells(source, encoding)
 
 
 def _read(source: Source, options: ReadOptions, notes: list[str]) -> Table:
-    if source.kind != "workbook":
-        _refuse_sheet(source.path, f"a {source.kind} file", options)
-    if source.kind != "svmlight":
-        parsed = _parse(source, options, notes)
-    else:
-        from parsimon.tables.svmlight import as_dense, read_svmlight
+    if source.kind == "svmlight" and options.keeps_sparse:
+        from parsimon.tables.svmlight import read_svmlight
 
-        table = read_svmlight(source)
-        if options.keeps_sparse:
-            if options.ignore or options.categorical:
-                raise ValueError("--ignore and --categorical do not apply to an svmlight file.")
-            return table
-        parsed = Parsed(as_dense(source, table))
-    if parsed.frame.empty:
+        return read_svmlight(source, options)
+    if (parsed := _parse(source.path, source, options, notes)).frame.empty:
         raise ValueError(f"{source.path} has no rows of data.")
     return clean(parsed, options, notes)
 
 
-def _parse(source: Source, options: ReadOptions, notes: list[str]) -> Parsed:
+def _parse(path: Path, source: Source | None, options: ReadOptions, notes: list[str]) -> Parsed:
+    if source is None or source.kind == "parquet":
+        from parsimon.tables.folder import Folder
+
+        return Folder.open(path, options, source.content if source else None).whole(options)
     if source.kind == "workbook":
         from parsimon.tables.workbook import parse_workbook
 
         return parse_workbook(source, options, notes)
-    if source.kind == "parquet":
-        from parsimon.tables.parquet import parse_parquet
+    if source.kind == "svmlight":
+        from parsimon.tables.svmlight import as_dense, read_svmlight
 
-        return parse_parquet(source, options)
+        return Parsed(as_dense(source, read_svmlight(source, options)))
     return parse_delimited(source, options, notes)

@@ -8,6 +8,9 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
+from parsimon.tables.clean import find_extremes
+from parsimon.tables.missing import are_named
+from parsimon.tables.options import ReadOptions
 from parsimon.tables.source import Source, check_cells
 from parsimon.tables.table import Table
 
@@ -15,7 +18,9 @@ LABEL = "label"
 LARGEST_INDEX = 2**24
 
 
-def read_svmlight(source: Source) -> Table:
+def read_svmlight(source: Source, options: ReadOptions) -> Table:
+    if options.keeps_sparse and (options.ignore or options.categorical):
+        raise ValueError("--ignore and --categorical do not apply to an svmlight file.")
     try:
         features, labels = load_svmlight_file(io.BytesIO(source.content.removeprefix(codecs.BOM_UTF8)), zero_based=True)
     except OverflowError:
@@ -31,8 +36,10 @@ def read_svmlight(source: Source) -> Table:
         place = is_infinite.argmax()
         row = np.searchsorted(features.indptr, place, side="right")
         raise ValueError(f"Feature {features.indices[place]} is infinite in row {row}.")
+    for values in (labels, features.data):
+        values[are_named(values, options.missing)] = np.nan
     frame = pd.DataFrame({LABEL: labels}, pd.RangeIndex(1, len(labels) + 1))
-    return Table(frame, header={LABEL}, features=sp.csr_array(features))
+    return Table(frame, [], {LABEL}, options, sp.csr_array(features), extremes=find_extremes(frame))
 
 
 def as_dense(source: Source, table: Table) -> pd.DataFrame:

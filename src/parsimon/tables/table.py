@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
+from parsimon.tables.cells import GAP, Tally
 from parsimon.tables.columns import with_columns
+from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import ID_NAME, ROW_NAME
 
 
@@ -18,12 +20,14 @@ class Table:
     frame: pd.DataFrame  # numbers and categories, indexed by row number in the file
     notes: list[str] = field(default_factory=list)
     header: set[str] = field(default_factory=set)  # every name in the file, whatever became of its column
+    options: ReadOptions = field(default_factory=ReadOptions)
     features: Any = None  # an svmlight file's sparse rows, whose labels are then all that `frame` holds
     index: Collection[str] = ()  # the columns that the file calls its index
     empty: Collection[str] = ()  # those left out for having no value
     row_names: pd.Series | None = None  # a first column with no name
     labels: dict[str, pd.Series] = field(default_factory=dict)  # what identifies the rows, as text, if asked for
-    gap_spellings: dict[str, list[str]] = field(default_factory=dict)  # words among categories that mean "missing"
+    tallies: dict[str, Tally] = field(default_factory=dict)  # of the columns that the file holds as text
+    extremes: pd.DataFrame = field(default_factory=pd.DataFrame)  # its rows hold those of each column of numbers
     is_lazy: ClassVar[bool] = False
 
     @property
@@ -33,6 +37,10 @@ class Table:
     def gather(self, names: Sequence[str]) -> pd.DataFrame:
         """A few columns, in memory."""
         return self.frame[list(names)]
+
+    def map_columns(self, names: Collection[str], function: Callable[[pd.DataFrame], Any]) -> Iterator[Any]:
+        """`function` of these columns, for each part of the rows."""
+        yield function(self.frame[list(names)])
 
     def map_parts(self, function: Callable[["Table"], Any]) -> Iterator[Any]:
         """`function` of each part of the rows, as a table in memory."""
@@ -84,21 +92,23 @@ class Table:
 
     def _is_identifier(self, name: str, dtype: Any) -> bool:
         if isinstance(dtype, pd.CategoricalDtype):
-            levels, filled = self._count_levels(name)
-            return levels > max(filled / 2, min(10, filled - 1))
+            tally = self.tallies[name]
+            return self._count_levels(name) > max(tally.filled / 2, min(10, tally.rows[:GAP].sum() - 1))
         if not ROW_NAME.fullmatch(name):
             return False
         column = self.gather([name])[name].dropna()
         is_distinct = column.is_unique or (ID_NAME.fullmatch(name) and column.nunique() > 2)
         return bool(is_distinct and (column == column.round()).all())
 
-    def _count_levels(self, name: str) -> tuple[int, int]:
-        """And the rows that have one."""
-        return len(self.frame[name].cat.categories), int(self.frame[name].count())
+    def levels(self, name: str) -> pd.Index:
+        return self.frame[name].cat.categories
+
+    def _count_levels(self, name: str) -> int:
+        return len(self.levels(name))
 
     def design(self, without: Sequence[str] = ()) -> Any:
         """The columns as X."""
-        return as_design(self.frame.drop(columns=list(without))) if self.features is None else self.features
+        return as_design(self.frame.drop(columns=list(without)))
 
     def incomplete_rows(self) -> np.ndarray:
         rows = self.frame.isna().to_numpy().any(axis=1)
@@ -119,11 +129,8 @@ class Table:
     def find_gaps(self) -> tuple[int, str]:
         """How many rows have a missing value, and in words where those are."""
         rows, counts = self._count_gaps()
-        places = []
-        for name, number in counts[counts > 0].sort_values(ascending=False, kind="stable").items():
-            words = listing(map(repr, self.gap_spellings.get(name, ())), 3)
-            places.append(f"{name!r} ({number}{f', taking {words} as missing' * bool(words)})")
-        return rows, listing(places, 4)
+        counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
+        return rows, listing((f"{name!r} ({number})" for name, number in counts.items()), 4)
 
     def drop_incomplete_rows(self) -> int:
         """Returns how many."""

@@ -22,11 +22,11 @@ MOST_CELLS = 25_000_000
 def parse_workbook(source: Source, options: ReadOptions, notes: list[str]) -> Parsed:
     rows = _sheet_rows(source, options.sheet, notes)
     sample = _as_cells(rows[: max(20, min(SAMPLE_ROWS, 100_000 // len(rows[0])))])
-    start, header = find_header(sample, notes, options.only or ())
+    start, header = find_header(sample, options, notes)
     cells = np.array(rows[start + 1 :], dtype=object).reshape(-1, len(header))
     columns = {j: _column(cells[:, j]) for j in range(len(header))}
     frame = pd.DataFrame(columns, pd.RangeIndex(start + 2, len(rows) + 1)).set_axis(header, axis=1)
-    return Parsed(without_blank_rows(frame), options.decimal, may_group_by_points=True)
+    return Parsed(without_blank_rows(frame), may_group_by_points=True)
 
 
 def workbook_cells(source: Source) -> list[list[str]]:
@@ -73,18 +73,18 @@ def _choose_sheet(source: Source, book: CalamineWorkbook, wanted: str | None, no
         if (name := names.get(wanted.strip().casefold())) is None:
             raise ValueError(f"--sheet names {wanted!r}, but {source.path} has {listing(map(repr, visible), 20)}.")
         return book.get_sheet_by_name(name, load_merged_cells=False)
-    filled = []
+    filled, empty = [], []
     for name in visible:
-        if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).end is not None:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        if sheet.end is None:
+            empty.append(name)
+        else:
             filled.append(sheet)
             if min(sheet.height, sheet.width) > 1:  # a lone column or row is likelier to be remarks
                 break
     if not filled:
         raise ValueError(f"{source.path} has no visible sheet with data.")
     chosen = max(filled, key=lambda sheet: (min(sheet.height, sheet.width) > 1, sheet.height))
-    if (
-        others := [sheet.name for sheet in filled if sheet is not chosen]
-        + visible[visible.index(filled[-1].name) + 1 :]
-    ):
+    if others := [name for name in visible if name != chosen.name and name not in empty]:
         notes.append(f"Read the sheet {chosen.name!r}, and not {listing(map(repr, others))}. --sheet chooses.")
     return chosen
