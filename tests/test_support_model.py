@@ -70,8 +70,8 @@ def test_constraints_are_met_and_an_empty_model_predicts_the_mean(data):
     assert coef[:2] == pytest.approx(LinearRegression().fit(X[:, :2] - X[:, 2:3], y).coef_)
     assert coef.sum() == pytest.approx(0, abs=1e-12)
     assert SupportedModel(pm.SparseRegressor(alpha=0.01)).fit(X[:, 3:], y).predict(X[:, 3:]) == pytest.approx(y.mean())
-    with pytest.raises(ValueError, match="meets the constraints"):
-        SupportedModel(pm.SparseRegressor(alpha=0.1, constraints=(np.eye(15)[9], 1e-3))).fit(X, y)
+    pinned = SupportedModel(pm.SparseRegressor(alpha=0.1, constraints=(np.eye(15)[9], 1e-3))).fit(X, y).coef_
+    assert np.flatnonzero(pinned).tolist() == [0, 1, 2, 9] and pinned[9] == pytest.approx(1e-3)
 
 
 def test_separation_is_announced(data):

@@ -7,6 +7,7 @@ from parsimon.penalties.face import Face
 from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
+from parsimon.solvers.arrow import arrow_factor
 from parsimon.solvers.objective import Restriction
 
 DIMENSION_LIMIT = 10_000  # the Hessian is dense
@@ -27,15 +28,21 @@ def fit_subspace(
     def slope(values: Array, gradient: Array) -> Array:
         return subspace.reduce(gradient if face is None else gradient + alpha * face.centre(values))
 
+    def newton_direction(values: Array, downhill: Array) -> Array:
+        model = restriction.model(values)
+        if face is not None and not face.is_flat:
+            bending = alpha * subspace.reduce_both(face.curvature(values))
+            return solve_semidefinite(model.on(subspace) + bending, downhill)
+        if subspace.basis is None and (factor := arrow_factor(model)):
+            return factor.solve(downhill)
+        return solve_semidefinite(model.on(subspace), downhill)
+
     values = start
     loss, gradient = restriction.evaluate(values)
     for _ in range(200):
         checkpoint()
-        hessian = restriction.model(values).on(subspace)
-        if face is not None and not face.is_flat:
-            hessian = hessian + alpha * subspace.reduce_both(face.curvature(values))
         downhill = -slope(values, gradient)
-        direction = solve_semidefinite(hessian, downhill)
+        direction = newton_direction(values, downhill)
         step, decrement = subspace.expand(direction), float(direction @ downhill)
         is_last = decrement <= 1e-13 * scale
         # On an exponential tail, steps keep their length while the gain vanishes.

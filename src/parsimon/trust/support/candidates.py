@@ -3,19 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from parsimon.designs.block import Block, Curvature
 from parsimon.designs.design import Design
 from parsimon.designs.matrix import side_by_side
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
+from parsimon.solvers.arrow import MANY_LEVELS, is_arrow, sparse_gram
 from parsimon.solvers.weights import effective_rows
 from parsimon.trust.support.likelihoods import Likelihood
 from parsimon.trust.support.sweep import Fit, Pool
+from parsimon.trust.support.wide import narrow
 
 _CHUNK_ENTRIES = 2**22
 _FEWEST_RIVALS, _MOST_RIVALS = 12, 200  # that a screen keeps for each member
@@ -50,26 +52,41 @@ class Candidates:
         return likelihood.coords(np.concatenate([self.fixed, *map(self.columns, parts)]))
 
     def pool(self, likelihood: Likelihood, parts: list[int]) -> Pool:
+        """The widest part is narrowed, if it is most of the pool and its columns seldom share a row."""
+        design, parts = likelihood.design, sorted(parts, key=lambda part: len(self.columns(part)))
         coords = self.coords(likelihood, parts)
-        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts])
-        ends, places = (sizes.cumsum() * len(likelihood.coords(np.arange(1)))).tolist(), np.arange(len(coords))
-        fixed, *slots = (places[start:end] for start, end in pairwise([0, *ends]))
+        sizes = np.append(len(self.fixed), np.diff(self.membership.indptr)[parts]) * len(
+            likelihood.coords(np.arange(1))
+        )
         distinct, position = np.unique(coords, return_inverse=True)
+        basis = sp.csr_array(
+            (np.ones(len(coords)), coords, np.arange(len(coords) + 1)),
+            (len(coords), design.units.width * design.outputs),
+        )
+        is_wide = (
+            bool(parts) and sizes[-1] > max(MANY_LEVELS, 2 * sizes[:-1].sum()) and self._is_disjoint(design, parts[-1])
+        )
 
-        def products(design: Design, curvature: Curvature, pulls: Array) -> tuple[Array, Array]:
+        def products(design: Design, curvature: Curvature, pulls: Array) -> tuple[Any, Array]:
             block = design.block(distinct)
-            return block.gram(curvature), block.correlate(pulls)
+            return sparse_gram(block, curvature) if is_wide else block.gram(curvature), block.correlate(pulls)
 
-        gram, cross = likelihood.design.total(products, likelihood.curvature, likelihood.pulls)
-        slots_of = dict(zip(parts, slots, strict=True))
-        return Pool(gram[position].take(position, axis=1), cross.T[position], likelihood.total, slots_of, fixed)
+        gram, cross = design.total(products, likelihood.curvature, likelihood.pulls)
+        gram, cross, hidden = gram[position][:, position], cross.T[position], {}
+        if is_wide:
+            directions, hidden[parts[-1]] = narrow(gram, cross, int(sizes[-1]))
+            turn = sp.block_diag([sp.eye_array(int(sizes[:-1].sum())), directions.T], format="csr")
+            gram, cross, basis, sizes[-1] = (
+                (turn @ gram @ turn.T).toarray(),
+                turn @ cross,
+                turn @ basis,
+                directions.shape[1],
+            )
+        fixed, *slots = np.split(np.arange(len(gram)), sizes.cumsum()[:-1])
+        return Pool(gram, cross, likelihood.total, dict(zip(parts, slots, strict=True)), fixed, basis, hidden)
 
-    def _coefficients(self, likelihood: Likelihood, fit: Fit) -> tuple[Indices, Array]:
-        """The coefficients that the fit uses, at least one, and their values in each direction of its `root`."""
-        distinct, position = np.unique(np.append(self.coords(likelihood, fit.members), 0), return_inverse=True)
-        coefs = np.zeros((len(distinct), len(fit.root)))
-        np.add.at(coefs, position[:-1], (fit.root * fit.pool.scale[fit.slots]).T)
-        return distinct, coefs.T
+    def _is_disjoint(self, design: Design, part: int) -> bool:
+        return not design.matrix.is_chunked and is_arrow(design.block(self.columns(part) * design.outputs))
 
     def squared_norms(self, likelihood: Likelihood) -> Array:
         """The diagonal of the Hessian in all coefficients."""
@@ -90,7 +107,7 @@ class Candidates:
         """The parts that look best as additions or in a member's place, the most pressing first. One product with X."""
         design, curvature, squares = likelihood.design, likelihood.curvature, self.squared_norms(likelihood)
         whitener = likelihood.whitener(fit.squares) * np.sqrt(likelihood.observations)
-        coords, spans = self._coefficients(likelihood, fit)
+        coords, spans = fit.coefficients()
         fitted, effects = fit.effects.T @ spans, fit.effects @ whitener.T
 
         def correlate_residuals(rows: Design, curvature: Curvature, pulls: Array) -> Array:
@@ -120,18 +137,23 @@ class Candidates:
             note(gains, _FEWEST_RIVALS, max(evidence - _CLOSE, evidence / 4, 1.0))
         return open_parts[np.argsort(-urgency, kind="stable")[: np.count_nonzero(urgency > _FAINT)]].tolist()
 
+    def _hidden_leverage(self, likelihood: Likelihood, fit: Fit) -> float:
+        """What a narrowed part leaves out of an observation's leverage, on average."""
+        assert self.counts is not None
+        return float(fit.hidden.sum() / (self.counts.sum() * likelihood.design.outputs))
+
     def is_uneven(self, likelihood: Likelihood) -> bool:
         """Whether some observations weigh more than others."""
         return self.counts is not None and bool(self.counts.max() == 1 and np.ptp(likelihood.weights))
 
     def effective_rows(self, likelihood: Likelihood, fit: Fit) -> float:
         """What unevenly weighted rows are worth, by each one's residual from the fit to the others."""
-        coords, spans = self._coefficients(likelihood, fit)
-        fitted = fit.effects.T @ spans
+        coords, spans = fit.coefficients()
+        fitted, hidden = fit.effects.T @ spans, self._hidden_leverage(likelihood, fit)
 
         def squares(design: Design, curvature: Curvature, pulls: Array) -> Array:
             block = design.block(coords)
-            spare = np.maximum(1 - _leverage(block, spans, curvature), _LEAST_SPARE)
+            spare = np.maximum(1 - hidden - _leverage(block, spans, curvature), _LEAST_SPARE)
             return (((pulls - curvature.times(block.predict(fitted))) / spare) ** 2).sum(axis=(0, 1))
 
         weighted = likelihood.design.total(squares, likelihood.curvature, likelihood.pulls, combine=side_by_side)
@@ -141,11 +163,13 @@ class Candidates:
         """For each member, along its fitted effect. Outliers and unequal variances show here, and in no deviance."""
         if self.counts is None or not (likelihood.has_free_noise or self.is_uneven(likelihood)) or not fit.members:
             return [Unevenness(1.0, np.inf)] * len(fit.members)
-        noise, (coords, spans) = likelihood.noise(fit.squares, fit.dimension), self._coefficients(likelihood, fit)
+        noise, (coords, spans) = likelihood.noise(fit.squares, fit.dimension), fit.coefficients()
         owns = map(fit.own_directions, range(len(fit.members)))
         directions = np.array([np.linalg.solve(noise, (own.T @ (own @ fit.effects)).T) for own in owns])
         variances = np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300
-        influence = partial(_influence, coords, spans, fit.effects.T @ spans, directions @ spans)
+        influence = partial(
+            _influence, coords, spans, fit.effects.T @ spans, directions @ spans, self._hidden_leverage(likelihood, fit)
+        )
         leverage, jackknife, shares, squares = likelihood.design.total(
             influence, likelihood.curvature, likelihood.pulls, self.counts
         )
@@ -162,13 +186,15 @@ def _leverage(block: Block, spans: Array, curvature: Curvature) -> Array:
 
 
 def _influence(
-    coords: Indices, spans: Array, fitted: Array, directions: Array, design: Design, curvature: Curvature, pulls: Array,
-    counts: Array,
+    coords: Indices, spans: Array, fitted: Array, directions: Array, hidden: float, design: Design,
+    curvature: Curvature, pulls: Array, counts: Array,
 ) -> tuple[Any, ...]:  # fmt: skip
     """Sums over rows: of their leverage and, for each direction, of the jackknife's terms, their shares and squares."""
     block, step = design.block(coords), max(1, _CHUNK_ENTRIES // pulls.size)
-    leverage = _leverage(block, spans, curvature) / counts
-    left_out = (pulls - curvature.times(block.predict(fitted))) / np.maximum(1 - leverage, 1e-11)
+    leverage = _leverage(block, spans, curvature) / counts + hidden
+    left_out = (pulls - curvature.times(block.predict(fitted))) / np.maximum(
+        1 - leverage, _LEAST_SPARE if hidden else 1e-11
+    )
     sums = np.empty((3, len(directions)))
     for part in slices(len(directions), step):
         eta = block.predict(directions[part].reshape(-1, len(coords))).reshape(-1, *left_out.shape)

@@ -32,7 +32,7 @@ from parsimon.trust.support.columns import bare, design_of, judge_columns, repor
 from parsimon.trust.support.contrasts import firm_boundaries, firm_rows
 from parsimon.trust.support.finding import NOISE, Assessment, Support, split
 from parsimon.trust.support.judge import Judgement
-from parsimon.trust.support.refit import refit_on
+from parsimon.trust.support.refit import balanced_refit
 from parsimon.trust.support.scan import scan
 
 _SYNTHESIS_ENTRIES = 2**24
@@ -143,7 +143,7 @@ def assess_differences(task: Task, problem: Problem, coef: Array, level: float) 
     is_small = problem.loss.outputs == 1 and len(counts) * len(coef) <= _SYNTHESIS_ENTRIES
 
     def on_rows(is_active: Mask) -> FaceFit:
-        return refit_on(problem, term.subspace_without(~is_active))
+        return balanced_refit(problem, term.subspace_without(~is_active), task.observations, level)
 
     if (
         changes

@@ -20,7 +20,7 @@ from parsimon.trust.support.candidates import Candidates
 from parsimon.trust.support.finding import NOISE, Assessment, Support, reason
 from parsimon.trust.support.judge import Doubt, Judgement, judge
 from parsimon.trust.support.likelihoods import likelihood_of
-from parsimon.trust.support.refit import refit_on
+from parsimon.trust.support.refit import balanced_refit
 
 
 class Parts(NamedTuple):
@@ -102,7 +102,8 @@ def assess_columns(task: Task, problem: Problem, coef: Array, level: float) -> A
     def refit(with_twins: bool) -> FaceFit:
         chosen = [*found.firm, *found.twins] if with_twins else [part for part in found.firm if part in selected]
         columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
-        return refit_on(problem, Subspace((np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()))
+        coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
+        return balanced_refit(problem, Subspace(coords), task.observations, level)
 
     if parts.holders is not None:
         return Assessment(_overlapping(found, selected, parts.holders, parts.names or (), level), refit)

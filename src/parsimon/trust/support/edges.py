@@ -25,7 +25,7 @@ from parsimon.trust.support.columns import membership
 from parsimon.trust.support.finding import NOISE, Assessment, reason, split
 from parsimon.trust.support.judge import Judgement, judge
 from parsimon.trust.support.likelihoods import likelihood_of
-from parsimon.trust.support.refit import warn_of_separation
+from parsimon.trust.support.refit import finite_fit, warn_of_separation
 
 Edge = tuple[int, int]
 
@@ -152,9 +152,9 @@ def _refit(problem: GraphProblem, edges: list[Edge]) -> GraphFit:
         return found._replace(alpha=0.0)
     assert isinstance(problem, MixedProblem)
     coords = problem.coords(np.column_stack([first, second]))
-    values, _, is_bounded, _ = fit_subspace(
-        problem.objective.restrict(coords), Subspace(coords), np.zeros(len(coords)), problem.engine.empty.scale
-    )
+    restriction, subspace, start = problem.objective.restrict(coords), Subspace(coords), np.zeros(len(coords))
+    values, _, is_bounded, _ = fit_subspace(restriction, subspace, start, problem.engine.empty.scale)
     if not is_bounded:
         warn_of_separation()
+        values = finite_fit(restriction, subspace, start, problem.engine, 1 / (1 + problem.observations))
     return problem._fit(Point(0.0, coords, values), 0.0, 1)

@@ -70,7 +70,9 @@ def assess_rank(task: Task, problem: Problem, coef: Array, level: float) -> Asse
         )
 
     def refit(_: bool) -> FaceFit:
-        return _alternate(problem, term, _leading_factors(factors, len(support.supported)), coef[term.count :])
+        return _alternate(
+            problem, term, _leading_factors(factors, len(support.supported)), coef[term.count :], task.observations
+        )
 
     return Assessment(support, refit)
 
@@ -122,11 +124,11 @@ class _ManyOutputs:
         return np.append(slopes, -self._means @ slopes) if self._design.units.intercept else slopes.ravel()
 
 
-def _alternate(problem: Problem, term: NuclearTerm, factors: Factors, free: Array) -> FaceFit:
+def _alternate(problem: Problem, term: NuclearTerm, factors: Factors, free: Array, observations: float) -> FaceFit:
     """A best fit of this rank, by refitting the two factors in turn."""
     (rows, columns), rank, everything = term.shape, factors.rank, np.arange(term.size)
     if not rank:
-        return refit_on(problem, Subspace(term.free))
+        return refit_on(problem, Subspace(term.free), observations)
     coef, loss = np.append(factors.dense(), free), np.inf
     for _ in range(_ROUNDS):
         checkpoint()
@@ -134,7 +136,7 @@ def _alternate(problem: Problem, term: NuclearTerm, factors: Factors, free: Arra
             left, _, right = decompose(term.matrix(coef))
             pair = (sp.eye_array(rows), right[:, :rank]) if is_left else (left[:, :rank], sp.eye_array(columns))
             basis = sp.block_diag([sp.kron(*pair), sp.eye_array(len(free))], format="csr")
-            coef = (found := refit_on(problem, Subspace(everything, basis), coef)).values
+            coef = (found := refit_on(problem, Subspace(everything, basis), observations, coef)).values
         last, loss = loss, found.loss
         if loss > (1 - _SETTLED) * last or loss <= _PERFECT * problem.empty.scale:
             break
@@ -156,7 +158,7 @@ def _tests_by_refit(
         used = rank * (sum(term.shape) - rank - loss.is_shift_invariant) + len(term.free)
         if used > 0.8 * values:
             return False
-        best, least, _, _ = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :])
+        best, least, _, _ = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :], counts.sum())
         if least <= _PERFECT * problem.empty.scale:
             return False
         face, derivative = NuclearFace(term, best), loss.evaluate(objective.predict(best))[1]

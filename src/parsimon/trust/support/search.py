@@ -131,8 +131,10 @@ class Search:
 
     def prices(self, ranks: Indices, dimension: int) -> Array:
         """For adding each of these ranks to a model of `dimension`."""
-        table = [self.likelihood.price(rank, dimension + rank, self.tail) for rank in range(ranks.max(initial=0) + 1)]
-        return np.array(table)[ranks]
+        table = np.zeros(ranks.max(initial=0) + 1)
+        for rank in np.flatnonzero(np.bincount(ranks)).tolist():
+            table[rank] = self.likelihood.price(rank, dimension + rank, self.tail)
+        return table[ranks]
 
     def _weakest(self, fit: Fit) -> list[int]:
         squares, ranks = fit.losses(self.likelihood.whitener(fit.squares))

@@ -1,12 +1,13 @@
 """Least squares on one Gram matrix: what is gained or lost when a block of columns joins or leaves a model."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Sparse
 
 _RIDGE = 1e-10  # on a unit diagonal, so that dependent columns need no case of their own
 _DEPENDENT = 1e-8  # a direction with less than this share of its squared length to itself is not a new one
@@ -20,12 +21,19 @@ def inverse_root(matrix: Array) -> Array:
 
 
 class Pool:
-    """The normal equations of some parts. `slots` gives each part's positions, and `fixed` those in every model."""
+    """The normal equations of some parts. `slots` gives each part's positions, and `fixed` those in every model.
 
-    def __init__(self, gram: Array, cross: Array, total: Array, slots: dict[int, Indices], fixed: Indices) -> None:
+    Each position stands for a row of `basis`, in the design's coefficients. `hidden` is the rank that a narrowed part
+    has besides its positions.
+    """
+
+    def __init__(
+        self, gram: Array, cross: Array, total: Array, slots: dict[int, Indices], fixed: Indices, basis: Sparse,
+        hidden: dict[int, int],
+    ) -> None:  # fmt: skip
         self.scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
         self.gram, self.cross = gram * self.scale * self.scale[:, None], cross * self.scale[:, None]
-        self.total, self.slots, self.fixed = total, slots, fixed
+        self.total, self.slots, self.fixed, self.basis, self._hidden = total, slots, fixed, basis, hidden
         self.parts = np.array(sorted(slots, key=lambda part: len(slots[part])), dtype=int)
         self.place = {part: i for i, part in enumerate(self.parts.tolist())}
         sizes = np.array([len(slots[part]) for part in self.place])
@@ -33,6 +41,14 @@ class Pool:
         self.batches = [
             np.array([slots[part] for part in self.parts[sizes == size].tolist()]) for size in np.unique(sizes)
         ]
+
+    def hidden(self, parts: Iterable[int]) -> Indices:
+        return np.array([self._hidden.get(part, 0) for part in parts], dtype=int)
+
+    @cached_property
+    def hidden_ranks(self) -> Indices:
+        """Of all the parts, in their order."""
+        return self.hidden(self.place)
 
 
 class Gains(NamedTuple):
@@ -62,15 +78,15 @@ class Remainder(NamedTuple):
         )
 
     def with_part(self, part: int) -> "Remainder":
-        own = self.pool.slots[part]
+        own, (hidden,) = self.pool.slots[part], self.pool.hidden([part]).tolist()
         rows = self.pool.gram.take(own, axis=0)
         for sign, factor in self.factors:
             rows += (sign * factor.take(own, axis=1).T) @ factor
         if len(own) == 1 and (size := rows[0, own[0]]) > _DEPENDENT:
-            return self.shifted(-1, rows / size**0.5, self.cross.take(own, axis=0) / size**0.5, 1)
+            return self.shifted(-1, rows / size**0.5, self.cross.take(own, axis=0) / size**0.5, 1 + hidden)
         sizes, vectors = np.linalg.eigh(rows[:, own])
         whitener = (vectors[:, sizes > _DEPENDENT] / np.sqrt(sizes[sizes > _DEPENDENT])).T
-        return self.shifted(-1, whitener @ rows, whitener @ self.cross[own], len(whitener))
+        return self.shifted(-1, whitener @ rows, whitener @ self.cross[own], len(whitener) + hidden)
 
     def gains(self, whitener: Array) -> Gains:
         """Of adding each part, with the responses multiplied by `whitener`."""
@@ -78,7 +94,7 @@ class Remainder(NamedTuple):
         if len(whitener) == 1 and [batch.shape[1] for batch in self.pool.batches] == [1]:  # the usual case, directly
             is_new = (sizes := self.blocks[0][:, 0]) > _DEPENDENT
             squares = cross.take(self.pool.batches[0][:, 0], axis=0) ** 2 / np.where(is_new, sizes, np.inf)
-            return Gains(squares, is_new[:, 0].astype(int))
+            return Gains(squares, is_new[:, 0] + self.pool.hidden_ranks)
         width = min(len(whitener), max((batch.shape[1] for batch in self.pool.batches), default=1))
         squares, ranks = np.zeros((len(self.pool.parts), width)), np.zeros(len(self.pool.parts), dtype=int)
         for batch, block in zip(self.pool.batches, self.blocks, strict=True):
@@ -92,7 +108,7 @@ class Remainder(NamedTuple):
             squares[start : start + len(batch), : found.shape[1]] = found
             ranks[start : start + len(batch)] = (sizes > _DEPENDENT).sum(axis=1)
             start += len(batch)
-        return Gains(squares, ranks)
+        return Gains(squares, ranks + self.pool.hidden_ranks)
 
 
 class Fit:
@@ -108,7 +124,15 @@ class Fit:
         self.effects = self.root @ pool.cross[self.slots]
         self.squares = pool.total - self.effects.T @ self.effects
         self.dimensions = np.append(0, np.cumsum(self.root.diagonal() ** -2 > _DEPENDENT))[self._ends]
+        self.hidden = pool.hidden(members)
+        self.dimensions[1:] += self.hidden.cumsum()
         self.dimension = int(self.dimensions[-1])
+
+    def coefficients(self) -> tuple[Indices, Array]:
+        """The design's coefficients that the fit uses, at least one, and their values in each direction of `root`."""
+        basis = self.pool.basis[self.slots]
+        used = np.union1d(basis.indices, [0])
+        return used, (self.root * self.pool.scale[self.slots]) @ basis[:, used]
 
     def own_directions(self, index: int) -> Array:
         """Orthonormal rows, in the basis of `root`, for what member `index` spans and the others do not."""
@@ -127,7 +151,7 @@ class Fit:
         for index in np.flatnonzero(np.diff(self._ends) > 1).tolist():
             own = self.own_directions(index)
             squares[index], ranks[index] = ((own @ effects) ** 2).sum(), len(own)
-        return Gains(squares, ranks)
+        return Gains(squares, ranks + self.hidden)
 
     @cached_property
     def loadings(self) -> Array:
@@ -143,4 +167,4 @@ class Fit:
 
     def without(self, index: int) -> Remainder:
         own = self.own_directions(index)
-        return self.remainder.shifted(1, own @ self.loadings, own @ self.effects, len(own))
+        return self.remainder.shifted(1, own @ self.loadings, own @ self.effects, len(own) + int(self.hidden[index]))
