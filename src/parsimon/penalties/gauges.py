@@ -10,6 +10,9 @@ from scipy.optimize import linprog
 
 from parsimon.runtime.types import Array, Indices, Sparse
 
+# Clarabel can stall just short of our tolerances. A feasible point only overstates the gauge, by the relative gap.
+_FEASIBLE, _NEAR = 1e-9, 1e-3
+
 
 class Rows(NamedTuple):
     """The penalty `sum over groups of weight * norm((matrix @ coef)[group])`."""
@@ -73,7 +76,7 @@ def least_gauge(rows: Rows, vector: Array, spare: Sparse | None = None) -> tuple
     return solution[:count] * rows.weights, solution[count:-1]
 
 
-def _solve_cones(cost: Array, system: Sparse, labels: Indices) -> Array:
+def _solve_cones(cost: Array, system: Sparse, labels: Indices) -> Array | None:
     import clarabel
 
     sizes, count = np.bincount(labels), len(labels)
@@ -85,6 +88,9 @@ def _solve_cones(cost: Array, system: Sparse, labels: Indices) -> Array:
     settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = False, 1e-11, 1e-11, 1e-11
     cones = [clarabel.ZeroConeT(system.shape[0]), *(clarabel.SecondOrderConeT(size + 1) for size in sizes.tolist())]
     matrix, right = sp.csc_matrix(sp.vstack([system, balls])), np.append(np.zeros(system.shape[0]), radii)
-    return np.array(
-        clarabel.DefaultSolver(sp.csc_matrix((len(cost),) * 2), cost, matrix, right, cones, settings).solve().x
-    )
+    found = clarabel.DefaultSolver(sp.csc_matrix((len(cost),) * 2), cost, matrix, right, cones, settings).solve()
+    if str(found.status) == "InsufficientProgress":
+        is_usable = found.r_prim <= _FEASIBLE and abs(found.obj_val - found.obj_val_dual) <= _NEAR * abs(found.obj_val)
+    else:  # where t is unbounded, the spare rows reach the vector alone, and x is a ray that says how
+        is_usable = str(found.status) in ("Solved", "AlmostSolved", "DualInfeasible")
+    return np.array(found.x) if is_usable else None
