@@ -80,6 +80,13 @@ def test_a_file_holds_only_the_levels_that_the_model_uses(visits, tmp_path, mode
     assert loaded.fit(X, y).coef_names_ == model.coef_names_
 
 
+def test_a_file_holds_no_row_labels(visits, tmp_path):
+    X, y = visits
+    model = pm.SparseRegressor(pm.Trend(0, X.set_index("mail").x), 0.1).fit(None, y)
+    pm.save(model, file := tmp_path / "model")
+    assert not addresses(stored(file)) and pm.load(file).fit(None, y).structure_ == model.structure_
+
+
 def test_a_loaded_model_is_not_certified_on_more_levels_than_it_had(visits, tmp_path):
     X, y = visits
     pm.save(pm.SparseRegressor(alpha=0.3).fit(X, y), tmp_path / "model")

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from parsimon.reproduce import clustering, duplicates, group_graph, mixed_graph,
 from parsimon.reproduce.estimates import alignment, half_point, mean, share
 from parsimon.reproduce.output import as_figure, as_record, as_text
 from parsimon.reproduce.result import INCONCLUSIVE, REFUTED, REPRODUCED, Estimate, Run, all_of, without_exception
+from parsimon.runtime.files import EXPERIMENT
 from parsimon.runtime.threads import serial_blas
 
 
@@ -30,6 +32,7 @@ class Brief(Run):
 
 def verdicts(result):
     assert "Claims" in as_text("name", result)
+    assert re.match(EXPERIMENT.start, result.data.to_csv(index=False).encode())  # so that a later run may replace it
     json.dumps(as_record(result), allow_nan=False)
     assert all(len(ax.lines) >= 2 for ax in as_figure(result).axes)
     return [claim.verdict for claim in result.claims]

@@ -29,8 +29,10 @@ def cores() -> int:
 
 def _allowed_threads() -> int:
     """By our own `n_jobs`, else by joblib's `parallel_config`, else by the variable that joblib sets in its workers."""
-    jobs = _n_jobs.get() or joblib.parallel.get_active_backend()[1]
-    if jobs:
+    backend, configured = joblib.parallel.get_active_backend()
+    if isinstance(backend, joblib.parallel.SequentialBackend):
+        configured = 1
+    if jobs := _n_jobs.get() or configured:
         return jobs if jobs > 0 else max(1, cores() + 1 + jobs)
     share = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores(), int(share)) if share.isdecimal() else cores()

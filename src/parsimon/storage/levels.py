@@ -1,10 +1,13 @@
-"""Keeping the levels of categorical columns, which can be people's names, out of a file that has no need of them."""
+"""Keeping levels and row labels, which can be people's names, out of a file that has no need of them."""
 
 import copy
 from typing import Any
 
+import pandas as pd
+
 from parsimon.designs.layout import Layout
 from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.penalties.trend import Trend
 from parsimon.runtime.errors import listing
 
 
@@ -26,6 +29,12 @@ def graph_for_file(model: Any) -> Any:
     if (layout := vars(model).get("_layout")) is not None:
         _refuse_identifiers(layout, set(layout.levels))
     return model
+
+
+def trend_for_file(penalty: Trend) -> dict[str, Any]:
+    """Its parameters, without the index of a series of positions."""
+    positions = penalty.x.reset_index(drop=True) if isinstance(penalty.x, pd.Series) else penalty.x
+    return penalty.get_params(deep=False) | {"x": positions}
 
 
 def _refuse_identifiers(layout: Layout, used: set[int]) -> None:

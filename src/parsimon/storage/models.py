@@ -22,7 +22,7 @@ from parsimon.penalties.owl_term import Cluster
 from parsimon.penalties.trend import Trend
 from parsimon.solvers.problem import Point
 from parsimon.storage.kind import Kind, record
-from parsimon.storage.levels import graph_for_file, linear_for_file
+from parsimon.storage.levels import graph_for_file, linear_for_file, trend_for_file
 from parsimon.trust.support.estimator import SupportedModel
 from parsimon.trust.support.finding import Support
 
@@ -108,7 +108,7 @@ OWN_KINDS = [
     _penalty("OSCAR", OSCAR),
     _penalty("OWL", OWL),
     _penalty("SLOPE", SLOPE),
-    _penalty("Trend", Trend),
+    Kind("Trend", Trend, trend_for_file, Trend),
     record("CategoricalNode", Categorical, "features", "columns", "levels"),
     record("Cluster", Cluster, "value", "members", "signs"),
     record("Coding", Coding, "mean", "transform", "node_of", "continuous", "categoricals", "absent"),
