@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST ?= $(VENV)/lowest
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 
 demo: $(VENV)/.base
 	$(BIN)/parsimon demo
@@ -14,6 +15,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python .ci/lowest.py
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
