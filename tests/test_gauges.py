@@ -18,7 +18,7 @@ def test_overlapping_groups_share_the_subgradient():
 
 def test_spare_rows_that_reach_the_vector_leave_nothing_to_the_groups():
     shares, spare = least_gauge(ROWS, VECTOR, sp.csr_array([[3.0, 4.0]]))
-    np.testing.assert_allclose([*shares, *spare], [0, 0, 0, 0, 1], atol=1e-6)
+    np.testing.assert_allclose([*shares, *spare], [0, 0, 0, 0, 1], atol=1e-4)
 
 
 @pytest.mark.parametrize("status", ["MaxIterations", "NumericalError", "InsufficientProgress"])

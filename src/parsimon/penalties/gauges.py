@@ -90,7 +90,8 @@ def _solve_cones(cost: Array, system: Sparse, labels: Indices) -> Array | None:
     matrix, right = sp.csc_matrix(sp.vstack([system, balls])), np.append(np.zeros(system.shape[0]), radii)
     found = clarabel.DefaultSolver(sp.csc_matrix((len(cost),) * 2), cost, matrix, right, cones, settings).solve()
     if str(found.status) == "InsufficientProgress":
-        is_usable = found.r_prim <= _FEASIBLE and abs(found.obj_val - found.obj_val_dual) <= _NEAR * abs(found.obj_val)
+        ours, best = abs(found.obj_val), abs(found.obj_val_dual)  # the gauge is 1 / t, so a huge t may be rough
+        is_usable = found.r_prim <= _FEASIBLE and abs(ours - best) <= _NEAR * ours * max(1, best)
     else:  # where t is unbounded, the spare rows reach the vector alone, and x is a ray that says how
         is_usable = str(found.status) in ("Solved", "AlmostSolved", "DualInfeasible")
     return np.array(found.x) if is_usable else None

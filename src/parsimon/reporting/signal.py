@@ -29,8 +29,8 @@ def signal_positions(model: SparseRegressor) -> pd.Index:
 
 
 def fitted_by_position(model: SparseRegressor) -> pd.Series:
-    positions = signal_positions(model).copy(deep=True)  # pandas 2 cannot group by a reversed view
-    return pd.Series(model.predict(None), positions).groupby(level=0).first()
+    fitted = pd.Series(model.predict(None), signal_positions(model))
+    return fitted[~fitted.index.duplicated()].sort_index()  # pandas 2.2 fails to group by evenly falling dates
 
 
 def _plain(position: Any) -> Any:

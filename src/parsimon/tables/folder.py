@@ -181,7 +181,7 @@ def _find_files(folder: Path) -> tuple[list[Path], list[str]]:
             if is_parquet(path) or (path.suffix.lower() in (".parquet", ".parq", ".pq") and path.stat().st_size):
                 files.append(path)
             elif path.is_file() and path.stat().st_size:
-                others.append(str(path.relative_to(folder)))
+                others.append(path.name)  # a report repeats the note, and shows no folders
     if not files:
         raise ValueError(f"{folder} is a folder with no Parquet files. For another kind of table, name one file.")
     files.sort(key=lambda path: ([_natural(name) for name in path.parts], path))

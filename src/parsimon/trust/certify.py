@@ -13,6 +13,7 @@ from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import NoSolutionError, check_number
+from parsimon.runtime.names import distinct
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
@@ -146,13 +147,17 @@ def _certify_regression(model: SparseLinearModel, task: Task | CustomStudy, prob
         unique=is_solution and is_checkable and not len(dependent),
         margin=float(witness.margin),
         alpha_interval=interval,
-        dependent=[names[j] if j < len(names) else "the intercept" for j in dependent.tolist()],
+        dependent=[names[j] if j < len(names) else _intercept_name(names) for j in dependent.tolist()],
         kinds={
             "gap": "residual" if isinstance(task, CustomStudy) else "bound",
             "margin": margin_kind,
             "alpha_interval": interval_kind,
         },
     )
+
+
+def _intercept_name(names: Sequence[Any]) -> str:
+    return distinct(["the intercept"], names)[0]
 
 
 def _gap(problem: Problem, point: Point) -> tuple[float, Array | None]:
