@@ -131,6 +131,18 @@ def test_every_command_stops_at_a_code(run, command, frame):
     assert command("fit", frame, "--target", "y", "--ignore", "u")["rows"] == 90
 
 
+def test_predict_remembers_the_marks_of_the_fit(run, command, frame):
+    frame.loc[4, "u"] = -9999
+    command("fit", frame, "--target", "y", "--missing=-9999", "--save", "m")
+    assert json.loads(run("predict", "m", "t.csv", "--json")[1])["prediction"][4] is None
+    assert json.loads(run("predict", "m", "t.csv", "--not-missing=-9999", "--json")[1])["prediction"][4] < -9999
+
+
+def test_a_word_beside_the_first_date_is_no_second_header(read):
+    with pytest.raises(ValueError, match="'x' holds numbers, but row 2 has 'low'"):
+        read("day,x\n2020-01-01,low\n2020-01-02,3\n2020-01-03,4\n", dates="")
+
+
 def test_a_code_in_svmlight(run, frame):
     frame.loc[[4, 50], "u"] = -9999
     Path("t.svm").write_text("".join(f"{y} 1:{u} 2:{v}\n" for u, v, y in frame.to_numpy()))
@@ -145,7 +157,8 @@ def test_levels_in_doubt(run, command, frame):
     frame["k"] = ["EU", "NA", "AS"] * 30
     assert command("fit", frame, "--target", "y")["rows"] == 90
     assert "Took 'NA' in 'k' as a category" in run("fit", "t.csv", "--target", "y")[2]
-    assert "--missing NA" in command("fit", frame, "--target", "k")
+    assert "has 'NA'. If that means no value" in command("fit", frame, "--target", "k")
+    assert "has '?'. If that means no value" in command("fit", frame.replace("NA", "?"), "--target", "k")
     assert command("fit", frame, "--target", "k", "--alpha", 1, "--missing", "NA")["classes"] == ["AS", "EU"]
     assert command("fit", frame, "--target", "k", "--alpha", 1, "--not-missing", "NA")["rows"] == 90
 
@@ -195,6 +208,12 @@ def test_stray_quotes(read, rows):
     assert read(content, quotes=False).frame["b"].tolist() == list(range(500))
 
 
+def test_stray_quotes_do_not_choose_the_separator(read):
+    content = "a;k;b\n" + "".join(f"{i};{chr(34) * (i in (0, 9))}x;{i},5\n" for i in range(30))
+    with pytest.raises(ValueError, match="quote on line 2"):
+        read(content)
+
+
 def test_a_cell_of_several_lines(read):
     assert len(read('a,k,b\n1,"4 High St, Flat 2\nLeeds, UK",2\n3,x,4\n5,x,6\n').frame) == 3
     assert len(read('a,k,b\n1,"x,2\n3,x",4\n5,x,6\n', quotes=True).frame) == 2
@@ -241,7 +260,7 @@ def test_the_first_of_two_columns_holds_the_positions(command, rng):
 def test_series_in_long_form(command, rng, shops):
     table = pd.DataFrame({"week": np.repeat(range(30), 2), "shop": shops * 30, "sales": [5, 50] * 30 + rng.random(60)})
     named = "--x", "week", "--column", "sales"
-    assert "one for each 'shop'" in command("smooth", table, *named)
+    assert "told apart by 'shop'" in command("smooth", table, *named)
     assert command("smooth", table, *named, "--ignore", "shop")["changes"] == []
 
 

@@ -11,6 +11,7 @@ from parsimon.tables.missing import count_outermost, find_code, look_like_codes
 from parsimon.tables.options import LEVEL_WORDS
 from parsimon.tables.table import Table, category_columns
 
+_DOUBTFUL_LEVELS = LEVEL_WORDS | {"?", ".", "--"}
 _TWO_DECIMALS = 0.011  # the halves of a printed matrix may have been rounded apart
 
 
@@ -59,13 +60,13 @@ def check_levels(table: Table, targets: Collection[str] = ()) -> None:
                 f"Column {name!r} has {same}, which differ only in case or spacing. If they are one category, spell "
                 f"them alike. If not, say --categorical {name!r}."
             )
-        for word in sorted(LEVEL_WORDS.difference(table.options.not_missing)):
+        for word in sorted(_DOUBTFUL_LEVELS.difference(table.options.not_missing)):
             if word not in levels:
                 continue
             if name in targets and word != "None":  # which is a usual class, as in None, Mild and Severe
                 raise ValueError(
-                    f"The target {name!r} has {word!r}. If that means no value, say --missing {word}. If it is a "
-                    f"class, say --not-missing {word}."
+                    f"The target {name!r} has {word!r}. If that means no value, name it with --missing. If it is a "
+                    "class, name it with --not-missing."
                 )
             words[f"{word!r} in {name!r}"] = word
     if words:

@@ -85,6 +85,7 @@ class FitJob:
         )
         details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {})
         notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers.columns.tolist()}
+        notes |= {"missing": list(table.options.missing), "not_missing": list(table.options.not_missing)}
         if is_sparse:
             notes["lowest_index"] = int(table.features.indices.min())
         self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), notes)

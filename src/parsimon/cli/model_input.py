@@ -22,6 +22,13 @@ from parsimon.tables.table import Table
 Encoder = Callable[[Table, np.ndarray], Any]
 
 
+def as_in_fit(reading: ReadOptions, notes: dict[str, Any]) -> ReadOptions:
+    """What the fit was told of marks still holds, unless the user now says otherwise."""
+    missing = set(notes.get("missing", ())).difference(reading.not_missing).union(reading.missing)
+    not_missing = {*notes.get("not_missing", ()), *reading.not_missing} - missing
+    return replace(reading, labels=notes.get("identifiers", ()), missing=missing, not_missing=not_missing)
+
+
 def has_names(model: Any) -> bool:
     """An svmlight file's indices are not names."""
     return model._layout.labels is not None and "lowest_index" not in model.notes_

@@ -11,7 +11,7 @@ import pandas as pd
 
 from parsimon.cli.cluster import table_on
 from parsimon.cli.doubts import refuse_codes
-from parsimon.cli.model_input import Encoder, has_names, match_features, match_names, reading_for
+from parsimon.cli.model_input import Encoder, as_in_fit, has_names, match_features, match_names, reading_for
 from parsimon.cli.output import note, show
 from parsimon.estimators.linear import SparseClassifier
 from parsimon.estimators.linear_base import SparseLinearModel
@@ -39,7 +39,7 @@ class PredictJob:
         if not isinstance(model, SparseLinearModel):
             kind = "graph" if hasattr(model, "edges_") else type(model).__name__
             raise ValueError(f"{self.model_file} holds a {kind}, and predict needs a model from parsimon fit --save.")
-        reading = replace(reading, labels=model.notes_.get("identifiers", ()))
+        reading = as_in_fit(reading, model.notes_)
         if model._layout is None:
             table, found = self._signal(model, file, reading)
             note(*table.take_notes())

@@ -36,7 +36,7 @@ def choose_columns(table: Table, column: str | None, x: str | None) -> tuple[str
         if name is not None and frame[name].isna().all():
             raise ValueError(f"{name!r} has no values.")
         if name is not None and frame[name].dtype.kind not in kinds:
-            raise ValueError(f"{name!r} must hold {wanted}, but starts with {frame[name].dropna().iloc[0]!r}.")
+            raise ValueError(f"{name!r} must hold {wanted}, but starts with {str(frame[name].dropna().iloc[0])!r}.")
     return column, x
 
 
@@ -56,6 +56,7 @@ def refuse_several_series(signal: pd.Series, positions: pd.Series, others: pd.Da
     if rows < 1.5 * (places.max() + 1):  # a few ties
         return
     deviations = signal - signal.groupby(places).transform("mean")
+    keys = []
     for name, column in others.items():
         series, levels = pd.factorize(column, use_na_sentinel=False)
         if not 2 <= len(levels) <= rows / _LEAST_POINTS:
@@ -65,7 +66,10 @@ def refuse_several_series(signal: pd.Series, positions: pd.Series, others: pd.Da
         # Numbers may as well count months or replicates, so there the series must differ.
         is_crossed = 2 * pairs > len(levels) * (places.max() + 1)
         if is_key or (is_crossed and 2 * deviations.groupby(series).transform("mean").var() > deviations.var()):
-            raise ValueError(
-                f"The table holds several series of {signal.name!r} along {positions.name!r}, one for each {name!r} "
-                f"({listing(levels, 3)}). Keep the rows of one, or pool them with --ignore {name!r}."
-            )
+            keys.append(name)
+    if keys:
+        raise ValueError(
+            f"The table holds several series of {signal.name!r} along {positions.name!r}, told apart by "
+            f"{listing(map(repr, keys))}. Keep the rows of one series, or to pool them, name each such column with "
+            "--ignore."
+        )

@@ -79,7 +79,7 @@ class Layout:
                     if is_index
                     else "X has no such column"
                 )
-                raise ValueError(f"{owner} names column {column!r}, but {where}.")
+                raise ValueError(f"{owner} names column {_quoted(column)}, but {where}.")
         return np.array([by_label.get(column, column) for column in columns], dtype=int)
 
     def withholding(self, is_used: Mask) -> "Layout":
@@ -140,7 +140,9 @@ class Layout:
         if frame.shape[1] != self.count:
             raise ValueError(f"X has {frame.shape[1]} columns, but the model was fitted on {self.count}.")
         if unexpected := [frame.columns[j] for j in _categorical_columns(frame) if j not in self.levels]:
-            raise ValueError(f"Column {unexpected[0]!r} holds categories, but the model was fitted on numbers there.")
+            raise ValueError(
+                f"Column {_quoted(unexpected[0])} holds categories, but the model was fitted on numbers there."
+            )
         if not self.levels:
             return _frame_numbers(frame)
         numeric = ~np.isin(self.sources, list(self.levels))
@@ -164,8 +166,8 @@ class Layout:
         if (codes < 0).any() and (places := self.withheld(j)):
             codes[codes < 0] = places[0]
         if (codes < 0).any():
-            unseen = listing(map(repr, column[codes < 0].unique()))
-            raise ValueError(f"Column {column.name!r} has categories that the model has not seen: {unseen}.")
+            unseen = listing(map(_quoted, column[codes < 0].unique()))
+            raise ValueError(f"Column {_quoted(column.name)} has categories that the model has not seen: {unseen}.")
         return codes
 
 
@@ -204,7 +206,8 @@ def read_design(X: Any) -> tuple[Matrix, Layout]:
     X = as_input(X)
     if isinstance(frame := header_of(X), pd.DataFrame):
         if not frame.columns.is_unique:
-            raise ValueError(f"X has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}.")
+            repeated = frame.columns[frame.columns.duplicated()][0]
+            raise ValueError(f"X has more than one column named {_quoted(repeated)}.")
         categories = X.distinct() if isinstance(X, Chunks) else {j: X.iloc[:, j] for j in _categorical_columns(X)}
         levels = {j: _levels(column) for j, column in categories.items()}
         identifiers = tuple(j for j, found in levels.items() if _identify_rows(found, X.shape[0]))
@@ -244,7 +247,7 @@ def _is_categorical(column: pd.Series) -> bool:
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
         return False
     what = "mixes numbers and text" if kind.startswith("mixed") else f"holds {kind} values"
-    raise ValueError(f"Column {column.name!r} {what}. Convert it to numbers or to categories.")
+    raise ValueError(f"Column {_quoted(column.name)} {what}. Convert it to numbers or to categories.")
 
 
 def _levels(column: pd.Series) -> list[Any]:
@@ -255,5 +258,10 @@ def _identify_rows(levels: list[Any], rows: int) -> bool:
     return len(levels) > max(rows / 2, _FEW_LEVELS / 2) and any(isinstance(level, str) for level in levels)
 
 
+def _quoted(label: Any) -> str:
+    """Without the name of a NumPy type."""
+    return repr(label.item() if isinstance(label, np.generic) else label)
+
+
 def _bad_cell(what: str, column: Any, label: Any) -> ValueError:
-    return ValueError(f"X contains {what} in column {column!r}, row {label}. Drop the row or fill the value in.")
+    return ValueError(f"X contains {what} in column {_quoted(column)}, row {label}. Drop the row or fill the value in.")

@@ -88,9 +88,9 @@ def _without_footnotes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 
 
 def _as_second_header(error: RowError, frame: pd.DataFrame) -> RowError | None:
-    """A better message, if the word among numbers is in a first row that has no number at all."""
+    """A better message, if the word among numbers is in a first row that has no number or date."""
     cells = [text for text in map(as_text, frame.iloc[0].dropna()) if text]
-    if error.row != frame.index[0] or frame.shape[1] < 2 or any(map(is_number, cells)):
+    if error.row != frame.index[0] or frame.shape[1] < 2 or any(is_number(cell) or cell[0].isdigit() for cell in cells):
         return None
     return RowError(
         f"Row {error.row} has {listing(map(repr, cells), 4)} above columns of numbers. If it holds units or is a "

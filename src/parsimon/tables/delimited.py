@@ -202,7 +202,14 @@ def _find_separator(lines: list[str]) -> str:
     first, *rest = [line.strip() for line in lines] or [""]
     if rest and not any(mark in first for mark in _SEPARATORS) and all(map(is_number, rest)):
         return "\t"  # one column, whose commas are part of its numbers
-    return max(_SEPARATORS, key=lambda candidate: _regularity(_rows(lines, candidate)))
+
+    def regularity(separator: str) -> tuple[bool, int]:
+        rows = _rows(lines, separator)
+        if len(rows) < len(lines):  # a stray quote may have hidden rows
+            return max(_regularity(rows), _regularity(_rows(lines, separator, quotes=False)))
+        return _regularity(rows)
+
+    return max(_SEPARATORS, key=regularity)
 
 
 def _has_mixed_types(frame: pd.DataFrame) -> bool:

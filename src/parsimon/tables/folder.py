@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -114,7 +115,9 @@ class Folder:
                 raise ValueError(
                     f"{file} has no column {absent[0]!r}, which {other} has. The files must share the columns in use."
                 )
-        return cls(path, Schema({name: _common_type(each) for name, each in kinds.items()}, declared), spans, notes)
+        common = cache(_common_type)  # thousands of columns have the same types
+        types = {name: common(frozenset(each)) for name, each in kinds.items()}
+        return cls(path, Schema(types, declared), spans, notes)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -207,13 +210,15 @@ def _types(file: Path, schema: pa.Schema, rows: int, keys: Collection[str]) -> d
     types |= {key: pa.string() for key in keys if key not in types} | dict.fromkeys(
         range_index(schema, rows), pa.int64()
     )
+    if not keys:
+        return types
     recorded = [str(entry["field_name"]).strip() for entry in (schema.pandas_metadata or {}).get("columns", ())]
-    return {name: types[name] for name in recorded} if keys and set(recorded) == set(types) else types
+    return {name: types[name] for name in recorded} if set(recorded) == set(types) else types
 
 
-def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+def _common_type(found: frozenset[pa.DataType]) -> pa.DataType:
     """Where some files hold text, all do, and it is later read as numbers if it can be."""
-    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds} - {pa.null()}
+    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found} - {pa.null()}
     if len(kinds) == 1 and not kinds & {pa.string(), pa.large_string()}:
         return kinds.pop()
     if kinds and all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds):
