@@ -19,6 +19,7 @@ from parsimon.runtime.names import distinct
 from parsimon.runtime.types import DenseOrSparse, Indices, Mask
 
 _DENSE_INDICATOR_ENTRIES = 2**24
+_DENSE_INDICATORS = 200  # columns: with more, each dense Gram matrix costs more than all that sparse storage does
 _FEW_LEVELS = 20  # up to this many are kinds of thing, such as months; more may be people
 _WITHHELD = "(withheld {})"  # stands for the level at that place, in a model from a file
 
@@ -150,7 +151,8 @@ class Layout:
         n, width = len(frame), len(self.sources)
         rows = np.tile(np.arange(n), len(self.levels))
         columns = np.concatenate([np.searchsorted(self.sources, j) + self._codes(frame, j) for j in self.levels])
-        if sp.issparse(numbers) or (n * width > _DENSE_INDICATOR_ENTRIES and width > 4 * self.count):
+        is_large = width > _DENSE_INDICATORS or n * width > _DENSE_INDICATOR_ENTRIES
+        if sp.issparse(numbers) or (is_large and width > 4 * self.count):
             placed = sp.csc_array(numbers) @ sp.eye_array(width, format="csr")[numeric]
             return placed + sp.csc_array((np.ones(len(rows)), (rows, columns)), shape=(n, width))
         values = np.zeros((n, width), order="F")

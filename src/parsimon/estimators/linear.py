@@ -29,6 +29,14 @@ def _one_column(y: Any) -> Array:
     return y
 
 
+def _scored(X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    """scikit-learn's scores would read what lies under a mask."""
+    X, y, sample_weight = as_inputs(X, y, sample_weight)
+    if np.ma.is_masked(y) or np.ma.is_masked(sample_weight):
+        raise ValueError("y or sample_weight has masked entries. Drop those rows, or fill the values in.")
+    return X, y, sample_weight
+
+
 class SparseRegressor(RegressorMixin, SparseLinearModel):
     """Regression that minimises `loss + alpha * penalty`, stopped by a duality gap.
 
@@ -138,7 +146,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared."""
-        return float(super().score(*as_inputs(X, y, sample_weight)))
+        return float(super().score(*_scored(X, y, sample_weight)))
 
 
 class SparseClassifier(ClassifierMixin, SparseLinearModel):
@@ -165,7 +173,7 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        return float(super().score(*as_inputs(X, y, sample_weight)))
+        return float(super().score(*_scored(X, y, sample_weight)))
 
     def predict_proba(self, X: Any) -> Array:
         scores = self.decision_function(X)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from parsimon.designs.layout import Layout, in_memory, read_design
 from parsimon.estimators.graph_base import GraphModel, dense_values
-from parsimon.graphs.base import GraphFit, check_spread
+from parsimon.graphs.base import GraphFit, check_spread, true_range
 from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
 from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
@@ -117,7 +117,7 @@ class MixedGraphicalModel(GraphModel):
         return data
 
     def _warn_about(self, data: MixedData) -> None:
-        varies = np.bincount(data.layout.sources, np.ptp(data.indicators[data.rows], axis=0) > 0)
+        varies = np.bincount(data.layout.sources, true_range(data.indicators[data.rows]) > 0)
         if constant := [data.names[j] for j in np.flatnonzero(varies == 0)]:
             warnings.warn(f"Constant, and so left with no edges: {listing(map(repr, constant))}.", stacklevel=3)
 

@@ -1,14 +1,16 @@
 """What a rule for alpha, a resample or a certificate may ask of either graphical model."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from parsimon.designs.matrix import LARGEST
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import EPS, Array, Indices
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold
 from parsimon.solvers.weights import effective_rows
@@ -16,6 +18,7 @@ from parsimon.solvers.weights import effective_rows
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
 REFIT_RIDGE = 1e-7
+ROUNDING_RANGE = 16 * EPS  # of its values: a column that varies by no more, as a row total of shares does, is constant
 
 
 class GraphFit(NamedTuple):
@@ -42,6 +45,11 @@ class GraphProblem(ABC):
     count: int  # how many parameters selection chooses among
     alpha_max: float  # the smallest alpha that leaves no penalised edge
     noise: float  # at most the usual size of the gradient of an absent edge, as an alpha, times sqrt(observations)
+
+    @property
+    def noise_in_reach(self) -> float:
+        """As `noise`, for the faintest edges that a default grid must reach."""
+        return self.noise
 
     @abstractmethod
     def path(self, alphas: Array, limits: Limits) -> Iterator[GraphFit]:
@@ -89,13 +97,42 @@ def check_rows(rows: Indices) -> None:
         raise ValueError("A graph needs at least 2 rows; got 1 sample.")
 
 
+def true_range(values: Array) -> Array:
+    """Of each column, or zero if it is only rounding."""
+    highest = values.max(axis=0)
+    extent = highest - values.min(axis=0)
+    return extent * (extent > ROUNDING_RANGE * np.abs(highest))
+
+
 def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
-    """The range of each column on these rows."""
+    """The `true_range` of each column on these rows."""
     check_rows(rows)
-    extent = np.ptp(values if len(rows) == len(values) else values[rows], axis=0)
+    extent = true_range(values if len(rows) == len(values) else values[rows])
     if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
         raise ValueError(f"Column {names[is_tiny.argmax()]!r} varies too little to square. Rescale it.")
     return extent
+
+
+def warn_if_short(alphas: Array, gaps: Array, steps: Array, limits: Limits) -> None:
+    """It names `tol` or `max_iter` only to one who has set it: the command has neither."""
+    if not (is_short := ~(gaps <= limits.tol)).any():
+        return
+    worst = int(np.argmax(gaps))
+    if steps[worst] >= limits.max_iter and limits.max_iter < Limits.max_iter:
+        cause = f"It used up its {limits.max_iter:,} steps. Raise max_iter."
+    elif gaps[worst] <= Limits.tol:
+        cause = "Rounding allows no better. Raise tol."
+    else:
+        cause = (
+            "The fit is nearly singular there: the rows are too few, or some columns nearly determine another. "
+            "Use a larger alpha, or drop such columns."
+        )
+    warnings.warn(
+        f"The solver stopped short at {is_short.sum()} of {len(gaps)} alphas: the duality gap is {gaps[worst]:.1e} at "
+        f"alpha={alphas[worst]:.3g}, above the {limits.tol:g} wanted. {cause}",
+        ConvergenceWarning,
+        stacklevel=3,
+    )
 
 
 def pairs(first: Indices, second: Indices, nodes: int) -> Indices:

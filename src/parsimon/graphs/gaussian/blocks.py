@@ -98,13 +98,13 @@ def _store(sweep: Sweep, space: BlockSpace, size: int, first: int, width: int) -
 
 @kernel
 def sweep_blocks(sweep: Sweep, space: BlockSpace, node: int, tolerance: float, may_grow: bool) -> int:
-    """Like `sweep_columns`, for nodes."""
+    """Like `sweep_columns`, for nodes. It also returns after a node that fails, which the caller may then redo."""
     starts, variables, work = sweep.thresholds.starts, len(sweep.sample), 0.0
     while node < len(starts) - 1 and work < PAUSE_WORK:
         first, width = starts[node], starts[node + 1] - starts[node]
         if sweep.new.starts[first] + width * variables > len(sweep.new.values):
             break
-        count, before, size, rounds = _load(sweep, space, node, first, width), -1, 0, 1
+        count, before, size, rounds = _load(sweep, space, node, first, width), -1, 0, 1 - space.is_stalled[node]
         while count > before and rounds:
             size = space.offsets[count]
             if size > len(space.gram):
@@ -123,7 +123,9 @@ def sweep_blocks(sweep: Sweep, space: BlockSpace, node: int, tolerance: float, m
             _store(sweep, space, size, first, width)
         else:
             sweep.tally[FAILURES] += 1
+            space.is_stalled[node] = True
             for row in range(first, first + width):
                 keep_row(sweep.old, sweep.new, row)
+            return node + 1
         node += 1
     return node

@@ -7,11 +7,11 @@ import numpy as np
 
 from parsimon.designs.matrix import Matrix
 from parsimon.designs.moments import Moments
-from parsimon.graphs.base import GraphFit, check_rows
+from parsimon.graphs.base import ROUNDING_RANGE, GraphFit, check_rows
 from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.problem import GaussianProblem
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
 from parsimon.solvers.shared_moments import SharedMoments, parts_of_folds
 from parsimon.solvers.study import Fold
 
@@ -26,6 +26,13 @@ def moment_loss(moments: Moments, mean: Array, basis: Sparse) -> Callable[[Spars
     offset = moments.mean - mean
     sample = basis.T @ (basis.T @ (moments.scatter / moments.weight + np.outer(offset, offset))).T
     return lambda precision: float(precision.multiply(sample).sum()) - log_determinant(precision)
+
+
+def _varies(moments: Moments) -> Mask:
+    """By more than rounding. A range is about four standard deviations."""
+    return 4 * np.sqrt(np.maximum(moments.scatter.diagonal(), 0) / moments.weight) > ROUNDING_RANGE * np.abs(
+        moments.mean
+    )
 
 
 class ChunkedGaussianData(GaussianData):
@@ -48,11 +55,12 @@ class ChunkedGaussianData(GaussianData):
 
     def _scaled_covariance(self, rows: Indices) -> tuple[Array, Array, Array]:
         moments = self.moments if np.array_equal(rows, self.rows) else self._moments_of(rows)
-        return moments.mean, moments.scatter / moments.weight, np.ones(len(moments.mean))
+        varies = _varies(moments)
+        return moments.mean, moments.scatter / moments.weight * varies * varies[:, None], varies * 1.0
 
     def spreads(self) -> Array:
         check_rows(self.rows)
-        return self.moments.scatter.diagonal()
+        return self.moments.scatter.diagonal() * _varies(self.moments)
 
     def held_out(self, problem: GaussianProblem, rows: Indices) -> Callable[[GraphFit], float]:
         loss = moment_loss(self._moments_of(rows), problem.mean, problem.basis)

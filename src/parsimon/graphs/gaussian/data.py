@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.designs.moments import exact_mean
-from parsimon.graphs.base import GraphData, GraphFit, check_spread
+from parsimon.graphs.base import GraphData, GraphFit, check_spread, true_range
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.passes import scale_symmetric
 from parsimon.graphs.gaussian.problem import GaussianProblem
@@ -123,9 +123,9 @@ class GaussianData(GraphData):
     def _scaled_covariance(self, rows: Indices) -> tuple[Array, Array, Array]:
         """The mean, the covariance of each column over its extent, and the extents. So no square underflows."""
         centred, weights = self.values[rows], self.weights[rows] / self.weights[rows].max()
+        extent = true_range(centred)
         centred -= (mean := exact_mean(centred, weights))
-        extent = np.maximum(centred.max(axis=0), -centred.min(axis=0))
-        centred /= np.where(extent > 0, extent, 1.0)
+        centred /= np.where(extent > 0, extent, np.inf)
         centred *= np.sqrt(weights / weights.sum())[:, None]
         return mean, _cross_products(centred), extent
 

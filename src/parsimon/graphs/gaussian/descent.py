@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigvalsh
 
+from parsimon.graphs.gaussian.barrier import redo_node
 from parsimon.graphs.gaussian.blocks import sweep_blocks
 from parsimon.graphs.gaussian.columns import ColumnSpace, sweep_columns
 from parsimon.graphs.gaussian.definite import invert, log_determinant
@@ -65,7 +66,7 @@ class Descent:
     ) -> None:
         spare = Rows.empty(len(sample), len(regressions.values) + 32 * len(sample))
         self.state = Sweep(sample, dual, thresholds, regressions, spare, own_blocks(dual, thresholds), np.zeros(4), 0.0)
-        self.sweeps, self._may_grow = 0, may_grow
+        self.sweeps, self._may_grow, self._has_turned = 0, may_grow, False
         self._kernel: Callable[..., int] = sweep_blocks if thresholds.is_grouped else sweep_columns
         self._make_space: Callable[..., Any] = BlockSpace.make if thresholds.is_grouped else ColumnSpace.make
         self._space = self._make_space(len(sample), 72, self.state.residual.shape[1])
@@ -78,7 +79,10 @@ class Descent:
             checkpoint()
             if (wanted := state.new.starts[state.thresholds.starts[node]] + width * size) > len(state.new.values):
                 state = state._replace(new=state.new.grown(2 * wanted))
+            failures = state.tally[FAILURES]
             node = self._kernel(state, self._space, node, tolerance, self._may_grow)
+            if state.thresholds.is_grouped and state.tally[FAILURES] > failures and redo_node(state, node - 1):
+                state.tally[FAILURES] = failures
             if state.tally[WANTED_ROOM]:
                 self._space = self._make_space(size, int(state.tally[WANTED_ROOM] * 1.5) // 16 * 16 + 8, width)
                 state.tally[WANTED_ROOM] = 0
@@ -140,13 +144,24 @@ class Descent:
             gap = tight_gap(precision, dual, sample, thresholds) if is_definite else math.inf
             if is_definite and gap > limits.tol * len(sample):  # the norm overstates when W is nearly singular
                 gap = min(gap, plain_gap(precision, dual, sample, thresholds))
-            if gap <= limits.tol * len(sample) or (change < 1e-14 and best / 2 <= gap < math.inf):
+            is_stalled = change < 1e-14 and best / 2 <= gap
+            if is_stalled and gap > Limits.tol * len(sample) and self._turn_to_barrier():
+                change, best = 1e-10, math.inf
+                continue
+            if gap <= limits.tol * len(sample) or (is_stalled and gap < math.inf):
                 return Solved(precision, dual, gap, self.sweeps)
             if change < 1e-14 and gap == math.inf:
                 return self._stopped_short(precision) if is_definite else None
             change, best = change / 30, min(best, gap)
             tolerance = min(tolerance, change / len(sample))
         return None
+
+    def _turn_to_barrier(self) -> bool:
+        """Leave every node to the barrier method, which gets more digits. Returns False if that is no change."""
+        if self._has_turned or not self.state.thresholds.is_grouped:
+            return False
+        self._space.is_stalled[:] = self._has_turned = True
+        return True
 
     def _stopped_short(self, precision: Sparse) -> Solved:
         sample, dual, thresholds = self.state[:3]

@@ -16,9 +16,9 @@ from parsimon.graphs.gaussian.state import (
 from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero, shrink_block
 from parsimon.kernels.linalg import back_solve, forward_solve
 from parsimon.runtime.jit import helper, routine, span
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
-MOST_ROUNDS = 1000
+MOST_ROUNDS = 200  # and one more for each coefficient: by then, the barrier method is quicker
 
 
 class BlockSpace(NamedTuple):
@@ -44,12 +44,14 @@ class BlockSpace(NamedTuple):
     implied: Array  # the next C
     block: Array
     curvature: Array
+    is_stalled: Mask  # the nodes that failed here, and are left to the barrier method from then on
 
     @classmethod
     def make(cls, size: int, room: int, width: int) -> "BlockSpace":
         return cls(
             *np.empty((2, room, room)), *np.empty((4, size + 1), dtype=np.int64), *np.empty((4, size)),
             *np.empty((4, width, size)), *np.empty((4, width, width)), *np.empty((2, width * width)),
+            np.zeros(size, dtype=bool),
         )  # fmt: skip
 
 
@@ -190,7 +192,7 @@ def _discrepancy(dual: Array, space: BlockSpace, size: int, first: int, width: i
 
 @routine
 def solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: int, tolerance: float) -> int:
-    """Alternate between the regression and C. Returns the number of rounds, or 0 if C did not stay definite."""
+    """Alternate between the regression and C. Returns the number of rounds, or 0 if it failed to settle."""
     size, damping, last, rounds = space.offsets[count], 1.0, math.inf, 0
     while True:
         rounds += 1
@@ -201,7 +203,7 @@ def solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: i
         least = math.inf
         for c in range(width):
             least = min(least, space.values[c, c])
-        if not least > 10 * SINGULAR:
+        if rounds > MOST_ROUNDS + size * width or not least > 10 * SINGULAR:
             return 0
         # The next C is a small difference, so it is only as good as the regression is in proportion to it.
         enough = max(min(tolerance, 1e-3 * least), 1e-15)
@@ -214,11 +216,11 @@ def solve_node(sweep: Sweep, space: BlockSpace, count: int, first: int, width: i
             if largest <= wanted:
                 break
         _turn_back(space, size, width)
-        if largest > wanted and rounds < MOST_ROUNDS:
+        if largest > wanted:
             continue
         discrepancy = _discrepancy(sweep.dual, space, size, first, width)
         damping = max(damping / 2, 0.02) if discrepancy >= (1 - damping / 4) * last else min(1.0, 1.2 * damping)
-        is_last = rounds == MOST_ROUNDS or (largest <= enough and discrepancy <= 10 * tolerance + 1e-14 / least)
+        is_last = largest <= enough and discrepancy <= 10 * tolerance + 1e-14 / least
         # A discrepancy below 1 leaves the next C positive definite.
         length = 1.0 if is_last else min(damping, 0.8 / discrepancy)
         for c in range(width):

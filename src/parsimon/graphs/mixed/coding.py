@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy.linalg import helmert
 
 from parsimon.designs.moments import exact_mean
+from parsimon.graphs.base import true_range
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 
@@ -43,7 +44,7 @@ class Coding:
         for node, columns in enumerate(np.split(np.arange(len(sources)), np.flatnonzero(np.diff(sources)) + 1)):
             present = columns[~absent[columns]]
             if not is_categorical[node]:
-                block = _standardizer(indicators[:, columns[0]] - mean[columns[0]], weights)
+                block = _standardizer(indicators[:, columns[0]], mean[columns[0]], weights)
                 continuous += [count] * block.shape[1]
             elif len(present) == 1:
                 block = np.zeros((len(columns), 0))
@@ -110,9 +111,10 @@ class Coding:
         return (matrix + matrix.T) / 2
 
 
-def _standardizer(centred: Array, weights: Array) -> Array:
-    if not (extent := np.abs(centred).max()):
+def _standardizer(column: Array, mean: float, weights: Array) -> Array:
+    if not true_range(column):
         return np.zeros((1, 0))
+    extent = np.abs(centred := column - mean).max()
     return np.full((1, 1), 1 / (extent * np.sqrt(weights @ (centred / extent) ** 2 / weights.sum())))
 
 

@@ -94,7 +94,10 @@ class MixedRestriction(Restriction):
         return BlockModel(lambda is_exact: list(self._likelihood.hessian(*where, is_exact)), len(coef))
 
     def reach(self, step: Array) -> float:
-        return float(np.abs(step).max())
+        sizes = np.ones(len(self._objective.origin))  # the range of each categorical feature
+        for node in self._likelihood.coding.categoricals:
+            sizes[node.features] = np.ptp(node.levels, axis=0)
+        return float((np.abs(step) * sizes[self._first] * sizes[self._second]).max())
 
     def dual_points(
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None

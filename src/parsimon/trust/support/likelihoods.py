@@ -202,7 +202,15 @@ class Generalized(Likelihood):
         self._coef[coords] = pull * values
         if not self._given.is_smooth:
             self._round_at(eta)
-        self._expand(pull * eta, len(coords) / self._outputs)
+        self._expand(eta if is_bounded else self._within_reach(pull * eta), len(coords) / self._outputs)
+
+    def _within_reach(self, eta: Array) -> Array:
+        """Rows that are separated keep some curvature. Else the column that separates them would look constant."""
+        if not self._loss.for_classes:
+            return np.maximum(eta, eta.max() - 2 * _SURE)
+        if self._loss.outputs == 1:
+            return np.clip(eta, -2 * _SURE, 2 * _SURE)
+        return np.maximum(eta, eta.max(axis=1, keepdims=True) - 2 * _SURE)
 
     def whitener(self, squares: Array) -> Array:
         return np.full((1, 1), self._dispersion**-0.5)
