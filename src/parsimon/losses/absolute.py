@@ -1,12 +1,26 @@
 """The mean absolute residual, summed over the outputs."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from parsimon.designs.block import Curvature
 from parsimon.losses.base import Loss
 from parsimon.runtime.types import Array
+
+_GROSS = 10  # times the upper quartile of the residuals: Laplace noise passes it once in a million
+_TIED = 0.1  # ties matter once this share of the rows has one value, or the values are as few as this share
+_GOLDEN = (5**0.5 - 1) / 2  # any run of its multiples covers the unit interval evenly
+
+
+def _tie_step(y: Array) -> float:
+    """The distance between the closest values, if ties are common, and else zero."""
+    values, counts = np.unique(y, return_counts=True)
+    gaps = np.diff(values)
+    gaps = gaps[gaps > 1e-12 * np.abs(values[1:])]
+    is_tied = counts.max() > max(_TIED * len(y), 2) or len(values) < _TIED * len(y)
+    return float(gaps.min()) if is_tied and len(gaps) else 0.0
 
 
 class Absolute(Loss):
@@ -28,6 +42,21 @@ class Absolute(Loss):
         derivative = np.sign(residuals) * self.weights
         return np.einsum("kqn,kqn->k", residuals, derivative), derivative
 
+    @cached_property
+    def _tie_steps(self) -> Array:
+        return np.array([[_tie_step(y)] for y in self.targets])
+
+    def untied(self) -> "Absolute":
+        """With tied values spread over the interval that they were rounded from."""
+        spread = self._tie_steps * (np.arange(1, len(self.weights) + 1) * _GOLDEN % 1 - 0.5)
+        return Absolute((self.targets + spread).T, self.weights)
+
+    def capped(self, eta: Array) -> Array:
+        """The value at each point, with a gross outlier counted only up to where it becomes one."""
+        sizes = np.abs(eta - self.targets)
+        quartile = np.quantile(sizes, 0.75, axis=-1, keepdims=True, method="inverted_cdf", weights=self.weights)
+        return np.minimum(sizes, _GROSS * np.maximum(quartile, self._tie_steps)).sum(axis=1) @ self.weights
+
     def balanced_subgradient(self, eta: Array, intercept: bool) -> Array:
         """The subgradient in which zero residuals share whatever makes it sum to zero, if there is an intercept."""
         derivative, ties = self.evaluate(eta)[1], (eta == self.targets) * self.weights
@@ -43,6 +72,9 @@ class Absolute(Loss):
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return np.einsum("kqn,kqn->k", change, self.targets - eta)
+
+    def slope_spread(self, value: float) -> float:
+        return 1.0
 
     def deviance(self, value: float, observations: float) -> float:
         return 2 * observations * self.outputs * math.log(max(value, 1e-300))

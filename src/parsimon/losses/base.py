@@ -64,6 +64,10 @@ class Loss(ABC):
         """A nearby multiple of each dual point that lies in the conjugate's domain, if that domain is a box."""
         return dual
 
+    def slope_spread(self, value: float) -> float:
+        """About the standard deviation of one row's derivative, at a fit with this loss."""
+        return (max(value, 0) / self.outputs / 2) ** 0.5
+
     def deviance(self, value: float, observations: float) -> float:
         """Minus twice the log-likelihood, up to a constant."""
         return 2 * observations * value

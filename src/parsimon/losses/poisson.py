@@ -49,5 +49,8 @@ class Poisson(Loss):
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * _exp(eta.min(axis=0)))
 
+    def slope_spread(self, value: float) -> float:
+        return float(2 * max(value, 0) * self._weighted_targets.sum()) ** 0.5 / self.outputs
+
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return relative_entropy(_exp(eta), change, self.weights)

@@ -29,9 +29,15 @@ class Squared(Loss):
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return np.einsum("kqn,kqn->k", change, change / self.weights) / 2
 
+    def slope_spread(self, value: float) -> float:
+        return math.sqrt(2 * value / self.outputs)
+
     def deviance(self, value: float, observations: float) -> float:
         return self.deviance_of(value, observations * self.outputs)
 
     @staticmethod
-    def deviance_of(value: float, observations: float) -> float:
+    def deviance_of(value: float, observations: float, floor: float = 0.0) -> float:
+        """At the likeliest variance, among those whose loss is `floor` or more."""
+        if value < floor:
+            return observations * (math.log(floor) + value / floor - 1)
         return observations * math.log(max(value, 1e-300))

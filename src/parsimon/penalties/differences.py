@@ -104,6 +104,12 @@ class DifferenceTerm(WholeTerm):
             return np.array([self.value(coef) for coef in coefs])
         return self.gain * self.structure.value(coefs[self.points])
 
+    def tidy(self, coefs: Array, negligible: Array) -> None:
+        for coef, least in zip(coefs, negligible, strict=True):
+            sizes = np.abs(self.structure.differences(values := coef[self.points]))
+            if ((sizes > 0) & (sizes <= least)).any():
+                coef[self.points] = self.structure.refit(values, None, (sizes > least).astype(np.int8))
+
     def dual_norm(self, gradients: Array) -> Array:
         return np.array([self.structure.dual_norm(gradient[self.points]) for gradient in gradients]) / self.gain
 

@@ -95,12 +95,18 @@ class AbsoluteSplitting(Splitting):
     def solve(self, coef: Array, alpha: float) -> None:
         """Update `coef`; the multipliers are then its dual point."""
         self._alpha, goal, steps = alpha, self._goal, self.steps
-        residuals = self.change(coef) - self._loss.targets.ravel()
-        # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
-        np.clip(residuals, -_OUTLIER * self._spread, _OUTLIER * self._spread, out=residuals)
-        width = max(_typical(residuals), 0.02 * self._spread) * (0.03 if self._is_warm else 0.3)
-        tolerance = max(goal.gap * self._robust_share / 4, 1e-13 * width)
-        self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
+        reach = _OUTLIER * self._spread
+        while True:
+            residuals = self.change(coef) - self._loss.targets.ravel()
+            # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
+            is_gross = np.abs(residuals) > reach
+            np.clip(residuals, -reach, reach, out=residuals)
+            width = max(_typical(residuals), 0.02 * reach / _OUTLIER) * (0.03 if self._is_warm else 0.3)
+            tolerance = max(goal.gap * self._robust_share / 4, 1e-13 * width)
+            self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
+            if not (np.abs(residuals[is_gross]) < reach / 2).any():
+                break
+            reach *= _OUTLIER  # the fit follows that outlier, so its size does matter
         self._snap(coef, residuals)
         self._effort.multipliers, self._is_warm = self.multipliers, True
         self._effort.steps += self.steps - steps

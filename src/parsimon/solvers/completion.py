@@ -14,7 +14,7 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Candidate, Fitter, Fold, FoldMaker, Solution, Study
+from parsimon.solvers.study import Candidate, Fitter, Fold, FoldMaker, HeldOut, Solution, Study
 
 _NONE = np.arange(0)
 
@@ -38,10 +38,10 @@ class CompletionStudy(Study):
             if not (len(train) and len(test)):
                 raise NoSolutionError("A fold is empty.")
 
-            def score(stretch: Stretch) -> Array:
+            def score(stretch: Stretch) -> HeldOut:
                 factors, intercept = stretch.coefs[0]
                 errors = (self.y[test] - factors.at(self.at[0][test], self.at[1][test]) - intercept) ** 2
-                return np.array([np.average(errors, weights=self.weights[test]) / 2])
+                return HeldOut(np.array([np.average(errors, weights=self.weights[test]) / 2]))
 
             return CompletionFitter(self, train), score, float(self.weights[test].sum())
 

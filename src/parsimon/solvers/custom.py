@@ -27,9 +27,11 @@ from parsimon.solvers.face_fit import fit_subspace
 from parsimon.solvers.objective import DualPoints, Objective, Restriction
 from parsimon.solvers.problem import EmptyModel, Point, Problem
 from parsimon.solvers.regression import RegressionFitter
+from parsimon.solvers.solution import Stretch
 from parsimon.solvers.study import Fitter, Fold, FoldMaker, Study
 
 METHODS = ("value", "gradient", "hessian_product")
+_LARGEST_HESSIAN = 1000  # coefficients: the size of each one's column costs a product
 _NO_FOLDS = "A custom loss has no rows to hold out. Give alpha as a number, or use 'bic' or 'ebic'."
 
 
@@ -132,11 +134,18 @@ class _Traits(NamedTuple):
     is_quadratic: bool = False
     is_shift_invariant: bool = False
 
+    def slope_spread(self, value: float) -> float:
+        """In units of the Hessian, which for a likelihood is the slope's variance."""
+        return 1.0
+
 
 class CustomFitter(RegressionFitter):
     @cached_property
     def largest_dimension(self) -> float:  # type: ignore[override]
         return min(self.observations / 2, GRAM_LIMIT)
+
+    def falls_short(self, stretch: Stretch) -> bool:
+        return self.problem.objective.size <= _LARGEST_HESSIAN and super().falls_short(stretch)
 
     def _deviance(self, loss: float) -> float:
         return 2 * self.observations * loss

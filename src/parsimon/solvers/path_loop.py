@@ -44,7 +44,7 @@ def _settle_empty(problem: Problem, stretch: Stretch) -> Iterator[Stretch]:
     """Where only a bound on alpha_max is known, a fit that is all but empty is checked against the true one."""
     if not problem.empty.is_least:
         loss, penalty = problem.measure(stretch.point(0).dense(problem.objective.size))
-        if penalty > 0 and loss + stretch.alphas[0] * penalty > (1 - 1e-7) * problem.empty.scale:
+        if penalty > 0 and loss + stretch.alphas[0] * penalty > problem.empty.scale - 1e-7 * problem.typical_loss:
             least_alpha(problem)
     count = np.count_nonzero(stretch.alphas >= problem.empty.point.alpha * (1 - 1e-9)) * problem.term.empties
     if count:
@@ -78,7 +78,7 @@ def least_alpha(problem: Problem) -> float:
         coef = last.dense(size)
         loss, penalty = problem.measure(coef)
         gain = empty.gradient @ (start - coef) if problem.loss.is_smooth else empty.scale - loss
-        rate = gain / penalty if penalty * alpha > 1e-8 * empty.scale else 0.0
+        rate = gain / penalty if penalty * alpha > 1e-8 * problem.typical_loss else 0.0
         if known and rate <= known * (1 + 1e-8):
             break
         known, alpha = (rate, rate * (1 - 1e-6)) if rate > alpha * (1 - 1e-4) else (0.0, alpha / 2)

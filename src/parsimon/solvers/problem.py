@@ -134,6 +134,17 @@ class Problem:
         point = Point(alpha, coords, start)
         return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual)
 
+    def capped_loss(self, coef: Array) -> float:
+        assert isinstance(self.objective, RowObjective) and isinstance(self.loss, Absolute)
+        return float(self.loss.capped(self.objective.predict(coef))[0])
+
+    @cached_property
+    def typical_loss(self) -> float:
+        """The empty model's, less gross outliers under absolute loss: a gain is slight only if it is beside this."""
+        if isinstance(self.loss, Absolute):  # the outliers still leave their rounding in any difference of losses
+            return max(self.capped_loss(self.empty.point.dense(self.objective.size)), 1e-6 * self.empty.scale)
+        return self.empty.scale
+
     @cached_property
     def features(self) -> Indices:
         """The column behind each coefficient."""

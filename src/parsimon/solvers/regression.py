@@ -14,8 +14,9 @@ from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.solvers.objective import Objective
 from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
+from parsimon.solvers.reach import Reach, holding
 from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Candidate, Fitter, Solution
+from parsimon.solvers.study import Candidate, Fitter, HeldOut, Solution
 
 _LARGEST_REFIT = 2000
 _LARGEST_FULL_FIT = 600
@@ -33,6 +34,10 @@ def losses_along(objective: Objective, stretch: Stretch) -> Array:
     return objective.restrict(stretch.coords[used]).values(stretch.coefs[:, used])
 
 
+def held_out_along(objective: Objective, stretch: Stretch) -> HeldOut:
+    return HeldOut(losses_along(objective, stretch))
+
+
 class RegressionFitter(Fitter):
     def __init__(self, problem: Problem, names: Sequence[Any], observations: float) -> None:
         self.problem, self._names, self.observations = problem, names, observations
@@ -40,6 +45,7 @@ class RegressionFitter(Fitter):
         is_wide = problem.units.features >= max(observations, _FEW_COLUMNS)
         self.depth = (1e-2 if is_wide else 1e-3) * (1 if problem.term.empties else 1e-3)
         self.depth *= problem.term.extra_depth
+        self._reach = Reach(problem, observations, 1e-2 if is_wide else 1e-3)
 
     @cached_property
     def largest_dimension(self) -> float:  # type: ignore[override]
@@ -67,6 +73,17 @@ class RegressionFitter(Fitter):
     ) -> Iterator[Stretch]:
         return solve_path(self.problem, alphas, limits, start, progress)
 
+    def falls_short(self, stretch: Stretch) -> bool:
+        problem, point = self.problem, stretch.point(-1)
+        if not (problem.empty.scale and problem.term.count):
+            return False
+        dimension = problem.term.face(point.dense(problem.objective.size)).subspace.dimension
+        is_saturated = 2 * dimension > self.observations * problem.loss.outputs
+        if is_saturated and problem.term.empties and problem.units.features >= self.observations:
+            return False
+        dual = None if stretch.dual is None else stretch.dual[None]
+        return self._reach.falls_short(point, dual, may_refit=not is_saturated and dimension <= _LARGEST_REFIT)
+
     def overfitted(self, stretch: Stretch, held_out: Array) -> Mask:
         # With fewer columns than rows the noise runs out of them, and a faint signal may still enter after that.
         # With few rows, the held-out loss can rise by chance before a dense truth is found.
@@ -76,13 +93,15 @@ class RegressionFitter(Fitter):
 
     def _deviance(self, loss: float) -> float:
         problem = self.problem
-        rounding = max(problem.objective.resolution, 1e-20 if problem.loss.is_smooth else 1e-11) * 100
+        rounding = max(problem.objective.resolution, 1e-20) * 100
         return problem.loss.deviance(max(loss, rounding * problem.empty.scale), self.observations)
 
+    def _least_on(self, subspace: Subspace, start: Array) -> float:
+        return self.problem.refit(subspace, start).loss
+
     def _refit(self, subspace: Subspace, coef: Array) -> float:
-        coords = np.union1d(subspace.coords, np.flatnonzero(coef))
-        subspace = subspace if len(coords) == len(subspace.coords) else subspace.widened(coords)
-        return self._deviance(self.problem.refit(subspace, coef[subspace.coords]).loss)
+        subspace = holding(subspace, coef)
+        return self._deviance(self._least_on(subspace, coef[subspace.coords]))
 
     def candidate(self, point: Point) -> Candidate:
         face = self.problem.term.face(coef := point.dense(self.problem.objective.size))

@@ -11,12 +11,14 @@ from parsimon.penalties.differences import Differences
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices
+from parsimon.signals.graph import Graph
 from parsimon.signals.intercept import solve_with_intercept
+from parsimon.signals.noise import least_variance
 from parsimon.signals.spline import Spline
 from parsimon.signals.structure import weighted_mean, weights_or_ones
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Candidate, Fitter, Fold, FoldMaker, Solution, Study
+from parsimon.solvers.study import Candidate, Fitter, Fold, FoldMaker, HeldOut, Solution, Study
 from parsimon.solvers.weights import signal_precisions
 
 _NONE = np.arange(0)
@@ -65,10 +67,10 @@ class SignalStudy(Study):
                 raise NoSolutionError("A fold is empty.")
             fitter = SignalFitter(self, self.weights * np.bincount(train, minlength=len(self.y)))
 
-            def score(stretch: Stretch) -> Array:
+            def score(stretch: Stretch) -> HeldOut:
                 values, intercept = stretch.coefs[0]
                 errors = (self.y[test] - self.on_rows(values)[test] - intercept) ** 2
-                return np.array([np.average(errors, weights=self.weights[test]) / 2])
+                return HeldOut(np.array([np.average(errors, weights=self.weights[test]) / 2]))
 
             return fitter, score, float(self.weights[test].sum())
 
@@ -138,11 +140,14 @@ class SignalFitter(Fitter):
         weights = weights_or_ones(self.weights, len(self.y))
         order = self.structure.order if isinstance(self.structure, Spline) else 0
         jumps = np.abs(np.diff(self.y[weights > 0], order + 1))
-        noise = max(float(np.median(jumps)), 1e-3 * float(jumps.mean())) / 2**order if len(jumps) else 0.0
+        # Among ties the median is zero, and the grid must reach the slightest step.
+        steps = jumps[jumps > 1e-12 * np.abs(self.y).max()]
+        noise = max(np.median(jumps), min(1e-3 * jumps.mean(), steps.min())) / 2**order if len(steps) else 0.0
         spacing = (
             np.median(np.diff(self.structure.x)) ** order if isinstance(self.structure, Spline) and len(jumps) else 1
         )
-        least = 0.3 * noise * spacing * weights[weights > 0].mean() / self.unit
+        heaviest = self.structure.edge_weights.max(initial=0) if isinstance(self.structure, Graph) else 1
+        least = 0.3 * noise * spacing * weights[weights > 0].mean() / self.unit / (heaviest or 1)
         return float(np.clip(least / self._top, 1e-18, 1e-2)) if self._top and least else 1e-2
 
     def solve(
@@ -186,6 +191,10 @@ class SignalFitter(Fitter):
     def _tester(self) -> "SignalFitter":
         return self.study.tester()
 
+    @cached_property
+    def _least_loss(self) -> float:
+        return least_variance(self.y if self.weights is None else self.y[self.weights > 0]) / 2
+
     def candidate(self, point: Point) -> Candidate:
         signs = self.structure.signs(point.values[0])
 
@@ -193,7 +202,7 @@ class SignalFitter(Fitter):
             tester = self._tester
             values, intercept = tester.refit(signs)
             loss = max(tester.loss(values + intercept), 1e-18 * tester.scale) / tester.total
-            return Squared.deviance_of(loss, self.study.observations)
+            return Squared.deviance_of(loss, self.study.observations, self._least_loss)
 
         return Candidate(np.packbits(signs != 0).tobytes(), self.dimension(signs), deviance)
 

@@ -55,6 +55,10 @@ class Fitter(ABC):
     ) -> Iterator[Stretch]:
         """Solutions at descending alphas, a stretch at a time, so that a caller may stop early."""
 
+    def falls_short(self, stretch: Stretch) -> bool:
+        """Whether a default grid must go on past this stretch, since large columns or effects still keep others out."""
+        return False
+
     def is_saturated(self, point: Point) -> bool:
         """Whether smaller alphas of a default grid are not worth their cost."""
         return False
@@ -78,7 +82,14 @@ class Fitter(ABC):
         """For `structure_`."""
 
 
-Scorer = Callable[[Stretch], Array]  # the mean loss on held-out rows, for each solution
+class HeldOut(NamedTuple):
+    """For each solution."""
+
+    losses: Array  # the mean on held-out rows
+    capped: Array | None = None  # the same with gross outliers capped, if the loss is meant to withstand them
+
+
+Scorer = Callable[[Stretch], HeldOut]
 FoldMaker = Callable[[Fold], tuple[Fitter, Scorer, float]]  # the last is the held-out weight
 
 

@@ -19,7 +19,8 @@ from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.gram_objective import GramObjective
 from parsimon.solvers.objective import Objective
 from parsimon.solvers.problem import Problem
-from parsimon.solvers.regression import RegressionFitter, losses_along
+from parsimon.solvers.regression import RegressionFitter, held_out_along
+from parsimon.solvers.robust import AbsoluteFitter, AbsoluteSignalFitter, SquaredSignalFitter, absolute_held_out
 from parsimon.solvers.shared_moments import SharedMoments, parts_of_folds
 from parsimon.solvers.study import Fitter, Fold, FoldMaker, Scorer, Study
 from parsimon.solvers.weights import signal_precisions
@@ -143,7 +144,10 @@ class Task(Study):
         return self.problem(self.rows, self.moments(self.rows) if self.prefers_moments(alphas) else None)
 
     def fitter(self, alphas: int) -> RegressionFitter:
-        return RegressionFitter(self.whole_problem(alphas), self.names, self.observations)
+        kind = RegressionFitter if self.loss.is_smooth else AbsoluteFitter
+        if self.is_signal and self.loss.is_residual and isinstance(self.penalty, DifferencePenalty):
+            kind = SquaredSignalFitter if self.loss.is_smooth else AbsoluteSignalFitter
+        return kind(self.whole_problem(alphas), self.names, self.observations)
 
     def split(self, folds: list[Fold], alphas: int) -> tuple[Fitter, FoldMaker]:
         by_moments = self.prefers_moments(alphas)
@@ -165,7 +169,7 @@ class Task(Study):
             held_out = _objective(
                 None if moments else self._matrix_of(test), moments, problem.units, loss, problem.offset
             )
-            score = partial(losses_along, held_out)
+            score = partial(held_out_along if loss.is_smooth else absolute_held_out, held_out)
             return RegressionFitter(problem, self.names, len(fold.train)), score, float(self.weights[test].sum())
 
         whole = self.problem(self.rows, moments_of(self.rows))

@@ -57,6 +57,7 @@ class WorkingSetPath:
     def __init__(self, problem: Problem, limits: Limits, start: Point | None) -> None:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
+        self._typical_loss = problem.typical_loss
         self._is_whole = self._term.is_whole or self._objective.size <= self._objective.whole_limit
         self._point, self._gradient = self._empty.point, self._empty.gradient
         if start is not None:
@@ -161,12 +162,10 @@ class WorkingSetPath:
             coefs, norms = newton.follow(self._point.alpha, batch), newton.norms
             del newton
         batch = batch[: len(coefs)]
-        if local.needs_multipliers:
-            local.tidy(
-                coefs,
-                0.1 * accuracy * batch * local.threshold * (1.0 if duals is None else empty.scale) / norms.max() ** 2,
-            )
-        elif duals is None and not local.is_whole:  # a column on the edge of entering may be left a hair from zero
+        if local.needs_multipliers or local.is_whole:
+            spread = 1.0 if duals is None else self._typical_loss
+            local.tidy(coefs, 0.1 * accuracy * batch * local.threshold * spread / norms.max() ** 2)
+        elif duals is None:  # a column on the edge of entering may be left a hair from zero
             coefs[np.abs(coefs) * norms**2 < min(accuracy, 1e-8) / 100 * batch[-1] * local.threshold] = 0.0
         return coefs, duals, check_points(restriction, self._term, local, coefs, batch, norms, empty.magnitude, duals)
 

@@ -1,7 +1,7 @@
 """The things that a model selects among: features, groups, knots or edges."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,9 +24,11 @@ from parsimon.signals.graph import Graph
 from parsimon.signals.spline import Spline
 from parsimon.solvers.regression import RegressionFitter
 from parsimon.solvers.signal import SignalFitter, SignalStudy
-from parsimon.solvers.solution import Limits
+from parsimon.solvers.solution import Limits, Stretch
 from parsimon.solvers.study import Fitter
 from parsimon.solvers.task import Task
+from parsimon.tuning.graph_rules import graph_depth
+from parsimon.tuning.grid import lowest_alpha
 
 _STEP = 0.87  # from one alpha to the next
 _STRIDE = 8  # alphas that are solved together
@@ -48,7 +50,7 @@ class Selectable:
     labels: Sequence[Any]  # of every item
     is_open: Mask  # which items compete: the others are unpenalised or excluded
     walk: Callable[[Indices, Limits, float], Iterator[Chosen]]  # the path on some rows, down to an alpha
-    shortcut: Callable[[Indices, int, float], Indices] | None = None  # to what `first_to_enter` returns
+    shortcut: Callable[[Indices, int, float], Indices | None] | None = None  # to `first_to_enter`, if it can tell
 
 
 def _grid(top: float, depth: float, floor: float) -> Array:
@@ -59,16 +61,21 @@ def _grid(top: float, depth: float, floor: float) -> Array:
 
 
 def _points(fitter: Fitter, limits: Limits, floor: float) -> Iterator[tuple[Indices, Any]]:
-    return solutions_along(fitter, _grid(fitter.top_alpha(), min(fitter.depth, _DEPTH), floor), limits)
+    end = yield from solutions_along(fitter, _grid(fitter.top_alpha(), min(fitter.depth, _DEPTH), floor), limits)
+    if end and (alpha := end.alphas[-1]) > floor:
+        further = _grid(alpha, 0.0, max(floor, lowest_alpha(fitter, end, limits)))
+        yield from solutions_along(fitter, further, limits, end)
 
 
-def solutions_along(fitter: Fitter, grid: Array, limits: Limits) -> Iterator[tuple[Indices, Any]]:
+def solutions_along(
+    fitter: Fitter, grid: Array, limits: Limits, last: Stretch | None = None
+) -> Generator[tuple[Indices, Any], None, Stretch | None]:
     """The coordinates and values at each alpha. A few are solved at a time, since the caller may stop early."""
-    last = None
     for start in range(0, len(grid), _STRIDE):
-        for stretch in fitter.solve(grid[start : start + _STRIDE], limits, last):
+        for stretch in fitter.solve(grid[start : start + _STRIDE], limits, last.point(-1) if last else None):
             yield from ((stretch.coords, values) for values in stretch.coefs)
-            last = stretch.point(-1)
+            last = stretch
+    return last
 
 
 def _task_fitter(task: Task, rows: Indices) -> RegressionFitter:
@@ -115,7 +122,7 @@ def _columns_or_groups(task: Task) -> Selectable:
     return Selectable(noun, labels, np.isin(np.arange(len(labels)), owners), walk, _homotopy(task))
 
 
-def _homotopy(task: Task) -> Callable[[Indices, int, float], Indices] | None:
+def _homotopy(task: Task) -> Callable[[Indices, int, float], Indices | None] | None:
     """For the plain lasso on a dense design that is small enough to copy."""
     term, (n, p) = task.term, task.matrix.shape
     if not (isinstance(term, L1Term) and term.ratio == 1 and len(term.free) == task.intercept):
@@ -127,14 +134,14 @@ def _homotopy(task: Task) -> Callable[[Indices, int, float], Indices] | None:
     centre = task.matrix.summarise(task.weights, False).centre if task.intercept else None
     X, y = np.ascontiguousarray(task.matrix.columns(np.arange(p), centre).T), task.targets[:, 0].copy()
 
-    def first(rows: Indices, most: int, floor: float) -> Indices:
+    def first(rows: Indices, most: int, floor: float) -> Indices | None:
         most, weights = min(most, p, len(rows) - task.intercept), task.weights[rows]
         active, work = np.empty(most, dtype=np.int64), np.empty((VECTORS, max(p, len(rows), 2 * most + 2)))
         size = first_columns(
             X, y, rows, weights / weights.sum(), term.reciprocals[:p].copy(), task.intercept, task.standardize, floor,
-            _DEPTH, work, np.empty((most, p)), np.empty((most, most)), active, np.arange(most),
+            0.0 if floor else _DEPTH, work, np.empty((most, p)), np.empty((most, most)), active, np.arange(most),
         )  # fmt: skip
-        return active[:size]
+        return active[:size] if size == most or floor else None  # only a walk can tell whether to go deeper
 
     return first
 
@@ -216,7 +223,7 @@ def graph_selectable(data: GraphData) -> Selectable:
 
     def walk(rows: Indices, limits: Limits, floor: float) -> Iterator[Chosen]:
         problem = data.problem(rows)
-        for fit in problem.path(_grid(problem.alpha_max, 1e-2, floor), limits):
+        for fit in problem.path(_grid(problem.alpha_max, graph_depth(problem), floor), limits):
             first, second = fit.edges[is_open[*fit.edges.T]].T
             yield Chosen(
                 first * nodes + second, _edge_sizes(problem, fit, nodes)[first, second] if len(first) else first
@@ -236,8 +243,8 @@ def _edge_sizes(problem: GraphProblem, fit: GraphFit, nodes: int) -> Any:
 
 def first_to_enter(selectable: Selectable, rows: Indices, most: int, limits: Limits, floor: float) -> Indices:
     """At most `most` items: where the path on these rows first holds that many. Rows with no solution select none."""
-    if selectable.shortcut:
-        return selectable.shortcut(rows, most, floor)
+    if selectable.shortcut and (first := selectable.shortcut(rows, most, floor)) is not None:
+        return first
     held = np.arange(0)
     try:
         for items, sizes in selectable.walk(rows, limits, floor):

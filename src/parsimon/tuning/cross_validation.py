@@ -13,7 +13,7 @@ from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.problem import Point
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold, Study
-from parsimon.tuning.grid import MOST_EXTENSIONS, continue_grid, default_grid, grid_size
+from parsimon.tuning.grid import GrowingGrid, grid_size
 from parsimon.tuning.selection import Selection, choose_by_loss, summarise_folds
 
 _RISEN = 1.05  # times the least held-out loss
@@ -27,9 +27,12 @@ class _Run:
     fold: Fold
     last: Point | None = None
     losses: list[float] = field(default_factory=list)
+    capped: list[float] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)
     weight: float = 0.0  # of the held-out rows; none if the fold is useless
     is_saturated: bool = False
+    is_scout: bool = False  # one fold is enough to say whether the grid falls short
+    falls_short: bool = False
     wanted: int = 0  # how many alphas it needed; unlike how many it solved, that does not depend on rounding
 
 
@@ -48,8 +51,8 @@ def cross_validate(
     The end of a path costs the most, so our own grid stops once the folds overfit and their loss has risen.
     """
     whole, make_fold = study.split(folds, 2 * grid_size(alphas))
-    is_ours = may_stop = isinstance(alphas, int)
-    grid = default_grid(whole, alphas) if isinstance(alphas, int) else np.sort(alphas)[::-1]
+    growing = GrowingGrid(whole, alphas)
+    grid, is_ours, may_grow, may_stop = growing.alphas, growing.is_ours, growing.may_grow, growing.is_ours
 
     def advance(run: _Run) -> _Run:
         if run.is_saturated or len(run.losses) == len(grid):
@@ -58,7 +61,9 @@ def cross_validate(
             fitter, score, run.weight = make_fold(run.fold)
             for stretch in fitter.solve(grid[len(run.losses) :], limits, run.last):
                 run.gaps += stretch.gaps.tolist()
-                run.losses += (losses := score(stretch)).tolist()
+                losses, capped = score(stretch)
+                run.losses += losses.tolist()
+                run.capped += (losses if capped is None else capped).tolist()
                 run.last = stretch.point(-1)
                 progress.advance(len(losses))
                 run.is_saturated, ends = is_ours and fitter.is_saturated(run.last), np.arange(0)
@@ -67,13 +72,15 @@ def cross_validate(
                 run.wanted = len(run.losses) - (len(losses) - int(ends[0]) - 1 if len(ends) else 0)
                 if run.is_saturated or len(ends):
                     break
+            run.falls_short = may_grow and run.is_scout and len(run.losses) == len(grid) and fitter.falls_short(stretch)
         except NoSolutionError:
             run.weight = 0.0
         return run
 
-    runs, extensions = list(map(_Run, folds)), 0
+    runs = list(map(_Run, folds))
     progress.expect(len(grid) * len(runs))
     while True:
+        max(runs, key=lambda run: len(run.fold.train)).is_scout = True
         runs = map_jobs(advance, runs, jobs, is_small=study.is_small, is_chunked=study.is_chunked)
         if not (runs := [run for run in runs if run.weight]):
             raise ValueError(
@@ -81,15 +88,17 @@ def cross_validate(
                 "Give alpha as a number, or use 'bic'."
             )
         count = min(run.wanted if may_stop else len(run.losses) for run in runs)
-        scores, errors = summarise_folds([run.losses[:count] for run in runs], [run.weight for run in runs])
+        weights = [run.weight for run in runs]
+        scores = summarise_folds([run.losses[:count] for run in runs], weights)[0]
+        capped, errors = summarise_folds([run.capped[:count] for run in runs], weights)
         if count < len(grid):
             if not may_stop or _risen(scores)[-1]:
                 break
             may_stop = False  # one fold's rise was its own
         # While the score still falls at the end of our own grid, the best alpha lies beyond it.
-        elif is_ours and whole.can_deepen and extensions < MOST_EXTENSIONS and _still_falls(scores):
-            grid, extensions = np.append(grid, continue_grid(grid, grid_size(alphas) // 3)), extensions + 1
-            progress.expect(grid_size(alphas) // 3 * len(runs))
+        elif growing.grow(any(run.falls_short for run in runs), _still_falls(capped)):
+            grid = growing.alphas
+            progress.expect(growing.third * len(runs))
         else:
             break
     warn_if_short(grid[:count], np.max([run.gaps[:count] for run in runs], axis=0), limits)

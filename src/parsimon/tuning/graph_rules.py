@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.graphs.base import GraphData, GraphProblem
+from parsimon.graphs.base import GraphData, GraphProblem, Refit
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import is_on_cluster, map_jobs
 from parsimon.runtime.progress import Progress
@@ -18,12 +18,14 @@ from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold, Sample
 from parsimon.tuning.folds import make_folds
-from parsimon.tuning.grid import continue_grid
 from parsimon.tuning.selection import choose_by_loss, summarise_folds
 
 DEFAULT_COUNT = 50
+_DEPTH = 1e-2
+_UNEVEN = 10  # on equal scales, alpha_max is at most the noise of one row
 _PATIENCE = 4  # alphas in a row that score worse than the best
-_ROUT = 50  # in the price of one parameter
+_SLIGHT = 5  # prices of a parameter: one more edge may win back so small a rise
+_ROUT = 50  # prices: two such rises, once edges come in by chance, need no further patience
 _REFINEMENTS = 20
 _THREADED_NODES = 100
 
@@ -35,10 +37,17 @@ class GraphSelection(NamedTuple):
     chosen: int
 
 
+def graph_depth(problem: GraphProblem) -> float:
+    """The default grid's last alpha over its first: deeper where large variables or small weights set the first."""
+    if problem.alpha_max <= _UNEVEN * problem.noise_in_reach:
+        return _DEPTH
+    return _DEPTH * problem.noise_in_reach / problem.alpha_max
+
+
 def graph_grid(problem: GraphProblem, alphas: int | Array) -> Array:
-    """Descending. A count gives alphas even in their log, from the empty graph down to 1/100 of its alpha."""
+    """Descending. A count gives alphas even in their log, from the empty graph down."""
     if isinstance(alphas, int):
-        return (problem.alpha_max or 1.0) * np.geomspace(1, 1e-2, alphas)
+        return (problem.alpha_max or 1.0) * np.geomspace(1, graph_depth(problem), alphas)
     return np.sort(alphas)[::-1]
 
 
@@ -48,21 +57,28 @@ class _Search:
     def __init__(self, problem: GraphProblem, alphas: int | Array) -> None:
         self.grid = graph_grid(problem, alphas)
         self.planned, self._is_ours = len(self.grid), isinstance(alphas, int)
-        if self._is_ours and self.planned > 2 and problem.alpha_max:
-            self.grid = np.concatenate([self.grid, continue_grid(self.grid, 2 * self.planned)])
+        if self._is_ours and self.planned > 1 and problem.alpha_max:
+            # A deeper grid keeps the usual spacing, and so has more alphas.
+            step = _DEPTH ** (1 / (self.planned - 1))
+            usual, self.planned = self.planned, 1 + round(math.log(graph_depth(problem), step))
+            self.grid = problem.alpha_max * step ** np.arange(self.planned + 2 * usual)
         # Below this alpha, chance alone brings in edges.
         self._noisy = problem.noise * math.sqrt(2 * math.log(problem.count + 1) / problem.observations)
+        self._reached = (
+            self._noisy * problem.noise_in_reach / problem.noise if graph_depth(problem) < _DEPTH else np.inf
+        )
 
-    def is_over(self, scores: Any, rout: float = math.inf) -> bool:
-        """Two steps that each raise the score by `rout`, once edges come in by chance, need no further patience."""
+    def is_over(self, scores: Any, price: float = 0.0) -> bool:
+        """A criterion gives the `price` of a parameter, by which a rise is judged slight, or a rout."""
         if not self._is_ours or len(scores) < 2:
             return False
         is_noisy, best = self.grid[len(scores) - 1] < self._noisy, min(scores)
         if len(scores) >= self.planned and is_noisy and scores[-1] > min(scores[:-1]) - 1e-4 * (scores[0] - best):
             return True
-        if is_noisy and len(scores) > 2 and (np.diff(scores[-3:]) > rout).all():
+        if price and is_noisy and len(scores) > 2 and (np.diff(scores[-3:]) > _ROUT * price).all():
             return True
-        return min(scores[-_PATIENCE:]) > best and (is_noisy or scores[-1] > scores[0])
+        is_lost = scores[-1] > scores[0] and self.grid[len(scores) - 1] < self._reached
+        return min(scores[-_PATIENCE:]) > best + _SLIGHT * price and (is_noisy or is_lost)
 
 
 def choose_by_criterion(
@@ -73,15 +89,16 @@ def choose_by_criterion(
     price = math.log(n) + 2 * gamma * math.log(max(problem.count, 1))
     tried: list[float] = []
     scores: list[float] = []
+    known: dict[bytes, Refit] = {}
 
     def score_along(grid: Array, is_over: Callable[[list[float]], bool]) -> bool:
         """Returns False if it came to a graph with no refit."""
         progress.expect(min(len(grid), search.planned))
-        edges = None
         for fit in problem.path(grid, limits):
             warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), limits)
-            if edges is None or not np.array_equal(edges, fit.edges):
-                (deviance, dimension), edges = problem.refit(fit.edges), fit.edges
+            if (key := fit.edges.tobytes()) not in known:  # a graph may come back, and must then tie with itself
+                known[key] = problem.refit(fit.edges)
+            deviance, dimension = known[key]
             if scores and deviance == math.inf:
                 return False
             tried.append(fit.alpha)
@@ -92,7 +109,7 @@ def choose_by_criterion(
         return True
 
     try:
-        is_scored = score_along(search.grid, lambda scores: search.is_over(scores, _ROUT * price))
+        is_scored = score_along(search.grid, lambda scores: search.is_over(scores, price))
         if not is_scored and isinstance(alphas, int) and scores[-1] == min(scores):
             # Among nearly equal columns, one step of the grid can go from too few edges to too many.
             step = search.grid[1] / search.grid[0]

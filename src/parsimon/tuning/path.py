@@ -12,9 +12,9 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
 from parsimon.solvers.inputs import make_study
 from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Solution
-from parsimon.tuning.grid import default_grid, grid_size, read_alphas
+from parsimon.solvers.solution import Limits, Stretch
+from parsimon.solvers.study import Fitter, Solution
+from parsimon.tuning.grid import default_grid, grid_size, lowest_alpha, read_alphas
 
 _DENSE_ENTRIES = 2**22
 
@@ -99,16 +99,11 @@ def path(
     fitter, is_ours = study.fitter(grid_size(grid)), isinstance(grid, int)
     grid = default_grid(fitter, grid) if isinstance(grid, int) else grid
     order = np.argsort(-grid, kind="stable")
-    solutions: list[Solution] = []
-    gaps: list[float] = []
     with Progress("Fitting the path", verbose) as progress:
-        progress.expect(len(grid))
-        for stretch in fitter.solve(grid[order], limits, None, progress):
-            solutions += fitter.export(stretch)
-            gaps += stretch.gaps.tolist()
-            progress.advance(len(stretch.alphas))
-            if is_ours and fitter.is_saturated(stretch.point(-1)):
-                break
+        solutions, gaps, end = _follow(fitter, grid[order], is_ours, limits, progress)
+        if is_ours and len(grid) > 1 and (lowest := lowest_alpha(fitter, end, limits)) < end.alphas[-1]:
+            grid = np.geomspace(grid[0], lowest, len(grid))
+            solutions, gaps, _ = _follow(fitter, grid, is_ours, limits, progress)
     back = np.argsort(order[: len(gaps)])
     grid, solutions = grid[: len(gaps)], [solutions[i] for i in back.tolist()]
     warn_if_short(grid, np.array(gaps)[back], limits)
@@ -122,6 +117,22 @@ def path(
         study.names,
         study.classes,
     )
+
+
+def _follow(
+    fitter: Fitter, alphas: Array, may_stop: bool, limits: Limits, progress: Progress
+) -> tuple[list[Solution], list[float], Stretch]:
+    """The solutions, their gaps, and the last stretch."""
+    solutions: list[Solution] = []
+    gaps: list[float] = []
+    progress.expect(len(alphas))
+    for stretch in fitter.solve(alphas, limits, None, progress):
+        solutions += fitter.export(stretch)
+        gaps += stretch.gaps.tolist()
+        progress.advance(len(stretch.alphas))
+        if may_stop and fitter.is_saturated(stretch.point(-1)):
+            break
+    return solutions, gaps, stretch
 
 
 def alpha_max(

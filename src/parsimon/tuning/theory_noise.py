@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import ndtri
 
 from parsimon.runtime.linalg import null_vectors
 from parsimon.runtime.types import Array
 from parsimon.signals.chain import Chain
+from parsimon.signals.noise import noise_level
 from parsimon.signals.spline import Spline
 from parsimon.solvers.path_loop import without_penalty
 from parsimon.solvers.problem import Point, Problem
@@ -134,7 +134,7 @@ def output_mixing(residuals: Array) -> Array:
 
 
 def signal_noise(study: SignalStudy) -> float:
-    """From the median absolute difference, which a few jumps or knots hardly move."""
+    """From the differences between neighbours."""
     fitter, structure = study.tester(), study.found.structure
     weights = np.ones(len(fitter.y)) if fitter.weights is None else fitter.weights
     seen = np.flatnonzero(weights)
@@ -149,6 +149,4 @@ def signal_noise(study: SignalStudy) -> float:
         if not matrix.shape[0]:
             raise ValueError("alpha='theory' needs two observed neighbours to estimate the noise.")
     variances = (matrix * matrix) @ (1 / weights[seen])
-    sizes = np.abs(matrix @ fitter.y[seen]) / np.sqrt(variances)
-    # Where most differences are exactly zero, as in rounded data, the median says nothing.
-    return float(np.median(sizes) / ndtri(0.75) or sizes.mean() * math.sqrt(math.pi / 2))
+    return noise_level(matrix @ fitter.y[seen] / np.sqrt(variances), fitter.y[seen] * np.sqrt(weights[seen]))

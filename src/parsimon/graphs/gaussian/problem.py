@@ -77,6 +77,16 @@ class GaussianProblem(GraphProblem):
         heaviest = weights[weights < np.inf].max(initial=0.0) or 1.0
         return float(1 / (heaviest * (self.thresholds.unit**2 / self._sizes).max()))
 
+    @cached_property
+    def noise_in_reach(self) -> float:
+        """With few rows, the other edges would use them all up before those of the smallest variables could enter."""
+        if self.observations > len(self.sample):
+            return self.noise
+        weights = self.thresholds.weights
+        weights = weights[(weights > 0) & (weights < np.inf)]
+        typical = np.median(weights) if len(weights) else 1.0
+        return float(1 / (typical * np.quantile(self.thresholds.unit**2 / self._sizes, 0.75)))
+
     def _variables(self, nodes: Indices) -> Indices:
         return np.flatnonzero(np.isin(self._node_of, nodes)) if self.thresholds.is_grouped else nodes
 

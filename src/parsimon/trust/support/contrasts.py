@@ -16,12 +16,13 @@ from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Mask
 from parsimon.signals.graph import Graph
+from parsimon.signals.noise import noise_level
 from parsimon.signals.structure import weighted_mean
 from parsimon.solvers.chunked_objective import row_objective
 from parsimon.solvers.problem import Problem
 from parsimon.trust.support.columns import bare, design_of
 from parsimon.trust.support.likelihoods import smoothed
-from parsimon.trust.support.noise import flips, noise_level, upper_quantile
+from parsimon.trust.support.noise import flips, upper_quantile
 
 _LARGEST_FACE = 600
 

@@ -1,26 +1,13 @@
-"""How large noise gets: its level in a signal, and the upper quantile of a norm of it."""
+"""How large noise gets: the upper quantile of a norm of it."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtri
 
 from parsimon.runtime.types import Array
 
 _DRAWS = 24
-_TRIM = 4.5  # standard deviations
-
-
-def noise_level(differences: Array, values: Array) -> float:
-    """From differences of `values`, scaled to the noise's variance. The few that span a change are left out."""
-    sizes = np.abs(differences)
-    floor = 1e-12 * float(np.abs(values).max(initial=0)) + 1e-300
-    if not len(sizes):
-        return math.inf
-    if (typical := np.median(sizes) / ndtri(0.75)) > floor:  # else most values are tied, and the median says nothing
-        sizes = sizes[sizes <= _TRIM * typical]
-    return max(math.sqrt(np.mean(sizes**2)), floor)
 
 
 def upper_quantile(draw: Callable[[np.random.Generator], float], tail: float) -> float:

@@ -10,7 +10,7 @@ from scipy.ndimage import median_filter
 from scipy.special import ndtri, stdtrit
 
 from parsimon.runtime.types import Array, Indices
-from parsimon.trust.support.noise import noise_level
+from parsimon.signals.noise import has_ties, noise_level
 
 _SHIFTS = 4  # windows for each block's length
 _CLIP = 2.0  # standard deviations
@@ -34,10 +34,11 @@ def _differences(y: Array, weights: Array, x: Array | None, order: int, lag: int
 def _versions(
     y: Array, weights: Array, x: Array | None, order: int, level: float, size: float
 ) -> list[tuple[Array, float]]:
-    """The signal and its noise level; if it has outliers, then also with those pulled in."""
-    sigma = noise_level(_differences(y, weights, x, order, 1), size * np.sqrt(weights))
+    """The signal and its noise level; if it has outliers, or blips among ties, then also with those pulled in."""
+    differences, sizes = _differences(y, weights, x, order, 1), size * np.sqrt(weights)
+    sigma = noise_level(differences, sizes)
     centre, spread = median_filter(y, 5, mode="mirror"), sigma / np.sqrt(weights)
-    if (np.abs(y - centre) <= -ndtri(level / len(y)) * spread).all():
+    if not has_ties(differences, sizes) and (np.abs(y - centre) <= -ndtri(level / len(y)) * spread).all():
         return [(y, sigma)]
     clipped = np.clip(y, centre - _CLIP * spread, centre + _CLIP * spread)
     return [(y, sigma), (clipped, sigma)]
