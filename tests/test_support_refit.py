@@ -71,3 +71,14 @@ def test_narrowing_many_levels_changes_no_evidence(cuts, rng, monkeypatch):
     for part, contest in whole.contests.items():
         assert narrow.contests[part].evidence == approx(contest.evidence, rel=1e-5)
         assert narrow.contests[part].rank == contest.rank
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rank_is_certified_where_classes_separate_on_unequal_columns(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 8))
+    y = (X @ rng.normal(size=(8, 4))).argmax(axis=1)
+    X *= np.logspace(-3, 3, 8)
+    model = pm.SparseClassifier(pm.Nuclear(), 0.05).fit(X, y)
+    low, high = pm.certify(model, X, y).alpha_interval
+    assert 0.05 / 21 < low <= 0.05 <= high

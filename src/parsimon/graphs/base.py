@@ -109,7 +109,7 @@ def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
     check_rows(rows)
     extent = true_range(values if len(rows) == len(values) else values[rows])
     if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
-        raise ValueError(f"Column {names[is_tiny.argmax()]!r} varies too little to square. Rescale it.")
+        raise ValueError(f"Column {names[int(is_tiny.argmax())]!r} varies too little to square. Rescale it.")
     return extent
 
 

@@ -11,6 +11,8 @@ from parsimon.solvers.arrow import arrow_factor
 from parsimon.solvers.objective import Restriction
 
 DIMENSION_LIMIT = 10_000  # the Hessian is dense
+_TAIL_STEP = 0.3  # in a linear predictor: on an exponential tail, a Newton step is about 1
+_HALVINGS = 40
 
 
 class FaceFit(NamedTuple):
@@ -46,14 +48,16 @@ def fit_subspace(
         step, decrement = subspace.expand(direction), float(direction @ downhill)
         is_last = decrement <= 1e-13 * scale
         # On an exponential tail, steps keep their length while the gain vanishes.
-        if is_last and restriction.reach(step) > 0.3:
+        if is_last and restriction.reach(step) > _TAIL_STEP:
             return FaceFit(values, loss, False)
-        for _ in range(40):
+        for _ in range(_HALVINGS):
             trial_loss, trial_gradient = restriction.evaluate(values + step)
             # Past the minimum along the step, but not far: the slope tells without the penalty's value.
             if is_last or slope(values + step, trial_gradient) @ direction <= decrement / 2:
                 break
             step = step / 2
+        else:  # the curvature has vanished, as it does far out on a tail, and no part of the step is any good
+            return FaceFit(values, loss, restriction.reach(step) <= _TAIL_STEP / 2**_HALVINGS)
         values, loss, gradient = values + step, trial_loss, trial_gradient
         if is_last:
             break

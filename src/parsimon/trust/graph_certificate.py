@@ -19,10 +19,9 @@ from parsimon.runtime.errors import NoSolutionError, listing, printable
 from parsimon.runtime.types import Indices
 from parsimon.solvers.solution import Limits
 from parsimon.trust.certificate import Certificate
-from parsimon.trust.interval import bracket
+from parsimon.trust.interval import NEAR, bracket
 from parsimon.trust.witness import ZERO_MARGIN, find_witness
 
-_REACH = 3.0  # how far the bracket looks, in log alpha: a much smaller alpha is a much harder problem
 _TIGHT = 1e-7
 _DEPENDENT = 1e-11
 
@@ -56,7 +55,7 @@ def certify_graph(data: GraphData, problem: GraphProblem, fit: GraphFit) -> Cert
     if margin >= 0 and fit.alpha >= problem.alpha_max * (1 - ZERO_MARGIN):
         interval, kinds["alpha_interval"] = (min(problem.alpha_max, fit.alpha), math.inf), "exact"
     elif margin >= 0:
-        interval = bracket(fit.alpha, _keeps_pattern(problem, fit), reach=_REACH) if fit.alpha else (0.0, 0.0)
+        interval = bracket(fit.alpha, _keeps_pattern(problem, fit), reach=NEAR) if fit.alpha else (0.0, 0.0)
     return GraphCertificate(
         alpha=fit.alpha,
         gap=gap,

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.graphs.base import GraphData, GraphProblem, Refit
+from parsimon.graphs.base import GraphData, GraphProblem, Refit, warn_if_short
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import is_on_cluster, map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold, Sample
 from parsimon.tuning.folds import make_folds
@@ -95,7 +94,7 @@ def choose_by_criterion(
         """Returns False if it came to a graph with no refit."""
         progress.expect(min(len(grid), search.planned))
         for fit in problem.path(grid, limits):
-            warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), limits)
+            warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), np.array([fit.steps]), limits)
             if (key := fit.edges.tobytes()) not in known:  # a graph may come back, and must then tie with itself
                 known[key] = problem.refit(fit.edges)
             deviance, dimension = known[key]
@@ -127,26 +126,26 @@ def graph_folds(data: GraphData, cv: Any, groups: Any, random_state: Any) -> lis
     return make_folds(sample, cv, groups, random_state)
 
 
-def _held_out_scores(data: GraphData, fold: Fold, grid: Array, limits: Limits) -> Iterator[tuple[float, float]]:
-    """The loss and the gap at each alpha. There are none for a fold that cannot be both fitted and scored."""
+def _held_out_scores(data: GraphData, fold: Fold, grid: Array, limits: Limits) -> Iterator[tuple[float, ...]]:
+    """The loss, the gap and the steps at each alpha. None come from a fold that cannot be both fitted and scored."""
     if not (len(fold.train) and len(fold.test)):
         return
     with suppress(NoSolutionError):
         if loss := data.held_out(problem := data.problem(fold.train), fold.test):
-            yield from ((loss(fit), fit.gap) for fit in problem.path(grid, limits))
+            yield from ((loss(fit), fit.gap, fit.steps) for fit in problem.path(grid, limits))
 
 
 class _Run:
     """A fold's path. Sent to another machine it starts afresh there, and passes through the same fits."""
 
     def __init__(self, fold: Fold) -> None:
-        self.fold, self.scores = fold, list[tuple[float, float]]()
-        self._rest: Iterator[tuple[float, float]] | None = None
+        self.fold, self.scores = fold, list[tuple[float, ...]]()
+        self._rest: Iterator[tuple[float, ...]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rest": None}
 
-    def reach(self, walk: Callable[[Fold], Iterator[tuple[float, float]]], count: int) -> "_Run":
+    def reach(self, walk: Callable[[Fold], Iterator[tuple[float, ...]]], count: int) -> "_Run":
         self._rest = self._rest or islice(walk(self.fold), len(self.scores), None)
         self.scores += islice(self._rest, count - len(self.scores))
         return self
@@ -176,6 +175,6 @@ def cross_validate(
         if count < last + 2 or search.is_over(weights @ results[..., 0]):
             break
     losses, tried = results[..., 0], search.grid[:count]
-    warn_if_short(tried, results[..., 1].max(axis=0), limits)
+    warn_if_short(tried, results[..., 1].max(axis=0), results[..., 2].max(axis=0), limits)
     scores, errors = summarise_folds(losses, weights)
     return GraphSelection(tried, scores, errors, choose_by_loss(scores, errors, one_error))

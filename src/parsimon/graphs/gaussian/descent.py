@@ -69,7 +69,7 @@ class Descent:
         self.sweeps, self._may_grow, self._has_turned = 0, may_grow, False
         self._kernel: Callable[..., int] = sweep_blocks if thresholds.is_grouped else sweep_columns
         self._make_space: Callable[..., Any] = BlockSpace.make if thresholds.is_grouped else ColumnSpace.make
-        self._space = self._make_space(len(sample), 72, self.state.residual.shape[1])
+        self._space: Any = self._make_space(len(sample), 72, self.state.residual.shape[1])
 
     def _sweep(self, tolerance: float) -> None:
         state, node = self.state, 0

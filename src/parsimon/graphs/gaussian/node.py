@@ -48,11 +48,11 @@ class BlockSpace(NamedTuple):
 
     @classmethod
     def make(cls, size: int, room: int, width: int) -> "BlockSpace":
-        return cls(
+        arrays = (
             *np.empty((2, room, room)), *np.empty((4, size + 1), dtype=np.int64), *np.empty((4, size)),
             *np.empty((4, width, size)), *np.empty((4, width, width)), *np.empty((2, width * width)),
-            np.zeros(size, dtype=bool),
         )  # fmt: skip
+        return cls._make([*arrays, np.zeros(size, dtype=bool)])
 
 
 @routine
