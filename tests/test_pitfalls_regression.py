@@ -79,7 +79,9 @@ def test_weights_drop_and_repeat_rows(rng, alpha, p):
     X, y = simulate(rng, "squared", 100, p)
     counts = rng.integers(0, 3, 100)
     repeated = fit(X.repeat(counts, axis=0), y.repeat(counts), alpha, standardize=True)
-    np.testing.assert_allclose(fit(X, y, alpha, counts, standardize=True).coef_, repeated.coef_, atol=1e-8)
+    np.testing.assert_allclose(
+        fit(X, y, alpha, counts, standardize=True, frequency_weights=True).coef_, repeated.coef_, atol=1e-8
+    )
 
 
 def test_zero_weights_may_fill_a_fold(base):

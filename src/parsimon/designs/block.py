@@ -104,9 +104,9 @@ class Block:
         if self.outputs > 1:
             spread = np.zeros((count, self.outputs * self.columns.shape[0]))
             spread[:, self._slots] = coefs
-            coefs = spread.reshape(count * self.outputs, -1)
+            coefs = spread.reshape(count * self.outputs, self.columns.shape[0])
         eta = np.ascontiguousarray((self.columns.T @ coefs.T).T) if self.is_sparse else coefs @ self.columns
-        return eta.reshape(count, self.outputs, -1)
+        return eta.reshape(count, self.outputs, self.columns.shape[1])
 
     def correlate(self, derivatives: Array) -> Array:
         flat = derivatives.reshape(-1, derivatives.shape[-1])

@@ -157,6 +157,7 @@ class _Spread(NamedTuple):
     def merge(cls, pieces: Sequence["_Spread"]) -> "_Spread":
         weights, means, scatters, constants, centred = map(np.array, zip(*pieces, strict=True))
         offsets = means - means[0]
-        centre, constant = weights @ offsets / weights.sum(), constants.all(axis=0) & ~offsets.any(axis=0)
+        centre = weights @ offsets / weights.sum()
+        constant = constants.all(axis=0) & (np.abs(offsets) <= Matrix.rounding * np.abs(means[0])).all(axis=0)
         scatter = scatters.sum(axis=0) + weights @ (offsets - centre) ** 2
         return cls(float(weights.sum()), means[0] + centre, scatter, constant, centred.sum(axis=0))

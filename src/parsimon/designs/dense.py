@@ -1,10 +1,11 @@
 """A dense X, in the order and the type that it came in."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
-from parsimon.designs.matrix import ColumnSummary, Matrix, first_unusable_entry
+from parsimon.designs.matrix import ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.designs.moments import Moments, merge
 from parsimon.designs.sketch import SKETCH_ENTRIES, Sketch
 from parsimon.runtime.threads import cores, map_threads, slices
@@ -20,18 +21,22 @@ _TILE_ENTRIES, _TILE_ROWS = 2**18, 2**13
 class DenseMatrix(Matrix):
     is_sparse = False
 
-    def __init__(self, values: Array, rows: Indices | None = None, sketch: list[Sketch] | None = None) -> None:
+    def __init__(self, values: Array) -> None:
+        self.rounding = rounding_of(values.dtype)
         contiguous = values.flags.c_contiguous or values.flags.f_contiguous
         self._blas_ready = values.dtype == float and contiguous
         if not self._blas_ready and values.size <= 4 * _COPY_ENTRIES:
             values, self._blas_ready = values.astype(float), True
-        self._values, self._rows = values, rows
-        self._sketch = [] if sketch is None else sketch  # made when first needed, and shared with views of the rows
+        self._values = values
+        self._rows: Indices | None = None
+        self._sketch: list[Sketch] = []  # made when first needed, and shared with views of the rows
         self._row_major = abs(values.strides[0]) > abs(values.strides[1])
-        self.shape = (len(values if rows is None else rows), values.shape[1])
+        self.shape = (len(values), values.shape[1])
 
     def take_rows(self, rows: Indices) -> "DenseMatrix":
-        return DenseMatrix(self._values, rows if self._rows is None else self._rows[rows], self._sketch)
+        view = copy(self)
+        view._rows, view.shape = rows if self._rows is None else self._rows[rows], (len(rows), self.shape[1])
+        return view
 
     def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "DenseMatrix"]]:
         assert self._rows is None
@@ -108,9 +113,10 @@ class DenseMatrix(Matrix):
         self.correlate(weights[None], mean)
         centre, constant = mean[0], np.zeros(self.shape[1], dtype=bool)
         first = self._values[0 if self._rows is None else self._rows[0]].astype(float)
-        suspects = np.flatnonzero(np.abs(centre - first) <= 1e-9 * np.abs(first))
+        suspects = np.flatnonzero(np.abs(centre - first) <= max(1e-9, 10 * self.rounding) * np.abs(first))
         for part in slices(len(suspects), _COPY_ENTRIES // self.shape[0]):
-            constant[suspects[part]] = ~self.columns(suspects[part], first).any(axis=1)
+            sd = np.sqrt(self.columns(suspects[part], first).var(axis=1))
+            constant[suspects[part]] = sd <= self.rounding * np.abs(first[suspects[part]])
         centre[constant] = first[constant]
         if not with_sd:
             return ColumnSummary(centre, constant, None)

@@ -26,22 +26,20 @@ class Units:
     shift: Array | None = None
     scale: Array | None = None
     is_standardized: bool = False  # if not, coefficients keep their units, even those of constant columns
+    norms: Array | None = None  # about the root mean square of the solvers' columns, if the summary tells
 
     @classmethod
-    def of(cls, summary: ColumnSummary, intercept: bool) -> "Units":
-        constant = summary.constant
-        scale: Array | None
-        if summary.sd is not None:
-            scale = np.divide(1.0, summary.sd, out=np.zeros(len(constant)), where=~constant & (summary.sd > 0))
-        else:
-            scale = np.where(constant, 0.0, 1.0) if intercept and constant.any() else None
-        return cls(
-            len(constant),
-            intercept,
-            summary.centre if intercept and summary.centre.any() else None,
-            scale,
-            summary.sd is not None,
-        )
+    def of(cls, summary: ColumnSummary, intercept: bool, standardize: bool) -> "Units":
+        centre, constant, sd = summary
+        shift = centre if intercept and centre.any() else None
+        scale = norms = None
+        if sd is not None and standardize:
+            scale = np.divide(1.0, sd, out=np.zeros(len(sd)), where=~constant & (sd > 0))
+        elif intercept and constant.any():
+            scale = np.where(constant, 0.0, 1.0)
+        if sd is not None:
+            norms = (sd if intercept else np.hypot(sd, centre)) * (1.0 if scale is None else scale)
+        return cls(len(constant), intercept, shift, scale, standardize, norms)
 
     @property
     def width(self) -> int:
@@ -79,9 +77,10 @@ def _mean_products(scatter: Array, factor: float, mean: Array, scale: Array, fea
             out[features, features] = 1.0
 
 
-def summary_of(moments: Moments, features: int, with_sd: bool) -> ColumnSummary:
-    variance = np.maximum(moments.scatter.diagonal()[:features], 0) / moments.weight
-    return ColumnSummary(moments.mean[:features], variance == 0, np.sqrt(variance) if with_sd else None)
+def summary_of(moments: Moments, matrix: Matrix, with_sd: bool) -> ColumnSummary:
+    features = matrix.shape[1]
+    mean, sd = moments.mean[:features], np.sqrt(np.maximum(moments.scatter.diagonal()[:features], 0) / moments.weight)
+    return ColumnSummary(mean, sd <= matrix.rounding * np.abs(mean), sd if with_sd else None)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.designs.moments import Moments, merge
-from parsimon.runtime.types import Array, DenseOrSparse, Indices, Mask
+from parsimon.runtime.types import EPS, Array, DenseOrSparse, Indices, Mask
 
 LARGEST = 1e140
+_ROUNDING_SD = 32 * EPS  # of a column's size: what sums leave, or printing with 15 digits
+
+
+def rounding_of(dtype: np.dtype) -> float:
+    """The largest standard deviation, as a fraction of the mean, that is only rounding in this type."""
+    return 2 * float(np.finfo(dtype).eps) if dtype == np.float32 else _ROUNDING_SD
 
 
 def first_unusable_entry(values: Array) -> Indices | None:
@@ -41,7 +47,7 @@ def _merge_parts(results: Sequence[dict[int, Moments]]) -> dict[int, Moments]:
 
 class ColumnSummary(NamedTuple):
     centre: Array  # what to subtract from each column to keep it away from the intercept
-    constant: Mask
+    constant: Mask  # but for rounding, like a row's total of shares
     sd: Array | None
 
 
@@ -50,6 +56,7 @@ class Matrix(ABC):
 
     shape: tuple[int, int]
     is_sparse: bool
+    rounding = _ROUNDING_SD
     is_chunked = False  # if so, `columns` is out of reach, and work goes to the rows through `total`
 
     def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:

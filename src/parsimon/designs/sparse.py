@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.designs.block import cross_product
-from parsimon.designs.matrix import ColumnSummary, Matrix, first_unusable_entry
+from parsimon.designs.matrix import ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.designs.moments import Moments, exact_mean
 from parsimon.kernels.sparse import correlate_rows
 from parsimon.runtime.threads import slices
@@ -20,14 +20,16 @@ class SparseMatrix(Matrix):
             transposed = transposed.copy()  # it may share memory with the user's matrix
             transposed.sum_duplicates()
         self._columns = transposed
-        self.shape = values.shape
+        self.shape, self.rounding = values.shape, rounding_of(values.dtype)
 
     @property
     def entries(self) -> int:
         return int(self._columns.nnz)
 
     def take_rows(self, rows: Indices) -> "SparseMatrix":
-        return SparseMatrix(self._columns[:, rows].T)
+        taken = SparseMatrix(self._columns[:, rows].T)
+        taken.rounding = self.rounding
+        return taken
 
     def first_unusable(self) -> tuple[int, int, float] | None:
         bad = first_unusable_entry(self._columns.data)
@@ -57,7 +59,7 @@ class SparseMatrix(Matrix):
         counts = np.diff(self._columns.indptr)
         mean = self._columns @ weights
         high, low = (extreme(axis=1).toarray() for extreme in (self._columns.max, self._columns.min))
-        constant = high == low
+        constant = high - low <= 4 * self.rounding * np.abs(high)  # a range is about four standard deviations
         mean[constant] = high[constant]
         # Centring a column that is mostly filled costs little, and no other can be close to the intercept.
         centre = np.where(counts > n / 2, mean, 0.0)

@@ -8,10 +8,16 @@ from scipy.linalg import qr
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
+from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
 
 _DENSE_WIDTH = 1200
 _LARGEST_NULL_ENTRIES = 2**26
+_UNEVEN = 100.0  # a ratio of columns' norms: mixing them then costs a Hessian four digits
+
+
+def is_uneven(norms: Array) -> bool:
+    return bool(len(norms)) and bool(norms.max() > _UNEVEN * norms.min())
 
 
 class Subspace:
@@ -34,6 +40,36 @@ class Subspace:
 
     def reduce_both(self, matrix: Array) -> Array:
         return self.reduce(self.reduce(matrix).T)
+
+    def lengths(self, norms: Array) -> Array:
+        """Of the basis vectors, where the coefficients have these norms."""
+        return norms if self.basis is None else np.sqrt((self.basis * self.basis).T @ norms**2)
+
+    def graded(self, norms: Array) -> "Subspace":
+        """The same subspace, in a basis where one vector moves the largest column, two the next, and so on.
+
+        In any other, a Hessian would hold the largest column in every entry, and the others only as its rounding.
+        """
+        if not is_uneven(norms) or self.dimension < 2 or not isinstance(self.basis, np.ndarray):
+            return self
+        norms = np.maximum(norms, 1e-30 * norms.max())[:, None]
+        triangle, order = qr((self.basis * norms).T, mode="r", pivoting=True)
+        basis = np.empty(self.basis.shape)
+        basis[order] = triangle.T / norms[order]
+        basis[np.abs(basis) < 4e-15] = 0.0  # rounding, which a large column would magnify
+        return Subspace(self.coords, basis)
+
+    def nearest(self, values: Array, norms: Array) -> Array:
+        """The point of the subspace that is nearest to `values`, once both are multiplied by `norms`."""
+        graded = self.graded(norms)
+        if not isinstance(graded.basis, np.ndarray):  # its vectors do not overlap
+            return graded.expand(graded.reduce(norms**2 * values) / graded.lengths(norms) ** 2)
+        scaled = graded.basis * norms[:, None]
+        return graded.expand(solve_semidefinite(scaled.T @ scaled, scaled.T @ (norms * values)))
+
+    def newton_steps(self, hessian: Array, gradients: Array) -> Array:
+        """What to subtract from a point for each row of `gradients`. The Hessian is in the basis."""
+        return self.expand(solve_semidefinite(hessian, self.reduce(gradients.T))).T
 
     def within(self, coords: Indices) -> "Subspace":
         """The same subspace, with its coefficients given as positions in `coords`."""

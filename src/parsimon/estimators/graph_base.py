@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from parsimon.designs.layout import as_inputs, header_of
 from parsimon.designs.matrix import Matrix
 from parsimon.estimators.display import ShowsStructure
-from parsimon.graphs.base import GraphData, GraphFit, GraphProblem, warn_if_short
+from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.runtime.errors import printable
 from parsimon.runtime.files import EDGE_LIST, GRAPHML, atomic_write
 from parsimon.runtime.names import distinct
@@ -24,6 +24,7 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.spreadsheet import write_csv
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
+from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.tuning import graph_rules
 from parsimon.tuning.criteria import GAMMAS
@@ -111,7 +112,7 @@ class GraphModel(ShowsStructure, BaseEstimator):
             progress.expect(1)
             (fit,) = problem.path(alphas, limits)
             progress.advance(1)
-        warn_if_short(alphas, np.array([fit.gap]), np.array([fit.steps]), limits)
+        warn_if_short(alphas, np.array([fit.gap]), limits)
         self._store_fit(X, data, problem, fit, sample_weight)
         if selection:
             self.alphas_, self.scores_, self.score_errors_ = selection[:3]
@@ -130,7 +131,7 @@ class GraphModel(ShowsStructure, BaseEstimator):
             for fit in problem.path(grid, limits):
                 fits.append(fit)
                 progress.advance(1)
-        warn_if_short(grid, np.array([fit.gap for fit in fits]), np.array([fit.steps for fit in fits]), limits)
+        warn_if_short(grid, np.array([fit.gap for fit in fits]), limits)
         if not isinstance(wanted, int):
             fits = [fits[i] for i in np.argsort(np.argsort(-wanted, kind="stable"))]
         return GraphPath(fits, partial(template._fitted_copy, header_of(X), data, problem, sample_weight))

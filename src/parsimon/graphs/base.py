@@ -1,16 +1,14 @@
 """What a rule for alpha, a resample or a certificate may ask of either graphical model."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from parsimon.designs.matrix import LARGEST
-from parsimon.runtime.types import EPS, Array, Indices
+from parsimon.designs.matrix import LARGEST, rounding_of
+from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold
 from parsimon.solvers.weights import effective_rows
@@ -18,7 +16,6 @@ from parsimon.solvers.weights import effective_rows
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
 REFIT_RIDGE = 1e-7
-ROUNDING_RANGE = 16 * EPS  # of its values: a column that varies by no more, as a row total of shares does, is constant
 
 
 class GraphFit(NamedTuple):
@@ -101,7 +98,7 @@ def true_range(values: Array) -> Array:
     """Of each column, or zero if it is only rounding."""
     highest = values.max(axis=0)
     extent = highest - values.min(axis=0)
-    return extent * (extent > ROUNDING_RANGE * np.abs(highest))
+    return extent * (extent > 4 * rounding_of(values.dtype) * np.abs(highest))
 
 
 def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
@@ -111,28 +108,6 @@ def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:
     if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
         raise ValueError(f"Column {names[int(is_tiny.argmax())]!r} varies too little to square. Rescale it.")
     return extent
-
-
-def warn_if_short(alphas: Array, gaps: Array, steps: Array, limits: Limits) -> None:
-    """It names `tol` or `max_iter` only to one who has set it: the command has neither."""
-    if not (is_short := ~(gaps <= limits.tol)).any():
-        return
-    worst = int(np.argmax(gaps))
-    if steps[worst] >= limits.max_iter and limits.max_iter < Limits.max_iter:
-        cause = f"It used up its {limits.max_iter:,} steps. Raise max_iter."
-    elif gaps[worst] <= Limits.tol:
-        cause = "Rounding allows no better. Raise tol."
-    else:
-        cause = (
-            "The fit is nearly singular there: the rows are too few, or some columns nearly determine another. "
-            "Use a larger alpha, or drop such columns."
-        )
-    warnings.warn(
-        f"The solver stopped short at {is_short.sum()} of {len(gaps)} alphas: the duality gap is {gaps[worst]:.1e} at "
-        f"alpha={alphas[worst]:.3g}, above the {limits.tol:g} wanted. {cause}",
-        ConvergenceWarning,
-        stacklevel=3,
-    )
 
 
 def pairs(first: Indices, second: Indices, nodes: int) -> Indices:

@@ -9,6 +9,7 @@ from parsimon.designs.block import Curvature
 from parsimon.losses.base import Loss
 from parsimon.runtime.types import Array
 
+_LEAST_ROOM = 1e-9  # of a row's weight, so that the metric stays definite
 _GROSS = 10  # times the upper quartile of the residuals: Laplace noise passes it once in a million
 _TIED = 0.1  # ties matter once this share of the rows has one value, or the values are as few as this share
 _GOLDEN = (5**0.5 - 1) / 2  # any run of its multiples covers the unit interval evenly
@@ -64,8 +65,9 @@ class Absolute(Loss):
         return derivative - intercept * ties * shares
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
-        """There is no Hessian: this is only the metric in which dual points are adjusted."""
-        return Curvature(np.tile(self.weights, (self.outputs, 1)))
+        """There is no Hessian: this is only the metric in which dual points are adjusted, the room that they have."""
+        used = np.abs(derivative[0]) if len(derivative) == 1 else np.zeros(self.targets.shape)
+        return Curvature(np.maximum(self.weights - used, _LEAST_ROOM * self.weights))
 
     def confine(self, dual: Array) -> Array:
         return dual / np.abs(dual / self.weights).max(axis=(1, 2), keepdims=True, initial=1.0)

@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator
 
 from parsimon.designs.layout import Layout
 from parsimon.designs.subspace import Subspace
-from parsimon.penalties.face import Face
+from parsimon.penalties.barrier import Barrier, NormBarrier
+from parsimon.penalties.face import Face, Optimality
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask
 
@@ -57,6 +58,7 @@ class Term(ABC):
     extra_depth: float = 1.0  # how much further than usual a default grid must reach
     is_whole: bool = False  # whether it ties the coefficients together, so that there can be no working set
     can_snap: bool = True  # whether a short step within a face's subspace stays on the face
+    has_barrier: bool = True  # whether `barrier` gives its smoothed form
     needs_multipliers: bool = False  # whether its dual points come from its solver
 
     @cached_property
@@ -64,9 +66,9 @@ class Term(ABC):
         """The directions in which the penalty does not change."""
         return Subspace(self.free)
 
-    def anchor(self, size: int) -> Array | None:
-        """A feasible point, in `null` if there is one there. None stands for zero."""
-        return None
+    def anchor(self, size: int, is_empty: bool = True) -> Array:
+        """A feasible point that predicts little; with `is_empty`, in `null` if there is one there."""
+        return np.zeros(size)
 
     def allowed(self, size: int) -> Mask:
         """The coefficients that are not excluded."""
@@ -113,7 +115,23 @@ class Term(ABC):
             out[:, face.coords] = face.expand(face.reduce(vectors[:, face.coords].T)).T
         return projected
 
-    def tidy(self, coefs: Array, negligible: Array) -> None:  # noqa: B027
+    def align(self, known: Optimality, gradient: Array, alpha: float) -> None:  # noqa: B027
+        """Refit the multipliers to the loss's gradient at a solution."""
+
+    def feasible(self, size: int) -> Subspace:
+        """The directions that the constraints leave."""
+        return Subspace(np.arange(size))
+
+    def is_met(self, coef: Array, slack: float = 1e-13) -> bool:
+        """Whether each constraint holds, to this fraction of the sizes in its sum."""
+        return True
+
+    def barrier(self, size: int) -> Barrier:
+        rows = self.face(np.zeros(size)).inactive_rows()
+        assert rows is not None
+        return NormBarrier(rows.matrix.toarray() * rows.weights[:, None], rows.labels)
+
+    def tidy(self, coefs: Array, negligible: Array, norms: Array) -> None:  # noqa: B027
         """Remove a solver's slack from its solutions, in place. `negligible` is a size for each point."""
 
     def dual_point(self, gradients: Array, norms: Array, alphas: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from parsimon.penalties.base import Coefficients, Penalty, Term, WholeTerm
 from parsimon.penalties.face import Face
 from parsimon.penalties.gauges import Rows
 from parsimon.penalties.row_term import RowFace, row_term
+from parsimon.quadratic.capped import Build, capped
 from parsimon.quadratic.differences import KnotSolver, RegionSolver, SignalSolver, spline_synthesis
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask
@@ -104,7 +105,7 @@ class DifferenceTerm(WholeTerm):
             return np.array([self.value(coef) for coef in coefs])
         return self.gain * self.structure.value(coefs[self.points])
 
-    def tidy(self, coefs: Array, negligible: Array) -> None:
+    def tidy(self, coefs: Array, negligible: Array, norms: Array) -> None:
         for coef, least in zip(coefs, negligible, strict=True):
             sizes = np.abs(self.structure.differences(values := coef[self.points]))
             if ((sizes > 0) & (sizes <= least)).any():
@@ -133,7 +134,10 @@ class DifferenceTerm(WholeTerm):
             assert isinstance(self.structure, Spline)
             return KnotSolver(model, self.structure, self._synthesis, self.gain, goal)
 
-        return build(model, goal) if (np.diff(self.order) == 1).all() else _Reordered(build, model, goal, self.order)
+        ordered = build if (np.diff(self.order) == 1).all() else partial(_Reordered, build, self.order)
+        if is_signal or isinstance(self.structure, Graph):
+            return ordered(model, goal)
+        return capped(ordered, model, goal, lambda coef: self.face(coef).subspace)
 
     def face(self, coef: Array) -> Face:
         return _DifferenceFace(
@@ -144,9 +148,7 @@ class DifferenceTerm(WholeTerm):
 class _Reordered(QuadraticSolver):
     is_exact = True
 
-    def __init__(
-        self, build: Callable[[Model, Goal], QuadraticSolver], model: Model, goal: Goal, order: Indices
-    ) -> None:
+    def __init__(self, build: Build, order: Indices, model: Model, goal: Goal) -> None:
         self._inner, self._order, self.goal = build(model.take(order), goal.take(order)), order, goal
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:

@@ -4,13 +4,23 @@ One object serves the refit, the degrees of freedom and the witness. See docs/ce
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import scipy.sparse as sp
 
 from parsimon.designs.subspace import Subspace
 from parsimon.penalties.gauges import Rows
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
+
+
+class Optimality(NamedTuple):
+    """What is known of the subgradient of `alpha * penalty` at a solution."""
+
+    subspace: Subspace  # the directions in which it is known, constraints aside
+    slope: Array  # on their coordinates
+    multipliers: Array | None = (
+        None  # for a sum of norms of rows, theirs over alpha and the weight; NaN where not known
+    )
 
 
 class Face(ABC):
@@ -22,6 +32,9 @@ class Face(ABC):
     @abstractmethod
     def centre(self, values: Array) -> Array:
         """The penalty's gradient along the face, at and on `subspace.coords`."""
+
+    def optimality(self, values: Array, alpha: float) -> Optimality:
+        return Optimality(self.subspace, alpha * self.centre(values))
 
     def curvature(self, values: Array) -> DenseOrSparse:
         """The penalty's Hessian along the face, on `subspace.coords`."""

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from parsimon.designs.layout import Layout
 from parsimon.designs.subspace import Subspace
 from parsimon.kernels.operator import Operator, gradient_change, move
+from parsimon.penalties.barrier import NormBarrier
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
 from parsimon.penalties.face import Face, selected_names
 from parsimon.penalties.gauges import Rows
@@ -130,6 +131,10 @@ class L1Term(Term):
         if size > GRAM_LIMIT or effort.sweeps_per_alpha * (2 * entries + 15_000) < size**2 * (1.5 + size / 300):
             return _L1Descent(self, model, goal, effort)
         return ActiveSetSolver(model, self.l1, self.l2, goal)
+
+    def barrier(self, size: int) -> NormBarrier:
+        rows = np.diag(self.l1)[self.l1 > 0]
+        return NormBarrier(rows, np.arange(len(rows)), ridge=self.l2)
 
     def along_face(self, coefs: Array, vectors: Array) -> Array:
         return (coefs != 0)[:, None] * vectors

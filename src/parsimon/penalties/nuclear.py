@@ -1,7 +1,7 @@
 """The nuclear norm, which makes a matrix of coefficients low in rank."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ from scipy.linalg import block_diag
 
 from parsimon.designs.subspace import Subspace, complement
 from parsimon.lowrank.factors import Factors, decompose, spectral_norm
+from parsimon.penalties.barrier import Barrier, Smoothed, angles
 from parsimon.penalties.base import Coefficients, Penalty, WholeTerm
 from parsimon.penalties.face import Face
 from parsimon.penalties.fused import check_shape
+from parsimon.quadratic.capped import capped
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.quadratic.nuclear import NuclearSolver
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 
 class LowRank(NamedTuple):
@@ -68,10 +70,49 @@ class NuclearTerm(WholeTerm):
         return np.array([spectral_norm(matrix) for matrix in self.matrix(gradients)])
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
-        return NuclearSolver(model, self.shape, goal)
+        return capped(partial(NuclearSolver, self.shape), model, goal, lambda coef: self.face(coef).subspace)
+
+    def barrier(self, size: int) -> "SpectralBarrier":
+        return SpectralBarrier(self)
 
     def face(self, coef: Array) -> "NuclearFace":
         return NuclearFace(self, coef)
+
+
+class SpectralBarrier(Barrier):
+    def __init__(self, term: NuclearTerm) -> None:
+        super().__init__(np.eye(term.count, term.size))
+        self._term = term
+
+    def sizes(self, coef: Array) -> Array:
+        return np.linalg.svd(self._term.matrix(coef), compute_uv=False)
+
+    def smoothed(self, coef: Array, mu: float) -> Smoothed:
+        left, values, right = np.linalg.svd(self._term.matrix(coef))
+        shape, count = self._term.shape, len(values)
+        angle = angles(np.append(values, np.zeros(max(shape) - count)), mu)
+        down, across = angle[: shape[0], None], angle[: shape[1]]
+        # Between the singular vectors, the symmetric and the skew part of a change each have their own curvature.
+        symmetric, skew = (
+            1 / np.sqrt(2 * mu * np.cosh(down) * np.cosh(across) * np.cosh(down + sign * across)) for sign in (1, -1)
+        )
+
+        def root(columns: Array) -> Array:
+            turned = left.T @ columns.T.reshape(-1, *shape) @ right.T
+            mirrored = turned.copy()
+            mirrored[:, :count, :count] = turned[:, :count, :count].transpose(0, 2, 1)
+            scaled = (symmetric * (turned + mirrored) + skew * (turned - mirrored)) / 2
+            return (left @ scaled @ right).reshape(len(turned), -1).T
+
+        return Smoothed(((left[:, :count] * np.tanh(angle[:count])) @ right[:count]).ravel(), root)
+
+    def zeroed(self, coef: Array, is_zero: Mask, norms: Array) -> Array:
+        left, values, right = decompose(self._term.matrix(coef))
+        rank = np.count_nonzero(~is_zero)
+        factors = Factors(left[:, :rank], values[:rank], right[:, :rank])
+        truncated = np.append(factors.dense(), coef[self._term.free])
+        tangent = Tangent(factors, len(coef))
+        return truncated + tangent.nearest(coef - truncated, norms) if tangent.dimension else truncated
 
 
 class Tangent(Subspace):

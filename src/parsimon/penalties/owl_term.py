@@ -29,6 +29,8 @@ def dual_ratios(vector: Array, weights: Array) -> Array:
 
 
 class OwlTerm(Term):
+    has_barrier = False
+
     def __init__(self, weights: Array, is_penalised: Mask) -> None:
         self._all_weights, self._is_penalised = weights, is_penalised
         self.free, self.penalised = np.flatnonzero(~is_penalised), np.flatnonzero(is_penalised)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from parsimon.designs.subspace import NullSpace, RowSpace, Subspace
 from parsimon.penalties.base import Reduced, Term, WholeTerm
 from parsimon.penalties.constrained import constrain
-from parsimon.penalties.face import Face
+from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import Rows, least_gauge
 from parsimon.quadratic.constrained import Multipliers
 from parsimon.quadratic.groups import group_curvature
@@ -86,6 +86,16 @@ class RowTerm(WholeTerm):
         multipliers -= self._row_space.lift(gradients.T + self.rows.matrix.T @ multipliers)
         return Reduced(np.zeros(gradients.shape), np.array([self._ratio(row) for row in multipliers.T]), 0.0)
 
+    def align(self, known: Optimality, gradient: Array, alpha: float) -> None:
+        assert known.multipliers is not None
+        is_open = np.isnan(known.multipliers)
+        found = self._found.at(np.array([alpha]))[0]
+        multipliers = np.where(is_open, found, alpha * self.rows.weights * known.multipliers)
+        if is_open.any():
+            left = gradient + self.rows.matrix.T @ multipliers
+            multipliers[is_open] -= RowSpace(self.rows.matrix[is_open]).lift(left)
+        self._found.record(alpha, multipliers)
+
     def dual_norm(self, gradients: Array) -> Array:
         return np.zeros(len(gradients))
 
@@ -125,6 +135,11 @@ class RowFace(Face):
     @cached_property
     def _matrix(self) -> Sparse:
         return self._active.matrix[:, self.subspace.coords]
+
+    def optimality(self, values: Array, alpha: float) -> Optimality:
+        multipliers = np.full(len(self.is_active), np.nan)
+        multipliers[self.is_active] = self._values / self._active.lengths(self._values)
+        return super().optimality(values, alpha)._replace(multipliers=multipliers)
 
     def centre(self, values: Array) -> Array:
         rows = self._values if self.is_flat else self._matrix @ values

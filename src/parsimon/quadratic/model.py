@@ -97,6 +97,7 @@ class Model:
 
     def loose(self, subspace: Subspace, pinned: Array | None = None) -> Mask:
         """The coefficients that can move within the subspace at no cost, and orthogonally to `pinned`'s columns."""
+        subspace = subspace.graded(self.norms)
         gram, norms = self.on(subspace), np.where(self.norms > 1e-100, self.norms, 1.0)
         if pinned is not None:
             gram = gram + subspace.reduce(pinned) @ subspace.reduce(pinned).T
@@ -153,6 +154,11 @@ class Goal:
     max_steps: int
     crowd: int  # with more nonzeros than this the working set is probably too small, so a path ends early
     gap: float  # for solvers that stop on a duality gap, in the objective's units
+    least_norm: float = 0.0  # of a column that can enter on its own merit
+
+    def effective_norms(self, norms: Array) -> Array:
+        """The penalty holds the coefficient of a smaller column as the loss would hold that one's."""
+        return np.maximum(norms, self.least_norm)
 
     def take(self, positions: Indices) -> "Goal":
         floor, free_floor = (each[positions] if np.ndim(each) else each for each in (self.floor, self.free_floor))

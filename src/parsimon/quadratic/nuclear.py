@@ -50,7 +50,7 @@ class ManyOutputs:
 class NuclearSolver(QuadraticSolver):
     is_exact = True
 
-    def __init__(self, model: Model, shape: tuple[int, int], goal: Goal) -> None:
+    def __init__(self, shape: tuple[int, int], model: Model, goal: Goal) -> None:
         self._model, self._shape, self.goal = model, shape, goal
         self._hessian: Hessian | None = None
 

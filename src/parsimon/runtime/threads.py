@@ -68,8 +68,30 @@ def serial_blas() -> Iterator[None]:
         _blas_holder.release()
 
 
+class BudgetSpent(Exception):
+    """More checkpoints were passed than `budget` allowed."""
+
+
+@contextmanager
+def budget(checkpoints: float) -> Iterator[None]:
+    """Bound the work of nested loops. It is counted and not timed, so that runs repeat exactly."""
+    _worker.budget = checkpoints
+    try:
+        yield
+    finally:
+        _worker.budget = None
+
+
 def checkpoint() -> None:
-    """Long loops call this, so that a worker ends once its caller has given up."""
+    """Long loops call this, so that they end once their caller has given up, or their budget is spent."""
+    if (left := getattr(_worker, "budget", None)) is not None:
+        _worker.budget = left - 1
+        if left < 0:
+            raise BudgetSpent
+    _end_if_cancelled()
+
+
+def _end_if_cancelled() -> None:
     cancelled = getattr(_worker, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
         raise CancelledError
@@ -93,8 +115,8 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], worke
 
 
 def slices(length: int, most: int) -> Iterator[slice]:
-    """Cut `range(length)` into even pieces of at most `most`, with a checkpoint before each."""
+    """Cut `range(length)` into even pieces of at most `most`, ending early if the caller has given up."""
     count = max(1, -(-length // max(1, most)))
     for i in range(count):
-        checkpoint()
+        _end_if_cancelled()
         yield slice(length * i // count, length * (i + 1) // count)

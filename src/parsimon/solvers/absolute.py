@@ -33,7 +33,7 @@ class AbsoluteSplitting(Splitting):
 
     def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
         self._block, self._loss = block, loss
-        self._term, self._goal, self._effort, self._alpha = term, goal, effort, 0.0
+        self._goal, self._effort, self._alpha = goal, effort, 0.0
         self._radii = np.tile(self._loss.weights, self._loss.outputs)
         targets = np.abs(loss.targets.ravel())
         self._spread = _typical(targets[targets > 1e-9 * _typical(targets)]) or 1.0
@@ -47,6 +47,7 @@ class AbsoluteSplitting(Splitting):
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
         self.norms = Model(self._block, Curvature(self._radii.reshape(loss.targets.shape))).norms
+        self._term = term.graded(self.norms) if isinstance(term, Subspace) else term
 
     def change(self, step: Array) -> Array:
         return self._block.predict(step[None]).ravel()
@@ -117,8 +118,9 @@ class AbsoluteSplitting(Splitting):
         if isinstance(term, Subspace):
             subspace, positions = term, np.arange(len(coef))
         elif np.count_nonzero(coef) <= _LARGEST_SNAP and term.can_snap:
-            subspace = (face := term.face(coef)).subspace
-            positions = subspace.coords
+            face = term.face(coef)
+            positions = face.subspace.coords
+            subspace = face.subspace.graded(self.norms[positions])
         else:
             return
         if not len(positions):

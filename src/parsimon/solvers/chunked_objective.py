@@ -17,7 +17,7 @@ from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model, SharedGram
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.face_fit import DIMENSION_LIMIT
-from parsimon.solvers.objective import DualPoints, Restriction, newton_steps
+from parsimon.solvers.objective import DualPoints, Restriction
 from parsimon.solvers.row_objective import RowObjective, RowRestriction, Slopes
 
 _CHEAP_GRAM = 150  # columns: their Gram matrix costs less than another pass would
@@ -137,6 +137,6 @@ class ChunkedRestriction(Restriction):
 
             return self._mean(of_rows, *([] if duals is None else [duals]), needs_design=needs_design)
 
-        steps = newton_steps(free, *mean(Slopes.free_system)) if free.dimension else None
+        steps = free.newton_steps(*mean(Slopes.free_system)) if free.dimension else None
         values, gradients = mean(lambda at: at.dual_points(steps)[:2], len(self.coords) < self._objective.size)
         return DualPoints(values, gradients, lambda factors: mean(lambda at: (at.divergence(steps, factors),))[0])

@@ -20,7 +20,6 @@ from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.constrained import constrain
 from parsimon.quadratic.model import GRAM_LIMIT, Model
 from parsimon.runtime.errors import check_count, listing
-from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 from parsimon.solvers.face_fit import fit_subspace
@@ -120,9 +119,9 @@ class _CustomRestriction(Restriction):
         directions[:, free.coords] = free.expand(np.eye(free.dimension)).T
         for k in np.flatnonzero(values < np.inf):
             gradient, columns = self._objective.gradient(self._dense(coefs[k])), self._columns(coefs[k], directions)
-            slope = directions @ gradient[self.coords]
-            step = solve_semidefinite(columns[:, self.coords] @ directions.T, slope)
-            gradients[k], gains[k] = gradient - step @ columns, step @ slope / 2
+            hessian = columns[:, self.coords] @ directions.T
+            step = free.reduce(free.newton_steps(hessian, gradient[None, self.coords[free.coords]])[0])
+            gradients[k], gains[k] = gradient - step @ columns, step @ hessian @ step / 2
         return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * self._objective.scale + gains)
 
 
@@ -208,8 +207,7 @@ class CustomStudy(Study):
 def _empty_model(problem: Problem, objective: CustomObjective, start: Array) -> EmptyModel:
     """From the part of `start` that the penalty leaves free or, if that is outside the domain, from all of it."""
     term, null = problem.term, problem.term.null
-    anchor = term.anchor(len(start))
-    coef = np.zeros(len(start)) if anchor is None else anchor
+    coef = term.anchor(len(start))
     coef[null.coords] += null.expand(null.reduce(start[null.coords]))
     if objective.value(coef) == math.inf:
         coef, term.empties = start, False

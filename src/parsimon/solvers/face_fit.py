@@ -31,7 +31,6 @@ def fit_subspace(
         return subspace.reduce(gradient if face is None else gradient + alpha * face.centre(values))
 
     def newton_direction(values: Array, downhill: Array) -> Array:
-        model = restriction.model(values)
         if face is not None and not face.is_flat:
             bending = alpha * subspace.reduce_both(face.curvature(values))
             return solve_semidefinite(model.on(subspace) + bending, downhill)
@@ -39,10 +38,12 @@ def fit_subspace(
             return factor.solve(downhill)
         return solve_semidefinite(model.on(subspace), downhill)
 
-    values = start
+    values, given = start, subspace
     loss, gradient = restriction.evaluate(values)
     for _ in range(200):
         checkpoint()
+        model = restriction.model(values)
+        subspace = given if given.basis is None else given.graded(model.norms)
         downhill = -slope(values, gradient)
         direction = newton_direction(values, downhill)
         step, decrement = subspace.expand(direction), float(direction @ downhill)

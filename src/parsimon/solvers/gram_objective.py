@@ -6,7 +6,7 @@ from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction, newton_steps
+from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
 
 _FEW_PRODUCTS = 20_000  # below this, skipping the zeros costs more than it saves
 
@@ -89,11 +89,17 @@ class GramRestriction(Restriction):
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
     ) -> DualPoints:
         values, gradients = self._values_and_gradients(coefs)
-        gain = np.zeros(len(coefs))  # how much lower the loss is with the unpenalised coefficients at their best
+        # The dual point is the residual after a step. These are its products with the residual, and with itself.
+        cross = square = np.zeros(len(coefs))
         coords = self.coords[free.coords]
         # Once the columns are centred, the intercept's slope is exactly zero.
         if free.dimension and np.count_nonzero(slopes := gradients.take(coords, axis=1)):
-            steps = newton_steps(free, self._objective.model(coords).on(free), slopes)
-            gain = np.vecdot(steps, slopes) / 2
-            gradients -= self._objective.gradients(coords, steps)
-        return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * (values - gain) + gain)
+            steps = free.newton_steps(self._objective.model(coords).on(free), slopes)
+            change = self._objective.gradients(coords, steps)
+            cross, square = np.vecdot(steps, slopes), np.vecdot(steps, change.take(coords, axis=1))
+            gradients -= change
+
+        def divergence(factors: Array) -> Array:
+            return (1 - factors) ** 2 * values + factors * (1 - factors) * cross + factors**2 * square / 2
+
+        return DualPoints(values, gradients, divergence)

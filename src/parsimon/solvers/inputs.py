@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.designs.layout import Layout, as_inputs, read_design
-from parsimon.designs.matrix import first_unusable_entry
+from parsimon.designs.matrix import Matrix, first_unusable_entry
 from parsimon.designs.repeated import RepeatedColumns
 from parsimon.losses import LOSSES
 from parsimon.losses.base import as_numbers
@@ -28,6 +28,7 @@ from parsimon.solvers.task import Task
 
 _CONSTRAINT_ENTRIES = 2**27
 _DENSE_COMPLETION = 10**6
+_OFFSET = 1e-4  # a standard deviation over a mean: a Gram matrix keeps only half the digits of such columns
 
 
 def make_study(
@@ -97,10 +98,22 @@ def make_study(
     if copies is not None:
         matrix = matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))
     constraints = _read_constraints(constraints, columns, outputs)
+    through_origin = not intercept and not is_signal and _has_offset_columns(matrix)
     return Task(
         matrix, layout, targets, weights, classes, (shape or (columns,)) + (outputs,) * has_outputs, has_outputs,
-        is_signal, LOSSES[loss], penalty, intercept, standardize, constraints, copies, are_counts,
+        is_signal, LOSSES[loss], penalty, intercept or through_origin, standardize, constraints, copies, are_counts,
+        through_origin,
     )  # fmt: skip
+
+
+def _has_offset_columns(matrix: Matrix) -> bool:
+    """Whether several columns lie so far from zero that, uncentred, they are parallel to rounding. A few rows tell."""
+    if matrix.is_chunked or matrix.entries < 2 * matrix.shape[0]:
+        return False
+    _, sample = next(matrix.tiles(np.linspace(0, matrix.shape[0] - 1, 4).astype(int)))
+    centre, constant, sd = sample.summarise(np.ones(4), with_sd=True)
+    is_offset = np.asarray(sd) < _OFFSET * np.abs(centre)
+    return bool(is_offset.sum() > 1 and (is_offset & ~constant).any())
 
 
 def _signal(

@@ -76,15 +76,17 @@ class ProximalNewton:
                 break
             trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
             overshot = not self._rise(trial, alpha) <= 0
-            is_level = abs(trial.loss - self._known.loss) <= self._noise + self._goal.gap / 100
-            stalls = stalls + 1 if is_level and residual > 0.9 * least_residual else stalls
-            least_residual = min(least_residual, residual) if step else least_residual
+            before = self._known.loss
+            is_level = abs(trial.loss - before) <= self._noise + self._goal.gap / 100
             if overshot and was_fresh and not is_prediction:
                 self._backtrack(trial, alpha)
+                is_level = abs(self._known.loss - before) <= self._noise + self._goal.gap / 100
             elif not overshot:
                 self._known = trial
                 error += trial.gradient - self._gradient
                 self._gradient, self._is_fresh = trial.gradient.copy(), False
+            stalls += is_level and residual > 0.9 * least_residual
+            least_residual = min(least_residual, residual) if step else least_residual
             if overshot or self._rate > _SLOW or self._restriction.brings_model:
                 self._refresh()
                 is_same_model = False

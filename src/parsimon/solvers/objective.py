@@ -8,7 +8,6 @@ import numpy as np
 
 from parsimon.designs.subspace import Subspace
 from parsimon.quadratic.model import Model
-from parsimon.runtime.linalg import solve_semidefinite
 from parsimon.runtime.types import Array, Indices
 
 FEW_COEFFICIENTS = 100
@@ -20,11 +19,6 @@ class DualPoints(NamedTuple):
     values: Array  # of the loss
     gradients: Array  # in all coefficients
     divergence: Callable[[Array], Array]  # the loss's share of the gap, once each point is scaled by a factor
-
-
-def newton_steps(free: Subspace, hessian: Array, gradients: Array) -> Array:
-    """In the unpenalised directions, one for each row of `gradients`."""
-    return free.expand(solve_semidefinite(hessian, free.reduce(gradients.T))).T
 
 
 class Restriction(ABC):
@@ -70,6 +64,7 @@ class Objective(ABC):
     point_entries: int  # the memory that checking one point of a path takes
     whole_limit: int  # up to this size, a working set costs more than it saves
     room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
+    has_kinks: bool = False
     is_forgiving: bool = False  # whether a long jump in alpha is quicker without waypoints
     is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them

@@ -35,9 +35,25 @@ def solve_path(
         yield _repeat_empty(problem, alphas[is_empty])
     if len(penalised):
         for stretch in WorkingSetPath(problem, limits, start).follow(penalised, progress):
-            yield from _settle_empty(problem, stretch)
+            yield from _settle_empty(problem, _no_worse_than_empty(problem, stretch, limits))
     if len(unpenalised):
         yield _repeat_empty(without_penalty(problem), unpenalised)
+
+
+def _no_worse_than_empty(problem: Problem, stretch: Stretch, limits: Limits) -> Stretch:
+    """Where the solver stopped short at a fit that is worse, the empty model takes its place, under the same gap."""
+    short, size = np.flatnonzero(~(stretch.gaps <= limits.tol)), problem.objective.size
+    if not len(short):
+        return stretch
+    coords = np.union1d(stretch.coords, problem.empty.point.coords)
+    coefs, empty = np.zeros((len(stretch.alphas), len(coords))), problem.empty.point.dense(size)
+    coefs[:, coords.searchsorted(stretch.coords)] = stretch.coefs
+    for i in short.tolist():
+        coef, weights = stretch.point(i).dense(size), [1, stretch.alphas[i]]
+        is_usable = np.isfinite(coef).all() and problem.term.is_met(coef, 1e-9)
+        if not (is_usable and np.dot(problem.measure(coef), weights) <= np.dot(problem.measure(empty), weights)):
+            coefs[i] = empty[coords]
+    return stretch._replace(coords=coords, coefs=coefs)
 
 
 def _settle_empty(problem: Problem, stretch: Stretch) -> Iterator[Stretch]:
@@ -58,7 +74,7 @@ def without_penalty(problem: Problem) -> Problem:
     term, size = problem.term, problem.objective.size
     free: Term = L1Term(np.where(term.allowed(size), 0.0, np.inf), 1.0)
     if isinstance(term, ConstrainedTerm):
-        free = constrain(free, term.rows, term.right)
+        free = constrain(free, term.rows, term.right, norms=term.norms)
     return replace(problem, term=free, scale=problem.empty.scale)
 
 
@@ -99,12 +115,22 @@ def _repeat_empty(problem: Problem, alphas: Array) -> Stretch:
 
 
 def warn_if_short(alphas: Array, gaps: Array, limits: Limits) -> None:
-    short = ~(gaps <= limits.tol)
-    if short.any():
-        worst = int(np.argmax(gaps))
-        warnings.warn(
-            f"The solver stopped short at {short.sum()} of {len(gaps)} alphas: the duality gap is {gaps[worst]:.1e} at "
-            f"alpha={alphas[worst]:.3g}, above tol={limits.tol:g}. Raise max_iter or tol, or rescale the columns.",
-            ConvergenceWarning,
-            stacklevel=4,
+    """It names `tol` or `max_iter` only to one who has set it: the command has neither."""
+    if not (is_short := ~(gaps <= limits.tol)).any():
+        return
+    worst = int(np.argmax(gaps))
+    if limits.max_iter < Limits.max_iter:
+        cause = f"It was allowed {limits.max_iter:,} steps. Raise max_iter."
+    elif gaps[worst] <= Limits.tol:
+        cause = "Rounding allows no better. Raise tol."
+    else:
+        cause = (
+            "The fit is nearly singular there: the rows are too few, or some columns nearly determine another. "
+            "Use a larger alpha, or drop such columns."
         )
+    warnings.warn(
+        f"The solver stopped short at {is_short.sum()} of {len(gaps)} alphas: the duality gap is {gaps[worst]:.1e} at "
+        f"alpha={alphas[worst]:.3g}, above the {limits.tol:g} wanted. {cause}",
+        ConvergenceWarning,
+        stacklevel=4,
+    )

@@ -1,6 +1,7 @@
 """One problem, `loss + alpha * penalty`, in the solvers' units."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +21,11 @@ from parsimon.solvers.absolute import AbsoluteSplitting
 from parsimon.solvers.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
 from parsimon.solvers.objective import Objective
 from parsimon.solvers.row_objective import RowObjective, RowRestriction
+
+_FAR, _ABSURD = 10.0, 1e8  # times the constant model's loss: a start worth improving, and one too bad to solve from
+_LARGEST_START = 2000  # coefficients, for a dense solve
+_START_RIDGE = 1e-10  # of each column's curvature
+_SATURATED = 100.0  # a linear predictor at which an exponential loss has no curvature left, or nothing else
 
 
 class Point(NamedTuple):
@@ -48,6 +54,7 @@ class EmptyModel(NamedTuple):
     gap: float  # in the objective's units
     is_least: bool  # whether no smaller alpha gives it
     dual: Array | None  # under absolute loss, its subgradient in the predictors
+    least_scale: float = np.inf  # under affine constraints, the loss of a sensible fit
 
 
 @dataclass
@@ -60,6 +67,7 @@ class Problem:
     copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
     scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
     design: Design | None = None  # the rows, if they are at hand in these units
+    through_origin: bool = False  # whether a constraint holds the user's intercept at zero
 
     def relative(self, gap: float) -> float:
         scale = self.empty.scale if self.scale is None else self.scale
@@ -93,23 +101,66 @@ class Problem:
         dual = splitting.multipliers.reshape(1, *self.loss.targets.shape)
         return FaceFit(values, float(restriction.values(values[None])[0]), True, dual)
 
+    def _feasible_start(self, constant: Array, anchor: Array, baseline: float) -> tuple[Array, float]:
+        """What to add to the constant model to meet affine constraints, and a typical loss under them."""
+        size = len(constant)
+        nearest = self.term.anchor(size, is_empty=False)
+        if self.measure(constant + nearest)[0] > _FAR * baseline and size <= _LARGEST_START:  # columns may cancel
+            feasible = self.term.feasible(size)
+            model = self.objective.restrict(feasible.coords).model(constant)
+            hessian = model.gram + np.diag(_START_RIDGE * model.norms**2)
+            feasible = feasible.graded(model.norms)
+            nearest = nearest - feasible.newton_steps(feasible.reduce_both(hessian), nearest[None] @ hessian)[0]
+        nearest = self._eased(constant, nearest, baseline)
+        own, other = (self.measure(constant + point)[0] for point in (anchor, nearest))
+        baseline = max(baseline, min(own, other))
+        if self._reach(anchor) > _SATURATED or own > _ABSURD * baseline or (other < own and not self.term.empties):
+            self.term.empties = False
+            return nearest, baseline
+        return anchor, baseline
+
+    def _reach(self, coef: Array) -> float:
+        """The largest linear predictor, under a loss for which its size matters."""
+        used = np.flatnonzero(coef)
+        return self.objective.restrict(used).reach(coef[used]) if self.loss.is_smooth else 0.0
+
+    def _eased(self, constant: Array, step: Array, scale: float) -> Array:
+        """A step that would overflow, taken by doubling, with the unpenalised coefficients making way each time."""
+        doublings = math.ceil(math.log2(max(10 * self._reach(step) / _SATURATED, 1)))
+        coords = np.union1d(self.term.null.coords, np.flatnonzero(step))
+        null, step = self.term.null.widened(coords), step / 2**doublings
+        for _ in range(doublings):
+            step[coords] = 2 * (self.refit(null, (constant + step)[coords], scale).values - constant[coords])
+        return step
+
+    def scales(self, objectives: Callable[[], Array]) -> Array | float:
+        """What the gaps of points with these objectives are fractions of.
+
+        Affine constraints can make the empty model so bad that a fraction of its loss would allow any fit.
+        """
+        empty = self.empty
+        return (
+            empty.scale if empty.scale <= empty.least_scale else np.clip(objectives(), empty.least_scale, empty.scale)
+        )
+
     @cached_property
     def empty(self) -> EmptyModel:
         null, loss, size = self.term.null, self.loss, self.objective.size
         if null.dimension > DIMENSION_LIMIT:
             raise ValueError(f"{null.dimension:,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
-        coords, start, anchor = null.coords, np.zeros(len(null.coords)), self.term.anchor(size)
-        intercepts = loss.outputs * self.units.intercept
+        coords, start = null.coords, np.zeros(len(null.coords))
+        intercepts = loss.outputs * (self.units.intercept and not self.through_origin)
         if intercepts and not loss.is_residual:
             start[coords >= size - intercepts] = loss.best_constant()
+        constant, anchor = Point(0.0, coords, start), self.term.anchor(size)
         restriction, dual = self.objective.restrict(coords), None
-        is_plain = null.dimension == intercepts and (anchor is None or not anchor.any())
+        is_plain = null.dimension == intercepts and not anchor.any()
         baseline = 0.0 if is_plain else float(restriction.values(start[None])[0])
-        if anchor is not None and anchor.any():
+        if anchor.any():
+            anchor, baseline = self._feasible_start(constant.dense(size), anchor, baseline)
             coords = np.union1d(coords, np.flatnonzero(anchor))
-            start = Point(0.0, null.coords, start).dense(size)[coords] + anchor[coords]
+            start = (constant.dense(size) + anchor)[coords]
             restriction, null = self.objective.restrict(coords), null.widened(coords)
-            baseline = baseline or float(restriction.values(start[None])[0])
         if not is_plain:
             start, _, is_bounded, dual = self.refit(null, start, baseline)
             if not is_bounded:
@@ -121,6 +172,8 @@ class Problem:
             dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
         is_exact = is_plain and loss.is_smooth and not loss.is_residual  # its closed form leaves no step to take
         free = Subspace(coords[:0]) if is_exact else null.within(coords)
+        if free.basis is not None:
+            free = free.graded(restriction.model(start).norms[free.coords])
         losses, gradients, divergence = restriction.dual_points(start[None], free, None, dual)
         scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
         is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
@@ -131,8 +184,8 @@ class Problem:
             is_least &= int(np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9))) <= null.dimension
         magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
         gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
-        point = Point(alpha, coords, start)
-        return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual)
+        point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
+        return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual, least)
 
     def capped_loss(self, coef: Array) -> float:
         assert isinstance(self.objective, RowObjective) and isinstance(self.loss, Absolute)
@@ -197,7 +250,7 @@ class Problem:
             )
         if self.loss.is_shift_invariant:
             intercepts -= intercepts.mean(axis=1, keepdims=True)
-        return coords[:count], slopes, intercepts
+        return coords[:count], slopes, intercepts * (not self.through_origin) + 0.0
 
     def point(self, coef: Array, alpha: float) -> Point:
         coords = np.arange(len(coef)) if self.term.is_whole else np.union1d(np.flatnonzero(coef), self.term.null.coords)

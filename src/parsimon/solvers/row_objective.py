@@ -13,7 +13,7 @@ from parsimon.kernels.linalg import copy_submatrix
 from parsimon.losses.base import Loss
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction, newton_steps
+from parsimon.solvers.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
 
 
 def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
@@ -29,7 +29,7 @@ class RowObjective(Objective):
     def __init__(self, design: Design, loss: Loss) -> None:
         self.design, self.loss = design, loss
         self.size = design.units.width * loss.outputs
-        self.is_quadratic = loss.is_quadratic
+        self.is_quadratic, self.has_kinks = loss.is_quadratic, not loss.is_smooth
         self.point_entries = self.size + 6 * loss.targets.size
         matrix = design.matrix
         self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
@@ -122,7 +122,7 @@ class RowRestriction(Restriction):
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
     ) -> DualPoints:
         slopes = Slopes(self, coefs, free, duals)
-        return slopes.dual_points(newton_steps(free, *slopes.free_system()) if free.dimension else None, allowance)
+        return slopes.dual_points(free.newton_steps(*slopes.free_system()) if free.dimension else None, allowance)
 
 
 class Slopes:
@@ -136,7 +136,7 @@ class Slopes:
         if free.dimension:
             is_all = np.array_equal(free.coords, np.arange(len(restriction.coords)))
             self._block = restriction.block if is_all else restriction.block.take(free.coords)
-            self._curvature = self._loss.curvature(self._eta, self._derivative)
+            self._curvature = self._loss.curvature(self._eta, self._dual)
 
     def free_system(self) -> tuple[Array, Array]:
         """The Hessian and the gradients in the unpenalised directions."""

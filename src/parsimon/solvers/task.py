@@ -7,7 +7,7 @@ import numpy as np
 
 from parsimon.designs.design import Design, Units, summary_of
 from parsimon.designs.layout import Layout
-from parsimon.designs.matrix import Matrix
+from parsimon.designs.matrix import ColumnSummary, Matrix
 from parsimon.designs.moments import Moments
 from parsimon.losses import Loss
 from parsimon.penalties.base import Coefficients, Penalty, Term
@@ -46,6 +46,7 @@ class Task(Study):
     constraints: tuple[Array, Array] | None  # on the flat coefficients of the columns of X, in their units
     copies: Indices | None  # the column of X behind each of `matrix`, if the penalty has them repeat
     are_counts: bool = False
+    through_origin: bool = False  # whether the intercept is only there to centre X, and is constrained to be zero
 
     def __post_init__(self) -> None:
         self.names, self.is_chunked = self.layout.names, self.matrix.is_chunked
@@ -107,38 +108,61 @@ class Task(Study):
         p, targets, weights = self.matrix.shape[1], self.targets[rows][:, outputs], self.weights[rows]
         matrix, is_whole = None if moments else self._matrix_of(rows), rows is self.rows
         units, offset = Units(p, self.intercept), np.zeros(targets.shape[1])
-        if moments and (self.intercept or self.standardize):
-            units = Units.of(summary_of(moments, p, self.standardize), self.intercept)
-        elif matrix and (self.intercept or self.standardize):
-            units = Units.of(matrix.summarise(weights, self.standardize), self.intercept)
-        if self.intercept and self.loss.is_residual:
+        if self.intercept or self.standardize or self.constraints is not None:
+            summary = self._summary(matrix, moments, weights)
+            units = Units.of(summary, self.intercept, self.standardize)
+        if self.intercept and self.loss.is_residual and not self.through_origin:
             offset = moments.mean[p:] if moments else self.loss(targets, weights).best_constant()
         loss, term = self.loss(targets - offset, weights), self.term.fresh()
-        kept = None
+        kept: Indices | slice = slice(None)
         if loss.outputs != self.targets.shape[1]:
             kept = np.arange(units.width * self.targets.shape[1]).reshape(units.width, -1)[:, outputs].ravel()
             if term.is_whole:
                 raise NoSolutionError("These rows lack a class.")
             term = term.take(kept)
-        if self.constraints is not None:
-            left, right = self._solver_constraints(units)
-            term = constrain(term, left if kept is None else left[:, kept], right)
+        term = self._constrained(term, units, kept)
         problem = Problem(_objective(matrix, moments, units, loss, offset), term, loss, units, offset, self.copies)
+        problem.through_origin = self.through_origin
         if is_whole and not (moments and self.matrix.is_sparse):  # centring as moments do would fill a sparse X
             problem.design = Design(self._matrix_of(rows) if matrix is None else matrix, units, loss.outputs)
         if self.penalty.must_be_pinned and is_whole and not self.is_signal:
             problem.check_pinned(self.names)
         return problem
 
-    def _solver_constraints(self, units: Units) -> tuple[Array, Array]:
-        assert self.constraints is not None
-        rows, right = self.constraints
-        rows = rows.reshape(len(rows), -1, self.targets.shape[1])[
-            :, slice(None) if self.copies is None else self.copies
-        ]
+    def _summary(self, matrix: Matrix | None, moments: Moments | None, weights: Array) -> ColumnSummary:
+        with_sd = self.standardize or self.constraints is not None or self.through_origin
+        if moments:
+            return summary_of(moments, self.matrix, with_sd)
+        assert matrix is not None
+        return matrix.summarise(weights, with_sd)
+
+    def _constrained(self, term: Term, units: Units, kept: Indices | slice) -> Term:
+        """With the user's constraints, on the `kept` coefficients."""
+        outputs = self.targets.shape[1]
+        if units.norms is None:
+            return term
+        is_fixed = units.is_standardized & (units.norms == 0)  # the penalty sees `sd * coef`, which is 0
+        needs_fixing = term.is_whole and is_fixed.any()  # any other penalty leaves such a coefficient at 0 anyway
+        if self.constraints is None and not needs_fixing and not self.through_origin:
+            return term
+        rows, right = self.constraints or (np.empty((0, len(self.layout.sources) * outputs)), np.empty(0))
+        rows = rows.reshape(len(rows), len(self.layout.sources), outputs)
+        rows = rows if self.copies is None else rows[:, self.copies]
+        rows = np.pad(rows * ~is_fixed[:, None], [(0, 0), (0, units.intercept), (0, 0)])
+        rows = rows.reshape(len(rows), units.width * outputs)
+        spread = Coefficients(self.layout, outputs, self.intercept, self.copies).spread
+        if needs_fixing:
+            fixed = np.flatnonzero(spread(is_fixed, False))
+            rows = np.vstack([rows, fixed[:, None] == np.arange(rows.shape[1])])
+            right = np.append(right, np.zeros(len(fixed)))
+        if self.through_origin and units.shift is not None:
+            seen = np.diff(np.eye(outputs), axis=0) if self.loss.is_shift_invariant else np.eye(outputs)
+            rows = np.vstack([np.kron(np.append(-units.shift * ~is_fixed, 1.0), seen), rows])
+            right = np.append(np.zeros(len(seen)), right)
+        sds = None
         if units.is_standardized and units.scale is not None:
-            rows = rows * units.scale[:, None]
-        return np.pad(rows, [(0, 0), (0, units.intercept), (0, 0)]).reshape(len(rows), -1), right
+            sds = 1 / spread(np.where(is_fixed, 1.0, units.scale), 1.0)[kept]
+        return constrain(term, rows[:, kept], right, sds, spread(units.norms, 1.0)[kept])
 
     def whole_problem(self, alphas: int) -> Problem:
         return self.problem(self.rows, self.moments(self.rows) if self.prefers_moments(alphas) else None)

@@ -7,19 +7,18 @@ them against every column in one pass over X. A matrix product makes that pass c
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
 from parsimon.quadratic.model import Effort, Goal
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.threads import checkpoint, serial_blas
+from parsimon.runtime.threads import BudgetSpent, budget, checkpoint, serial_blas
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.absolute import AbsoluteSplitting
-from parsimon.solvers.gap import ROUNDING, Checked, check_points
-from parsimon.solvers.newton import ProximalNewton
+from parsimon.solvers.gap import ROUNDING
 from parsimon.solvers.objective import Restriction
 from parsimon.solvers.problem import Point, Problem
-from parsimon.solvers.row_objective import RowRestriction
+from parsimon.solvers.restricted import Attempt, RestrictedProblem
 from parsimon.solvers.solution import Limits, Stretch
 
 _SPAN = 0.3  # a round reaches down to this fraction of its first alpha
@@ -35,10 +34,10 @@ _MOST_ATTEMPTS = 200
 np.empty(2**21)
 
 
-def with_waypoints(start: float, alphas: Array) -> tuple[Array, Array]:
+def with_waypoints(start: float, alphas: Array, most: int = 40) -> tuple[Array, Array]:
     """The alphas to solve at, and which of them were asked for."""
     before = np.concatenate([[max(start, alphas[0])], alphas[:-1]])
-    jumps = np.clip(np.ceil(np.log(alphas / before) / np.log(_LONGEST_JUMP)), 1, 40).astype(int)
+    jumps = np.clip(np.ceil(np.log(alphas / before) / np.log(_LONGEST_JUMP)), 1, most).astype(int)
     remaining = np.repeat(jumps.cumsum(), jumps) - np.arange(1, jumps.sum() + 1)
     return np.repeat(alphas, jumps) * np.repeat((before / alphas) ** (1 / jumps), jumps) ** remaining, remaining == 0
 
@@ -57,7 +56,6 @@ class WorkingSetPath:
     def __init__(self, problem: Problem, limits: Limits, start: Point | None) -> None:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
-        self._typical_loss = problem.typical_loss
         self._is_whole = self._term.is_whole or self._objective.size <= self._objective.whole_limit
         self._point, self._gradient = self._empty.point, self._empty.gradient
         if start is not None:
@@ -71,17 +69,23 @@ class WorkingSetPath:
         self._missed: Array | None = None  # the pressures that the last round found too late
         self._restriction: Restriction | None = None
         self._tightening, self._attempts, self._best_gap = 1.0, 0, np.inf
+        self._problem, self._has_barrier, self._used_barrier = problem, False, False
+        self._failures = self._barrier_turns = 0
 
     def follow(self, alphas: Array, progress: Progress | None) -> Iterator[Stretch]:
         """Solve at descending alphas, all above zero."""
         if self._may_leap:
             stops, wanted = alphas, np.ones(len(alphas), dtype=bool)
         else:
-            stops, wanted = with_waypoints(self._point.alpha, alphas)
+            stops, wanted = with_waypoints(self._point.alpha, alphas, 12 if self._is_whole else 40)
         if progress:
             progress.expect(len(stops) - len(alphas))
         closest: Stretch | None = None  # of the attempts at the first of `stops`
         while len(stops):
+            if self._barrier_turns and (skipped := int(wanted.argmax())):  # it needs no waypoints
+                stops, wanted, closest = stops[skipped:], wanted[skipped:], None
+                if progress:
+                    progress.advance(skipped)
             found, solved = self._round(stops[: self._batch_length(stops, wanted)], wanted)
             if closest is None and solved == len(stops) and wanted.all():
                 yield found
@@ -112,11 +116,17 @@ class WorkingSetPath:
         with nullcontext() if self._objective.suits_threads else serial_blas():
             coords, crowd = self._choose(batch)
             coefs, duals, checked = self._solve(coords, crowd, batch, bool(wanted[: len(batch)].any()))
-        batch, gaps = batch[: len(coefs)], checked.gaps / self._empty.scale
+        batch = batch[: len(coefs)]
+        gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
         solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
         if solved < len(wanted):
             self._move_on(batch, coords, coefs, checked.gradients, solved)
         return Stretch(batch, coords, coefs, gaps, self._effort.steps, duals, checked.factors), solved
+
+    def _objectives(self, coords: Indices, coefs: Array, alphas: Array | float) -> Array:
+        dense = np.zeros((len(coefs), self._objective.size))
+        dense[:, coords] = coefs
+        return self._objective.restrict(coords).values(coefs) + alphas * self._term.value(dense)
 
     def _choose(self, batch: Array) -> tuple[Indices, int]:
         """The working set, and the number of nonzeros past which it is probably too small."""
@@ -134,40 +144,40 @@ class WorkingSetPath:
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 
-    def _solve(self, coords: Indices, crowd: int, batch: Array, is_wanted: bool) -> tuple[Array, Array | None, Checked]:
+    def _solve(self, coords: Indices, crowd: int, batch: Array, is_wanted: bool) -> Attempt:
         objective, empty, limits = self._objective, self._empty, self._limits
         if self._restriction is None or not np.array_equal(coords, self._restriction.coords):
             self._restriction = objective.restrict(coords, self._restriction)
-        restriction, coef = self._restriction, self._point.dense(objective.size)[coords]
         local = self._term if self._is_whole and len(coords) == objective.size else self._term.take(coords)
-
         accuracy = self._tightening * min(limits.tol, _ROUGH) if is_wanted else _ROUGH
+        _, used, values = self._point
+        scale = float(np.max(self._problem.scales(partial(self._objectives, used, values[None], batch[-1]))))
         floor = ROUNDING / 4 * empty.magnitude
         depth = min(1, batch[-1] / (empty.point.alpha or batch[-1]))
-        free_floor = floor + accuracy * depth * math.sqrt(empty.scale) / 4
+        free_floor = floor + accuracy * depth * math.sqrt(scale) / 4
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
-        gap = accuracy * empty.scale / (math.sqrt(self._tightening) if is_wanted else 1)
-        goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, gap)
-        duals = None
-        if objective.is_quadratic:
-            model = restriction.model(coef)
-            coefs = local.solver(model, goal, self._effort).follow(coef, restriction.evaluate(coef)[1], batch)
-            norms = model.norms
-            self._effort.steps += len(coefs)
-        elif isinstance(restriction, RowRestriction) and not restriction.loss.is_smooth:
-            splitting = AbsoluteSplitting(restriction.block, restriction.loss, local, goal, self._effort)
-            (coefs, duals), norms = splitting.follow(coef, batch), splitting.norms
-        else:
-            newton = ProximalNewton(restriction, local, coef, goal, self._effort)
-            coefs, norms = newton.follow(self._point.alpha, batch), newton.norms
-            del newton
-        batch = batch[: len(coefs)]
-        if local.needs_multipliers or local.is_whole:
-            spread = 1.0 if duals is None else self._typical_loss
-            local.tidy(coefs, 0.1 * accuracy * batch * local.threshold * spread / norms.max() ** 2)
-        elif duals is None:  # a column on the edge of entering may be left a hair from zero
-            coefs[np.abs(coefs) * norms**2 < min(accuracy, 1e-8) / 100 * batch[-1] * local.threshold] = 0.0
-        return coefs, duals, check_points(restriction, self._term, local, coefs, batch, norms, empty.magnitude, duals)
+        gap = accuracy * scale / (math.sqrt(self._tightening) if is_wanted else 1)
+        least_norm = batch[-1] * local.threshold / math.sqrt(scale)
+        goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, gap, least_norm)
+        enough = limits.tol * min(scale, empty.least_scale) if is_wanted else np.inf
+        restricted = RestrictedProblem(self._problem, self._restriction, local, goal, self._effort, enough)
+        self._has_barrier = restricted.suits_barrier
+        if not self._has_barrier:
+            return restricted.follow(self._point, batch)
+        self._used_barrier = self._barrier_turns > 0
+        if not self._used_barrier:
+            try:
+                with budget(restricted.patience(len(batch))), np.errstate(all="raise", under="ignore"):
+                    return restricted.follow(self._point, batch)
+            except (BudgetSpent, FloatingPointError, np.linalg.LinAlgError):
+                self._turn_to_barrier()
+        self._barrier_turns, self._used_barrier = self._barrier_turns - 1, True
+        return restricted.by_barrier(self._point, batch[0])
+
+    def _turn_to_barrier(self) -> None:
+        """For ever more alphas, each time that the quick solver fails."""
+        self._failures += 1
+        self._barrier_turns = 2**self._failures
 
     def _accept(self, gaps: Array, outside_excess: Array, wanted: Array) -> int:
         """How many leading points are done with. One that cannot be improved counts, and its gap tells."""
@@ -186,6 +196,9 @@ class WorkingSetPath:
             self._attempts, self._best_gap, self._tightening = 0, np.inf, 1.0
             return solved + 1
         self._best_gap = min(self._best_gap, gap)
+        is_failing = self._attempts >= (2 if is_complete[solved] else 5)
+        if is_failing and self._has_barrier and not self._used_barrier:
+            self._turn_to_barrier()
         if is_complete[solved]:
             self._tightening *= max(1e-3, min(0.3, 0.3 * tol / gap))
         return solved

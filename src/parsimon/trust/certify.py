@@ -18,7 +18,7 @@ from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
 from parsimon.solvers.completion import CompletionStudy
 from parsimon.solvers.custom import CustomStudy
-from parsimon.solvers.gap import check_points
+from parsimon.solvers.gap import GapCheck
 from parsimon.solvers.noise_bound import noise_bound_gap
 from parsimon.solvers.path_loop import least_alpha, solve_path, without_penalty
 from parsimon.solvers.problem import Point, Problem
@@ -170,7 +170,9 @@ def _gap(problem: Problem, point: Point) -> tuple[float, Array | None]:
         return problem.relative(max(ours - least, 0.0)) + float(best.gaps[0]), best.dual
     restriction, local = problem.objective.restrict(point.coords), problem.term.take(point.coords)
     norms = restriction.model(point.values).norms
-    checked = check_points(restriction, problem.term, local, point.values[None], alphas, norms, empty.magnitude)
+    checked = GapCheck(restriction, problem.term, local, norms, empty.magnitude).of(
+        point.values[None], alphas, None, 0.0
+    )
     return problem.relative(float(checked.gaps[0])), None
 
 

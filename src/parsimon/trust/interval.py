@@ -22,8 +22,9 @@ _LARGEST_TANGENT = 1000  # dimensions
 def tangent_interval(problem: Problem, witness: Witness) -> tuple[float, float]:
     """If the solution and the gradient were linear in alpha. They are, for least squares on a flat face."""
     (alpha, _, values), face, restriction, gradient, _, margin = witness
-    subspace = face.subspace
-    hessian = restriction.model(values).on(subspace)
+    model = restriction.model(values)
+    subspace = face.subspace.graded(model.norms)
+    hessian = model.on(subspace)
     if not face.is_flat:
         hessian = hessian + alpha * subspace.reduce_both(face.curvature(values))
     # As alpha falls by the fraction t of itself, the solution moves by t * step.

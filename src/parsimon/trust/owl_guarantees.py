@@ -82,7 +82,7 @@ def must_cluster(
         raise ValueError(f"y must have one entry for each of the {n} rows; got shape {np.shape(y)}.")
     step = check_number("alpha", alpha) * -np.diff(_weights(penalty, p)).max(initial=-np.inf)
     summary = matrix.summarise(np.ones(n), standardize)
-    scale = Units.of(summary, fit_intercept).scale if standardize else None
+    scale = Units.of(summary, fit_intercept, True).scale if standardize else None
     radius, shift = step / max(_reach(y, loss, fit_intercept), 1e-300), summary.centre if fit_intercept else None
 
     def columns(part: slice) -> Array:

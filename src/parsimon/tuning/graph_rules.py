@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.graphs.base import GraphData, GraphProblem, Refit, warn_if_short
+from parsimon.graphs.base import GraphData, GraphProblem, Refit
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import is_on_cluster, map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
+from parsimon.solvers.path_loop import warn_if_short
 from parsimon.solvers.solution import Limits
 from parsimon.solvers.study import Fold, Sample
 from parsimon.tuning.folds import make_folds
@@ -94,7 +95,7 @@ def choose_by_criterion(
         """Returns False if it came to a graph with no refit."""
         progress.expect(min(len(grid), search.planned))
         for fit in problem.path(grid, limits):
-            warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), np.array([fit.steps]), limits)
+            warn_if_short(np.array([fit.alpha]), np.array([fit.gap]), limits)
             if (key := fit.edges.tobytes()) not in known:  # a graph may come back, and must then tie with itself
                 known[key] = problem.refit(fit.edges)
             deviance, dimension = known[key]
@@ -132,7 +133,7 @@ def _held_out_scores(data: GraphData, fold: Fold, grid: Array, limits: Limits) -
         return
     with suppress(NoSolutionError):
         if loss := data.held_out(problem := data.problem(fold.train), fold.test):
-            yield from ((loss(fit), fit.gap, fit.steps) for fit in problem.path(grid, limits))
+            yield from ((loss(fit), fit.gap) for fit in problem.path(grid, limits))
 
 
 class _Run:
@@ -175,6 +176,6 @@ def cross_validate(
         if count < last + 2 or search.is_over(weights @ results[..., 0]):
             break
     losses, tried = results[..., 0], search.grid[:count]
-    warn_if_short(tried, results[..., 1].max(axis=0), results[..., 2].max(axis=0), limits)
+    warn_if_short(tried, results[..., 1].max(axis=0), limits)
     scores, errors = summarise_folds(losses, weights)
     return GraphSelection(tried, scores, errors, choose_by_loss(scores, errors, one_error))

@@ -7,7 +7,7 @@ import numpy as np
 
 from parsimon.designs.matrix import Matrix
 from parsimon.designs.moments import Moments
-from parsimon.graphs.base import ROUNDING_RANGE, GraphFit, check_rows
+from parsimon.graphs.base import GraphFit, check_rows
 from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.problem import GaussianProblem
@@ -29,10 +29,8 @@ def moment_loss(moments: Moments, mean: Array, basis: Sparse) -> Callable[[Spars
 
 
 def _varies(moments: Moments) -> Mask:
-    """By more than rounding. A range is about four standard deviations."""
-    return 4 * np.sqrt(np.maximum(moments.scatter.diagonal(), 0) / moments.weight) > ROUNDING_RANGE * np.abs(
-        moments.mean
-    )
+    """By more than rounding."""
+    return np.sqrt(np.maximum(moments.scatter.diagonal(), 0) / moments.weight) > Matrix.rounding * np.abs(moments.mean)
 
 
 class ChunkedGaussianData(GaussianData):

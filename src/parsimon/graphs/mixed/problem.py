@@ -22,7 +22,7 @@ from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices, Mask
 from parsimon.solvers.face_fit import fit_subspace
-from parsimon.solvers.gap import check_points
+from parsimon.solvers.gap import GapCheck
 from parsimon.solvers.path_loop import solve_path
 from parsimon.solvers.problem import EmptyModel, Point, Problem
 from parsimon.solvers.solution import Limits
@@ -88,7 +88,7 @@ class MixedProblem(GraphProblem):
         if alpha == 0 or not term.count:
             return float(np.abs(whole.evaluate(coef)[1]).max(initial=0))
         norms, magnitude = np.ones(len(coef)), self.engine.empty.magnitude
-        checked = check_points(whole, term, term, coef[None], np.array([alpha]), norms, magnitude)
+        checked = GapCheck(whole, term, term, norms, magnitude).of(coef[None], np.array([alpha]))
         return float(checked.gaps[0]) / self._nodes
 
     def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:

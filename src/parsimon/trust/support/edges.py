@@ -47,7 +47,7 @@ class _Regressions:
         categorical: set[int],
     ) -> None:
         matrix, intercept = DenseMatrix(values), counts is not None
-        self._units = Units.of(matrix.summarise(weights, True), True) if intercept else Units(len(node_of), False)
+        self._units = Units.of(matrix.summarise(weights, True), True, True) if intercept else Units(len(node_of), False)
         self._matrix, self._values, self._weights, self._observations = matrix, values, weights, observations
         self.nodes, self._categorical = int(node_of.max()) + 1, categorical
         parts = membership(np.append(node_of, np.full(int(intercept), -1)), self.nodes)
