@@ -18,7 +18,7 @@ import numpy as np
 from harness import in_python, race, run_cases
 
 import parsimon as pm
-from parsimon.designs.chunks import Chunks
+from parsimon.data.chunks import Chunks
 
 
 @contextmanager

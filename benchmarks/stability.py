@@ -11,7 +11,7 @@ from harness import run_cases, timed
 from sklearn.linear_model import lasso_path
 
 import parsimon as pm
-from parsimon.trust.stability import complementary_halves
+from parsimon.inference.stability import complementary_halves
 
 SAMPLED = 10  # of the halves, for the loops; their time is scaled to all 100
 

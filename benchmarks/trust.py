@@ -19,7 +19,7 @@ import pandas as pd
 from sklearn.linear_model import LassoCV
 from trust_cases import STRUCTURES, columns
 
-from parsimon.trust.support.assess import assess
+from parsimon.inference.support.assess import assess
 
 DESIGNS = ["independent", "toeplitz-0.5", "toeplitz-0.9", "equicorrelated-0.5", "impostor", "real"]
 CASES = [

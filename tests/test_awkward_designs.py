@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 import parsimon as pm
-from parsimon.solvers.restricted import RestrictedProblem
+from parsimon.engine.restricted import RestrictedProblem
 
 ONCE_HARD = [6, 20, 29, 41, 62, 98, 155, 188, 236, 257, 270, 335, 386, 447, 554, 571, 639, 1130, 1388]
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import lars_path
 from test_tuning import estimator
 
 import parsimon as pm
-from parsimon.trust.witness import find_witness
+from parsimon.inference.witness import find_witness
 
 Q1 = np.array([[1, 0, 0.6], [0, 1, 0.6], [0.6, 0.6, 1]])
 Q2 = np.array([[1, 0.5, 0.3], [0.5, 1, 0.3], [0.3, 0.3, 1]])

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import parsimon as pm
-from parsimon.designs.chunks import Chunks
+from parsimon.data.chunks import Chunks
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 

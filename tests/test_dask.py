@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import parsimon as pm
-from parsimon.designs import chunks, dense
-from parsimon.solvers import task
+from parsimon.data import chunks, dense
+from parsimon.problems import task
 
 ROWS = (170, 1, 0, 89, 140)
 P = 12

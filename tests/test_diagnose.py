@@ -14,8 +14,8 @@ from scipy.linalg import null_space
 from scipy.special import expit, softmax
 
 import parsimon as pm
-from parsimon.trust.diagnose import diagnose_face
-from parsimon.trust.diagnose_graph import diagnose_fitted_graph
+from parsimon.planning.diagnose import diagnose_face
+from parsimon.planning.graph import diagnose_fitted_graph
 
 SEEDS = st.integers(0, 10**6)
 LABELS = np.arange(8) // 2

@@ -7,7 +7,7 @@ import pytest
 from test_graphical_lasso import assert_optimal, chain, objective
 
 import parsimon as pm
-from parsimon.solvers.solution import Limits
+from parsimon.engine.solution import Limits
 
 
 def standardized(X):

@@ -13,9 +13,9 @@ from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import check_estimator
 
 import parsimon as pm
+from parsimon.engine.solution import Limits
 from parsimon.graphs.gaussian import definite
-from parsimon.solvers.solution import Limits
-from parsimon.trust.graph_certificate import certify_graph
+from parsimon.inference.graph_certificate import certify_graph
 
 
 def chain(rng, n, p):

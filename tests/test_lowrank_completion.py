@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy.sparse import random_array
 
-from parsimon.lowrank import completion
-from parsimon.lowrank.completion import Completion
-from parsimon.lowrank.factors import Factors
-from parsimon.lowrank.lanczos import leading
+from parsimon.penalties.nuclear import completion
+from parsimon.penalties.nuclear.completion import Completion
+from parsimon.penalties.nuclear.factors import Factors
+from parsimon.penalties.nuclear.lanczos import leading
 
 
 @pytest.fixture(params=["filled", "factored", "factored at first"])

@@ -4,8 +4,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from parsimon.lowrank.multivariate import Multivariate
-from parsimon.lowrank.reduction import reduce_rows
+from parsimon.penalties.nuclear.multivariate import Multivariate
+from parsimon.penalties.nuclear.reduction import reduce_rows
 
 DESIGNS = {
     "plain": lambda X, rng: X,

@@ -4,8 +4,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from parsimon.lowrank import semismooth
-from parsimon.lowrank.quadratic import minimise
+from parsimon.penalties.nuclear import semismooth
+from parsimon.penalties.nuclear.quadratic import minimise
 
 
 def draw(shape, free, rows, spread=1.0):

@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import parsimon as pm
 from parsimon.graphs.mixed import joint, pseudo
 from parsimon.graphs.mixed.softmax import mixture_entropy, softmax_rows
-from parsimon.trust.graph_certificate import certify_graph
+from parsimon.inference.graph_certificate import certify_graph
 
 both = pytest.mark.parametrize("likelihood", ["pseudo", "exact"])
 

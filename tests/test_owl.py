@@ -9,7 +9,7 @@ from oracle import SMOOTH_LOSSES, Oracle, minimise, owl, simulate
 from sklearn.base import clone
 
 import parsimon as pm
-from parsimon.penalties import owl_term
+from parsimon.penalties.owl import term as owl_term
 
 W = np.array([3.0, 2.0, 1.0])
 

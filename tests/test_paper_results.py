@@ -7,7 +7,7 @@ from scipy.linalg import null_space
 from scipy.special import expit
 
 import parsimon as pm
-from parsimon.designs.layout import Layout
+from parsimon.data.layout import Layout
 from parsimon.penalties.base import Coefficients
 
 PAIRS = np.arange(8) // 2

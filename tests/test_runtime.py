@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import parsimon as pm
-from parsimon.designs.sketch import Sketch
+from parsimon.data.sketch import Sketch
 from parsimon.runtime import threads
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.threads import checkpoint, map_threads, serial_blas

@@ -6,9 +6,9 @@ import pytest
 from scipy.linalg import null_space, orth
 from scipy.optimize import linprog
 
-from parsimon.signals.chain import Chain
-from parsimon.signals.graph import Graph
-from parsimon.signals.spline import Spline
+from parsimon.penalties.fused.chain import Chain
+from parsimon.penalties.fused.graph import Graph
+from parsimon.penalties.trend.spline import Spline
 
 KINDS = ["chain", "sparse chain", "grid", "sparse grid", "graph", "sparse graph", "order 1", "order 2", "order 3"]
 each_problem = pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind in KINDS for seed in range(12)])

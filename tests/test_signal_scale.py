@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from parsimon.signals import taut_string
-from parsimon.signals.chain import Chain
-from parsimon.signals.graph import Graph
-from parsimon.signals.spline import Spline
+from parsimon.penalties.fused import taut_string
+from parsimon.penalties.fused.chain import Chain
+from parsimon.penalties.fused.graph import Graph
+from parsimon.penalties.trend.spline import Spline
 
 
 def wave(size, noise=0.3):

@@ -8,9 +8,9 @@ from scipy.optimize import linprog
 from sklearn.linear_model import lars_path
 
 import parsimon as pm
-from parsimon.solvers.solution import Limits
-from parsimon.trust.selectable import first_to_enter, linear_selectable
-from parsimon.trust.stability import chance_bound, complementary_halves
+from parsimon.engine.solution import Limits
+from parsimon.inference.selectable import first_to_enter, linear_selectable
+from parsimon.inference.stability import chance_bound, complementary_halves
 
 LASSO = pm.SparseRegressor()
 

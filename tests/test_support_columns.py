@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import parsimon as pm
-from parsimon.trust.support.assess import assess
-from parsimon.trust.support.finding import FEW_ROWS, support_record
+from parsimon.inference.support.assess import assess
+from parsimon.inference.support.finding import FEW_ROWS, support_record
 
 
 def support(model, X, y, sample_weight=None, level=0.05):

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import parsimon as pm
-from parsimon.trust.support.estimator import SupportedModel, supported_model
+from parsimon.inference.support.estimator import SupportedModel, supported_model
 
 
 @pytest.fixture

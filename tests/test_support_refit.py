@@ -8,8 +8,8 @@ from pytest import approx
 from sklearn.linear_model import LogisticRegression
 
 import parsimon as pm
-from parsimon.trust.support import candidates
-from parsimon.trust.support.judge import Search
+from parsimon.inference.support import candidates
+from parsimon.inference.support.judge import Search
 
 separates = pytest.mark.filterwarnings("ignore:.*separation")
 

@@ -8,8 +8,8 @@ import pytest
 import scipy.sparse as sp
 
 import parsimon as pm
-from parsimon.trust.support.assess import assess
-from parsimon.trust.support.finding import support_record
+from parsimon.inference.support.assess import assess
+from parsimon.inference.support.finding import support_record
 
 
 def support(model, X, y=None, sample_weight=None):

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from pytest import approx
 
 import parsimon as pm
-from parsimon.solvers.weights import effective_rows
+from parsimon.problems.weights import effective_rows
 
 R, C = pm.SparseRegressor, pm.SparseClassifier
 

@@ -9,15 +9,26 @@ if TYPE_CHECKING:
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
     from parsimon.estimators.mixed import MixedGraphicalModel as MixedGraphicalModel
     from parsimon.estimators.selector import SparseSelector as SparseSelector
-    from parsimon.penalties.analysis import Analysis as Analysis
-    from parsimon.penalties.fused import Fused as Fused
-    from parsimon.penalties.group import Group as Group
-    from parsimon.penalties.l1 import L1 as L1
-    from parsimon.penalties.nuclear import Nuclear as Nuclear
-    from parsimon.penalties.owl import OSCAR as OSCAR
-    from parsimon.penalties.owl import OWL as OWL
-    from parsimon.penalties.owl import SLOPE as SLOPE
-    from parsimon.penalties.trend import Trend as Trend
+    from parsimon.inference.certificate import Certificate as Certificate
+    from parsimon.inference.certify import certify as certify
+    from parsimon.inference.stability import stability as stability
+    from parsimon.inference.support.estimator import SupportedModel as SupportedModel
+    from parsimon.inference.support.estimator import supported_model as supported_model
+    from parsimon.penalties.analysis.penalty import Analysis as Analysis
+    from parsimon.penalties.fused.penalty import Fused as Fused
+    from parsimon.penalties.group.penalty import Group as Group
+    from parsimon.penalties.l1.penalty import L1 as L1
+    from parsimon.penalties.nuclear.penalty import Nuclear as Nuclear
+    from parsimon.penalties.owl.penalty import OSCAR as OSCAR
+    from parsimon.penalties.owl.penalty import OWL as OWL
+    from parsimon.penalties.owl.penalty import SLOPE as SLOPE
+    from parsimon.penalties.trend.penalty import Trend as Trend
+    from parsimon.planning.diagnose import diagnose as diagnose
+    from parsimon.planning.owl_guarantees import clustering_weights as clustering_weights
+    from parsimon.planning.owl_guarantees import error_bound as error_bound
+    from parsimon.planning.owl_guarantees import must_cluster as must_cluster
+    from parsimon.planning.owl_guarantees import width_bound as width_bound
+    from parsimon.planning.recovery import recovery as recovery
     from parsimon.reporting.page import report as report
     from parsimon.reporting.plots import plot_clusters as plot_clusters
     from parsimon.reporting.plots import plot_coefficients as plot_coefficients
@@ -29,47 +40,36 @@ if TYPE_CHECKING:
     from parsimon.reporting.plots import plot_singular_values as plot_singular_values
     from parsimon.storage.archive import load as load
     from parsimon.storage.archive import save as save
-    from parsimon.trust.certificate import Certificate as Certificate
-    from parsimon.trust.certify import certify as certify
-    from parsimon.trust.diagnose import diagnose as diagnose
-    from parsimon.trust.owl_guarantees import clustering_weights as clustering_weights
-    from parsimon.trust.owl_guarantees import error_bound as error_bound
-    from parsimon.trust.owl_guarantees import must_cluster as must_cluster
-    from parsimon.trust.owl_guarantees import width_bound as width_bound
-    from parsimon.trust.recovery import recovery as recovery
-    from parsimon.trust.stability import stability as stability
-    from parsimon.trust.support.estimator import SupportedModel as SupportedModel
-    from parsimon.trust.support.estimator import supported_model as supported_model
     from parsimon.tuning.path import Path as Path
     from parsimon.tuning.path import alpha_max as alpha_max
     from parsimon.tuning.path import path as path
 
 # Imported on first use, so that `parsimon --help` waits for none of the numerical libraries.
 _HOMES = {
-    "Analysis": "penalties.analysis",
-    "Certificate": "trust.certificate",
-    "Fused": "penalties.fused",
+    "Analysis": "penalties.analysis.penalty",
+    "Certificate": "inference.certificate",
+    "Fused": "penalties.fused.penalty",
     "GraphicalLasso": "estimators.graphical",
-    "Group": "penalties.group",
-    "L1": "penalties.l1",
+    "Group": "penalties.group.penalty",
+    "L1": "penalties.l1.penalty",
     "MixedGraphicalModel": "estimators.mixed",
-    "Nuclear": "penalties.nuclear",
-    "OSCAR": "penalties.owl",
-    "OWL": "penalties.owl",
+    "Nuclear": "penalties.nuclear.penalty",
+    "OSCAR": "penalties.owl.penalty",
+    "OWL": "penalties.owl.penalty",
     "Path": "tuning.path",
-    "SLOPE": "penalties.owl",
+    "SLOPE": "penalties.owl.penalty",
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
     "SparseSelector": "estimators.selector",
-    "SupportedModel": "trust.support.estimator",
-    "Trend": "penalties.trend",
+    "SupportedModel": "inference.support.estimator",
+    "Trend": "penalties.trend.penalty",
     "alpha_max": "tuning.path",
-    "certify": "trust.certify",
-    "clustering_weights": "trust.owl_guarantees",
-    "diagnose": "trust.diagnose",
-    "error_bound": "trust.owl_guarantees",
+    "certify": "inference.certify",
+    "clustering_weights": "planning.owl_guarantees",
+    "diagnose": "planning.diagnose",
+    "error_bound": "planning.owl_guarantees",
     "load": "storage.archive",
-    "must_cluster": "trust.owl_guarantees",
+    "must_cluster": "planning.owl_guarantees",
     "path": "tuning.path",
     "plot_clusters": "reporting.plots",
     "plot_coefficients": "reporting.plots",
@@ -79,12 +79,12 @@ _HOMES = {
     "plot_scores": "reporting.plots",
     "plot_signal": "reporting.plots",
     "plot_singular_values": "reporting.plots",
-    "recovery": "trust.recovery",
+    "recovery": "planning.recovery",
     "report": "reporting.page",
     "save": "storage.archive",
-    "stability": "trust.stability",
-    "supported_model": "trust.support.estimator",
-    "width_bound": "trust.owl_guarantees",
+    "stability": "inference.stability",
+    "supported_model": "inference.support.estimator",
+    "width_bound": "planning.owl_guarantees",
 }
 __all__ = list(_HOMES)
 

@@ -16,16 +16,16 @@ from parsimon.cli.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.cli.held_out import least_squares_error
 from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
-from parsimon.designs.layout import LabelledSparse, header_of, read_design
+from parsimon.data.layout import LabelledSparse, header_of, read_design
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.inference.certify import certify
 from parsimon.losses import LOSSES
 from parsimon.reporting.common import column_spreads
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.parsed import RowError
 from parsimon.tables.table import Table, category_columns
-from parsimon.trust.certify import certify
 
 _MOST_UNUSED = 2**18  # svmlight indices kept as columns of zeros; each costs the fit about 300 bytes
 

@@ -13,11 +13,11 @@ from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.mixed.problem import LIKELIHOODS
+from parsimon.inference.certify import certify
 from parsimon.reporting.graph import GraphSummary
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.matrix import as_symmetric, least_eigenvalue
 from parsimon.tables.table import Table, category_columns
-from parsimon.trust.certify import certify
 
 _WIDEST_BY_DEFAULT = 500  # columns; past this, a few two-valued ones are no reason to leave the faster model
 _ROUNDING = 1e-5

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from parsimon.designs.matrix import Matrix
-from parsimon.designs.moments import Moments, merge
+from parsimon.data.matrix import Matrix
+from parsimon.data.moments import Moments, merge
 from parsimon.runtime.types import Array, Indices
 
 

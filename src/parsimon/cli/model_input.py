@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.designs.layout import Layout
+from parsimon.data.layout import Layout
 from parsimon.runtime.errors import counted, listing
 from parsimon.tables.cells import as_category, as_text
 from parsimon.tables.numbers import to_number

@@ -7,11 +7,11 @@ from typing import Any
 
 from parsimon.cli.output import note
 from parsimon.penalties.base import Penalty
-from parsimon.penalties.fused import Fused
-from parsimon.penalties.group import Group
-from parsimon.penalties.l1 import L1
-from parsimon.penalties.nuclear import Nuclear
-from parsimon.penalties.owl import OSCAR, SLOPE
+from parsimon.penalties.fused.penalty import Fused
+from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.nuclear.penalty import Nuclear
+from parsimon.penalties.owl.penalty import OSCAR, SLOPE
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.groups import read_groups
 

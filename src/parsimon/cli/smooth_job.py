@@ -11,11 +11,11 @@ from parsimon.cli.doubts import refuse_codes, refuse_matrix
 from parsimon.cli.output import note
 from parsimon.cli.series import choose_columns, refuse_several_series
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.penalties.trend import Trend
+from parsimon.inference.certify import certify
+from parsimon.penalties.trend.penalty import Trend
 from parsimon.reporting.signal import SignalSummary
 from parsimon.runtime.errors import counted
 from parsimon.tables.table import Table
-from parsimon.trust.certify import certify
 
 
 @dataclass(frozen=True)

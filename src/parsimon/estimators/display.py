@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from sklearn import get_config
 
-from parsimon.penalties.analysis import Analysis
-from parsimon.penalties.fused import Fused, Region, Segment
-from parsimon.penalties.group import Group
-from parsimon.penalties.nuclear import LowRank
-from parsimon.penalties.owl import OrderedPenalty
-from parsimon.penalties.owl_term import Cluster
-from parsimon.penalties.trend import Trend
+from parsimon.penalties.analysis.penalty import Analysis
+from parsimon.penalties.fused.penalty import Fused, Region, Segment
+from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.nuclear.term import LowRank
+from parsimon.penalties.owl.penalty import OrderedPenalty
+from parsimon.penalties.owl.term import Cluster
+from parsimon.penalties.trend.penalty import Trend
 from parsimon.runtime.errors import counted, listing, printable
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_MEMBERS = 20, 12, 40

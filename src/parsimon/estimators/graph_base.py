@@ -13,9 +13,12 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import as_inputs, header_of
-from parsimon.designs.matrix import Matrix
+from parsimon.data.layout import as_inputs, header_of
+from parsimon.data.matrix import Matrix
+from parsimon.engine.path_loop import warn_if_short
+from parsimon.engine.solution import Limits
 from parsimon.estimators.display import ShowsStructure
+from parsimon.estimators.result import GraphResult
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.runtime.errors import printable
 from parsimon.runtime.files import EDGE_LIST, GRAPHML, atomic_write
@@ -24,8 +27,6 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.spreadsheet import write_csv
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
-from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.solution import Limits
 from parsimon.tuning import graph_rules
 from parsimon.tuning.criteria import GAMMAS
 from parsimon.tuning.grid import read_alphas
@@ -165,6 +166,16 @@ class GraphModel(ShowsStructure, BaseEstimator):
         self.alphas_, self.scores_, self.score_errors_ = np.array([fit.alpha]), None, None
         self._edges, self._sample_weight = fit.edges, None if sample_weight is None else data.weights
         return self
+
+    @property
+    def result_(self) -> GraphResult:
+        """The fit."""
+        return GraphResult(
+            kind="graph", alpha=self.alpha_, gap=self.gap_, steps=self.n_iter_, structure=self.structure_,
+            names=self.nodes_, alphas=self.alphas_, scores=self.scores_, score_errors=self.score_errors_,
+            layout=getattr(self, "_layout", None), edges=self.edges_, pairs=self._edges,
+            row_values={} if self._sample_weight is None else {"sample_weight": self._sample_weight},
+        )  # fmt: skip
 
     def restore(self, X: Any, sample_weight: Any = None) -> tuple[GraphData, GraphProblem, GraphFit]:
         """The data, the problem that this model solves on them, and the model as a point of it."""

@@ -10,17 +10,17 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import Layout, as_input, as_inputs, header_of, read_design
+from parsimon.data.layout import Layout, as_input, as_inputs, header_of, read_design
+from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
 from parsimon.graphs.gaussian.chunked import ChunkedGaussianData, moment_loss, moments_of
 from parsimon.graphs.gaussian.data import VARIABLE_LIMIT, GaussianData, mean_loss, read_edge_weights, read_nodes
 from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.problem import GaussianProblem
+from parsimon.problems.inputs import as_weights
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array, Sparse
-from parsimon.solvers.inputs import as_weights
-from parsimon.solvers.solution import Limits
 
 
 class GraphicalLasso(GraphModel):

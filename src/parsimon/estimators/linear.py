@@ -10,14 +10,14 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
-from parsimon.designs.layout import as_inputs
+from parsimon.data.layout import as_inputs
+from parsimon.engine.solution import Limits
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses.base import as_numbers
 from parsimon.penalties.base import Penalty
+from parsimon.problems.inputs import as_target
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.types import Array
-from parsimon.solvers.inputs import as_target
-from parsimon.solvers.solution import Limits
 
 
 def _one_column(y: Any) -> Array:

@@ -8,22 +8,23 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import Layout, as_input, as_inputs, header_of
+from parsimon.data.layout import Layout, as_input, as_inputs, header_of
+from parsimon.engine.composite import Composite, Point
+from parsimon.engine.noise_bound import solve_noise_bound
+from parsimon.engine.path_loop import warn_if_short
+from parsimon.engine.solution import Limits, Stretch
 from parsimon.estimators.display import ShowsStructure
-from parsimon.lowrank.factors import Factors
+from parsimon.estimators.result import LinearResult
 from parsimon.penalties.base import Penalty
-from parsimon.penalties.nuclear import LowRank
+from parsimon.penalties.nuclear.factors import Factors
+from parsimon.penalties.nuclear.term import LowRank
+from parsimon.problems.completion import CompletionStudy
+from parsimon.problems.inputs import make_study
+from parsimon.problems.regression import RegressionFitter
+from parsimon.problems.study import Fitter, Study
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
-from parsimon.solvers.completion import CompletionStudy
-from parsimon.solvers.inputs import make_study
-from parsimon.solvers.noise_bound import solve_noise_bound
-from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.problem import Point, Problem
-from parsimon.solvers.regression import RegressionFitter
-from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Fitter, Study
 from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
 from parsimon.tuning.cross_validation import cross_validate
 from parsimon.tuning.effective_rows import count_observations
@@ -153,6 +154,21 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
             return Factors(*self.structure_[1:]).dense()
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    @property
+    def result_(self) -> LinearResult:
+        """The fit."""
+        state = vars(self)
+        if "alpha_" not in state:
+            raise AttributeError("result_")
+        kind = "regression" if self._has_design else "completion" if self._is_completion else "signal"
+        return LinearResult(
+            kind=kind if isinstance(getattr(self, "loss", ""), str) else "custom",
+            alpha=self.alpha_, gap=self.gap_, steps=self.n_iter_, structure=self.structure_, names=self.coef_names_,
+            alphas=self.alphas_, scores=self.scores_, score_errors=self.score_errors_, layout=self._layout,
+            row_values={} if self._sample_weight is None else {"sample_weight": self._sample_weight},
+            coef=state.get("coef_"), intercept=self.intercept_, classes=state.get("classes_"), noise=self.noise_,
+        )  # fmt: skip
+
     def _slopes(self) -> Array:
         """(features, outputs)."""
         return self.coef_.reshape(np.size(self.intercept_), -1).T
@@ -174,7 +190,7 @@ class SparseLinearModel(ShowsStructure, BaseEstimator):
             raise ValueError("y does not have the shape or the classes that the model was fitted on.")
         return study
 
-    def as_point(self, problem: Problem) -> Point:
+    def as_point(self, problem: Composite) -> Point:
         """This model, in the units of a problem from `study`."""
         coef, intercept = self._slopes(), np.atleast_1d(self.intercept_)
         # The solver's own point has the exact ties, and latent groups' shares, that the user's units have lost.

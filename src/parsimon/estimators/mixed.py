@@ -9,17 +9,17 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.designs.layout import Layout, in_memory, read_design
+from parsimon.data.layout import Layout, in_memory, read_design
+from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.graphs.base import GraphFit, check_spread, true_range
 from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
 from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
+from parsimon.problems.inputs import as_weights
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_choice, check_count, check_flag, listing
 from parsimon.runtime.types import Array
-from parsimon.solvers.inputs import as_weights
-from parsimon.solvers.solution import Limits
 
 LEVEL_LIMIT = 100
 WIDTH_LIMIT = 3000  # continuous columns and levels, together

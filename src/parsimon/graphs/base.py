@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.designs.matrix import LARGEST, rounding_of
+from parsimon.data.matrix import LARGEST, rounding_of
+from parsimon.engine.solution import Limits
+from parsimon.problems.study import Fold
+from parsimon.problems.weights import effective_rows
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Fold
-from parsimon.solvers.weights import effective_rows
 
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from parsimon.designs.block import Curvature
+from parsimon.data.block import Curvature
 from parsimon.losses.base import Loss
 from parsimon.runtime.types import Array
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from parsimon.designs.block import Curvature
-from parsimon.designs.matrix import describe_unusable, first_unusable_entry
+from parsimon.data.block import Curvature
+from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from parsimon.designs.block import Curvature
-from parsimon.kernels.elementary import exp, log1p
+from parsimon.data.block import Curvature
 from parsimon.losses.base import Loss, class_codes, relative_entropy
+from parsimon.numerics.elementary import exp, log1p
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices

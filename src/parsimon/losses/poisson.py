@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from parsimon.designs.block import Curvature
-from parsimon.designs.moments import exact_mean
+from parsimon.data.block import Curvature
+from parsimon.data.moments import exact_mean
 from parsimon.losses.base import Loss, as_numbers, relative_entropy
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array

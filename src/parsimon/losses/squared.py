@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from parsimon.designs.block import Curvature
-from parsimon.designs.moments import exact_mean
+from parsimon.data.block import Curvature
+from parsimon.data.moments import exact_mean
 from parsimon.losses.base import Loss
 from parsimon.runtime.types import Array
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.designs.subspace import NullSpace, Subspace
+from parsimon.numerics.subspace import NullSpace, Subspace
 from parsimon.runtime.types import Array, Indices, Mask
 
 

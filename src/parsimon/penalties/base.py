@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from parsimon.designs.layout import Layout
-from parsimon.designs.subspace import Subspace
+from parsimon.data.layout import Layout
+from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import Barrier, NormBarrier
 from parsimon.penalties.face import Face, Optimality
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import scipy.sparse as sp
 
-from parsimon.designs.subspace import Subspace
+from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.gauges import Rows
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.designs.subspace import NullSpace, RowSpace, Subspace
+from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace
+from parsimon.penalties.analysis.solver import RowSolver
 from parsimon.penalties.base import Reduced, Term, WholeTerm
-from parsimon.penalties.constrained import constrain
+from parsimon.penalties.constraints.solver import Multipliers
+from parsimon.penalties.constraints.term import constrain
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import Rows, least_gauge
-from parsimon.quadratic.constrained import Multipliers
-from parsimon.quadratic.groups import group_curvature
+from parsimon.penalties.group.solver import group_curvature
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
-from parsimon.quadratic.rows import RowSolver
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 Describe = Callable[[Mask, Array], Any]  # from which of the given groups are active, and the coefficients

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from parsimon.designs.subspace import Subspace
+from parsimon.numerics.linalg import solve_definite
+from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
-from parsimon.runtime.linalg import solve_definite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import EPS, Array
 

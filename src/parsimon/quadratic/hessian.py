@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.designs.block import scale_entries
-from parsimon.kernels.operator import DENSE, GRAM, SPARSE, Operator, add_gradient_changes, move_all
-from parsimon.kernels.sparse import SparseRows
+from parsimon.data.block import scale_entries
+from parsimon.numerics.operator import DENSE, GRAM, SPARSE, Operator, add_gradient_changes, move_all
+from parsimon.numerics.sparse import SparseRows
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.designs.block import Block, Curvature
-from parsimon.designs.design import Design
-from parsimon.designs.subspace import Subspace
-from parsimon.runtime.linalg import null_vectors
+from parsimon.data.block import Block, Curvature
+from parsimon.data.design import Design
+from parsimon.numerics.linalg import null_vectors
+from parsimon.numerics.subspace import Subspace
 from parsimon.runtime.types import Array, Indices, Mask
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from parsimon.designs.layout import Layout
+from parsimon.data.layout import Layout
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.penalties.group import Group
-from parsimon.trust.certificate import MISSED, Certificate, Finding
+from parsimon.inference.certificate import MISSED, Certificate, Finding
+from parsimon.penalties.group.penalty import Group
 
 _UNTESTED = "not tested"
 _TESTED = {

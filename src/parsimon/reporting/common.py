@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.designs.layout import as_input
+from parsimon.data.layout import as_input
 from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.inference.certificate import Certificate, Finding
+from parsimon.inference.support.finding import support_record
 from parsimon.runtime.types import Array
-from parsimon.trust.certificate import Certificate, Finding
-from parsimon.trust.support.finding import support_record
 
 
 def finite(value: float) -> float | None:

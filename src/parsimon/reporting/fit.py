@@ -9,16 +9,16 @@ import pandas as pd
 
 from parsimon.estimators.display import cluster_members, coefficient_table, headline, structure_table, text_table
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.penalties.fused import Fused
-from parsimon.penalties.group import Group
-from parsimon.penalties.nuclear import Nuclear
-from parsimon.penalties.owl import OrderedPenalty
+from parsimon.inference.certificate import MISSED, SUPPORTED, Certificate, Finding
+from parsimon.penalties.fused.penalty import Fused
+from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.nuclear.penalty import Nuclear
+from parsimon.penalties.owl.penalty import OrderedPenalty
 from parsimon.reporting.columns import column_findings, column_groups
 from parsimon.reporting.common import certificate_record, finite, with_findings
 from parsimon.runtime.errors import counted, listing, printable
 from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, Indices
-from parsimon.trust.certificate import MISSED, SUPPORTED, Certificate, Finding
 
 
 @dataclass(frozen=True)

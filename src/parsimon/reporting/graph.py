@@ -7,9 +7,9 @@ import pandas as pd
 
 from parsimon.estimators.display import headline, text_table
 from parsimon.estimators.graph_base import GraphModel
+from parsimon.inference.certificate import Certificate, Finding
 from parsimon.reporting.common import certificate_record, finite, with_findings
 from parsimon.runtime.errors import counted, listing, printable
-from parsimon.trust.certificate import Certificate, Finding
 
 
 def edge_findings(model: GraphModel, certificate: Certificate) -> list[Finding]:

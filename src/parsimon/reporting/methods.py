@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from parsimon.designs.layout import as_input
+from parsimon.data.layout import as_input
 from parsimon.estimators.display import is_along_line, rule_name
 from parsimon.estimators.mixed import MixedGraphicalModel
-from parsimon.penalties.analysis import Analysis
-from parsimon.penalties.fused import Fused
-from parsimon.penalties.group import Group
-from parsimon.penalties.l1 import L1
-from parsimon.penalties.nuclear import Nuclear
-from parsimon.penalties.owl import OSCAR, OWL, SLOPE
-from parsimon.penalties.trend import Trend
+from parsimon.penalties.analysis.penalty import Analysis
+from parsimon.penalties.fused.penalty import Fused
+from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.nuclear.penalty import Nuclear
+from parsimon.penalties.owl.penalty import OSCAR, OWL, SLOPE
+from parsimon.penalties.trend.penalty import Trend
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary
 from parsimon.reporting.signal import SignalSummary

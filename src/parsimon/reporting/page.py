@@ -12,10 +12,12 @@ import pandas as pd
 
 from parsimon.estimators.display import headline, piece_noun, shown_cells, structure_table
 from parsimon.estimators.mixed import MixedGraphicalModel
+from parsimon.inference.certificate import SUPPORTED
+from parsimon.inference.certify import certify
 from parsimon.penalties.base import Penalty
-from parsimon.penalties.differences import DifferencePenalty
-from parsimon.penalties.nuclear import LowRank
-from parsimon.penalties.owl import OrderedPenalty
+from parsimon.penalties.differences.term import DifferencePenalty
+from parsimon.penalties.nuclear.term import LowRank
+from parsimon.penalties.owl.penalty import OrderedPenalty
 from parsimon.reporting.common import with_findings
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary
@@ -25,8 +27,6 @@ from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.summary import Summary, summarise
 from parsimon.runtime.errors import counted, listing, printable
 from parsimon.runtime.files import REPORT, atomic_write, check_destination
-from parsimon.trust.certificate import SUPPORTED
-from parsimon.trust.certify import certify
 
 _OPEN_LINES, _OPEN_ROWS = 6, 12  # the rest are folded away
 _MOST_ROWS, _MOST_NUMBERS, _LONGEST_TEXT = 500, 6, 2000

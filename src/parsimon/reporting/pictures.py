@@ -12,9 +12,9 @@ from matplotlib import rc_context, rcParamsDefault
 from matplotlib.figure import Figure
 
 from parsimon.estimators.display import is_along_line, rule_name
-from parsimon.penalties.differences import DifferencePenalty
-from parsimon.penalties.nuclear import LowRank
-from parsimon.penalties.owl import OrderedPenalty
+from parsimon.penalties.differences.term import DifferencePenalty
+from parsimon.penalties.nuclear.term import LowRank
+from parsimon.penalties.owl.penalty import OrderedPenalty
 from parsimon.reporting import plots
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary

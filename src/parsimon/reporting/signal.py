@@ -10,9 +10,9 @@ import pandas as pd
 
 from parsimon.estimators.display import cell_text, headline, is_along_line, text_table
 from parsimon.estimators.linear import SparseRegressor
+from parsimon.inference.certificate import Certificate
 from parsimon.reporting.common import certificate_record, finite
 from parsimon.runtime.types import Array, Indices
-from parsimon.trust.certificate import Certificate
 
 _MOST_LINES = 50
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from parsimon.estimators.display import output_names
 from parsimon.estimators.graph_base import GraphModel
+from parsimon.inference.certificate import Certificate
 from parsimon.reporting.common import column_spreads
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import GraphSummary
 from parsimon.reporting.signal import SignalSummary, is_series, signal_positions
 from parsimon.runtime.names import distinct
-from parsimon.trust.certificate import Certificate
 
 Summary = FitSummary | GraphSummary | SignalSummary
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.penalties.owl import OWL
+from parsimon.penalties.owl.penalty import OWL
+from parsimon.planning.owl_guarantees import clustering_weights, must_cluster
 from parsimon.reproduce.estimates import half_point, share
 from parsimon.reproduce.result import Claim, Panel, Result, Run, columns, without_exception
 from parsimon.runtime.types import Array
-from parsimon.trust.owl_guarantees import clustering_weights, must_cluster
 
 ROWS, COLUMNS = 100, 5
 THRESHOLD = 0.99

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from parsimon.planning.recovery import recovery
 from parsimon.reproduce.estimates import share
 from parsimon.reproduce.result import columns
-from parsimon.trust.recovery import recovery
 
 
 def point(n: int, alpha: float, successes: int, trials: int, clean: int, complete: int) -> dict[str, float]:

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.penalties.l1 import L1
-from parsimon.penalties.owl import OSCAR
+from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.owl.penalty import OSCAR
+from parsimon.planning.owl_guarantees import error_bound, width_bound
 from parsimon.reproduce.estimates import mean
 from parsimon.reproduce.result import Claim, Estimate, Panel, Result, Run, all_of, columns, without_exception
 from parsimon.runtime.types import Array
-from parsimon.trust.owl_guarantees import error_bound, width_bound
 
 ROWS, DISTINCT, SPARSITY = 100, 200, 5
 COPIES = (1, 2, 4, 8, 16)

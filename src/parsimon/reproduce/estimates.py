@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from parsimon.planning.recovery import exact_interval
 from parsimon.reproduce.result import LEVEL, Claim, Estimate
 from parsimon.runtime.types import Array
-from parsimon.trust.recovery import exact_interval
 
 _RESAMPLES = 2000
 NEARLY_ONE = 0.9

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from parsimon.estimators.graphical import GraphicalLasso
+from parsimon.planning.diagnose import diagnose
 from parsimon.reproduce.curves import side_by_side, success_curve
 from parsimon.reproduce.estimates import NEARLY_ONE, alignment, pooled
 from parsimon.reproduce.result import Claim, Panel, Result, Run, all_of
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import Array
-from parsimon.trust.diagnose import diagnose
 
 NODES = (64, 100, 144, 225)
 NODE_SIZE = 2

@@ -11,11 +11,11 @@ from scipy.linalg import block_diag
 
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.mixed.joint import Joint, sample_features
+from parsimon.planning.diagnose import diagnose
 from parsimon.reproduce.curves import point, side_by_side
 from parsimon.reproduce.estimates import NEARLY_ONE, mean, pooled
 from parsimon.reproduce.result import Claim, Estimate, Panel, Result, Run, all_of, columns
 from parsimon.runtime.types import Array
-from parsimon.trust.diagnose import diagnose
 
 RUNGS = 10
 STRENGTHS = (0.2, 0.3)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.penalties.nuclear import Nuclear
+from parsimon.penalties.nuclear.penalty import Nuclear
+from parsimon.planning.diagnose import diagnose
 from parsimon.reproduce.curves import side_by_side, success_curve
 from parsimon.reproduce.estimates import NEARLY_ONE, alignment, pooled
 from parsimon.reproduce.result import Claim, Panel, Result, Run
-from parsimon.trust.diagnose import diagnose
 
 SIDES = (8, 16, 32)
 RANK = 2

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from parsimon.designs.layout import Layout
+from parsimon.data.layout import Layout
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.penalties.trend import Trend
+from parsimon.penalties.trend.penalty import Trend
 from parsimon.runtime.errors import listing
 
 

@@ -6,25 +6,26 @@ The names on the left of each table are the format, and never change. To rename 
 from collections.abc import Callable
 from typing import Any
 
-from parsimon.designs.layout import Layout
+from parsimon.data.layout import Layout
+from parsimon.engine.composite import Point
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.estimators.selector import SparseSelector
 from parsimon.graphs.mixed.coding import Categorical, Coding
-from parsimon.penalties.analysis import Analysis
-from parsimon.penalties.fused import Fused, Region, Segment
-from parsimon.penalties.group import Group
-from parsimon.penalties.l1 import L1
-from parsimon.penalties.nuclear import LowRank, Nuclear
-from parsimon.penalties.owl import OSCAR, OWL, SLOPE
-from parsimon.penalties.owl_term import Cluster
-from parsimon.penalties.trend import Trend
-from parsimon.solvers.problem import Point
+from parsimon.inference.support.estimator import SupportedModel
+from parsimon.inference.support.finding import Support
+from parsimon.penalties.analysis.penalty import Analysis
+from parsimon.penalties.fused.penalty import Fused, Region, Segment
+from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.nuclear.penalty import Nuclear
+from parsimon.penalties.nuclear.term import LowRank
+from parsimon.penalties.owl.penalty import OSCAR, OWL, SLOPE
+from parsimon.penalties.owl.term import Cluster
+from parsimon.penalties.trend.penalty import Trend
 from parsimon.storage.kind import Kind, record
 from parsimon.storage.levels import graph_for_file, linear_for_file, trend_for_file
-from parsimon.trust.support.estimator import SupportedModel
-from parsimon.trust.support.finding import Support
 
 _FIT = {
     "alpha": "alpha_",

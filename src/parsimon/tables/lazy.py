@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from parsimon.designs.chunks import current_client
-from parsimon.designs.layout import as_input
+from parsimon.data.chunks import current_client
+from parsimon.data.layout import as_input
 from parsimon.runtime.threads import cores
 from parsimon.tables.cells import GAP, KINDS, SAMPLED, TEXT, Tally
 from parsimon.tables.clean import arrange, drop_empty, find_extremes, refuse_summary_row

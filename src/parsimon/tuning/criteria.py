@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from parsimon.engine.composite import Point
+from parsimon.engine.path_loop import warn_if_short
+from parsimon.engine.solution import Limits, Stretch
+from parsimon.problems.study import Fitter, Study
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.problem import Point
-from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Fitter, Study
 from parsimon.tuning.grid import GrowingGrid, grid_size
 from parsimon.tuning.selection import Selection
 

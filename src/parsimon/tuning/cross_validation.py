@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from parsimon.engine.composite import Point
+from parsimon.engine.path_loop import warn_if_short
+from parsimon.engine.solution import Limits
+from parsimon.problems.study import Fold, Study
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Mask
-from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.problem import Point
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Fold, Study
 from parsimon.tuning.grid import GrowingGrid, grid_size
 from parsimon.tuning.selection import Selection, choose_by_loss, summarise_folds
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from parsimon.engine.solution import Limits
+from parsimon.problems.regression import RegressionFitter
+from parsimon.problems.study import Study
+from parsimon.problems.task import Task
+from parsimon.problems.weights import effective_rows
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.solvers.regression import RegressionFitter
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Study
-from parsimon.solvers.task import Task
-from parsimon.solvers.weights import effective_rows
 from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
 from parsimon.tuning.theory import derivatives
 

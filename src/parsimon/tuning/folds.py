@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
+from parsimon.problems.study import Fold, Sample
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Indices
-from parsimon.solvers.study import Fold, Sample
 
 
 def make_folds(sample: Sample, cv: Any, groups: Any, random_state: Any) -> list[Fold]:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.engine.path_loop import warn_if_short
+from parsimon.engine.solution import Limits
 from parsimon.graphs.base import GraphData, GraphProblem, Refit
+from parsimon.problems.study import Fold, Sample
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import is_on_cluster, map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Fold, Sample
 from parsimon.tuning.folds import make_folds
 from parsimon.tuning.selection import choose_by_loss, summarise_folds
 

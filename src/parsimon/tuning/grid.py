@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.engine.solution import Limits, Stretch
+from parsimon.problems.study import Fitter
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array
-from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Fitter
 
 DEFAULT_COUNT = 100
 _MOST_EXTENSIONS = 4  # of a default grid, each by a third, for a score that still falls

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.engine.path_loop import warn_if_short
+from parsimon.engine.solution import Limits, Stretch
 from parsimon.penalties.base import Penalty
+from parsimon.problems.inputs import make_study
+from parsimon.problems.study import Fitter, Solution
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.solvers.inputs import make_study
-from parsimon.solvers.path_loop import warn_if_short
-from parsimon.solvers.solution import Limits, Stretch
-from parsimon.solvers.study import Fitter, Solution
 from parsimon.tuning.grid import default_grid, grid_size, lowest_alpha, read_alphas
 
 _DENSE_ENTRIES = 2**22

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.engine.composite import Point
+from parsimon.problems.study import Fitter
 from parsimon.runtime.types import Array
-from parsimon.solvers.problem import Point
-from parsimon.solvers.study import Fitter
 
 
 class Selection(NamedTuple):

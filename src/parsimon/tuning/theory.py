@@ -12,21 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.penalties.constrained import ConstrainedTerm
-from parsimon.penalties.l1 import L1Term
-from parsimon.penalties.owl import SLOPE
-from parsimon.runtime.linalg import solve_semidefinite
+from parsimon.engine.composite import Composite, Point
+from parsimon.engine.row_objective import RowObjective
+from parsimon.engine.solution import Limits
+from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.penalties.constraints.term import ConstrainedTerm
+from parsimon.penalties.l1.term import L1Term
+from parsimon.penalties.owl.penalty import SLOPE
+from parsimon.problems.completion import CompletionStudy
+from parsimon.problems.regression import RegressionFitter
+from parsimon.problems.signal import SignalStudy
+from parsimon.problems.study import Study
+from parsimon.problems.task import Task
 from parsimon.runtime.randomness import generator
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array
-from parsimon.solvers.completion import CompletionStudy
-from parsimon.solvers.problem import Point, Problem
-from parsimon.solvers.regression import RegressionFitter
-from parsimon.solvers.row_objective import RowObjective
-from parsimon.solvers.signal import SignalStudy
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Study
-from parsimon.solvers.task import Task
 from parsimon.tuning.theory_noise import output_mixing, pilot_noise, settled_noise, signal_noise
 
 _CHUNK_ENTRIES = 2**22
@@ -123,14 +123,14 @@ def _multiplied(pulls: Array, rng: np.random.Generator, count: int) -> Array:
     return pulls * rng.standard_normal((count, 1, pulls.shape[1]))
 
 
-def derivatives(problem: Problem, coef: Array) -> Array:
+def derivatives(problem: Composite, coef: Array) -> Array:
     """Of the loss in each row's predictors: (outputs, rows)."""
     assert isinstance(problem.objective, RowObjective)
     return problem.loss.evaluate(problem.objective.predict(coef))[1][0]
 
 
 def _score_level(
-    task: Task, problem: Problem, draw: Callable[[np.random.Generator, int], Array], rng: np.random.Generator
+    task: Task, problem: Composite, draw: Callable[[np.random.Generator, int], Array], rng: np.random.Generator
 ) -> float:
     """The quantile of the dual norm over draws of the derivatives. For SLOPE, a gradient entry's standard deviation."""
     assert isinstance(problem.objective, RowObjective)

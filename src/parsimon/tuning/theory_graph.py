@@ -10,10 +10,10 @@ from parsimon.graphs.base import GraphData
 from parsimon.graphs.gaussian.chunked import ChunkedGaussianData
 from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.mixed.problem import MixedData
+from parsimon.problems.weights import effective_rows
 from parsimon.runtime.randomness import generator
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
-from parsimon.solvers.weights import effective_rows
 from parsimon.tuning.theory import draw_count, upper_quantile
 
 _SIMULATED_ROWS = 500  # past this the quantile only scales, as one over the root of the rows

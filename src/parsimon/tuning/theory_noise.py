@@ -5,17 +5,17 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.runtime.linalg import null_vectors
+from parsimon.engine.composite import Composite, Point
+from parsimon.engine.path_loop import without_penalty
+from parsimon.engine.solution import Limits
+from parsimon.numerics.linalg import null_vectors
+from parsimon.penalties.differences.noise import noise_level
+from parsimon.penalties.fused.chain import Chain
+from parsimon.penalties.trend.spline import Spline
+from parsimon.problems.regression import RegressionFitter
+from parsimon.problems.signal import SignalStudy
+from parsimon.problems.study import Fitter
 from parsimon.runtime.types import Array
-from parsimon.signals.chain import Chain
-from parsimon.signals.noise import noise_level
-from parsimon.signals.spline import Spline
-from parsimon.solvers.path_loop import without_penalty
-from parsimon.solvers.problem import Point, Problem
-from parsimon.solvers.regression import RegressionFitter
-from parsimon.solvers.signal import SignalStudy
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.study import Fitter
 from parsimon.tuning.grid import continue_grid, default_grid
 
 _LARGEST_FULL_FIT = 1500  # columns
@@ -65,7 +65,7 @@ def pilot_noise(fitter: RegressionFitter, observations: float, limits: Limits) -
     return noise, False, coef
 
 
-def _pruned(problem: Problem, coef: Array, price: float) -> tuple[float, int]:
+def _pruned(problem: Composite, coef: Array, price: float) -> tuple[float, int]:
     """The loss that a refit gives up by dropping coefficients that gain less than `price`, and how many it drops.
 
     Each was the luckiest of many, so it takes far more than one degree of freedom's share of the noise.

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.graphs.gaussian.state import CHANGE, MOVEMENT, Sweep
+from parsimon.numerics.linalg import solve_definite
 from parsimon.quadratic.model import GRAM_LIMIT
-from parsimon.runtime.linalg import solve_definite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 

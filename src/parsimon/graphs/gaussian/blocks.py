@@ -15,7 +15,7 @@ from parsimon.graphs.gaussian.state import (
     mirror_rows,
 )
 from parsimon.graphs.steps import plain_zero
-from parsimon.kernels.linalg import add_rows
+from parsimon.numerics.cholesky import add_rows
 from parsimon.runtime.jit import kernel, routine, span
 
 

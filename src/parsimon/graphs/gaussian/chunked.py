@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from parsimon.designs.matrix import Matrix
-from parsimon.designs.moments import Moments
+from parsimon.data.matrix import Matrix
+from parsimon.data.moments import Moments
+from parsimon.data.shared_moments import SharedMoments, parts_of_folds
 from parsimon.graphs.base import GraphFit, check_rows
 from parsimon.graphs.gaussian.data import GaussianData
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.problem import GaussianProblem
+from parsimon.problems.study import Fold
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
-from parsimon.solvers.shared_moments import SharedMoments, parts_of_folds
-from parsimon.solvers.study import Fold
 
 
 def moments_of(matrix: Matrix, weights: Array, rows: Indices) -> Moments:

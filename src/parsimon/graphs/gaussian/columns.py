@@ -21,7 +21,7 @@ from parsimon.graphs.gaussian.state import (
     mirror_rows,
 )
 from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero
-from parsimon.kernels.linalg import add_rows, back_solve, delete_column, forward_solve
+from parsimon.numerics.cholesky import add_rows, back_solve, delete_column, forward_solve
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from parsimon.designs.moments import exact_mean
+from parsimon.data.moments import exact_mean
 from parsimon.graphs.base import GraphData, GraphFit, check_spread, true_range
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.passes import scale_symmetric

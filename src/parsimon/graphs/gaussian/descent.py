@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigvalsh
 
+from parsimon.engine.solution import Limits
 from parsimon.graphs.gaussian.barrier import redo_node
 from parsimon.graphs.gaussian.blocks import sweep_blocks
 from parsimon.graphs.gaussian.columns import ColumnSpace, sweep_columns
@@ -18,7 +19,6 @@ from parsimon.graphs.gaussian.state import CHANGE, FAILURES, MOVEMENT, WANTED_RO
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Sparse
-from parsimon.solvers.solution import Limits
 
 _ROUNDING = 1e-15  # in an entry of W
 _INNER = 0.2  # a column is solved to this fraction of how far entries last moved

@@ -14,7 +14,7 @@ from parsimon.graphs.gaussian.state import (
     Sweep,
 )
 from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero, shrink_block
-from parsimon.kernels.linalg import back_solve, forward_solve
+from parsimon.numerics.cholesky import back_solve, forward_solve
 from parsimon.runtime.jit import helper, routine, span
 from parsimon.runtime.types import Array, Indices, Mask
 

@@ -3,7 +3,7 @@
 import math
 
 from parsimon.graphs.gaussian.state import Rows, Thresholds
-from parsimon.kernels.linalg import add_rows
+from parsimon.numerics.cholesky import add_rows
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 

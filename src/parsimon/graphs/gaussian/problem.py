@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.engine.solution import Limits
 from parsimon.graphs.base import REFIT_RIDGE, GraphFit, GraphProblem, Refit, pairs
 from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
 from parsimon.graphs.gaussian.descent import Descent, Solved, solve_from_afar, solve_unpenalised
@@ -15,10 +16,9 @@ from parsimon.graphs.gaussian.gap import block_norms, trace_product
 from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
 from parsimon.graphs.gaussian.pieces import assemble, bundle, components
 from parsimon.graphs.gaussian.state import Rows, Thresholds
-from parsimon.kernels.linalg import copy_submatrix
+from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Sparse
-from parsimon.solvers.solution import Limits
 
 _REFIT_SWEEPS = 300
 

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import helmert
 
-from parsimon.designs.moments import exact_mean
+from parsimon.data.moments import exact_mean
 from parsimon.graphs.base import true_range
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from parsimon.designs.subspace import Subspace
+from parsimon.engine.objective import DualPoints, Objective, Restriction
 from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
 from parsimon.graphs.mixed.solver import BlockSum, BlockSumSolver
-from parsimon.penalties.group_term import GroupTerm
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.group.term import GroupTerm
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices
-from parsimon.solvers.objective import DualPoints, Objective, Restriction
 
 
 class MixedObjective(Objective):

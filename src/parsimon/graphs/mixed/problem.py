@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from parsimon.designs.layout import Layout
-from parsimon.designs.subspace import Subspace
+from parsimon.data.layout import Layout
+from parsimon.engine.composite import Composite, EmptyModel, Point
+from parsimon.engine.face_fit import fit_subspace
+from parsimon.engine.gap import GapCheck
+from parsimon.engine.path_loop import solve_path
+from parsimon.engine.solution import Limits
 from parsimon.graphs.base import REFIT_RIDGE, GraphData, GraphFit, GraphProblem, Refit
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.exact import ExactLikelihood
 from parsimon.graphs.mixed.likelihood import Likelihood
 from parsimon.graphs.mixed.objective import EdgeTerm, MixedObjective
 from parsimon.graphs.mixed.pseudo import PseudoLikelihood
+from parsimon.numerics.subspace import Subspace
+from parsimon.problems.weights import effective_rows
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices, Mask
-from parsimon.solvers.face_fit import fit_subspace
-from parsimon.solvers.gap import GapCheck
-from parsimon.solvers.path_loop import solve_path
-from parsimon.solvers.problem import EmptyModel, Point, Problem
-from parsimon.solvers.solution import Limits
-from parsimon.solvers.weights import effective_rows
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {"pseudo": PseudoLikelihood, "exact": ExactLikelihood}
 _REFIT_STEPS = 100
@@ -44,7 +44,7 @@ class MixedProblem(GraphProblem):
         alpha_max = float(term.dual_norm(gradient[None])[0]) if term.count else 0.0
         self.alpha_max = alpha_max if alpha_max > 1e-14 else 0.0
         no_design: Any = None  # the engine reads a loss and units only to find the empty model, which is known
-        self.engine = Problem(objective, term, no_design, no_design, np.zeros(0))
+        self.engine = Composite(objective, term, no_design, no_design, np.zeros(0))
         empty = Point(self.alpha_max, term.free, np.zeros(len(term.free)))
         self.engine.empty = EmptyModel(empty, gradient, nodes, math.sqrt(2 * nodes), 0.0, True, None)
         self._last_refit = np.zeros(objective.size)

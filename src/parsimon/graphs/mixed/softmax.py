@@ -2,7 +2,7 @@
 
 import math
 
-from parsimon.kernels.elementary import exp, log
+from parsimon.numerics.elementary import exp, log
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.engine.gap import ROUNDING
 from parsimon.graphs.mixed.likelihood import HessianBlock
 from parsimon.graphs.steps import shrink_block
-from parsimon.quadratic.groups import group_curvature
+from parsimon.numerics.linalg import solve_definite
+from parsimon.penalties.group.solver import group_curvature
 from parsimon.quadratic.model import GRAM_LIMIT, NEWTON_REDUCTION, Goal, QuadraticSolver
 from parsimon.runtime.jit import helper, kernel, span
-from parsimon.runtime.linalg import solve_definite
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
-from parsimon.solvers.gap import ROUNDING
 
 _SWEEPS_BETWEEN_NEWTON_STEPS = 12
 _MOST_STALLS = 4

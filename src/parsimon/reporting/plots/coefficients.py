@@ -9,8 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from parsimon.estimators.display import is_along_line, output_names, signed_members
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.penalties.nuclear import LowRank
-from parsimon.penalties.owl import OrderedPenalty
+from parsimon.inference.certificate import Certificate
+from parsimon.penalties.nuclear.term import LowRank
+from parsimon.penalties.owl.penalty import OrderedPenalty
 from parsimon.reporting.columns import column_findings
 from parsimon.reporting.common import column_spreads
 from parsimon.reporting.plots.signal import as_places, mark_changes, position_axis
@@ -33,7 +34,6 @@ from parsimon.reporting.plots.style import (
 )  # fmt: skip
 from parsimon.runtime.errors import counted
 from parsimon.runtime.types import Array
-from parsimon.trust.certificate import Certificate
 
 _LINEAR = "a fitted SparseRegressor or SparseClassifier"
 _MOST_OUTPUTS, _MOST_VALUES, _MOST_CLUSTERS = 20, 40, 10

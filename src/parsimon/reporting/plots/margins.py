@@ -6,9 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.penalties.group import ByColumn, Group
-from parsimon.penalties.l1 import L1
-from parsimon.penalties.owl import OrderedPenalty
+from parsimon.inference.witness import find_witness
+from parsimon.penalties.group.penalty import ByColumn, Group
+from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.owl.penalty import OrderedPenalty
+from parsimon.problems.task import Task
 from parsimon.reporting.columns import column_groups
 from parsimon.reporting.plots.style import (
     GREY,
@@ -22,8 +24,6 @@ from parsimon.reporting.plots.style import (
     nothing,
     require,
 )
-from parsimon.solvers.task import Task
-from parsimon.trust.witness import find_witness
 
 
 def has_margins(model: SparseLinearModel) -> bool:

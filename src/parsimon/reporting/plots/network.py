@@ -10,6 +10,7 @@ from matplotlib.transforms import Bbox
 
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.mixed import MixedGraphicalModel
+from parsimon.inference.certificate import SUSPECT, Certificate
 from parsimon.reporting.graph import edge_findings
 from parsimon.reporting.plots.style import (
     BLUE,
@@ -24,7 +25,6 @@ from parsimon.reporting.plots.style import (
 )
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array
-from parsimon.trust.certificate import SUSPECT, Certificate
 
 _MOST_EDGES, _MOST_NODES, _FEW_NODES = 1000, 480, 40
 

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from parsimon.engine.solution import Limits
 from parsimon.estimators.display import output_names
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
@@ -25,7 +26,6 @@ from parsimon.reporting.plots.style import (
 )  # fmt: skip
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
-from parsimon.solvers.solution import Limits
 from parsimon.tuning.path import LazyCoefs, Path
 from parsimon.tuning.selection import SELECTION_TOL
 

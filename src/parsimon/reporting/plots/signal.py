@@ -9,7 +9,8 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.penalties.fused import Fused
+from parsimon.inference.certificate import Certificate
+from parsimon.penalties.fused.penalty import Fused
 from parsimon.reporting.plots.style import (
     BLUE,
     GREY,
@@ -25,7 +26,6 @@ from parsimon.reporting.plots.style import (
 )
 from parsimon.reporting.signal import is_series, signal_positions
 from parsimon.runtime.types import Array
-from parsimon.trust.certificate import Certificate
 
 _MOST_DOTS, _MOST_MARKS = 1500, 100
 

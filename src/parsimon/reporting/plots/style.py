@@ -12,10 +12,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from sklearn.utils.validation import check_is_fitted
 
+from parsimon.inference.certificate import SUPPORTED, SUSPECT
 from parsimon.runtime.errors import printable
 from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, Indices
-from parsimon.trust.certificate import SUPPORTED, SUSPECT
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#aab1b9", "#22272e"

@@ -1,0 +1,1 @@
+"""The user's rows: X however it is stored, and all that belongs to a row."""

@@ -1,0 +1,166 @@
+"""The columns behind a set of coefficients, held in memory.
+
+Coefficient `j * outputs + k` multiplies column `j` in output `k`. Arrays over the rows have shape (points, outputs,
+rows), so that one BLAS call serves several points of a path.
+"""
+
+import math
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.numerics.sparse import correlate_rows
+from parsimon.runtime.threads import slices
+from parsimon.runtime.types import Array, DenseOrSparse, Indices
+
+_CHUNK_ENTRIES = 2**21
+_CACHE_ENTRIES = 2**16
+_DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
+
+
+class Curvature(NamedTuple):
+    """A loss's Hessian in the predictors: for each row, `diag(diagonal) - outer(coupling, coupling)`."""
+
+    diagonal: Array  # (outputs, rows)
+    coupling: Array | None = None
+
+    def is_shared(self) -> bool:
+        """Whether the outputs are alike, and do not interact."""
+        return self.coupling is None and bool((self.diagonal == self.diagonal[0]).all())
+
+    def own(self) -> Array:
+        """The diagonal entries. Each row of a coupled Hessian sums to zero, which gives them without cancellation."""
+        if self.coupling is None:
+            return self.diagonal
+        return self.coupling * ((1 - np.eye(len(self.coupling))) @ self.coupling)
+
+    def times(self, change: Array) -> Array:
+        product = self.diagonal * change
+        if self.coupling is not None:
+            product -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)
+        return product
+
+
+def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | None = None) -> Array:
+    """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
+    other = left if right is None else right
+    count, n = left.shape
+    if right is None and isinstance(left, np.ndarray) and count * n <= _CACHE_ENTRIES // 4:
+        return (chunk := left * np.sqrt(weights)) @ chunk.T
+    if sp.issparse(left):
+        if left.nnz + other.nnz < _DENSE_PRODUCT_FILL * n * (count + other.shape[0]):
+            return (scale_entries(left, weights[None]) @ other.T).toarray()
+        left, other = left.tocsc(), other.tocsc()
+    uniform = weights[0] == weights[-1] and (weights == weights[0]).all()
+    total = None
+    for part in slices(
+        n, max(512, min(_CHUNK_ENTRIES // max(1, count), max(8 * count, _CACHE_ENTRIES // max(1, count))))
+    ):
+        chunk = _dense(left[:, part])
+        if right is not None:
+            product = (chunk * weights[part]) @ _dense(other[:, part]).T
+        else:
+            chunk = chunk if uniform else chunk * np.sqrt(weights[part])
+            product = chunk @ chunk.T
+        total = product if total is None else np.add(total, product, out=total)
+    assert total is not None
+    return np.multiply(total, weights[0], out=total) if uniform and right is None else total
+
+
+def _dense(block: DenseOrSparse) -> Array:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def scale_entries(block: DenseOrSparse, factors: Array, which: Indices | None = None) -> DenseOrSparse:
+    """Multiply row `j` of the block, entry by entry, by `factors[which[j]]`."""
+    if isinstance(block, np.ndarray):
+        return block * factors[0 if which is None else which]
+    chosen = 0 if which is None else np.repeat(which, np.diff(block.indptr))
+    return sp.csr_array((block.data * factors[chosen, block.indices], block.indices, block.indptr), shape=block.shape)
+
+
+class Block:
+    def __init__(self, columns: DenseOrSparse, slots: Indices, outputs: int) -> None:
+        """`columns` has a row for each distinct column; coefficient `i` is entry `slots[i]` of (columns, outputs)."""
+        if not isinstance(columns, np.ndarray) and math.prod(columns.shape) <= max(2**14, 2 * columns.nnz):
+            columns = columns.toarray()  # too small or too full to gain from its zeros
+        self.columns, self.outputs = columns, outputs
+        self.column_of, self.output_of = np.divmod(slots, outputs)
+        self.is_sparse = not isinstance(columns, np.ndarray)
+        self._slots = self.output_of * columns.shape[0] + self.column_of
+
+    @property
+    def entries(self) -> int:
+        """How many values a sweep over the coefficients reads."""
+        if self.is_sparse:
+            return int(np.diff(self.columns.indptr)[self.column_of].sum())
+        return len(self.column_of) * self.columns.shape[1]
+
+    def predict(self, coefs: Array) -> Array:
+        count = len(coefs)
+        if self.outputs > 1:
+            spread = np.zeros((count, self.outputs * self.columns.shape[0]))
+            spread[:, self._slots] = coefs
+            coefs = spread.reshape(count * self.outputs, self.columns.shape[0])
+        eta = np.ascontiguousarray((self.columns.T @ coefs.T).T) if self.is_sparse else coefs @ self.columns
+        return eta.reshape(count, self.outputs, self.columns.shape[1])
+
+    def correlate(self, derivatives: Array) -> Array:
+        flat = derivatives.reshape(-1, derivatives.shape[-1])
+        products = correlate_rows(self.columns, flat) if self.is_sparse else flat @ self.columns.T
+        return products if self.outputs == 1 else products.reshape(len(derivatives), -1).take(self._slots, axis=1)
+
+    def take(self, positions: Indices) -> "Block":
+        if self.outputs == 1:
+            return Block(self.columns[positions], np.arange(len(positions)), 1)
+        used, column_of = np.unique(self.column_of[positions], return_inverse=True)
+        return Block(self.columns[used], column_of * self.outputs + self.output_of[positions], self.outputs)
+
+    def column_gram(self, weights: Array) -> Array:
+        return cross_product(self.columns, weights)
+
+    def gram(self, curvature: Curvature) -> Array:
+        """The Hessian in the coefficients."""
+        if self.outputs == 1:
+            return self.column_gram(curvature.diagonal[0])
+        if (
+            curvature.coupling is not None
+            and math.comb(self.outputs, 2) * self.columns.shape[0] ** 2 < len(self._slots) ** 2
+        ):
+            return self._gram_by_pairs(curvature.coupling)
+        if curvature.coupling is None:
+            gram = np.zeros((len(self._slots),) * 2)
+        else:
+            coupled = scale_entries(self.columns[self.column_of], curvature.coupling, self.output_of)
+            gram = cross_product(coupled, np.ones(coupled.shape[1]))
+            np.negative(gram, out=gram)
+        weights = curvature.own()
+        for output in np.unique(self.output_of):
+            own = np.flatnonzero(self.output_of == output)
+            gram[np.ix_(own, own)] = cross_product(self.columns[self.column_of[own]], weights[output])
+        return gram
+
+    def _gram_by_pairs(self, coupling: Array) -> Array:
+        """Cheaper where most columns are used by most outputs. The blocks of each output sum to zero."""
+        count = self.columns.shape[0]
+        blocks = np.zeros((self.outputs, count, self.outputs, count))
+        for k, other in combinations(range(self.outputs), 2):
+            shared = self.column_gram(coupling[k] * coupling[other])
+            blocks[k, :, other] = blocks[other, :, k] = -shared
+            blocks[k, :, k] += shared
+            blocks[other, :, other] += shared
+        return blocks.reshape(self.outputs * count, -1)[self._slots].take(self._slots, axis=1)
+
+    @cached_property
+    def _sparse_squares(self) -> DenseOrSparse:
+        return self.columns * self.columns
+
+    def squared_norms(self, curvature: Curvature) -> Array:
+        """The diagonal of `gram`."""
+        if self.outputs == 1 and not self.is_sparse:
+            return np.einsum("jn,jn,n->j", self.columns, self.columns, curvature.diagonal[0])
+        squares = self._sparse_squares if self.is_sparse else self.columns * self.columns
+        return (squares @ curvature.own().T)[self.column_of, self.output_of]

@@ -1,0 +1,191 @@
+"""A dense X, in the order and the type that it came in."""
+
+from collections.abc import Iterator
+from copy import copy
+
+import numpy as np
+
+from parsimon.data.matrix import ColumnSummary, Matrix, first_unusable_entry, rounding_of
+from parsimon.data.moments import Moments, merge
+from parsimon.data.sketch import SKETCH_ENTRIES, Sketch
+from parsimon.runtime.threads import cores, map_threads, slices
+from parsimon.runtime.types import Array, Indices
+
+_CACHE_ENTRIES = 2**16
+_NARROW = 32
+_COPY_ENTRIES = 2**20
+_PRODUCT_ENTRIES = 2**26
+_TILE_ENTRIES, _TILE_ROWS = 2**18, 2**13
+
+
+class DenseMatrix(Matrix):
+    is_sparse = False
+
+    def __init__(self, values: Array) -> None:
+        self.rounding = rounding_of(values.dtype)
+        contiguous = values.flags.c_contiguous or values.flags.f_contiguous
+        self._blas_ready = values.dtype == float and contiguous
+        if not self._blas_ready and values.size <= 4 * _COPY_ENTRIES:
+            values, self._blas_ready = values.astype(float), True
+        self._values = values
+        self._rows: Indices | None = None
+        self._sketch: list[Sketch] = []  # made when first needed, and shared with views of the rows
+        self._row_major = abs(values.strides[0]) > abs(values.strides[1])
+        self.shape = (len(values), values.shape[1])
+
+    def take_rows(self, rows: Indices) -> "DenseMatrix":
+        view = copy(self)
+        view._rows, view.shape = rows if self._rows is None else self._rows[rows], (len(rows), self.shape[1])
+        return view
+
+    def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "DenseMatrix"]]:
+        assert self._rows is None
+        n, p = self.shape
+        most = min(_TILE_ROWS, max(_TILE_ENTRIES // p, 16 * min(p, 256)))
+        for part in slices(n if rows is None else len(rows), most):
+            yield part, DenseMatrix(self._values[part] if rows is None else self._gather_rows(rows[part]))
+
+    def _panels(self, entries: int) -> Iterator[tuple[slice, slice, Array]]:
+        """All stored rows, cut along the slow axis into float64 tiles."""
+        n, p = self._values.shape
+        entries = entries if self._blas_ready else min(entries, _COPY_ENTRIES)
+        if self._blas_ready and n * p <= entries:
+            yield slice(None), slice(None), self._values
+            return
+        for part in slices(n, entries // p) if self._row_major else slices(p, entries // n):
+            rows, columns = (part, slice(None)) if self._row_major else (slice(None), part)
+            tile = self._values[rows, columns]
+            yield rows, columns, tile if self._blas_ready else tile.astype(float)
+
+    def _on_stored_rows(self, vectors: Array) -> Array:
+        if self._rows is None:
+            return vectors
+        padded = np.zeros((*vectors.shape[:-1], len(self._values)))
+        if (self._rows[1:] > self._rows[:-1]).all():
+            padded[..., self._rows] = vectors
+        else:  # a row may repeat
+            np.add.at(padded.T, self._rows, vectors.T)
+        return padded
+
+    def first_unusable(self) -> tuple[int, int, float] | None:
+        for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
+            if (bad := first_unusable_entry(tile)) is not None:
+                i, j = bad
+                return (rows.start or 0) + i, (columns.start or 0) + j, tile[i, j]
+        return None
+
+    def correlate(self, residuals: Array, out: Array) -> None:
+        residuals = self._on_stored_rows(residuals)
+        for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
+            if rows.start:
+                out += residuals[:, rows] @ tile
+            else:
+                np.matmul(residuals[:, rows], tile, out=out[:, columns])
+
+    def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
+        if (
+            not allowance.all()
+            or self._values.size not in SKETCH_ENTRIES
+            or len(residuals) < (2 if self._sketch else 8)
+        ):
+            return False
+        if not self._sketch:
+            self._sketch.append(Sketch(self._values))
+        sizes = np.sqrt(np.einsum("kn,kn->k", residuals, residuals))
+        if not (sizes * self._sketch[0].typical_error <= allowance).all():
+            return False
+        self._sketch[0].bound(self._on_stored_rows(residuals), sizes, out)
+        return True
+
+    def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array:
+        stored = np.minimum(indices, self.shape[1] - 1)
+        block = self._gather_columns(stored)
+        if shift is not None:
+            block -= shift[stored, None]
+        if scale is not None:
+            block *= scale[stored, None]
+        block[indices == self.shape[1]] = 1.0
+        return block
+
+    def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary:
+        weights = weights / weights.sum()
+        mean = np.empty((1, self.shape[1]))
+        self.correlate(weights[None], mean)
+        centre, constant = mean[0], np.zeros(self.shape[1], dtype=bool)
+        first = self._values[0 if self._rows is None else self._rows[0]].astype(float)
+        suspects = np.flatnonzero(np.abs(centre - first) <= max(1e-9, 10 * self.rounding) * np.abs(first))
+        for part in slices(len(suspects), _COPY_ENTRIES // self.shape[0]):
+            sd = np.sqrt(self.columns(suspects[part], first).var(axis=1))
+            constant[suspects[part]] = sd <= self.rounding * np.abs(first[suspects[part]])
+        centre[constant] = first[constant]
+        if not with_sd:
+            return ColumnSummary(centre, constant, None)
+        weights, variance = self._on_stored_rows(weights), np.zeros(self.shape[1])
+        for rows, columns, tile in self._panels(_CACHE_ENTRIES):
+            deviations = tile - centre[columns]
+            variance[columns] += weights[rows] @ np.square(deviations, out=deviations)
+        return ColumnSummary(centre, constant, np.sqrt(variance))
+
+    def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:
+        n, p = self.shape
+        if n * p <= _CACHE_ENTRIES // 2:
+            return Moments.of(np.hstack([self._take(slice(None)), targets]), weights)
+        uniform = bool((weights == weights[0]).all())
+
+        def scatter_of(X: Array, y: Array, w: Array) -> Array:
+            if not uniform:
+                X, y = X * np.sqrt(w)[:, None], y * np.sqrt(w)[:, None]
+            X = X.astype(float, copy=False)
+            cross = y.T @ X
+            scatter = np.block([[X.T @ X, cross.T], [cross, y.T @ y]])
+            return np.multiply(scatter, w[0], out=scatter) if uniform else scatter
+
+        def of_chunk(part: slice) -> Moments:
+            X, y, w = self._take(part), targets[part], weights[part]
+            total, origin = float(w.sum()), np.zeros(p + y.shape[1])
+            if not centred:
+                return Moments(total, origin, scatter_of(X, y, w))
+            # About the first row, a constant column is exactly zero. Columns that lie around zero need no copy.
+            origin[p:], head = y[0], X[:32].astype(float)
+            if not (np.abs(head.mean(axis=0)) <= 3 * head.std(axis=0)).all():
+                origin[:p] = X[0]
+                X = X - origin[:p]
+            y = y - origin[p:]
+            mean = np.concatenate([w @ X, w @ y]) / total
+            scatter = scatter_of(X, y, w)
+            if (total * mean**2 <= 0.99 * scatter.diagonal()).all():
+                return Moments(total, origin + mean, scatter - np.outer(total * mean, mean))
+            return Moments(total, origin + mean, scatter_of(X - mean[:p], y - mean[p:], w))  # too much would cancel
+
+        def of_share(share: slice) -> Moments:
+            pieces: list[Moments] = []
+            for part in slices(share.stop - share.start, chunk):
+                pieces.append(of_chunk(slice(share.start + part.start, share.start + part.stop)))
+                if len(pieces) * p * p > _COPY_ENTRIES:
+                    pieces = [merge(pieces)]
+            return merge(pieces)
+
+        # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
+        workers = min(n, cores()) if p < _NARROW and n * p * (p + 50) > 1e8 else 1
+        in_place = uniform and not centred and self._rows is None and self._blas_ready and p >= _NARROW
+        chunk = (
+            2**34 // p**2 if in_place else max(4 * p, (4 * _CACHE_ENTRIES if p < _NARROW else 2 * _COPY_ENTRIES) // p)
+        )
+        return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
+
+    def _gather_columns(self, indices: Indices) -> Array:
+        """One row of the result for each column."""
+        values = self._values
+        if values.flags.c_contiguous:  # transposing in pieces that fit the cache takes half the time
+            block = np.empty((len(indices), len(values)))
+            for part in slices(len(values), max(64, _CACHE_ENTRIES // (2 * len(indices) + 1))):
+                block[:, part] = values[part].take(indices, axis=1).T
+        else:
+            block = values.T[indices]
+        return np.ascontiguousarray(block if self._rows is None else block.take(self._rows, axis=1), dtype=float)
+
+    def _take(self, part: slice) -> Array:
+        return self._values[part] if self._rows is None else self._gather_rows(self._rows[part])
+
+    def _gather_rows(self, rows: Indices) -> Array:
+        return self._values.T.take(rows, axis=1).T if self._values.flags.f_contiguous else self._values[rows]

@@ -1,0 +1,127 @@
+"""Barrier path following: slow, but sure where the quick solvers are not.
+
+Loss, penalty and constraints are in one Newton system, and Newton's method does not notice the scale of a column. The
+system is factored from its square root, so curvatures may span twice the digits that a Hessian could hold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack
+
+from parsimon.engine.objective import Restriction
+from parsimon.engine.row_objective import RowRestriction
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.barrier import Barrier, NormBarrier
+from parsimon.quadratic.model import Goal
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import EPS, Array
+
+_SHRINK = 0.1  # of mu, from one point of the central path to the next
+_CENTRED = 0.5  # a Newton decrement, over mu
+_DEPTH = 1e-3  # of the goal's gap: far enough down for zeros to stand apart
+_LAST_STEPS = 3  # at the end, since the dual point needs the minimiser itself
+_REFINEMENTS = 3  # of the last step, whose multipliers must balance the gradient to rounding
+_DAMPING = 1e-20  # of the loss's curvature, for directions that nothing pins down
+_LAST_DAMPING = 1e-13  # the last step must not follow rounding along them
+_MOST_STEPS = 100  # for one mu
+
+
+class Central(NamedTuple):
+    """The end of the central path, and the dual point that one more Newton step gives."""
+
+    coef: Array
+    step: Array
+    slope: Array  # of alpha times the penalty
+    multipliers: Array  # of the penalty's rows, at alpha 1
+    dual: Array | None  # of a loss with kinks
+    shrinkage: Array  # of each of the penalty's norms, over the last fall in mu: near `_SHRINK` for a zero
+
+
+def _gram_root(gram: Array) -> Array:
+    norms = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    factor, pivots, rank, _ = lapack.dpstrf(gram / norms / norms[:, None])
+    root = np.empty((rank, len(gram)))
+    root[:, pivots - 1] = np.triu(factor[:rank])
+    return root * norms
+
+
+class BarrierSolver:
+    """Minimises on `start + feasible`."""
+
+    def __init__(
+        self, restriction: Restriction, penalty: Barrier, feasible: Subspace, alpha: float, goal: Goal
+    ) -> None:
+        self._restriction, self._penalty, self._feasible, self._goal = restriction, penalty, feasible, goal
+        self._alpha, self._parts, self.steps = alpha, [(alpha, penalty)], 0
+        self._has_kinks = isinstance(restriction, RowRestriction) and not restriction.loss.is_smooth
+        if isinstance(restriction, RowRestriction) and self._has_kinks:
+            loss, size = restriction.loss, len(restriction.coords)
+            matrix = (restriction.block.predict(np.eye(size)) * loss.weights).reshape(size, -1).T
+            residuals = NormBarrier(matrix, np.arange(len(matrix)), (loss.targets * loss.weights).ravel())
+            self._parts.append((1.0, residuals))
+
+    def _value(self, coef: Array, mu: float) -> float:
+        smooth = 0.0 if self._has_kinks else float(self._restriction.values(coef[None])[0])
+        return smooth + sum(weight * part.value(coef, mu / weight) for weight, part in self._parts)
+
+    def _newton(self, coef: Array, mu: float, refinements: int = 0) -> tuple[Array, float, list[Array]]:
+        """The step, the decrement, and each part's multipliers after the step."""
+        checkpoint()
+        self.steps += 1
+        model, ridge = self._restriction.model(coef), self._alpha * self._penalty.ridge
+        smooth_root, smooth_gradient = np.diag(np.sqrt(ridge))[ridge > 0], ridge * coef
+        if not self._has_kinks:
+            smooth_root = np.vstack([smooth_root, _gram_root(model.gram)])
+            smooth_gradient += self._restriction.evaluate(coef)[1]
+        weights, matrices = [weight for weight, _ in self._parts], [part.matrix for _, part in self._parts]
+        multipliers, roots = zip(*(part.smoothed(coef, mu / weight) for weight, part in self._parts), strict=True)
+        blocks = [np.sqrt(weight) * root(matrix) for weight, root, matrix in zip(weights, roots, matrices, strict=True)]
+        damping = np.diag(np.sqrt(_LAST_DAMPING if refinements else _DAMPING) * self._goal.effective_norms(model.norms))
+        stacked = np.vstack([*blocks, smooth_root, damping])
+        feasible = self._feasible.graded(np.linalg.norm(stacked, axis=0))
+        triangle = np.linalg.qr(feasible.reduce(stacked.T).T, mode="r")
+        step, decrement = np.zeros(len(coef)), 0.0
+        for _ in range(1 + refinements if feasible.dimension else 0):
+            gradient = smooth_gradient + smooth_root @ step @ smooth_root
+            for weight, slope, matrix in zip(weights, multipliers, matrices, strict=True):
+                gradient += weight * (slope @ matrix)
+            change = -feasible.expand(cho_solve((triangle, False), feasible.reduce(gradient), check_finite=False))
+            for slope, root, matrix in zip(multipliers, roots, matrices, strict=True):
+                slope += root(root(matrix @ change[:, None]))[:, 0]
+            step, decrement = step + change, decrement - float(change @ gradient)
+        return step, decrement, list(multipliers)
+
+    def _centre(self, coef: Array, mu: float, extra_steps: int) -> Array:
+        value = self._value(coef, mu)
+        for _ in range(min(_MOST_STEPS, self._goal.max_steps - self.steps)):
+            step, decrement, _ = self._newton(coef, mu)
+            if decrement <= _CENTRED * mu:  # here Newton's method needs no line search
+                coef, extra_steps = coef + step, extra_steps - 1
+                if extra_steps < 0:
+                    break
+                value = self._value(coef, mu)
+                continue
+            length = 1.0
+            while not (trial := self._value(coef + length * step, mu)) <= value - 0.1 * length * decrement:
+                length /= 3
+                if not length * decrement > 4 * EPS * abs(value):  # rounding hides any further gain
+                    return coef
+            coef, value = coef + length * step, trial
+        return coef
+
+    def solve(self, start: Array) -> Central:
+        count = max(1, sum(len(part.sizes(start)) for _, part in self._parts))
+        mu, least = self._value(start, self._goal.gap) / count, _DEPTH * self._goal.gap / count
+        mu = max(_SHRINK * mu, least / _SHRINK)
+        before = coef = self._centre(start, mu, 0)
+        while mu > least:
+            mu *= _SHRINK
+            ahead = coef + _SHRINK * (coef - before)  # the path is about linear in mu
+            before, coef = coef, ahead if self._value(ahead, mu) < self._value(coef, mu) else coef
+            coef = self._centre(coef, mu, 0 if mu > least else _LAST_STEPS)
+        step, _, (multipliers, *duals) = self._newton(coef, mu, _REFINEMENTS)
+        penalty = self._penalty
+        slope = self._alpha * (multipliers @ penalty.matrix + penalty.ridge * (coef + step))
+        shrinkage = penalty.sizes(coef) / (penalty.sizes(before) + 1e-300)
+        return Central(coef, step, slope, multipliers, duals[0] if duals else None, shrinkage)

@@ -1,0 +1,142 @@
+"""A loss on rows that lie in chunks. It is the weighted sum of each chunk's own `RowObjective`.
+
+The response travels to the chunks once. After that, coefficients go out, and gradients and Gram blocks come back.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from parsimon.data.chunked import ChunkedMatrix, Prepared
+from parsimon.data.design import Design, Units
+from parsimon.data.matrix import Matrix
+from parsimon.engine.face_fit import DIMENSION_LIMIT
+from parsimon.engine.objective import DualPoints, Restriction
+from parsimon.engine.row_objective import RowObjective, RowRestriction, Slopes
+from parsimon.losses.base import Loss
+from parsimon.numerics.subspace import Subspace
+from parsimon.quadratic.model import Model, SharedGram
+from parsimon.runtime.types import Array, Indices
+
+_CHEAP_GRAM = 150  # columns: their Gram matrix costs less than another pass would
+
+
+def row_objective(design: Design, loss: Loss) -> RowObjective:
+    return (ChunkedObjective if design.matrix.is_chunked else RowObjective)(design, loss)
+
+
+class ChunkedObjective(RowObjective):
+    def __init__(self, design: Design, loss: Loss) -> None:
+        super().__init__(design, loss)
+        assert isinstance(design.matrix, ChunkedMatrix)
+        self.matrix = design.matrix
+        self.whole_limit, self.room = 100, max(100, min(self.room, 500))
+        self.point_entries = self.size + 2**14 * loss.outputs
+
+    @cached_property
+    def response(self) -> Any:
+        return self.matrix.place(self.loss.targets, self.loss.weights)
+
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> "ChunkedRestriction":
+        return ChunkedRestriction(self, coords)
+
+
+def _restrict(
+    kind: type[Loss], coords: Indices, units: Units, matrix: Matrix, targets: Array, weights: Array
+) -> tuple[float, RowRestriction]:
+    """On some rows, with their share of the weight."""
+    design = Design(matrix, units, len(targets))
+    return weights.sum(), RowRestriction(kind(targets.T, weights), coords, design.block(coords), design)
+
+
+def _without_design(restrict: Callable[..., Any], *given: Any) -> tuple[float, RowRestriction]:
+    share, restriction = restrict(*given)
+    restriction.design = None  # else it would keep its chunk of X in memory
+    return share, restriction
+
+
+class ChunkedRestriction(Restriction):
+    def __init__(self, objective: ChunkedObjective, coords: Indices) -> None:
+        self.coords, self._objective = coords, objective
+        self._restrict = partial(_restrict, type(objective.loss), coords, objective.design.units)
+        self._fixed_model: Model | None = None
+        self._held: Prepared | None = None
+        self._latest: tuple[Array, Array] | None = None  # a point, and the Hessian there
+        self.brings_model = len(coords) <= _CHEAP_GRAM and not objective.is_quadratic
+
+    def _hold(self) -> None:
+        """Newton's method comes back to these columns many times, so the workers keep them if they can."""
+        matrix, loss = self._objective.matrix, self._objective.loss
+        if self._held is None and not loss.is_quadratic:
+            columns = len(np.unique(self.coords // loss.outputs))
+            size = 8 * (matrix.entries * columns // matrix.shape[1] + 3 * loss.targets.size)
+            self._held = matrix.prepare(partial(_without_design, self._restrict), self._objective.response, size=size)
+
+    def _mean(self, function: Callable[..., tuple[Any, ...]], *shares: Any, needs_design: bool = False) -> Any:
+        """One pass. `function` gives means over the rows of a restriction, and `shares` are rows' terms of a mean."""
+        restrict = self._restrict
+
+        def weighted(rows: tuple[float, RowRestriction], *shares: Any) -> tuple[Any, ...]:
+            return tuple(rows[0] * mean for mean in function(rows[1], *(terms / rows[0] for terms in shares)))
+
+        if self._held is not None and not (needs_design or shares):
+            return self._held.total(weighted)
+        return self._objective.matrix.total(
+            lambda *given: weighted(restrict(*given[:3]), *given[3:]), self._objective.response, *shares
+        )
+
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        self._hold()
+        if not self.brings_model:
+            return self._mean(lambda rows: rows.evaluate(coef))
+        value, gradient, gram = self._mean(lambda rows: (*rows.evaluate(coef), rows.model(coef).gram))
+        self._latest = coef.copy(), gram
+        return value, gradient
+
+    def values(self, coefs: Array) -> Array:
+        return self._mean(lambda rows: (rows.values(coefs),))[0]
+
+    def model(self, coef: Array) -> Model:
+        if self._fixed_model is not None:
+            return self._fixed_model
+        loss, coords = self._objective.loss, self.coords
+        columns, column_of = np.unique(coords // loss.outputs, return_inverse=True)
+        is_shared = loss.is_quadratic and loss.outputs > 1
+        if (width := len(columns if is_shared else coords)) > DIMENSION_LIMIT:
+            raise ValueError(
+                f"This fit needs a Gram matrix of {width:,} coefficients; on a Dask collection the limit is "
+                f"{DIMENSION_LIMIT:,}. Raise alpha, or use fewer columns."
+            )
+
+        def gram_of(rows: RowRestriction) -> tuple[Array]:
+            return (rows.model(coef).shared.gram if is_shared else rows.model(coef).gram,)
+
+        if self._latest is not None and np.array_equal(self._latest[0], coef):
+            gram = self._latest[1]
+        else:
+            (gram,) = self._mean(gram_of)
+        shared = SharedGram(gram, column_of, coords % loss.outputs) if is_shared else None
+        model = Model(None, None, None if is_shared else gram, shared, min(len(coords), loss.targets.size))
+        self._fixed_model = model if loss.is_quadratic else None
+        return model
+
+    def reach(self, step: Array) -> float:
+        coords, design = self.coords, self._objective.design
+        if self._objective.is_quadratic:
+            return 0.0
+        return float(design.total(lambda rows: np.abs(rows.block(coords).predict(step[None])).max(), combine=max))
+
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
+        def mean(function: Callable[[Slopes], tuple[Any, ...]], needs_design: bool = False) -> Any:
+            def of_rows(rows: RowRestriction, duals: Array | None = None) -> tuple[Any, ...]:
+                return function(Slopes(rows, coefs, free, duals))
+
+            return self._mean(of_rows, *([] if duals is None else [duals]), needs_design=needs_design)
+
+        steps = free.newton_steps(*mean(Slopes.free_system)) if free.dimension else None
+        values, gradients = mean(lambda at: at.dual_points(steps)[:2], len(self.coords) < self._objective.size)
+        return DualPoints(values, gradients, lambda factors: mean(lambda at: (at.divergence(steps, factors),))[0])

@@ -1,0 +1,281 @@
+"""One problem, `loss + alpha * penalty`, in the solvers' units."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsimon.data.block import Curvature
+from parsimon.data.design import Design, Units
+from parsimon.engine.absolute import AbsoluteSplitting
+from parsimon.engine.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
+from parsimon.engine.objective import Objective
+from parsimon.engine.row_objective import RowObjective, RowRestriction
+from parsimon.losses.absolute import Absolute
+from parsimon.losses.base import Loss
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.base import Term
+from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.runtime.errors import NoSolutionError, listing
+from parsimon.runtime.types import Array, Indices
+
+_FAR, _ABSURD = 10.0, 1e8  # times the constant model's loss: a start worth improving, and one too bad to solve from
+_LARGEST_START = 2000  # coefficients, for a dense solve
+_START_RIDGE = 1e-10  # of each column's curvature
+_SATURATED = 100.0  # a linear predictor at which an exponential loss has no curvature left, or nothing else
+
+
+class Point(NamedTuple):
+    """Coefficients, zero outside `coords`, that are at or near the solution for `alpha`."""
+
+    alpha: float
+    coords: Indices
+    values: Any
+
+    def dense(self, size: int) -> Array:
+        coef = np.zeros(size)
+        coef[self.coords] = self.values
+        return coef
+
+
+class EmptyModel(NamedTuple):
+    """The best fit among those whose penalty is zero. It is the solution at its alpha, and above.
+
+    Where constraints leave no such fit, it is a feasible start, and its alpha is where a grid begins.
+    """
+
+    point: Point
+    gradient: Array
+    scale: float  # its loss above a perfect fit's: gaps are fractions of this
+    magnitude: float  # the size of a residual, against which rounding is judged
+    gap: float  # in the objective's units
+    is_least: bool  # whether no smaller alpha gives it
+    dual: Array | None  # under absolute loss, its subgradient in the predictors
+    least_scale: float = np.inf  # under affine constraints, the loss of a sensible fit
+
+
+@dataclass
+class Composite:
+    objective: Objective
+    term: Term
+    loss: Loss
+    units: Units
+    offset: Array  # what was taken from y, and belongs to the intercept
+    copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
+    scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
+    design: Design | None = None  # the rows, if they are at hand in these units
+    through_origin: bool = False  # whether a constraint holds the user's intercept at zero
+
+    def relative(self, gap: float) -> float:
+        scale = self.empty.scale if self.scale is None else self.scale
+        return gap / scale if scale else 0.0 if gap <= 1e-20 * (1 + self.empty.magnitude**2) else np.inf
+
+    def check_pinned(self, names: Sequence[Any]) -> None:
+        """Refuse a direction that changes neither the predictions nor the penalty."""
+        null = self.term.null
+        if not 0 < null.dimension <= DIMENSION_LIMIT:
+            return
+        if isinstance(self.objective, RowObjective):
+            even = Curvature(np.tile(self.loss.weights, (self.loss.outputs, 1)))
+            model = Model.of(self.objective.design, null.coords, even)
+        else:
+            model = self.objective.restrict(null.coords).model(np.zeros(len(null.coords)))
+        if len(loose := np.unique(self.features[null.coords[model.loose(null)]])):
+            columns = listing(repr(names[j]) if j < len(names) else "the intercept" for j in loose.tolist())
+            raise ValueError(
+                "Neither X nor the penalty pins down some direction of the coefficients, so they could be anything "
+                f"along it. It involves {columns}. Add an l1 term (sparsity), a constraint, or rows."
+            )
+
+    def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:
+        """The least loss on `start` plus the subspace. `scale` is a typical loss."""
+        restriction, scale = self.objective.restrict(subspace.coords), self.empty.scale if scale is None else scale
+        if self.loss.is_smooth or not isinstance(restriction, RowRestriction):
+            return fit_subspace(restriction, subspace, start, scale)
+        values, goal = start.copy(), Goal(1e-11, 0.0, 0.0, 2000, len(start), 1e-11 * scale)
+        splitting = AbsoluteSplitting(restriction.block, self.loss, subspace, goal, Effort())
+        splitting.solve(values, 0.0)
+        dual = splitting.multipliers.reshape(1, *self.loss.targets.shape)
+        return FaceFit(values, float(restriction.values(values[None])[0]), True, dual)
+
+    def _feasible_start(self, constant: Array, anchor: Array, baseline: float) -> tuple[Array, float]:
+        """What to add to the constant model to meet affine constraints, and a typical loss under them."""
+        size = len(constant)
+        nearest = self.term.anchor(size, is_empty=False)
+        if self.measure(constant + nearest)[0] > _FAR * baseline and size <= _LARGEST_START:  # columns may cancel
+            feasible = self.term.feasible(size)
+            model = self.objective.restrict(feasible.coords).model(constant)
+            hessian = model.gram + np.diag(_START_RIDGE * model.norms**2)
+            feasible = feasible.graded(model.norms)
+            nearest = nearest - feasible.newton_steps(feasible.reduce_both(hessian), nearest[None] @ hessian)[0]
+        nearest = self._eased(constant, nearest, baseline)
+        own, other = (self.measure(constant + point)[0] for point in (anchor, nearest))
+        baseline = max(baseline, min(own, other))
+        if self._reach(anchor) > _SATURATED or own > _ABSURD * baseline or (other < own and not self.term.empties):
+            self.term.empties = False
+            return nearest, baseline
+        return anchor, baseline
+
+    def _reach(self, coef: Array) -> float:
+        """The largest linear predictor, under a loss for which its size matters."""
+        used = np.flatnonzero(coef)
+        return self.objective.restrict(used).reach(coef[used]) if self.loss.is_smooth else 0.0
+
+    def _eased(self, constant: Array, step: Array, scale: float) -> Array:
+        """A step that would overflow, taken by doubling, with the unpenalised coefficients making way each time."""
+        doublings = math.ceil(math.log2(max(10 * self._reach(step) / _SATURATED, 1)))
+        coords = np.union1d(self.term.null.coords, np.flatnonzero(step))
+        null, step = self.term.null.widened(coords), step / 2**doublings
+        for _ in range(doublings):
+            step[coords] = 2 * (self.refit(null, (constant + step)[coords], scale).values - constant[coords])
+        return step
+
+    def scales(self, objectives: Callable[[], Array]) -> Array | float:
+        """What the gaps of points with these objectives are fractions of.
+
+        Affine constraints can make the empty model so bad that a fraction of its loss would allow any fit.
+        """
+        empty = self.empty
+        return (
+            empty.scale if empty.scale <= empty.least_scale else np.clip(objectives(), empty.least_scale, empty.scale)
+        )
+
+    @cached_property
+    def empty(self) -> EmptyModel:
+        null, loss, size = self.term.null, self.loss, self.objective.size
+        if null.dimension > DIMENSION_LIMIT:
+            raise ValueError(f"{null.dimension:,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
+        coords, start = null.coords, np.zeros(len(null.coords))
+        intercepts = loss.outputs * (self.units.intercept and not self.through_origin)
+        if intercepts and not loss.is_residual:
+            start[coords >= size - intercepts] = loss.best_constant()
+        constant, anchor = Point(0.0, coords, start), self.term.anchor(size)
+        restriction, dual = self.objective.restrict(coords), None
+        is_plain = null.dimension == intercepts and not anchor.any()
+        baseline = 0.0 if is_plain else float(restriction.values(start[None])[0])
+        if anchor.any():
+            anchor, baseline = self._feasible_start(constant.dense(size), anchor, baseline)
+            coords = np.union1d(coords, np.flatnonzero(anchor))
+            start = (constant.dense(size) + anchor)[coords]
+            restriction, null = self.objective.restrict(coords), null.widened(coords)
+        if not is_plain:
+            start, _, is_bounded, dual = self.refit(null, start, baseline)
+            if not is_bounded:
+                raise NoSolutionError(
+                    "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
+                    "finite value. Penalise them, with a weight and an alpha above zero."
+                )
+        elif isinstance(loss, Absolute):
+            dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
+        is_exact = is_plain and loss.is_smooth and not loss.is_residual  # its closed form leaves no step to take
+        free = Subspace(coords[:0]) if is_exact else null.within(coords)
+        if free.basis is not None:
+            free = free.graded(restriction.model(start).norms[free.coords])
+        losses, gradients, divergence = restriction.dual_points(start[None], free, None, dual)
+        scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
+        is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
+            is_plain and loss.is_fitted_by_constant(intercepts > 0)
+        )
+        alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0])
+        if dual is not None:  # with more zero residuals than directions, another subgradient may do better
+            is_least &= int(np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9))) <= null.dimension
+        magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
+        gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
+        point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
+        return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual, least)
+
+    def capped_loss(self, coef: Array) -> float:
+        assert isinstance(self.objective, RowObjective) and isinstance(self.loss, Absolute)
+        return float(self.loss.capped(self.objective.predict(coef))[0])
+
+    @cached_property
+    def typical_loss(self) -> float:
+        """The empty model's, less gross outliers under absolute loss: a gain is slight only if it is beside this."""
+        if isinstance(self.loss, Absolute):  # the outliers still leave their rounding in any difference of losses
+            return max(self.capped_loss(self.empty.point.dense(self.objective.size)), 1e-6 * self.empty.scale)
+        return self.empty.scale
+
+    @cached_property
+    def features(self) -> Indices:
+        """The column behind each coefficient."""
+        features = np.arange(self.objective.size) // self.loss.outputs
+        return features if self.copies is None else np.append(self.copies, self.copies.max() + 1)[features]
+
+    def add_copies(self, indices: Indices, slopes: Array) -> tuple[Indices, Array]:
+        """From the slopes of features, as `to_user` gives them, to those of the columns of X."""
+        if self.copies is None:
+            return indices, slopes
+        outputs = self.loss.outputs
+        indices, place = np.unique(self.features[indices] * outputs + indices % outputs, return_inverse=True)
+        totals = np.zeros((len(indices), len(slopes)))
+        np.add.at(totals, place, slopes.T)
+        return indices, totals.T
+
+    def _without_common_shift(self, coords: Indices, coefs: Array) -> tuple[Indices, Array]:
+        """An unpenalised direction that is added to every class changes nothing, so the classes sum to zero in it."""
+        null, outputs = self.term.null, self.loss.outputs
+        wider = (np.unique(np.append(coords, null.coords) // outputs)[:, None] * outputs + np.arange(outputs)).ravel()
+        values, null = np.zeros((len(wider), len(coefs))), null.widened(wider)
+        values[np.searchsorted(wider, coords)] = coefs.T
+
+        def common(vectors: Array) -> Array:
+            return np.repeat(vectors.reshape(-1, outputs, len(coefs)).mean(axis=1), outputs, axis=0)
+
+        shift = null.expand(null.reduce(common(values)))
+        rounding = 1e-12 * np.abs(values).max()
+        is_common = np.abs(shift - common(shift)).max() <= rounding  # constraints may forbid it
+        return (wider, (values - shift * (np.abs(shift) > rounding)).T) if is_common else (coords, coefs)
+
+    def to_user(self, coords: Indices, coefs: Array) -> tuple[Indices, Array, Array]:
+        """In the user's units: the flat indices of the slopes in use, their values at each point, and intercepts."""
+        units, outputs = self.units, self.loss.outputs
+        if self.loss.is_shift_invariant and self.term.null.dimension > outputs * units.intercept:
+            coords, coefs = self._without_common_shift(coords, coefs)
+        used = np.flatnonzero(coefs.any(axis=0))
+        used = used[coords[used].argsort()]
+        coords, coefs = coords[used], coefs.take(used, axis=1)
+        columns, output_of = np.divmod(coords, outputs)
+        count, intercepts = int(columns.searchsorted(units.features)), self.offset[None].repeat(len(coefs), axis=0)
+        intercepts[:, output_of[count:]] += coefs[:, count:]
+        columns, slopes = columns[:count], coefs[:, :count]
+        if units.is_standardized and units.scale is not None:
+            slopes = slopes * units.scale[columns]
+        if units.shift is not None:
+            shifts = units.shift[columns, None]
+            intercepts -= slopes @ (
+                shifts if outputs == 1 else shifts * (output_of[:count, None] == np.arange(outputs))
+            )
+        if self.loss.is_shift_invariant:
+            intercepts -= intercepts.mean(axis=1, keepdims=True)
+        return coords[:count], slopes, intercepts * (not self.through_origin) + 0.0
+
+    def point(self, coef: Array, alpha: float) -> Point:
+        coords = np.arange(len(coef)) if self.term.is_whole else np.union1d(np.flatnonzero(coef), self.term.null.coords)
+        return Point(alpha, coords, coef[coords])
+
+    def measure(self, coef: Array) -> tuple[float, float]:
+        """The loss and the penalty."""
+        coords = np.flatnonzero(coef)
+        return float(self.objective.restrict(coords).values(coef[None, coords])[0]), float(self.term.value(coef))
+
+    def is_same(self, point: Point, coef: Array, intercept: Array) -> bool:
+        """Whether, in the user's units, the point is this fit to rounding. `coef` is (features, outputs)."""
+        indices, slopes, intercepts = self.to_user(point.coords, point.values[None])
+        indices, slopes = self.add_copies(indices, slopes)
+        ours = np.bincount(indices, slopes[0], coef.size)
+        reach = 1e-11 * (0.0 if self.units.shift is None else np.abs(self.units.shift).max() * np.abs(ours).sum())
+        return np.allclose(ours, coef.ravel(), 1e-11, 0) and np.allclose(intercepts[0], intercept, 1e-9, reach + 1e-300)
+
+    def from_user(self, coef: Array, intercept: Array, alpha: float) -> Point:
+        """`coef` is (features, outputs)."""
+        units = self.units
+        if self.copies is not None:
+            coef = (coef / np.bincount(self.copies)[:, None])[self.copies]
+        intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ coef)
+        if units.is_standardized and units.scale is not None:
+            coef = np.divide(coef.T, units.scale, out=np.zeros(coef.T.shape), where=units.scale > 0).T
+        flat = np.concatenate([coef.ravel(), intercept]) if units.intercept else coef.ravel()
+        return self.point(flat, alpha)

@@ -1,0 +1,114 @@
+"""Proximal Newton along a stretch of the path, on one working set.
+
+Gradients are exact, so the Hessian need only be close: it is kept until progress slows. The last step at each alpha
+is not evaluated here, because the duality gap will check it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.engine.objective import Restriction
+from parsimon.penalties.base import Term
+from parsimon.quadratic.model import Effort, Goal
+from parsimon.runtime.types import Array
+
+_SLOW = 0.3  # a step that leaves more than this of the residual calls for a fresh Hessian
+_TYPICAL = 0.15  # what a step leaves, until it has been measured
+_MOST_STALLS = 3
+
+
+class _Evaluated(NamedTuple):
+    coef: Array
+    loss: float
+    gradient: Array
+    penalty: float
+
+
+class ProximalNewton:
+    def __init__(self, restriction: Restriction, term: Term, coef: Array, goal: Goal, effort: Effort) -> None:
+        self._restriction, self._term, self._goal, self._effort = restriction, term, goal, effort
+        self._noise = 1e15 * goal.floor**2  # in the objective
+        self._known = self._evaluate(coef)
+        self._refresh()
+
+    def _evaluate(self, coef: Array) -> _Evaluated:
+        return _Evaluated(coef, *self._restriction.evaluate(coef), self._term.value(coef))
+
+    def _refresh(self) -> None:
+        """Go back to the last evaluated point, and build the model there."""
+        self._coef, self._gradient = self._known.coef.copy(), self._known.gradient.copy()
+        model = self._restriction.model(self._coef)
+        self._solver, self.norms = self._term.solver(model, self._goal, self._effort), model.norms
+        self._is_fresh, self._rate = True, _TYPICAL
+
+    def _rise(self, trial: _Evaluated, alpha: float) -> float:
+        """How much worse than the last evaluated point, beyond rounding."""
+        before, force = self._known.loss + alpha * self._known.penalty, self._solver.force
+        work = 0.0 if force is None else float(force @ (trial.coef - self._known.coef))
+        return (
+            trial.loss + work + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise - self._solver.noise
+        )
+
+    def _backtrack(self, trial: _Evaluated, alpha: float) -> None:
+        for _ in range(60):
+            trial = self._evaluate((self._known.coef + trial.coef) / 2)
+            if self._rise(trial, alpha) <= 0:
+                self._known = trial
+                return
+
+    def _solve(self, alpha: float, guess: Array | None, error: Array | None) -> Array | None:
+        """Solve at `alpha`, given a likely step and the model's likely error in the gradient after it.
+
+        Returns the error that the model did make, unless it was replaced on the way.
+        """
+        is_prediction = error is not None or guess is not None
+        error = np.zeros(len(self._coef)) if error is None else error
+        self._gradient += error
+        last_residual, least_residual, stalls, is_same_model = math.inf, math.inf, 0, True
+        for step in range(self._goal.max_steps):
+            self._effort.steps += 1
+            residual = self._solver.solve(self._coef, self._gradient, alpha, None if step else guess)
+            if last_residual < math.inf:
+                self._rate = min(1.0, max(residual / last_residual, self._rate / 2))
+            if (step and residual * self._rate <= 1) or (residual <= 1 and not is_prediction):
+                break
+            trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
+            overshot = not self._rise(trial, alpha) <= 0
+            before = self._known.loss
+            is_level = abs(trial.loss - before) <= self._noise + self._goal.gap / 100
+            if overshot and was_fresh and not is_prediction:
+                self._backtrack(trial, alpha)
+                is_level = abs(self._known.loss - before) <= self._noise + self._goal.gap / 100
+            elif not overshot:
+                self._known = trial
+                error += trial.gradient - self._gradient
+                self._gradient, self._is_fresh = trial.gradient.copy(), False
+            stalls += is_level and residual > 0.9 * least_residual
+            least_residual = min(least_residual, residual) if step else least_residual
+            if overshot or self._rate > _SLOW or self._restriction.brings_model:
+                self._refresh()
+                is_same_model = False
+            if stalls > _MOST_STALLS:
+                break
+            last_residual = residual if step and not overshot else math.inf
+            is_prediction = False
+        return error if is_same_model else None
+
+    def follow(self, start_alpha: float, alphas: Array) -> Array:
+        """The solution at each of `alphas`, or at the first few if it passes `goal.crowd`."""
+        out = np.empty((len(alphas), len(self._coef)))
+        start, last_distance, error = self._coef.copy(), 0.0, None
+        before = start
+        for i, alpha in enumerate(alphas.tolist()):
+            # The solution and the model's error are taken to move as they did over the last step in log alpha.
+            distance = math.log(start_alpha / alpha)
+            ratio = distance / last_distance if 0 < distance < 3 * last_distance else 0.0
+            guess = (start - before) * ratio if ratio and not self._solver.is_exact else None
+            error = self._solve(alpha, guess, error * ratio if ratio and error is not None else None)
+            out[i] = self._coef
+            before, start, start_alpha, last_distance = start, out[i], alpha, distance
+            if np.count_nonzero(start) > self._goal.crowd:
+                return out[: i + 1]
+        return out

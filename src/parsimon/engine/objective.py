@@ -1,0 +1,75 @@
+"""The smooth part of a problem, as a function of the coefficients."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.numerics.subspace import Subspace
+from parsimon.quadratic.model import Model
+from parsimon.runtime.types import Array, Indices
+
+FEW_COEFFICIENTS = 100
+
+
+class DualPoints(NamedTuple):
+    """The loss's derivative at each of several fits, adjusted to be orthogonal to the unpenalised columns."""
+
+    values: Array  # of the loss
+    gradients: Array  # in all coefficients
+    divergence: Callable[[Array], Array]  # the loss's share of the gap, once each point is scaled by a factor
+
+
+class Restriction(ABC):
+    """The objective on a working set of coefficients, with all others at zero."""
+
+    coords: Indices
+    brings_model: bool = False  # whether `model` costs nothing at the point that was last evaluated
+
+    @abstractmethod
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        """The value and the gradient."""
+
+    @abstractmethod
+    def values(self, coefs: Array) -> Array: ...
+
+    @abstractmethod
+    def model(self, coef: Array) -> Model:
+        """The Hessian at `coef`."""
+
+    @abstractmethod
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
+        """`free` gives the unpenalised directions, by position in the working set. A loss with kinks needs `duals`.
+
+        Outside the working set, a gradient entry may be too large in size by about its point's `allowance`.
+        """
+
+    def full_gradient(self, coef: Array, dual: Array | None = None) -> Array:
+        """In all coefficients, and exact."""
+        return self.dual_points(
+            coef[None], Subspace(np.arange(0)), None, None if dual is None else dual[None]
+        ).gradients[0]
+
+    def reach(self, step: Array) -> float:
+        """The largest change that a step makes to a linear predictor, where the loss is not quadratic."""
+        return 0.0
+
+
+class Objective(ABC):
+    size: int
+    is_quadratic: bool
+    point_entries: int  # the memory that checking one point of a path takes
+    whole_limit: int  # up to this size, a working set costs more than it saves
+    room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
+    has_kinks: bool = False
+    is_forgiving: bool = False  # whether a long jump in alpha is quicker without waypoints
+    is_wide: bool = False  # whether there are more columns than rows
+    suits_threads: bool = True  # whether BLAS gains from them
+    resolution: float  # values below this fraction of the one at zero are rounding
+
+    @abstractmethod
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
+        """`previous` may lend its work, if the coefficients that it shares with `coords` come first there."""

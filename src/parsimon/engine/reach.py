@@ -1,0 +1,88 @@
+"""Whether a path has gone far enough, judged in each column's own units, and so whatever the penalty makes of them.
+
+A column's pull is the loss's gradient there over the column's size. On standardized columns under the lasso, the
+strongest pull is alpha itself.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from parsimon.engine.composite import Composite, Point
+from parsimon.engine.row_objective import RowObjective
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.constraints.term import ConstrainedTerm
+from parsimon.runtime.types import Array
+
+_UNEVEN = 10  # sizes, or pulls, that differ by less are ordinary
+_DWARFED = 10  # a fit's loss over its refit's, past which shrinkage hides whatever else there is
+_LEFT_OVER = 0.01  # of the empty model's loss: an effect that dwarfs the others leaves less
+_BEYOND_NOISE = 2  # standard errors: a weaker pull is not worth a refit
+
+
+def holding(subspace: Subspace, coef: Array) -> Subspace:
+    """The same subspace, on coordinates that take in every nonzero of `coef`."""
+    coords = np.union1d(subspace.coords, np.flatnonzero(coef))
+    return subspace if len(coords) == len(subspace.coords) else subspace.widened(coords)
+
+
+class Reach:
+    def __init__(self, problem: Composite, observations: float, depth: float) -> None:
+        """On ordinary data, a default grid takes the strongest pull down to `depth` times that at the empty model."""
+        self._problem, self._observations, self._depth = problem, observations, depth
+        self._luckiest = math.sqrt(2 * math.log(2 * problem.objective.size))  # pull, in standard errors, of noise
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """Of each coefficient's column, and infinite where the coefficient cannot move."""
+        problem, objective, units = self._problem, self._problem.objective, self._problem.units
+        if not isinstance(objective, RowObjective):
+            sizes = objective.restrict(np.arange(objective.size)).model(problem.empty.point.dense(objective.size)).norms
+        elif units.is_standardized and units.intercept:
+            sizes = np.ones(objective.size)
+        else:
+            centre, _, sd = objective.design.matrix.summarise(problem.loss.weights, True)
+            assert sd is not None
+            sizes = np.hypot(sd, centre * (not units.intercept)) * (1.0 if units.scale is None else units.scale)
+            sizes = np.append(sizes, [1.0] * units.intercept).repeat(problem.loss.outputs)
+        return np.where(problem.term.allowed(objective.size) & (sizes > 1e-140), sizes, np.inf)
+
+    def _pull(self, gradient: Array) -> float:
+        """The strongest, less what constraints hold back."""
+        pulls, term = gradient / self._sizes, self._problem.term
+        if isinstance(term, ConstrainedTerm):
+            normals = np.linalg.qr((term.rows / self._sizes).T)[0]
+            pulls -= normals @ (pulls @ normals)
+        return float(np.abs(pulls).max())
+
+    def _pull_at(self, point: Point, dual: Array | None) -> tuple[float, float, float]:
+        """The strongest pull, its standard error, and the loss."""
+        restriction = self._problem.objective.restrict(point.coords)
+        values, gradients, _ = restriction.dual_points(point.values[None], Subspace(np.arange(0)), None, dual)
+        error = self._problem.loss.slope_spread(loss := float(values[0])) / math.sqrt(self._observations)
+        return self._pull(gradients[0]), error, loss
+
+    @cached_property
+    def _is_even_whole(self) -> bool:
+        """Such a penalty sums many pulls into its alpha_max, so that single ones lag behind alpha on any data."""
+        sizes = self._sizes[: self._problem.units.features * self._problem.loss.outputs]
+        sizes = sizes[sizes < np.inf]
+        return self._problem.term.is_whole and sizes.max(initial=0) <= _UNEVEN * sizes.min(initial=np.inf)
+
+    def falls_short(self, point: Point, dual: Array | None, may_refit: bool) -> bool:
+        problem, empty = self._problem, self._problem.empty
+        pull, error, loss = self._pull_at(point, dual)
+        rounding = 10 * problem.objective.resolution * empty.scale
+        if pull <= error or loss <= rounding:
+            return False
+        if pull > _UNEVEN * self._depth * self._pull(empty.gradient) and not self._is_even_whole:
+            return True
+        # Else only an effect that dwarfs the others can hide them, and a refit takes it out of the residuals.
+        if not (may_refit and loss < _LEFT_OVER * empty.scale and pull > _BEYOND_NOISE * error > 0):
+            return False
+        coef = point.dense(problem.objective.size)
+        face = holding(problem.term.face(coef).subspace, coef)
+        refit = problem.refit(face, coef[face.coords])
+        pull, error, least = self._pull_at(Point(0.0, face.coords, refit.values), refit.dual)
+        return least > rounding and (pull > (self._luckiest + 1) * error or loss > _DWARFED * least > 0)

@@ -1,0 +1,165 @@
+"""A loss of the linear predictor, evaluated on the rows of a design."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from parsimon.data.block import Block, Curvature, cross_product
+from parsimon.data.design import Design
+from parsimon.engine.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
+from parsimon.losses.base import Loss
+from parsimon.numerics.cholesky import copy_submatrix
+from parsimon.numerics.subspace import Subspace
+from parsimon.quadratic.model import Model
+from parsimon.runtime.types import Array, Indices
+
+
+def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
+    """At one point. Under a loss of the residuals it is the same everywhere, so nothing need be predicted."""
+    if loss.is_residual:
+        return loss.curvature(zero := np.zeros((1, *loss.targets.shape)), zero)
+    return loss.curvature(eta := predict(), loss.evaluate(eta)[1])
+
+
+class RowObjective(Objective):
+    resolution = 1e-27
+
+    def __init__(self, design: Design, loss: Loss) -> None:
+        self.design, self.loss = design, loss
+        self.size = design.units.width * loss.outputs
+        self.is_quadratic, self.has_kinks = loss.is_quadratic, not loss.is_smooth
+        self.point_entries = self.size + 6 * loss.targets.size
+        matrix = design.matrix
+        self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
+        self.is_wide = matrix.shape[1] > matrix.shape[0]
+        is_direct = loss.is_quadratic and not matrix.is_sparse
+        self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40
+        # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.
+        self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
+        self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
+        is_large = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
+        self.suits_threads = is_large or math.prod(matrix.shape) < 5000  # BLAS does not use them on so little
+
+    def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
+        if not isinstance(previous, RowRestriction) or self.loss.outputs > 1:
+            return RowRestriction(self.loss, coords, self.design.block(coords), self.design)
+        position = np.full(self.size, -1)
+        position[previous.coords] = np.arange(len(previous.coords))
+        kept = position[coords]
+        kept = kept[kept >= 0]
+        if self.design.matrix.is_sparse:
+            block = self.design.block(coords)
+        else:
+            columns = np.empty((len(coords), previous.block.columns.shape[1]))
+            previous.block.columns.take(kept, axis=0, out=columns[: len(kept)], mode="clip")
+            columns[len(kept) :] = self.design.block(coords[len(kept) :]).columns
+            block = Block(columns, np.arange(len(coords)), 1)
+        restriction = RowRestriction(self.loss, coords, block, self.design)
+        known = None if previous.fixed_model is None else previous.fixed_model.known_gram
+        if known is not None and len(kept) > len(coords) // 4:
+            restriction.lent = known, kept
+        return restriction
+
+    def predict(self, coef: Array) -> Array:
+        """The predictors at one point, from all of its coefficients."""
+        used = np.union1d(np.flatnonzero(coef), [0])
+        return self.design.predict(used, coef[None, used])
+
+    def curvature(self, coef: Array) -> Curvature:
+        return _curvature(self.loss, lambda: self.predict(coef))
+
+
+class _ExtendedModel(Model):
+    """Builds its Gram matrix, if asked for one, from the part that the last working set already had."""
+
+    lent: tuple[Array, Indices] | None = None
+
+    def build_gram(self) -> Array:
+        if self.lent is None or self.block is None or self.curvature is None:
+            return super().build_gram()
+        (known, kept), self.lent = self.lent, None
+        columns, count = self.block.columns, len(kept)
+        gram = np.empty((columns.shape[0],) * 2)
+        copy_submatrix(known, kept, gram)
+        gram[count:] = cross_product(columns[count:], self.curvature.diagonal[0], columns)
+        gram[:count, count:] = gram[count:, :count].T
+        return gram
+
+
+class RowRestriction(Restriction):
+    def __init__(self, loss: Loss, coords: Indices, block: Block, design: Design | None) -> None:
+        """The design is needed only for gradients outside the working set."""
+        self.loss, self.coords, self.block, self.design = loss, coords, block, design
+        self.fixed_model: Model | None = None
+        self.lent: tuple[Array, Indices] | None = None
+
+    def __sizeof__(self) -> int:
+        """Dask's workers count their memory by this."""
+        return 8 * (self.block.entries + 3 * self.loss.targets.size)
+
+    def evaluate(self, coef: Array) -> tuple[float, Array]:
+        values, derivative = self.loss.evaluate(self.block.predict(coef[None]))
+        return values[0], self.block.correlate(derivative)[0]
+
+    def values(self, coefs: Array) -> Array:
+        return self.loss.evaluate(self.block.predict(coefs))[0]
+
+    def model(self, coef: Array) -> Model:
+        if self.fixed_model is not None:
+            return self.fixed_model
+        model = _ExtendedModel(self.block, _curvature(self.loss, lambda: self.block.predict(coef[None])))
+        model.lent, self.lent = self.lent, None
+        if self.loss.is_quadratic:
+            self.fixed_model = model
+        return model
+
+    def reach(self, step: Array) -> float:
+        return 0.0 if self.loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())
+
+    def dual_points(
+        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+    ) -> DualPoints:
+        slopes = Slopes(self, coefs, free, duals)
+        return slopes.dual_points(free.newton_steps(*slopes.free_system()) if free.dimension else None, allowance)
+
+
+class Slopes:
+    """The loss's derivative at several points, on its way to being dual feasible. Each result is a mean over rows."""
+
+    def __init__(self, restriction: RowRestriction, coefs: Array, free: Subspace, duals: Array | None) -> None:
+        self._restriction, self._loss, self._free = restriction, restriction.loss, free
+        self._eta = restriction.block.predict(coefs)
+        self._values, self._derivative = self._loss.evaluate(self._eta)
+        self._dual = self._derivative if duals is None else duals
+        if free.dimension:
+            is_all = np.array_equal(free.coords, np.arange(len(restriction.coords)))
+            self._block = restriction.block if is_all else restriction.block.take(free.coords)
+            self._curvature = self._loss.curvature(self._eta, self._dual)
+
+    def free_system(self) -> tuple[Array, Array]:
+        """The Hessian and the gradients in the unpenalised directions."""
+        return Model(self._block, self._curvature).on(self._free), self._block.correlate(self._dual)
+
+    def _moved(self, steps: Array | None) -> Array:
+        """A linearised Newton step stays inside the conjugate's domain."""
+        if steps is None:
+            return self._loss.confine(self._dual)
+        return self._loss.confine(self._dual - self._curvature.times(self._block.predict(steps)))
+
+    def _divergence(self, dual: Array, factors: Array) -> Array:
+        return self._loss.divergence(self._eta, self._derivative, factors[:, None, None] * dual - self._derivative)
+
+    def divergence(self, steps: Array | None, factors: Array) -> Array:
+        return self._divergence(self._moved(steps), factors)
+
+    def dual_points(self, steps: Array | None, allowance: Array | None = None) -> DualPoints:
+        restriction, design, dual = self._restriction, self._restriction.design, self._moved(steps)
+        inside = restriction.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
+        if design is None or len(restriction.coords) == design.units.width * design.outputs:
+            gradients = np.empty(inside.shape)
+        else:
+            gradients = design.correlate(dual, allowance)
+        gradients[:, restriction.coords] = inside
+        return DualPoints(self._values, gradients, partial(self._divergence, dual))

@@ -1,0 +1,62 @@
+"""What a fit found, in the user's units. Reports, the command and model files read only this, and the settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from parsimon.data.layout import Layout
+from parsimon.runtime.types import Array, Indices
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FitResult:
+    kind: str  # of problem: "regression", "signal", "completion", "custom" or "graph"
+    alpha: float
+    gap: float
+    steps: int
+    structure: Any
+    names: Sequence[Any]  # of the coefficients' columns, or of a graph's nodes
+    alphas: Array  # that the rule tried
+    scores: Array | None = None
+    score_errors: Array | None = None
+    layout: Layout | None = None  # of X
+    row_values: Mapping[str, Array] = field(default_factory=dict)  # what `fit` was given, such as `sample_weight`
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearResult(FitResult):
+    coef: Array | None  # outputs first, as `coef_`. Completion keeps only its factors, in `structure`
+    intercept: Any  # a number, or one for each output
+    classes: Array | None = None
+    noise: float | None = None  # the standard deviation that the rule "theory" found
+    # What the penalty saw, if that is not `coef`: standardized, or split among latent groups. (features, outputs)
+    penalised: Array | None = None
+
+    @property
+    def has_design(self) -> bool:
+        return self.kind == "regression"
+
+    @property
+    def outputs(self) -> int:
+        return np.size(self.intercept)
+
+    @cached_property
+    def slopes(self) -> Array:
+        """(columns, outputs)."""
+        coef = self.structure.dense() if self.coef is None else self.coef
+        return coef.reshape(self.outputs, -1).T
+
+    @cached_property
+    def selected(self) -> Indices:
+        """The columns with a coefficient that is not zero."""
+        return np.flatnonzero(self.slopes.any(axis=1))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GraphResult(FitResult):
+    edges: pd.DataFrame  # as `edges_`
+    pairs: Indices  # (edges, 2): the nodes at their ends, the smaller first, in order

@@ -1,0 +1,104 @@
+"""The alphas at which the solution keeps the pattern that it has."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import brentq
+
+from parsimon.engine.composite import Composite
+from parsimon.engine.path_loop import solve_path
+from parsimon.engine.solution import Limits
+from parsimon.inference.witness import ZERO_MARGIN, Witness, excess_of
+from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array
+
+_FAR = 14.0  # how far a bracket looks, in log alpha
+NEAR = 3.0  # the same, where a much smaller alpha is a much harder problem
+_NEAR_STEPS = 500
+_LARGEST_TANGENT = 1000  # dimensions
+
+
+def tangent_interval(problem: Composite, witness: Witness) -> tuple[float, float]:
+    """If the solution and the gradient were linear in alpha. They are, for least squares on a flat face."""
+    (alpha, _, values), face, restriction, gradient, _, margin = witness
+    model = restriction.model(values)
+    subspace = face.subspace.graded(model.norms)
+    hessian = model.on(subspace)
+    if not face.is_flat:
+        hessian = hessian + alpha * subspace.reduce_both(face.curvature(values))
+    # As alpha falls by the fraction t of itself, the solution moves by t * step.
+    step = alpha * subspace.expand(solve_semidefinite(hessian, subspace.reduce(face.centre(values))))
+    nudge = 1.0 if problem.objective.is_quadratic else 1e-3
+    change = (restriction.full_gradient(values + nudge * step) - gradient) / nudge
+    top = problem.empty.point.alpha if problem.term.empties else 1e12 * alpha
+
+    def gauge(t: float) -> float:
+        return face.gauge(excess_of(face, values, gradient + t * change, alpha * (1 - t)))
+
+    return linear_interval(alpha, top, face.inequalities(values), face.inequalities(step), gauge, margin)
+
+
+def linear_interval(
+    alpha: float, top: float, room: Array, rate: Array, gauge: Callable[[float], float], margin: float
+) -> tuple[float, float]:
+    """The alphas `alpha * (1 - t)`, up to `top`, at which `room + t * rate` is positive and `gauge(t)` at most them."""
+    room = np.maximum(room, 0)
+    furthest = (room[rate < 0] / -rate[rate < 0]).min(initial=1.0)
+    nearest = (room[rate > 0] / -rate[rate > 0]).max(initial=min(0, 1 - top / alpha))
+
+    def violation(t: float) -> float:  # convex, and piecewise linear
+        return gauge(t) / alpha - (1 - t) * (1 + (0 if margin else 2 * ZERO_MARGIN))
+
+    ends = (t if violation(t) <= 1e-12 else brentq(violation, 0, t, xtol=1e-15) for t in (furthest, nearest))
+    low, high = (float(alpha * (1 - t)) for t in ends)
+    return low, high
+
+
+def bracket_interval(problem: Composite, witness: Witness) -> tuple[float, float]:
+    """By refitting. Where a refit fails, the pattern was not seen to hold, and the bracket ends."""
+    is_costly = not (witness.face.is_fixed or problem.loss.is_quadratic)
+    limits, reach = (Limits(max_iter=_NEAR_STEPS), NEAR) if is_costly else (Limits(), _FAR)
+    known, pattern = [witness.point], witness.face.pattern
+
+    def keeps_pattern(alpha: float) -> bool:
+        start = min(known, key=lambda point: abs(np.log(point.alpha / alpha)))
+        try:
+            (stretch,) = solve_path(problem, np.array([alpha]), limits, start)
+        except (NoSolutionError, np.linalg.LinAlgError):  # far below the fit's alpha, classes may all but separate
+            return False
+        known.append(stretch.point(0))
+        return problem.term.face(known[-1].dense(problem.objective.size)).pattern == pattern
+
+    guess = None
+    if problem.loss.is_smooth and witness.face.is_fixed and not problem.term.needs_multipliers:
+        guess = tangent_interval(problem, witness) if witness.face.subspace.dimension <= _LARGEST_TANGENT else None
+    return bracket(witness.point.alpha, keeps_pattern, reach=reach, guess=guess)
+
+
+def bracket(
+    alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = _FAR,
+    guess: tuple[float, float] | None = None,
+) -> tuple[float, float]:  # fmt: skip
+    """The furthest alphas at which `holds` was seen, before the first at which it was not. The rest is in log alpha."""
+
+    def end(direction: int) -> float:
+        likely = 0.0 if guess is None else abs(np.log(max(guess[direction > 0], 1e-300) / alpha))
+        inside, stride = 0.0, 4 * precision
+        outside = stride
+        if precision < likely < reach / 2:  # step away from it, in or out, by ever longer strides
+            stride = 0.99 * max(precision, likely**2 / 8)  # the tangent errs at second order
+            outside = likely + stride / 2
+        while inside < reach and holds(alpha * np.exp(direction * outside)):
+            inside, outside, stride = outside, min(outside + 3 * stride, reach), 4 * stride
+        while not inside and outside > 4 * stride:
+            if holds(alpha * np.exp(direction * (outside - stride))):
+                inside = outside - stride
+            else:
+                outside, stride = outside - stride, 4 * stride
+        while outside - inside > precision:
+            middle = (inside + outside) / 2
+            inside, outside = (middle, outside) if holds(alpha * np.exp(direction * middle)) else (inside, middle)
+        return float(alpha * np.exp(direction * inside))
+
+    return end(-1), end(1)

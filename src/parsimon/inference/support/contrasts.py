@@ -1,0 +1,121 @@
+"""Differences that noise cannot make, for any D.
+
+Once `lam` bounds the dual norm of the noise's gradient, it moves the estimate of a difference, `v' gradient`, by at
+most `lam * penalty(v)`. That holds for every `v` at once, so it does not matter that the fit chose the regions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.engine.chunked_objective import row_objective
+from parsimon.engine.composite import Composite
+from parsimon.inference.support.columns import bare, design_of
+from parsimon.inference.support.likelihoods import smoothed
+from parsimon.inference.support.noise import flips, upper_quantile
+from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.differences.noise import noise_level
+from parsimon.penalties.differences.structure import weighted_mean
+from parsimon.penalties.fused.graph import Graph
+from parsimon.penalties.gauges import Rows
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array, Mask
+
+_LARGEST_FACE = 600
+
+
+def firm_boundaries(graph: Graph, y: Array, weights: Array, is_cut: Mask, level: float) -> Mask:
+    """Which of the edges `is_cut` stay cut once regions that may be equal have merged. `graph` has no sparsity."""
+    (first, second), y = graph.edges.T, y - weighted_mean(y, weights)
+    seen = (weights[first] > 0) & (weights[second] > 0)
+    spreads = np.sqrt(1 / weights[first[seen]] + 1 / weights[second[seen]])
+    sigma = noise_level((y[first[seen]] - y[second[seen]]) / spreads, y * np.sqrt(weights))
+    if not is_cut.any() or sigma == np.inf:
+        return np.zeros(len(is_cut), dtype=bool)
+
+    def bound(noise: Callable[[np.random.Generator], Array]) -> float:
+        return upper_quantile(lambda rng: graph.empty(noise(rng), weights)[1], level / 2)
+
+    scales = sigma / np.sqrt(np.where(weights > 0, weights, np.inf))
+    lam = bound(lambda rng: scales * rng.standard_normal(len(y)))
+    is_cut = _merged(graph, y, weights, is_cut, lam)
+    if is_cut.any():  # what is left over shows outliers and unequal variances, which raise the bound
+        residuals = np.where(weights > 0, y - graph.refit(y, weights, is_cut * np.int8(1)), 0.0)
+        lam = max(lam, bound(lambda rng: residuals * flips(rng, np.ones(len(y)))))
+        # An outlier may be a region of its own, and then leaves no residual.
+        is_cut = _merged(graph, y, weights, is_cut, lam, fewest=3)
+    return is_cut
+
+
+def _merged(graph: Graph, y: Array, weights: Array, is_cut: Mask, lam: float, fewest: int = 1) -> Mask:
+    while True:
+        checkpoint()
+        labels = graph.regions(is_cut * np.int8(1))[0]
+        ends = labels[graph.edges]
+        is_cut = (ends[:, 0] != ends[:, 1]) & (graph.edge_weights > 0)
+        cut, mass = np.flatnonzero(is_cut), np.bincount(labels, weights) + 1e-100
+        ends, means = ends[cut], np.bincount(labels, weights * y) / mass
+        outlines = np.bincount(ends.ravel(), np.repeat(graph.edge_weights[cut], 2), len(mass))
+        steps, is_tiny = np.abs(means[ends[:, 0]] - means[ends[:, 1]]), np.bincount(labels, weights > 0) < fewest
+        weak = np.flatnonzero((steps <= lam * (outlines / mass)[ends].sum(axis=1)) | is_tiny[ends].any(axis=1))
+        if not len(weak):
+            return is_cut
+        # The smaller region joins its likest neighbour, and no other, so that it bridges no real boundary.
+        costs = steps[weak] ** 2 / (1 / mass)[ends[weak]].sum(axis=1)
+        weak = weak[np.argsort(costs, kind="stable")]
+        movers = ends[weak, mass[ends[weak]].argmin(axis=1)]
+        leading = np.sort(np.unique(movers, return_index=True)[1])
+        is_cut[cut[weak[leading[: 1 + len(leading) // 4]]]] = False
+
+
+def firm_rows(problem: Composite, coef: Array, counts: Array, level: float) -> Mask:
+    """Which rows of the penalty stay nonzero, once those that may be zero have been set to it, the weakest first."""
+    term: Any = bare(problem.term).fresh()
+    rows: Rows = term.rows
+    is_active, design, everything = term.face(coef).is_active.copy(), design_of(problem), np.arange(len(coef))
+    eta, values = design.predict(everything, coef[None]), problem.loss.outputs * counts.sum()
+    loss, used = smoothed(problem.loss, eta), term.subspace_without(~is_active).dimension
+    if used >= values or not is_active.any():
+        return np.zeros(len(is_active), dtype=bool)
+    restriction, derivative = row_objective(design, loss).restrict(everything), loss.evaluate(eta)[1]
+
+    def draw(rng: np.random.Generator) -> float:
+        noise = derivative * flips(rng, counts)
+        return float(term.empty_alpha(restriction.dual_points(coef[None], term.null, None, noise).gradients[0])[0])
+
+    lam = upper_quantile(draw, level / 2) * np.sqrt(values / (values - used))
+    sizes, most = np.abs(rows.matrix @ coef), min(_LARGEST_FACE, max(values / 2, term.null.dimension))
+    while (face := term.subspace_without(~is_active)).dimension > most and is_active.any():
+        is_active &= sizes > np.quantile(sizes[is_active], 0.2)
+    face = face.widened(everything)
+    basis = sp.eye_array(len(coef), format="csr") if face.basis is None else face.basis
+    hessian, pull = (
+        restriction.model(coef).on(Subspace(everything, basis)),
+        loss.curvature(eta, derivative).times(eta) - derivative,
+    )
+    # A direction that the data do not see gets a huge variance, and so goes first.
+    hessian = hessian + 1e-10 * hessian.diagonal().max(initial=0) * np.eye(len(hessian))
+    on_face = rows.matrix[is_active] @ basis
+    # The edges along one boundary are one contrast.
+    on_face, kind = np.unique(on_face.toarray() if sp.issparse(on_face) else on_face, axis=0, return_inverse=True)
+    moves = solve_semidefinite(hessian, on_face.T)
+    estimates, weights = face.reduce(design.correlate(pull)[0]) @ moves, np.bincount(kind, rows.weights[is_active])
+    is_active[is_active] = _eliminated(estimates, on_face @ moves, lam * weights)[kind]
+    return is_active
+
+
+def _eliminated(estimates: Array, covariance: Array, allowances: Array) -> Mask:
+    alive, floors = np.arange(len(estimates)), 1e-12 * covariance.diagonal() + 1e-300
+    while True:
+        checkpoint()
+        is_left = covariance.diagonal() > floors[alive]
+        alive, estimates, covariance = alive[is_left], estimates[is_left], covariance[is_left][:, is_left]
+        weak = np.flatnonzero(np.abs(estimates) <= np.abs(covariance) @ allowances[alive])
+        if not len(weak):
+            return np.isin(np.arange(len(floors)), alive)
+        row = weak[(estimates[weak] ** 2 / covariance.diagonal()[weak]).argmin()]
+        gain = covariance[row] / covariance[row, row]
+        estimates, covariance = estimates - gain * estimates[row], covariance - np.outer(gain, covariance[row])

@@ -1,0 +1,113 @@
+"""`SupportedModel`: the part of a fit that the data support, refitted without shrinkage."""
+
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from parsimon.estimators.linear import SparseRegressor
+from parsimon.inference.support.assess import assess, check_estimator
+from parsimon.runtime.errors import check_flag, check_number
+from parsimon.runtime.threads import thread_limit
+
+# The rest of a fit's attributes describe the penalised problem, and stay on `estimator_`.
+_REFITTED = {
+    "classes_", "coef_", "coef_names_", "couplings_", "covariance_", "edges_", "feature_names_in_", "fields_",
+    "intercept_", "levels_", "location_", "n_features_in_", "nodes_", "precision_", "structure_",
+}  # fmt: skip
+
+
+def _has(method: str) -> Any:
+    return available_if(lambda self: hasattr(self._base(), method))
+
+
+class SupportedModel(MetaEstimatorMixin, BaseEstimator):
+    """Fit an estimator, keep what `certify` supports, and refit that without a penalty.
+
+    Parameters
+    ----------
+    estimator : a parsimon estimator, optional
+        The default is `SparseRegressor()`.
+    level : float
+        As in `certify`.
+    keep_twins : bool
+        Also keep the likeliest of each set of twins, and the columns, groups or edges that the fit missed.
+        Their effect is real, so predictions suffer without it.
+
+    Attributes
+    ----------
+    estimator_
+        The penalised fit.
+    support_
+        The statistical part of its certificate: `supported`, `suspects`, `reasons`, `twins` and `verdict`.
+    refit_
+        An estimator of the same class, with the refitted values. Its `coef_`, `intercept_`, `structure_`, `edges_`
+        and the like are also attributes of this one.
+    """
+
+    def __init__(self, estimator: Any = None, *, level: float = 0.05, keep_twins: bool = True) -> None:
+        self.estimator = estimator
+        self.level = level
+        self.keep_twins = keep_twins
+
+    def _base(self) -> Any:
+        return SparseRegressor() if self.estimator is None else self.estimator
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self._base())
+
+    def _check(self) -> None:
+        check_number("level", self.level, 0, 1, strict=True)
+        check_flag("keep_twins", self.keep_twins)
+        check_estimator(self._base())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        self._check()
+        return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups), X, y, None)
+
+    def _keep(self, fitted: Any, X: Any, y: Any, sample_weight: Any) -> Self:
+        with thread_limit(fitted.n_jobs):
+            support, refit, _ = assess(fitted, X, y, self.level, sample_weight)
+            if support.untested:
+                raise ValueError(f"There is no supported model, as the structure cannot be tested: {support.untested}.")
+            self.refit_, self.estimator_, self.support_ = refit(self.keep_twins), fitted, support
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _REFITTED and "refit_" in vars(self):
+            return getattr(self.refit_, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _fitted(self) -> Any:
+        check_is_fitted(self)
+        return self.refit_
+
+    @_has("predict")
+    def predict(self, X: Any = None) -> Any:
+        return self._fitted().predict(X)
+
+    @_has("predict_proba")
+    def predict_proba(self, X: Any) -> Any:
+        return self._fitted().predict_proba(X)
+
+    @_has("predict_log_proba")
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._fitted().predict_log_proba(X)
+
+    @_has("decision_function")
+    def decision_function(self, X: Any) -> Any:
+        return self._fitted().decision_function(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return float(self._fitted().score(X, y, sample_weight=sample_weight))
+
+
+def supported_model(
+    model: Any, X: Any, y: Any = None, *, level: float = 0.05, keep_twins: bool = True, sample_weight: Any = None
+) -> SupportedModel:
+    """A fitted `SupportedModel`, from a model that is already fitted on these data. The model is left as it is."""
+    result = SupportedModel(model, level=level, keep_twins=keep_twins)
+    result._check()
+    return result._keep(model, X, y, sample_weight)

@@ -1,0 +1,155 @@
+"""What the data support of a fitted structure, and how that reads."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from parsimon.engine.composite import Composite
+from parsimon.runtime.errors import counted, listing, printable
+
+NOISE = "within noise"
+FEW_ROWS = "rests on a few rows, or on the noisiest ones"
+EXPLAINED = "explained by {}"
+TWIN = "cannot be told from {}"
+TOGETHER = "cannot be told from {} together"
+
+_MOST_LINES = 6
+_CAVEATS = {
+    "change point": "Each range holds a change; where in it is not certain. This takes the noise to be independent.",
+    "boundary": "The regions on the two sides differ; the exact course of the boundary is not tested.",
+    "component": "Their number is a lower limit on the rank.",
+}
+_CAVEAT = "This takes the rows to be independent. It shows association given the other columns, not cause."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """`supported` and `suspects` split what a fit selected. docs/trust.md says what their items are for each model."""
+
+    level: float = 0.05
+    noun: str = "column"  # what an item is
+    supported: Any = ()
+    suspects: Any = ()
+    reasons: dict[Any, str] = field(default_factory=dict)  # for each suspect
+    twins: list[list[Any]] = field(default_factory=list)  # the likeliest of each set comes first
+    missed: Sequence[Any] = ()  # what passes every test, but was not selected
+    intervals: dict[Any, tuple[Any, Any]] = field(default_factory=dict)  # of change points; both ends are included
+    names: dict[Any, Any] = field(default_factory=dict)  # of the items that are indices of named columns
+    untested: str = ""  # why there could be no test, if so
+
+    def without_tests(self) -> Self:
+        return replace(self, reasons=dict.fromkeys(_plain(self.suspects), f"not tested: {self.untested}"))
+
+    @property
+    def verdict(self) -> str:
+        """One of "supported", "partly supported" and "unsupported", which is also the word for an empty model."""
+        if not len(self.supported):
+            return "unsupported"
+        return "partly supported" if len(self.suspects) else "supported"
+
+    def _word(self, item: Any) -> str:
+        span = " (from {} to {})".format(*map(printable, self.intervals[item])) if item in self.intervals else ""
+        return word(self.names.get(item, item)) + span
+
+    def _words(self, items: Any, most: int = 12) -> str:
+        return listing([*map(self._word, _plain(items[:most])), *[""] * (len(items) - most)], most)
+
+    def sentences(self) -> list[str]:
+        count, noun = len(self.supported) + len(self.suspects), self.noun.replace("boundary", "boundary edge")
+        if count and self.untested:
+            return [f"Verdict: unsupported. The structure could not be tested: {self.untested}."]
+        held = f"{len(self.supported):,}" if len(self.supported) else "none"
+        lines = [
+            f"Verdict: {self.verdict}. "
+            f"At level {self.level:g}, the data support {held} of {counted(count, 'selected ' + noun)}."
+            if count
+            else f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."
+        ]
+        if self.twins and not len(self.supported):
+            lines[0] += f" But they point to {counted(len(self.twins), 'set')}."
+        if len(self.supported):
+            lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
+        for twins in self.twins[:_MOST_LINES]:
+            left_out = ", which the fit left out" * self.reasons.keys().isdisjoint(twins)
+            lines.append(f"The data cannot choose among {self._words(twins, 6)}{left_out}: follow them up as a set.")
+        if len(self.twins) > _MOST_LINES:
+            lines.append(f"The same goes for {counted(len(self.twins) - _MOST_LINES, 'more set')}.")
+        lines += self._doubts()
+        if len(self.missed):
+            lines.append(f"The data also call for {self._words(self.missed)}, which the fit left out.")
+        return lines
+
+    def _doubts(self) -> list[str]:
+        in_sets = {item for twins in self.twins for item in twins}
+        by_reason: dict[str, list[Any]] = {}
+        for item, reason in self.reasons.items():
+            if item not in in_sets:
+                by_reason.setdefault(reason, []).append(item)
+        noise = by_reason.pop(NOISE, [])
+        groups = list(by_reason.items())
+        lines = [f"Do not rely on {self._words(items, 6)}: {reason}." for reason, items in groups[:_MOST_LINES]]
+        if rest := [item for _, items in groups[_MOST_LINES:] for item in items]:
+            lines.append(f"Do not rely on {self._words(rest, 6)}, for like reasons.")
+        if noise:
+            lines.append(
+                f"Within noise: {self._words(noise, 6)}. A weak effect is not ruled out; it would take more data."
+            )
+        return lines
+
+
+class Assessment(NamedTuple):
+    support: Support
+    refit: Callable[[bool], Any]  # the supported model without shrinkage; if true, with `missed` and the best twins
+    problem: Composite | None = None  # that the refit solves, if there is a design
+
+
+def word(item: Any) -> str:
+    if not isinstance(item, tuple):
+        return printable(item)
+    return " - ".join(repr(end) if " - " in f" {end} " else end for end in map(printable, item))
+
+
+def reason(wording: str, others: Iterable[Any]) -> str:
+    return wording.format(listing(map(word, others), 4))
+
+
+def split(
+    selected: list[Any], firm: list[Any], level: float, noun: str, reasons: dict[Any, str] | None = None
+) -> Support:
+    """A suspect that is not in `reasons` is within noise."""
+    held, reasons = set(firm), reasons or {}
+    suspects = {item: reasons.get(item, NOISE) for item in selected if item not in held}
+    supported = [item for item in selected if item in held]
+    return Support(level=level, noun=noun, supported=supported, suspects=list(suspects), reasons=suspects)
+
+
+def _plain(items: Any) -> list[Any]:
+    return items.tolist() if isinstance(items, np.ndarray) else list(items)
+
+
+def support_record(support: Support) -> dict[str, Any]:
+    """The fields for JSON, by name where there are names. An edge is a list of its two ends."""
+
+    def named(item: Any) -> Any:
+        if isinstance(item, tuple):
+            return list(map(atom, item))
+        return atom(support.names.get(item, item))
+
+    def atom(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        return value if isinstance(value, int | float | str) else str(value)
+
+    record = {
+        "verdict": support.verdict,
+        "level": support.level,
+        "supported": list(map(named, _plain(support.supported))),
+        "suspects": list(map(named, _plain(support.suspects))),
+        "reasons": {word(support.names.get(item, item)): text for item, text in support.reasons.items()},
+        "twins": [list(map(named, twins)) for twins in support.twins],
+        "missed": list(map(named, _plain(support.missed))),
+    }
+    if support.noun == "change point":
+        record["intervals"] = [list(map(atom, support.intervals[item])) for item in _plain(support.supported)]
+    return record

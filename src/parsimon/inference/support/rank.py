@@ -1,0 +1,238 @@
+"""Support for a rank: each component must stand out from the residuals of the best fit without it.
+
+The noise to compare with is those residuals under random signs, so outputs may be correlated and variances unequal.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.data.block import Curvature
+from parsimon.data.design import Design
+from parsimon.engine.chunked_objective import row_objective
+from parsimon.engine.composite import Composite
+from parsimon.engine.face_fit import FaceFit
+from parsimon.inference.support.columns import bare, design_of
+from parsimon.inference.support.finding import NOISE, Assessment, Support
+from parsimon.inference.support.likelihoods import smoothed
+from parsimon.inference.support.noise import flips, upper_quantile
+from parsimon.inference.support.refit import refit_on
+from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.nuclear.factors import Factors, decompose, spectral_norm
+from parsimon.penalties.nuclear.lanczos import leading
+from parsimon.penalties.nuclear.term import NuclearFace, NuclearTerm
+from parsimon.problems.completion import CompletionStudy
+from parsimon.problems.task import Task
+from parsimon.quadratic.model import GRAM_LIMIT
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array
+
+_ROUNDS = 100
+_SETTLED = 1e-4  # the fraction by which a round must lower the loss
+_PERFECT = 1e-12  # of the empty model's loss
+
+
+def _supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float) -> Support:
+    """Tests stop at the first that fails, so only the one at the true rank can err, and they need no correction."""
+    rank = next((rank for rank in range(fitted) if not stands_out(rank)), fitted)
+    reasons = dict.fromkeys(range(rank, fitted), NOISE)
+    return Support(
+        level=level, noun="component", supported=np.arange(rank), suspects=np.arange(rank, fitted), reasons=reasons
+    )
+
+
+def _exceeds(norm: Callable[[Array | float], float], counts: Array, spare: float, level: float) -> bool:
+    """`norm` is that of the gradient, with each residual multiplied. `spare` is their share of the noise's variance."""
+    return norm(1.0) * np.sqrt(spare) > upper_quantile(lambda rng: norm(flips(rng, counts)), level / 2)
+
+
+def _leading_factors(factors: Factors, rank: int) -> Factors:
+    return Factors(factors.left[:, :rank], factors.values[:rank], factors.right[:, :rank])
+
+
+def assess_rank(task: Task, problem: Composite, coef: Array, level: float) -> Assessment:
+    term, counts = bare(problem.term), task.counts
+    assert isinstance(term, NuclearTerm)
+    factors = NuclearFace(term, coef).factors
+    if problem.loss.is_quadratic and problem.loss.outputs > 1 and not task.is_signal:
+        many = _ManyOutputs(problem, counts)
+        support = _supported_rank(factors.rank, lambda rank: many.stands_out(rank, level), level)
+        if problem.term is term:
+            return Assessment(
+                support, lambda _: FaceFit(many.refit(_leading_factors(factors, len(support.supported))), np.nan, True)
+            )
+    else:
+        support = _supported_rank(
+            factors.rank, _tests_by_refit(problem, term, coef, counts, task.is_signal, level), level
+        )
+
+    def refit(_: bool) -> FaceFit:
+        return _alternate(
+            problem, term, _leading_factors(factors, len(support.supported)), coef[term.count :], task.observations
+        )
+
+    return Assessment(support, refit)
+
+
+class _ManyOutputs:
+    """Least squares. If the rank is `r`, singular value `r + 1` of `X'Y` is at most the norm of `X' noise`."""
+
+    def __init__(self, problem: Composite, counts: Array) -> None:
+        design, self._loss, self._counts = design_of(problem), problem.loss, counts
+        self._design, self._features = Design(design.matrix, design.units, 1), design.units.features
+        self._means = (
+            self._design.correlate(self._loss.weights[None, None])[0, : self._features] * design.units.intercept
+        )
+        self._whitener = None
+        if self._features <= min(len(counts) / 2, GRAM_LIMIT):
+            gram = self._design.gram(np.arange(self._features), Curvature(self._loss.weights[None]))
+            gram -= np.outer(self._means, self._means)
+            scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
+            sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+            self._whitener = scale[:, None] * vectors[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
+        self._scores = self._correlate(self._loss.targets)
+        self._directions = decompose(self._scores)[0]
+
+    def _correlate(self, responses: Array) -> Array:
+        weighted = responses * self._loss.weights
+        products = self._design.correlate(weighted[:, None])[:, : self._features]
+        products = products - np.outer(weighted.sum(axis=1), self._means)
+        return products if self._whitener is None else products @ self._whitener
+
+    def stands_out(self, rank: int, level: float) -> bool:
+        targets, known = self._loss.targets, self._directions[:, :rank]
+        rest = targets - known @ (known.T @ targets)
+        if (rest**2).sum() <= _PERFECT * (targets**2).sum():
+            return False
+        return _exceeds(lambda signs: spectral_norm(self._correlate(rest * signs)), self._counts, 1.0, level)
+
+    def refit(self, factors: Factors) -> Array:
+        """Reduced-rank regression; with too many columns for that, regression on the fit's own leading combinations."""
+        if self._whitener is None and not factors.rank:
+            slopes = factors.dense()
+        elif self._whitener is None:
+            combined = self._design.predict(np.arange(self._features), factors.left.T)[:, 0]
+            combined -= (self._means @ factors.left)[:, None]
+            weighted = combined * self._loss.weights
+            slopes = factors.left @ solve_semidefinite(weighted @ combined.T, weighted @ self._loss.targets.T)
+        else:
+            known = self._directions[:, : factors.rank]
+            slopes = self._whitener @ self._scores.T @ known @ known.T
+        return np.append(slopes, -self._means @ slopes) if self._design.units.intercept else slopes.ravel()
+
+
+def _alternate(problem: Composite, term: NuclearTerm, factors: Factors, free: Array, observations: float) -> FaceFit:
+    """A best fit of this rank, by refitting the two factors in turn."""
+    (rows, columns), rank, everything = term.shape, factors.rank, np.arange(term.size)
+    if not rank:
+        return refit_on(problem, Subspace(term.free), observations)
+    coef, loss = np.append(factors.dense(), free), np.inf
+    for _ in range(_ROUNDS):
+        checkpoint()
+        for is_left in (True, False):
+            left, _, right = decompose(term.matrix(coef))
+            pair = (sp.eye_array(rows), right[:, :rank]) if is_left else (left[:, :rank], sp.eye_array(columns))
+            basis = sp.block_diag([sp.kron(*pair), sp.eye_array(len(free))], format="csr")
+            coef = (found := refit_on(problem, Subspace(everything, basis), observations, coef)).values
+        last, loss = loss, found.loss
+        if loss > (1 - _SETTLED) * last or loss <= _PERFECT * problem.empty.scale:
+            break
+    return found
+
+
+def _tests_by_refit(
+    problem: Composite, term: NuclearTerm, coef: Array, counts: Array, is_signal: bool, level: float
+) -> Callable[[int], bool]:
+    design, factors = design_of(problem), NuclearFace(term, coef).factors
+    loss = smoothed(problem.loss, design.predict(np.arange(term.size), coef[None]))
+    objective = row_objective(design, loss)
+    problem = replace(problem, objective=objective, loss=loss, term=term)
+    values = counts.sum() * (loss.outputs - loss.is_shift_invariant)
+    # With no design, the sign of a whole row changes no singular value, so each entry gets its own.
+    sizes = np.tile(counts, (loss.outputs, 1)) if is_signal else counts
+
+    def stands_out(rank: int) -> bool:
+        used = rank * (sum(term.shape) - rank - loss.is_shift_invariant) + len(term.free)
+        if used > 0.8 * values:
+            return False
+        best, least, _, _ = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :], counts.sum())
+        if least <= _PERFECT * problem.empty.scale:
+            return False
+        face, derivative = NuclearFace(term, best), loss.evaluate(objective.predict(best))[1]
+        return _exceeds(
+            lambda signs: face.gauge(design.correlate(derivative * signs)[0]), sizes, 1 - used / values, level
+        )
+
+    return stands_out
+
+
+class _Completion:
+    def __init__(self, study: CompletionStudy) -> None:
+        self._at, self._y = (study.at[0][study.rows], study.at[1][study.rows]), study.y[study.rows]
+        self._shape, self._intercept = study.shape, study.intercept
+        self.counts, self._weights = study.counts, study.weights[study.rows]
+        self._weights = self._weights / self._weights.mean()
+        self._scale = self._loss(self._y - self._level(self._y))
+
+    def _matrix(self, entries: Array) -> sp.csr_array:
+        return sp.csr_array((entries, self._at), shape=self._shape)
+
+    def _level(self, residuals: Array) -> float:
+        return float(np.average(residuals, weights=self._weights)) if self._intercept else 0.0
+
+    def _loss(self, residuals: Array) -> float:
+        return float(np.average(residuals**2, weights=self._weights))
+
+    def _alternate(self, factors: Factors) -> tuple[Factors, Array]:
+        """Alternating least squares. A ridge as large as the noise keeps a row with few entries from running away."""
+        pattern, rank, loss = self._matrix(self._weights), factors.rank, np.inf
+        for _ in range(_ROUNDS):
+            checkpoint()
+            residuals = self._y - factors.at(*self._at)
+            level = self._level(residuals)
+            last, loss = loss, self._loss(residuals - level)
+            if not rank or abs(loss - last) < _SETTLED * loss or loss <= _PERFECT * self._scale:
+                break
+            data, (left, values, right) = self._matrix(self._weights * (self._y - level)), factors
+            for weights, targets in (pattern, data), (pattern.T, data.T):
+                grams = (weights @ (right[:, :, None] * right[:, None]).reshape(len(right), -1)).reshape(-1, rank, rank)
+                ridge = np.diag(loss * len(left) / np.maximum(values**2, _PERFECT * self._scale) + 1e-14)
+                solved = np.linalg.solve(grams + ridge, (targets @ right)[:, :, None])[:, :, 0]
+                solved, values, turn = decompose(solved)
+                left, right = right @ turn, solved
+            factors = Factors(left, values, right)
+        residuals = self._y - factors.at(*self._at)
+        return factors, residuals - self._level(residuals)
+
+    def stands_out(self, start: Factors, level: float) -> bool:
+        used = start.rank * (sum(self._shape) - start.rank) + self._intercept
+        if used > 0.8 * len(self._y):
+            return False
+        factors, residuals = self._alternate(start)
+        if self._loss(residuals) <= _PERFECT * self._scale:
+            return False
+
+        def norm(signs: Array | float) -> float:
+            return float(leading(self._matrix(self._weights * residuals * signs), factors).bound)
+
+        return _exceeds(norm, self.counts, 1 - used / len(self._y), level)
+
+    def refit(self, start: Factors) -> tuple[Factors, float]:
+        """The directions come from `_alternate`, and their sizes from plain least squares."""
+        left, _, right = self._alternate(start)[0]
+        columns = np.column_stack(
+            [left[self._at[0]] * right[self._at[1]], np.full(len(self._y), float(self._intercept))]
+        )
+        *sizes, level = solve_semidefinite((columns.T * self._weights) @ columns, (self._weights * self._y) @ columns)
+        return Factors.of(np.diag(sizes)).within(left, right) if sizes else start, float(level)
+
+
+def assess_completion(study: CompletionStudy, factors: Factors, level: float) -> Assessment:
+    completion = _Completion(study)
+    support = _supported_rank(
+        factors.rank, lambda rank: completion.stands_out(_leading_factors(factors, rank), level), level
+    )
+    return Assessment(support, lambda _: completion.refit(_leading_factors(factors, len(support.supported))))

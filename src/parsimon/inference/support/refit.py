@@ -1,0 +1,119 @@
+"""The best fit on a supported subspace, with no shrinkage."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import orth
+from scipy.special import chdtri
+
+from parsimon.engine.composite import Composite
+from parsimon.engine.face_fit import FaceFit, fit_subspace
+from parsimon.engine.objective import Restriction
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.constraints.term import ConstrainedTerm
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array
+
+_ROUNDING = 1e-9  # of the largest coefficient: what a constraint may be missed by, or leave of a coefficient it zeroes
+
+
+class SeparationWarning(UserWarning):
+    """A fit without a penalty has no finite coefficients."""
+
+
+def warn_of_separation() -> None:
+    warnings.warn(
+        "The supported structure predicts some rows perfectly (separation), so the data set no upper limit on its "
+        "coefficients. One observation's worth of the empty model was added, to keep them finite. Rely on their signs, "
+        "not on their sizes.",
+        SeparationWarning,
+        stacklevel=2,
+    )
+
+
+class _Tilt(NamedTuple):
+    """A linear term, in the form of a flat face."""
+
+    slope: Array
+    is_flat: bool = True
+
+    def centre(self, values: Array) -> Array:
+        return self.slope
+
+
+def finite_fit(restriction: Restriction, subspace: Subspace, start: Array, problem: Composite, share: float) -> Array:
+    """The fit once each target has moved by `share` towards the empty model's mean, so that none is 0 or 1.
+
+    That move adds a linear term to the loss. Unlike a ridge, it does not depend on the columns' units.
+    """
+    tilt: Any = _Tilt(-problem.empty.gradient[subspace.coords])
+    return fit_subspace(restriction, subspace, start, problem.empty.scale, tilt, share).values
+
+
+def refit_on(problem: Composite, subspace: Subspace, observations: float, start: Array | None = None) -> FaceFit:
+    """Its values are all the coefficients, are finite, and meet the constraints. `start` is a point of the subspace."""
+    coef, term = np.zeros(problem.objective.size), problem.term
+    start = np.zeros(len(subspace.coords)) if start is None else start
+    if isinstance(term, ConstrainedTerm):
+        rows = term.rows[:, subspace.coords]
+        start = start + subspace.expand(
+            np.linalg.lstsq(subspace.reduce(rows.T).T, term.right - rows @ start, rcond=1e-11)[0]
+        )
+        size = max(np.abs(term.right).max(), np.abs(start).max(initial=0))
+        if np.abs(rows @ start - term.right).max() > _ROUNDING * size:
+            raise NoSolutionError("No model with only the supported structure meets the constraints.")
+        subspace = subspace.where_zero(term.rows)
+    values, is_bounded = start, True
+    if subspace.dimension and not problem.empty.scale:  # nothing is left to explain
+        return FaceFit(problem.empty.point.dense(len(coef)), 0.0, True)
+    if subspace.dimension:
+        values, _, is_bounded, _ = problem.refit(subspace, start)
+    if not is_bounded:
+        # For counts above 1 a whole row would be too much, so one count is added.
+        mean = float(problem.loss.targets.mean(axis=0) @ problem.loss.weights)
+        share = 1 / (1 + observations * max(mean, 1.0))
+        values = finite_fit(problem.objective.restrict(subspace.coords), subspace, start, problem, share)
+    coef[subspace.coords] = values
+    return FaceFit(coef, problem.measure(coef)[0], is_bounded)
+
+
+def balanced_refit(problem: Composite, subspace: Subspace, observations: float, level: float) -> FaceFit:
+    """As `refit_on`, unless the supported structure cannot meet the constraints by itself, or the data say it does not.
+
+    Then effects that are too small to support make up the balance. They are not told apart: it is spread over them all.
+    """
+    if not isinstance(term := problem.term, ConstrainedTerm):
+        return refit_on(problem, subspace, observations)
+    wider = _with_balance(problem, term, subspace)
+    balanced = refit_on(problem, wider, observations)
+    try:
+        alone = refit_on(problem, subspace, observations)
+    except NoSolutionError:
+        return balanced
+    if (extra := wider.dimension - subspace.dimension) <= 0:
+        return alone
+    kept, wanted = (np.abs(subspace.reduce(fit.values[subspace.coords])) for fit in (alone, balanced))
+    is_erased = (kept < _ROUNDING * wanted) & np.abs(subspace.reduce(term.rows[:, subspace.coords].T)).any(axis=1)
+    least = _ROUNDING**2 * problem.empty.scale  # below it, two perfect fits differ only by rounding
+    worse, better = (problem.loss.deviance(max(fit.loss, least), observations) for fit in (alone, balanced))
+    is_refuted = worse - better > chdtri(extra, level / (2 * max(term.count, 1)))
+    return balanced if is_erased.any() or is_refuted else alone
+
+
+def _with_balance(problem: Composite, term: ConstrainedTerm, subspace: Subspace) -> Subspace:
+    """The subspace, and for each constraint the move that changes it most for the least change in the predictions."""
+    assert problem.design is not None
+    units, everything = problem.units, np.arange(problem.objective.size)
+    spreads = np.asarray(problem.design.matrix.summarise(problem.loss.weights, True).sd)
+    spreads = np.append(spreads * (1.0 if units.scale is None else units.scale), np.zeros(int(units.intercept)))
+    spreads = np.repeat(np.where(spreads > 0, spreads, np.inf), problem.loss.outputs)
+    moves = (term.rows * term.allowed(len(everything)) / spreads**2).T
+    basis = subspace.widened(everything).basis
+    basis = sp.eye_array(len(everything)) if basis is None else basis
+    rest = moves - basis @ (basis.T @ moves)
+    sizes = np.linalg.norm(rest, axis=0)
+    is_new = np.linalg.norm(term.rows.T - basis @ (basis.T @ term.rows.T), axis=0) > _ROUNDING
+    is_new &= sizes > 0
+    return Subspace(everything, sp.hstack([sp.csr_array(basis), orth(rest[:, is_new] / sizes[is_new])], format="csr"))

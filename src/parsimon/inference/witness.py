@@ -1,0 +1,75 @@
+"""The primal-dual witness: solve on a pattern's own subspace, then see whether everything else stays put."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.data.block import Curvature
+from parsimon.engine.composite import Composite, Point
+from parsimon.engine.face_fit import fit_subspace
+from parsimon.engine.objective import Restriction
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.face import Face
+from parsimon.quadratic.model import GRAM_LIMIT, Model
+from parsimon.runtime.types import Array, Indices
+
+ZERO_MARGIN = 1e-9
+
+
+class Witness(NamedTuple):
+    point: Point  # the minimiser on the face's subspace
+    face: Face
+    restriction: Restriction
+    gradient: Array  # of the loss, in all coefficients
+    excess: Array
+    margin: float  # minus infinity if the minimiser has left the pattern
+
+
+def excess_of(face: Face, values: Array, gradient: Array, alpha: float) -> Array:
+    """`alpha` times the subgradient that optimality asks for, less the face's centre."""
+    vector = -gradient
+    vector[face.subspace.coords] -= alpha * face.centre(values)
+    return vector
+
+
+def find_witness(problem: Composite, coef: Array, alpha: float, dual: Array | None = None) -> Witness:
+    """For the pattern of `coef`. Past `GRAM_LIMIT` dimensions, `coef` itself stands in for the minimiser.
+
+    Absolute loss has no Hessian, so there `coef` stands too, and `dual` is a dual solution.
+    """
+    face = problem.term.face(coef)
+    coords = face.subspace.coords
+    restriction, values = problem.objective.restrict(coords), coef[coords]
+    if dual is None and face.is_fixed and 0 < face.subspace.dimension <= GRAM_LIMIT:
+        values = fit_subspace(restriction, face.subspace, values, problem.empty.magnitude**2, face, alpha).values
+    gradient = restriction.full_gradient(values, dual)
+    excess = excess_of(face, values, gradient, alpha) / alpha
+    room = face.inequalities(values)  # at a knot of the path, one of these is zero but for rounding
+    margin = 1 - face.gauge(excess) if room.min(initial=0) >= -1e-10 * np.abs(room).max(initial=0) else -np.inf
+    margin = margin if abs(margin) > (ZERO_MARGIN if dual is None else 100 * ZERO_MARGIN) else 0.0
+    return Witness(Point(alpha, coords, values), face, restriction, gradient, excess, margin)
+
+
+def dependent_columns(
+    problem: Composite, span: Subspace, dual: Array | None = None, pinned: Array | None = None
+) -> Indices:
+    """The columns that can move within `span` and leave every prediction as it is. None can, if the fit is unique.
+
+    Under absolute loss only the rows whose `dual` is short of its bound count. Moves are orthogonal to `pinned`.
+    """
+    if not span.dimension:
+        return np.arange(0)
+    restriction, columns = problem.objective.restrict(span.coords), problem.features[span.coords]
+    model = restriction.model(np.zeros(len(span.coords)))
+    norms, harmless = model.norms, None
+    if dual is not None:
+        weights = problem.loss.weights
+        model = Model(model.block, Curvature(weights * (np.abs(dual) < weights * (1 - 1e-6))))
+    if pinned is not None:
+        harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + 1e-300)
+    if problem.loss.is_shift_invariant:  # a shift common to all classes is no difference, where it is unpenalised
+        null, outputs = problem.term.null, problem.loss.outputs
+        is_same_row = span.coords[:, None] // outputs == null.coords // outputs
+        harmless = null.reduce(is_same_row.T * 1.0).T
+        harmless = harmless / (np.abs(harmless / norms[:, None]).max(axis=0, initial=0) + 1e-300)
+    return np.unique(columns[model.loose(span, harmless)])

@@ -1,1 +1,0 @@
-"""Compiled inner loops. They see arrays only, and allocate nothing."""

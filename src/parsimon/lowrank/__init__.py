@@ -1,1 +1,0 @@
-"""Solvers for the nuclear norm: many outputs, a general quadratic model, and matrix completion."""

@@ -1,0 +1,1 @@
+"""Linear constraints around any penalty."""

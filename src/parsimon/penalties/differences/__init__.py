@@ -1,0 +1,1 @@
+"""What the fused lasso and trend filtering share."""

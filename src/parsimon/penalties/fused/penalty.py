@@ -1,0 +1,119 @@
+"""The fused lasso, on a chain, a grid or any graph."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.data.layout import Layout
+from parsimon.penalties.differences.term import DifferencePenalty, Differences
+from parsimon.penalties.fused.chain import Chain
+from parsimon.penalties.fused.graph import Graph
+from parsimon.runtime.errors import check_count, check_number
+from parsimon.runtime.types import Array, Indices
+
+
+class Segment(NamedTuple):
+    """A run of equal coefficients, from column `first` to column `last`, both included."""
+
+    first: Any
+    last: Any
+    value: float
+
+
+class Region(NamedTuple):
+    """Connected columns with one coefficient."""
+
+    members: Any
+    value: float
+
+
+class Fused(DifferencePenalty):
+    """The sum of `abs(coef[i] - coef[j])` over neighbours, plus `sparsity` times the l1 norm.
+
+    By default each column's neighbour is the next. `structure_` lists the segments of a chain or the regions of a
+    graph; with `sparsity`, only those that are not zero.
+
+    Parameters
+    ----------
+    edges : optional
+        Pairs of columns, by name or index, each with an optional weight; a sparse adjacency matrix; or a NetworkX
+        graph, whose "weight" attributes count.
+    shape : tuple, optional
+        The columns fill a grid of this shape, row by row.
+    sparsity : float
+    """
+
+    def __init__(self, edges: Any = None, shape: Sequence[int] | None = None, sparsity: float = 0.0) -> None:
+        self.edges = edges
+        self.shape = shape
+        self.sparsity = sparsity
+
+    def differences(self, layout: Layout) -> Differences:
+        size, sparsity = layout.numeric_count("Fused"), check_number("sparsity", self.sparsity)
+        if self.edges is not None and self.shape is not None:
+            raise ValueError("Give Fused either edges or shape, not both.")
+        if self.edges is not None:
+            graph = Graph(size, *_read_edges(self.edges, layout), sparsity)
+        elif self.shape is not None and len(shape := check_shape(self.shape, size)) > 1:
+            graph = Graph.grid(shape, sparsity)
+        else:
+            chain = Chain(size, sparsity)
+            return Differences(chain, lambda values, names: segments(chain, values, names))
+        return Differences(graph, lambda values, names: _regions(graph, values, names))
+
+
+def check_shape(shape: Any, size: int) -> tuple[int, ...]:
+    lengths = tuple(check_count("Each entry of shape", length) for length in np.atleast_1d(shape).tolist())
+    if math.prod(lengths) != size:
+        raise ValueError(f"shape {lengths} holds {math.prod(lengths)} coefficients, but there are {size}.")
+    return lengths
+
+
+def segments(chain: Chain, values: Array, names: Sequence[Any]) -> list[Segment]:
+    starts = np.append(0, np.flatnonzero(chain.signs(values)[: chain.size - 1]) + 1)
+    runs = zip(starts.tolist(), [*starts[1:].tolist(), chain.size], values[starts].tolist(), strict=True)
+    return [Segment(names[start], names[stop - 1], value) for start, stop, value in runs if value or not chain.sparsity]
+
+
+def _regions(graph: Graph, values: Array, names: Sequence[Any]) -> list[Region]:
+    labels, is_free = graph.regions(graph.signs(values))
+    parts = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
+    return [
+        Region(part if isinstance(names, range) else [names[j] for j in part], float(values[part[0]]))
+        for part, is_listed in zip(parts, is_free, strict=True)
+        if is_listed
+    ]
+
+
+def _read_edges(edges: Any, layout: Layout) -> tuple[Indices, Array | None]:
+    if sp.issparse(edges):
+        if edges.shape != (layout.count,) * 2:
+            raise ValueError(f"The adjacency matrix has shape {edges.shape}, but there are {layout.count} columns.")
+        matrix = sp.csr_array(edges, dtype=float)
+        if not (matrix.data >= 0).all():
+            raise ValueError("The adjacency matrix has a negative or missing weight.")
+        upper = sp.triu(matrix.maximum(matrix.T), 1, format="coo")  # an edge may be stored in either triangle, or both
+        return np.column_stack([upper.row, upper.col]), upper.data
+    if isinstance(edges, np.ndarray) and edges.dtype.kind in "iu" and edges.shape[1:] == (2,) and layout.labels is None:
+        return edges, None
+    if hasattr(edges, "adj"):
+        nodes = list(edges)
+        # Nodes that name no column, such as the coordinates of a grid, stand for the columns in their order.
+        is_nameless = layout.labels is None and len(nodes) == layout.count
+        is_nameless = is_nameless and not all(isinstance(node, int | np.integer) for node in nodes)
+        index = {node: j if is_nameless else node for j, node in enumerate(nodes)}
+        edges = [
+            (index[first], index[second], weight) for first, second, weight in edges.edges(data="weight", default=1)
+        ]
+    try:
+        listed = [tuple(edge) for edge in (edges.itertuples(index=False) if hasattr(edges, "itertuples") else edges)]
+        if any(len(edge) not in (2, 3) for edge in listed):
+            raise TypeError
+        weights = np.array([edge[2] if len(edge) == 3 else 1.0 for edge in listed], dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("edges must be pairs of columns, a sparse adjacency matrix or a NetworkX graph.") from None
+    ends = [int(end) if isinstance(end, float) and end.is_integer() else end for edge in listed for end in edge[:2]]
+    return layout.positions(ends, "An edge leads to a missing node: it").reshape(-1, 2), weights

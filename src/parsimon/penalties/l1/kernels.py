@@ -1,0 +1,171 @@
+"""The exact minimiser of a quadratic plus weighted l1, by Newton steps from face to face.
+
+Every step lowers the objective. A slight damping keeps the factor positive definite when columns are dependent: the
+step then runs along the dependency until a coefficient reaches zero, which is the exchange that the problem needs.
+"""
+
+import math
+from typing import NamedTuple
+
+from parsimon.numerics.cholesky import add_rows, back_solve, delete_column, forward_solve
+from parsimon.runtime.jit import helper, kernel
+from parsimon.runtime.types import Array, Indices
+
+DAMPING = 2e-13
+_WORK_PER_CALL = 5e8  # multiplications, after which Python gets a chance to see Ctrl-C
+
+
+class ActiveSet(NamedTuple):
+    """What lasts between calls. Each vector has one entry for each coordinate of the working set."""
+
+    gram: Array
+    norms: Array  # the root of the Gram's diagonal
+    l1: Array
+    l2: Array
+    slack: Array  # how far from optimal a gradient entry may be, beyond its share of the l1 weight
+    diagonal: Array  # what the factor adds to the Gram: damping, and a ridge at least as large as the true one
+    factor: Array
+    order: Indices  # the coordinate at each column of the factor; the last entry counts them
+    signs: Array  # nonzero for coordinates in the factor
+    scratch: Array  # three vectors
+    chosen: Indices  # scratch
+
+
+@helper
+def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> int:
+    """Append the worst violators that still violate once those before them have adjusted. Returns how many."""
+    factor, order, chosen = state.factor, state.order, state.chosen
+    z, column, excess = state.scratch[0], state.scratch[1], state.scratch[2]
+    before = size = order[-1]
+    refused = 0
+    while candidates > 0 and size < min(len(factor), before + 8 + before // 4) and refused <= (size - before) // 2:
+        worst = 0
+        for i in range(candidates):
+            if excess[i] > excess[worst]:
+                worst = i
+        j = chosen[worst]
+        candidates -= 1
+        chosen[worst], excess[worst] = chosen[candidates], excess[candidates]
+
+        for i in range(size):
+            column[i] = state.gram[j, order[i]]
+        forward_solve(factor, size, column)
+        sign = -1.0 if gradient[j] > 0 else 1.0
+        pull, pivot = -gradient[j] - alpha * state.l1[j] * sign, state.gram[j, j] + state.diagonal[j]
+        for i in range(size):
+            pull -= column[i] * z[i]
+            pivot -= column[i] ** 2
+        if pull * sign <= 0:
+            refused += 1
+            continue
+        for i in range(size):
+            factor[i, size] = column[i]
+        factor[size, size] = math.sqrt(max(pivot, state.diagonal[j]))
+        z[size] = pull / factor[size, size]
+        order[size], state.signs[j] = j, sign
+        size += 1
+    order[-1] = size
+    return size - before
+
+
+@helper
+def _descend(state: ActiveSet, coef: Array, gradient: Array) -> int:
+    """Walk to the face's minimiser, dropping each coefficient that reaches zero. Returns how many were dropped."""
+    order, signs = state.order, state.signs
+    z, step, start = state.scratch[0], state.scratch[1], state.scratch[2]
+    before = size = order[-1]
+    for i in range(before):
+        state.chosen[i], start[i] = order[i], coef[order[i]]
+    while True:
+        back_solve(state.factor, size, z, step)
+        length, blocking = 1.0, -1
+        for i in range(size):
+            j = order[i]
+            if signs[j] * (coef[j] + step[i]) <= 1e-11 * abs(coef[j]) and state.l1[j] > 0:
+                reach = min(1.0, abs(coef[j]) / (abs(step[i]) + 1e-300))
+                if reach <= length:
+                    length, blocking = reach, i
+        for i in range(size):
+            coef[order[i]] += length * step[i]
+            z[i] *= 1 - length
+        if blocking < 0:
+            break
+        coef[order[blocking]] = signs[order[blocking]] = 0.0
+        delete_column(state.factor, size, blocking, z)
+        size -= 1
+        for i in range(blocking, size):
+            order[i] = order[i + 1]
+    order[-1] = size
+    for i in range(before):
+        start[i] = coef[state.chosen[i]] - start[i]
+    add_rows(state.gram, state.chosen, start, before, gradient)
+    return before - size
+
+
+@kernel
+def follow_faces(
+    state: ActiveSet,
+    coef: Array,
+    gradient: Array,
+    alphas: Array,
+    shifts: Array,
+    accuracy: float,
+    max_steps: int,
+    crowd: int,
+    out: Array,
+) -> tuple[int, int, float]:
+    """Solve at each alpha in turn, updating `coef` and the quadratic's `gradient`, and writing rows of `out`.
+
+    Returns the number of alphas finished, the steps spent on the next one, and the optimality residual that the
+    first one started from, as a multiple of what `accuracy` allows.
+    """
+    order, l1, norms = state.order, state.l1, state.norms
+    z, excess = state.scratch[0], state.scratch[2]
+    work, first_residual = 0.0, -1.0
+    for a in range(len(alphas)):
+        alpha = alphas[a]
+        for j in range(shifts.shape[1]):
+            gradient[j] += shifts[a, j]
+            shifts[a, j] = 0.0  # a call that resumes here must not add it again
+        for steps in range(max_steps):
+            if work > _WORK_PER_CALL:
+                return a, steps, first_residual
+            size = order[-1]
+            rounding = 0.0
+            for i in range(size):
+                rounding += 1e-15 * abs(coef[order[i]]) * norms[order[i]]
+            residual = on_face = 0.0
+            for i in range(size):
+                j = order[i]
+                z[i] = -gradient[j] - alpha * (l1[j] * state.signs[j] + state.l2[j] * coef[j])
+                residual = max(residual, abs(z[i]) / (accuracy * alpha * l1[j] + state.slack[j] + rounding * norms[j]))
+                on_face = max(on_face, abs(z[i]) / norms[j])
+            if residual <= 1:
+                on_face = 0.0
+            face_residual, candidates = residual, 0
+            for j in range(len(coef)):
+                violation = abs(gradient[j]) - alpha * l1[j]
+                if violation > 0 and state.signs[j] == 0:
+                    relative = violation / (accuracy * alpha * l1[j] + state.slack[j] + rounding * norms[j])
+                    residual = max(residual, relative)
+                    # A violation smaller than the face's own residual may well vanish with the next step.
+                    if relative > 1 and violation > on_face * norms[j]:
+                        state.chosen[candidates], excess[candidates] = j, violation / norms[j]
+                        candidates += 1
+            if first_residual < 0:
+                first_residual = residual
+            if residual <= 1:
+                break
+            if size == len(state.factor) < len(coef):  # full, as copies of columns can make it
+                return a, steps, first_residual
+            forward_solve(state.factor, size, z)
+            added = _admit(state, gradient, alpha, candidates)
+            dropped = _descend(state, coef, gradient)
+            if face_residual <= 1 and added == 0:
+                break
+            work += size * (len(coef) + size * (1.0 + added + dropped))
+        for j in range(len(coef)):
+            out[a, j] = coef[j]
+        if order[-1] > crowd:
+            return a + 1, 0, first_residual
+    return len(alphas), 0, first_residual

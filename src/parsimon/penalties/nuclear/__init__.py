@@ -1,0 +1,1 @@
+"""The nuclear norm."""

@@ -1,0 +1,116 @@
+"""Matrix completion in factors, for a matrix too large to form.
+
+Newton steps solve the problem among the matrices of the current rank. Lanczos on the rest of the residual then either
+closes the duality gap or finds the directions in which the rank must grow.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from parsimon.penalties.nuclear.common import duality_gap
+from parsimon.penalties.nuclear.entries import Entries, Residual
+from parsimon.penalties.nuclear.factors import Factors, spectral_norm
+from parsimon.penalties.nuclear.lanczos import leading
+from parsimon.penalties.nuclear.pairs import Layout
+from parsimon.penalties.nuclear.shrinkage import Shrinkage
+from parsimon.penalties.nuclear.tangent import Tangent
+from parsimon.runtime.types import EPS, Array
+
+_MOST_STALLS = 12
+_LEAST_GROWTH = 12
+
+
+class Point:
+    """A matrix with its residual `Z`, which is minus the loss's gradient."""
+
+    def __init__(self, entries: Entries, factors: Factors, residual: Residual | None = None) -> None:
+        self._entries, self.factors = entries, factors
+        self.residual, self.tangent = residual or entries.residual_of(factors), Tangent(entries, factors)
+
+    @cached_property
+    def projected(self) -> Array:
+        return self.tangent.project(self.residual.slope)
+
+    def objective(self, alpha: float) -> float:
+        return self.residual.loss + alpha * float(self.factors.values.sum())
+
+    def descent(self, alpha: float) -> Array:
+        """Minus the objective's gradient among the matrices of this rank."""
+        descent = self.projected.copy()
+        self.tangent.split(descent)[2][...] -= alpha * np.eye(self.factors.rank)
+        return descent
+
+    def spectral(self, outside: float) -> float:
+        """A bound on the norm of `Z`, given that of its block outside the factors: the norm of the blocks' norms.
+
+        The values that cluster at alpha are all in the block inside, whose norm is exact.
+        """
+        across, down, inside = map(spectral_norm, self.tangent.split(self.projected))
+        return spectral_norm(np.array([[inside, down], [across, outside]]))
+
+    def gap(self, alpha: float, outside: float) -> float:
+        residual, nuclear = self.residual, self.factors.values.sum()
+        return duality_gap(alpha, residual.loss, nuclear, residual.alignment, self.spectral(outside))
+
+
+class Factored:
+    def __init__(self, entries: Entries) -> None:
+        self._entries, self._point = entries, Point(entries, Factors.zero(entries.shape))
+
+    def solve(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
+        point, due, stalls, least, caution = self._point, 0.1, 0, math.inf, 0.3
+        for steps in range(max_iter + 1):
+            descent, inner_gap = point.descent(alpha), point.gap(alpha, 0.0)
+            error = float(np.linalg.norm(descent / alpha, axis=0).max(initial=0.0))
+            is_last, before = steps == max_iter or stalls > _MOST_STALLS, point
+            entering = Factors.zero(self._entries.shape)
+            if is_last or inner_gap <= tolerance or error <= due:
+                wanted = 0 if is_last else max(_LEAST_GROWTH, point.factors.rank // 2)
+                bound, entering = leading(self._entries.matrix(point.residual.slope), point.factors, alpha, wanted)
+                gap = point.gap(alpha, bound)
+                if gap <= tolerance or is_last:
+                    break
+                due = 0.3 * (bound / alpha - 1)
+            if entering.rank:
+                point = self._proximal_step(point, alpha, entering)
+            elif point.factors.rank:
+                reduction = min(0.3, max(error, 0.2 * tolerance / (inner_gap or math.inf), 1e-4))
+                point, is_sound = self._newton_step(point, alpha, descent, reduction, caution * error * alpha)
+                caution = max(caution / 2, 0.01) if is_sound else min(4 * caution, 100.0)
+                if not is_sound:
+                    point, due = self._proximal_step(point, alpha, entering), max(due, error / 2)
+            is_level = point.objective(alpha) > before.objective(alpha) * (1 - 1e-13)
+            stalls, least = stalls + (is_level and error > least / 2), min(least, error) if is_level else math.inf
+        self._point = point
+        return point.factors, point.residual.intercept, gap, steps
+
+    def _newton_step(
+        self, point: Point, alpha: float, descent: Array, reduction: float, damping: float
+    ) -> tuple[Point, bool]:
+        """The new point, and whether the step went as planned."""
+        move, is_solved = point.tangent.solve(descent, alpha, point.residual.slope, reduction, damping)
+        for length in 0.3 ** np.arange(6):
+            trial = Point(self._entries, point.tangent.retract(length * move))
+            if trial.objective(alpha) <= point.objective(alpha) * (1 + 64 * EPS):
+                return trial, is_solved and length == 1
+        return point, False
+
+    def _proximal_step(self, point: Point, alpha: float, entering: Factors) -> Point:
+        """A proximal gradient step between the spans of the factors and of `entering`, which can change the rank."""
+        left, values, right = (np.hstack(pair) for pair in zip(point.factors, entering, strict=True))
+        if not len(values):
+            return point
+        left, right = (side @ np.linalg.inv(np.linalg.cholesky(side.T @ side)).T for side in (left, right))
+        values[point.factors.rank :] = 0
+        slope = left.T @ (self._entries.matrix(point.residual.slope) @ right)
+        last = slice(-entering.rank, None)
+        curvature = self._entries.weights @ self._entries.sample(left[:, last] ** 2, right[:, last] ** 2)
+        longest = left[:, last].shape[1] / max(curvature, EPS * self._entries.weights.min())
+        for step in longest * 0.3 ** np.arange(32):
+            core = Shrinkage((np.diag(values) + step * slope).ravel(), Layout(*slope.shape), step, alpha).factors
+            trial = Point(self._entries, core.within(left, right))
+            if trial.objective(alpha) <= point.objective(alpha) * (1 + 64 * EPS):
+                return trial
+        return point

@@ -1,0 +1,133 @@
+"""The nuclear norm as the best of a family of ridge penalties, and Newton steps within that family.
+
+`||B||_*` is the least of `(tr(B W^+ B') + tr W) / 2` over positive semidefinite `W`. For a given `W`, the best `B` is a
+ridge regression, which is one division for each entry in the eigenvectors of the Gram matrix and of `W`. That leaves a
+smooth convex function of `W`, whose Hessian is nearly diagonal in the same axes. At the solution `W^2 = B'B`.
+
+Gradients, Hessians and barriers here are in units of `alpha / 2`.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.penalties.nuclear.common import conjugate_gradient, duality_gap
+from parsimon.penalties.nuclear.factors import decompose
+from parsimon.runtime.types import EPS, Array
+
+_MOST_PRODUCTS = 500
+_BARRIER_FALL = 0.1
+
+
+class Problem(NamedTuple):
+    """A diagonal Gram matrix as a column, the products with the outputs, and the loss that no fit removes."""
+
+    spectrum: Array
+    cross: Array
+    floor: float
+    alpha: float
+
+
+class Ridge:
+    """The ridge regression for `W = axes @ diag(weights) @ axes.T`, with descending weights."""
+
+    def __init__(self, problem: Problem, weights: Array, axes: Array) -> None:
+        self._problem, self.weights, self.axes = problem, weights, axes
+        self.rank = int(np.count_nonzero(weights))
+        inverse, rotated = 1 / (problem.spectrum * weights + problem.alpha), problem.cross @ axes
+        self._gains = problem.spectrum * inverse
+        self.dual = rotated * inverse  # minus the loss's gradient along the axes, over alpha; B is `dual * weights`
+        self.value = problem.alpha / 2 * float(np.vdot(self.dual, rotated / problem.spectrum) + weights.sum())
+
+    def gap(self) -> float:
+        """The duality gap. The nuclear norm is bounded by the sum of the norms of B's columns along the axes."""
+        spectrum, _, floor, alpha = self._problem
+        moments = self.dual.T @ self.dual
+        loss = floor + alpha**2 / 2 * np.vdot(self.dual, self.dual / spectrum)
+        nuclear, alignment = self.weights @ np.sqrt(moments.diagonal()), alpha * (self.weights @ moments.diagonal())
+        return duality_gap(alpha, loss, nuclear, alignment, alpha * math.sqrt(np.linalg.eigvalsh(moments)[-1]))
+
+    def _diagonal(self) -> Array:
+        half = self._gains.T @ np.square(self.dual)
+        return half + half.T + EPS**2 * self._gains.min()
+
+    def _product(self, change: Array) -> Array:
+        half = self.dual.T @ (self._gains * (self.dual @ change))
+        return half + half.T
+
+    def _solve(self, right: Array, bend: Array, inverse: Array, reduction: float) -> Array:
+        """Solve for the Hessian plus the diagonal `bend`, over the entries where the preconditioner is not zero."""
+        return conjugate_gradient(
+            lambda change: self._product(change) + bend * change, inverse.__mul__, right, reduction, _MOST_PRODUCTS
+        )[0]
+
+    def _face_gradient(self) -> Array:
+        """Turn the axes of weight zero, which are arbitrary, so that the gradient among them is diagonal."""
+        rank, dual = self.rank, self.dual
+        if rank < len(self.weights) - 1:
+            turn = np.linalg.eigh(dual[:, rank:].T @ dual[:, rank:])[1][:, ::-1]
+            dual[:, rank:], self.axes = dual[:, rank:] @ turn, self.axes.copy()
+            self.axes[:, rank:] = self.axes[:, rank:] @ turn
+        return np.eye(len(self.weights)) - dual.T @ dual
+
+    def step(self, reduction: float) -> "Ridge | None":
+        """A Newton step on the face that the diagonal of the Hessian predicts, or None if that does not descend."""
+        gradient, diagonal, weights = self._face_gradient(), self._diagonal(), self.weights
+        slack = gradient.diagonal()
+        # As in a secular equation, it is the reciprocal of a column's norm that is nearly linear in its weight.
+        stretch = np.maximum(2 * (1 - slack) / (1 + np.sqrt(1 - slack)), 1.0)
+        predicted = weights - stretch * slack / diagonal.diagonal()
+        free = predicted > 0
+        # A step between unequal weights is taken as a rotation, which keeps the smaller from turning negative but
+        # costs its slack.
+        reciprocal = 1 / np.where(weights > 0, weights, np.inf)
+        turning = np.maximum(1 - weights[:, None] * reciprocal, 0) * np.sqrt(reciprocal)
+        towards_held = free / np.where(free, np.maximum(predicted, weights), 1)
+        bend = np.maximum(slack, 0)[:, None] * np.where(free[:, None], turning**2 * free, towards_held)
+        bend += bend.T
+        dropped, stretch = np.diag(np.where(free, 0, -weights)), np.sqrt(stretch)
+        right = -gradient - self._product(dropped) if dropped.any() else -gradient
+        change = self._solve(right, bend, (free | free[:, None]) / (diagonal + bend), reduction)
+        change = dropped + change * stretch * stretch[:, None]
+        arc = turning * change
+        for length in (1.0, 0.5, 0.2):
+            values, vectors = np.linalg.eigh(np.diag(weights) + length * change + length**2 * (arc @ arc.T))
+            values = np.maximum(values[::-1], 0)
+            values[np.count_nonzero(free) :] = 0
+            trial = Ridge(self._problem, values, self.axes @ vectors[:, ::-1])
+            if trial.value <= self.value * (1 + 32 * EPS):
+                return trial
+        return None
+
+    def central_path(self, gap: float) -> Iterator[tuple["Ridge", float]]:
+        """Newton steps with a log-determinant barrier, which need no guess at the face. Starts `gap` from the end.
+
+        Each point comes with a bound on its distance from the least value, infinite until it is near the path.
+        """
+        size, unit = len(self.weights), self._problem.alpha / 2
+        barrier = last = min(gap, self.value) / unit / size
+        point = Ridge(self._problem, self.weights + barrier, self.axes)
+        while barrier * unit > EPS * point.value / size:
+            point, is_centred = point._barrier_step(barrier, last)
+            yield point, (size * barrier * unit if is_centred else math.inf)
+            last, barrier = barrier, barrier * (_BARRIER_FALL if is_centred else 1)
+
+    def _barrier_step(self, barrier: float, last: float) -> tuple["Ridge", bool]:
+        """The `last` barrier's Hessian makes the first step after a change follow the path's tangent."""
+        roots, identity = np.sqrt(self.weights), np.eye(len(self.weights))
+        right = self.dual.T @ self.dual - identity + np.diag(barrier / self.weights)
+        bend = last / np.outer(self.weights, self.weights)
+        change = self._solve(right, bend, 1 / (self._diagonal() + bend), 0.01)
+        decrement = np.vdot(right, change)
+        values, vectors = np.linalg.eigh(change / np.outer(roots, roots))
+        length, unit = 0.95 / max(-values[0], 0.95), self._problem.alpha / 2
+        for _ in range(20):
+            turn, new_roots, _ = decompose(roots[:, None] * vectors * np.sqrt(1 + length * values))
+            trial = Ridge(self._problem, np.maximum(new_roots, EPS * new_roots[0]) ** 2, self.axes @ turn)
+            rise = (trial.value - self.value * (1 + 32 * EPS)) / unit - barrier * np.log1p(length * values).sum()
+            if rise <= -0.01 * length * decrement:
+                return trial, bool(decrement < 2 * barrier)
+            length /= 2
+        return self, True

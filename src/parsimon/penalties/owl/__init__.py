@@ -1,0 +1,1 @@
+"""Ordered weighted l1."""

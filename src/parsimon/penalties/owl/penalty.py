@@ -1,0 +1,108 @@
+"""Ordered weighted l1 norms: OWL, and its special cases OSCAR and SLOPE."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from parsimon.penalties.base import Coefficients, Penalty, weight_vector
+from parsimon.penalties.owl.solver import owl_prox, owl_value
+from parsimon.penalties.owl.term import OwlTerm, dual_ratios
+from parsimon.runtime.errors import check_count, check_number
+from parsimon.runtime.types import Array
+
+
+def check_owl_weights(weights: Any) -> Array:
+    values = weight_vector("weights", weights, allow_infinite=False)
+    if (rises := np.diff(values) > 0).any():
+        i = int(rises.argmax()) + 1
+        raise ValueError(f"OWL weights must not increase, but weights[{i}] = {values[i]:g} follows {values[i - 1]:g}.")
+    if not values.any():
+        raise ValueError("weights[0] must be above zero.")
+    return values
+
+
+def _vector(values: Any) -> Array:
+    vector = np.asarray(values, dtype=float)
+    if not vector.size or not np.isfinite(vector).all():
+        raise ValueError("The vector must hold at least one number, and no NaN or infinity.")
+    return vector
+
+
+class OrderedPenalty(Penalty):
+    """The sum of `weights[i]` times the i-th largest magnitude. With several outputs, all coefficients are ranked."""
+
+    @abstractmethod
+    def weights_for(self, size: int) -> Array:
+        """The weights for this many coefficients, from the largest down."""
+
+    def norm(self, coef: Any) -> float:
+        vector = _vector(coef).ravel()
+        return float(owl_value(vector, self.weights_for(len(vector))))
+
+    def dual_norm(self, z: Any) -> float:
+        """The largest sum of the k greatest magnitudes, over the sum of the first k weights."""
+        vector = _vector(z).ravel()
+        return float(dual_ratios(vector, self.weights_for(len(vector))).max())
+
+    def prox(self, u: Any, step: float = 1.0) -> Array:
+        """The `x` that minimises `sum((x - u)**2) / 2 + step * norm(x)`."""
+        vector = _vector(u)
+        return owl_prox(vector.ravel(), check_number("step", step) * self.weights_for(vector.size)).reshape(
+            vector.shape
+        )
+
+    def linear_oracle(self, gradient: Any) -> Array:
+        """The `x` that minimises `gradient @ x` over the norm's unit ball."""
+        vector = _vector(gradient)
+        flat, weights = vector.ravel(), self.weights_for(vector.size)
+        top = np.argsort(-np.abs(flat), kind="stable")[: dual_ratios(flat, weights).argmax() + 1]
+        vertex = np.zeros(len(flat))
+        vertex[top] = -np.sign(flat[top]) / weights[: len(top)].sum()
+        return vertex.reshape(vector.shape)
+
+    def bind(self, coefficients: Coefficients) -> OwlTerm:
+        is_penalised = coefficients.spread(np.ones(coefficients.features, dtype=bool), False)
+        return OwlTerm(self.weights_for(coefficients.features * coefficients.outputs), is_penalised)
+
+
+class OWL(OrderedPenalty):
+    """Ordered weighted l1 with the given `weights`: one for each coefficient, not increasing, and never rescaled."""
+
+    def __init__(self, weights: Any) -> None:
+        self.weights = weights
+
+    def weights_for(self, size: int) -> Array:
+        weights = check_owl_weights(self.weights)
+        if len(weights) != size:
+            raise ValueError(
+                f"weights has {len(weights)} entries, but there are {size} coefficients: one for each column, or each "
+                "level of a categorical column, in each output or class."
+            )
+        return weights
+
+
+class OSCAR(OrderedPenalty):
+    """Weights that fall linearly from `ratio` to 1. A larger ratio ties more correlated columns together."""
+
+    def __init__(self, ratio: float = 4.0) -> None:
+        self.ratio = ratio
+
+    def weights_for(self, size: int) -> Array:
+        return np.linspace(check_number("ratio", self.ratio, 1), 1, check_count("size", size))
+
+
+class SLOPE(OrderedPenalty):
+    """The Benjamini-Hochberg weights `Phi^-1(1 - i q / (2 p))`.
+
+    `q` bounds the false discovery rate only at `alpha = sigma / sqrt(n)`, on standardized, orthogonal columns. At any
+    other alpha it is just a shape.
+    """
+
+    def __init__(self, q: float = 0.1) -> None:
+        self.q = q
+
+    def weights_for(self, size: int) -> Array:
+        q = check_number("q", self.q, 0, 1, strict=True)
+        return -ndtri(q * np.arange(1, check_count("size", size) + 1) / (2 * size))

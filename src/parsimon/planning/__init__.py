@@ -1,0 +1,1 @@
+"""What a design would allow, were a supposed structure the truth."""

@@ -1,1 +1,0 @@
-"""The fused lasso and trend filtering without a design: chains, graphs and splines."""

@@ -1,1 +1,0 @@
-"""From a problem and its alphas to solutions with duality gaps."""
