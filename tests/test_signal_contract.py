@@ -128,3 +128,28 @@ def test_bases_refits_and_gauges_match_dense_algebra(kind, seed):
     assert np.allclose(structure.refit(y, None, signs, 0.3), face @ face.T @ (y - 0.3 * matrix.T @ signs))
     z = closed.T @ rng.normal(size=len(closed))
     assert structure.gauge(z, signs) == pytest.approx(least_sup_norm(closed, z) if len(closed) else 0, abs=1e-7)
+
+
+@each_problem
+def test_a_structure_describes_its_own_matrix(kind, seed):
+    structure, y, weights, strength = draw(kind, seed)
+    matrix, plain = structure.matrix.toarray(), structure.without_sparsity()
+    assert np.array_equal(plain.matrix.toarray(), matrix[: structure.changes])
+    assert plain.is_line == structure.is_line == ("chain" in kind or "order" in kind)
+    signs = structure.signs(structure.solve(y, weights, strength).values)
+    held = np.vstack([matrix[signs == 0], np.zeros(structure.size)])
+    assert structure.dimension(signs) == null_space(held).shape[1]
+
+
+def test_differences_among_some_points_step_over_the_rest_only_on_a_line():
+    points = np.array([0, 1, 3])
+    assert Chain(4, 0.5).among(points).toarray().tolist() == [[-1, 1, 0], [0, -1, 1]]
+    assert Spline(np.arange(4), 1).among(points).toarray().tolist() == [[1, -1.5, 0.5]]
+    graph = Graph(4, [[0, 1], [1, 2], [2, 3], [0, 3]], [2, 1, 1, 0], 0.5)
+    assert graph.among(points).toarray().tolist() == [[-2, 2, 0]]
+
+
+def test_unit_strength_undoes_the_spacing_and_the_heaviest_edge():
+    assert Spline(3 * np.arange(9), 2).unit_strength == 9
+    assert Graph(3, [[0, 1], [1, 2]], [4, 1]).unit_strength == 0.25
+    assert Chain(1).unit_strength == 1

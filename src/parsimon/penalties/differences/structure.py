@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.runtime.types import Array, DenseOrSparse, Sparse
+from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
 
 _DEFAULT_TOLERANCE = 1e-8
 _MARGIN = 1 + 1e-11  # so that rounding does not open a step at the largest strength
@@ -45,6 +45,9 @@ class Structure(ABC):
     """
 
     size: int
+    order: int = 0  # the degree of the polynomial pieces
+    sparsity: float = 0.0  # if positive, `D` ends with the rows `sparsity * I`
+    is_line: bool = False  # whether the points lie in order along a line
 
     @cached_property
     def matrix(self) -> Sparse:
@@ -52,9 +55,14 @@ class Structure(ABC):
         return self._build_matrix()
 
     @property
-    @abstractmethod
     def rows(self) -> int:
         """The number of rows of `D`."""
+        return self.changes + (self.size if self.sparsity else 0)
+
+    @property
+    def positions(self) -> Array:
+        """Where the points of a line lie."""
+        raise TypeError("The points of a graph do not lie on a line.")
 
     def value(self, theta: Array) -> float:
         """`|D @ theta|_1`."""
@@ -103,6 +111,28 @@ class Structure(ABC):
         values = self.empty_values(y, weights)
         residual = y - values if weights is None else np.where(weights > 0, y - values, 0.0)
         return values, residual - self.empty_values(residual, weights)
+
+    @property
+    @abstractmethod
+    def changes(self) -> int:
+        """The number of rows of `D` that are differences. They come first."""
+
+    @property
+    @abstractmethod
+    def unit_strength(self) -> float:
+        """About the strength that makes a plain difference of 1, of order `order + 1`, cost 1 where it costs most."""
+
+    @abstractmethod
+    def without_sparsity(self) -> "Structure":
+        """The differences alone."""
+
+    @abstractmethod
+    def among(self, points: Indices) -> Sparse:
+        """The differences that these points alone can form, a column for each. A line steps over the other points."""
+
+    @abstractmethod
+    def dimension(self, signs: Array) -> int:
+        """The dimension of the face."""
 
     @abstractmethod
     def _build_matrix(self) -> Sparse: ...

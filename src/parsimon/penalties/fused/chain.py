@@ -10,7 +10,7 @@ from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.taut_string import TIE, denoise
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Sparse
 
 
 @kernel
@@ -43,6 +43,8 @@ class Chain(Graph):
     optimal, and the rule of `Graph` applies.
     """
 
+    is_line = True
+
     def __init__(self, size: int, sparsity: float = 0.0) -> None:
         self.size, self.sparsity = check_count("size", size), check_number("sparsity", sparsity)
         self.edge_weights = np.broadcast_to(1.0, self.size - 1)
@@ -50,6 +52,16 @@ class Chain(Graph):
     @cached_property
     def edges(self) -> Indices:  # type: ignore[override]
         return np.column_stack([np.arange(self.size - 1), np.arange(1, self.size)])
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(self.size, dtype=float)
+
+    def without_sparsity(self) -> "Chain":
+        return Chain(self.size)
+
+    def among(self, points: Indices) -> Sparse:
+        return Chain(len(points)).matrix
 
     def _across_edges(self, theta: Array) -> Array:
         return theta[1:] - theta[:-1]

@@ -77,8 +77,23 @@ class Graph(Structure):
         return Graph(nodes.size, np.column_stack([np.concatenate(firsts), np.concatenate(seconds)]), None, sparsity)
 
     @property
-    def rows(self) -> int:
-        return len(self.edge_weights) + (self.size if self.sparsity else 0)
+    def changes(self) -> int:
+        return len(self.edge_weights)
+
+    @property
+    def unit_strength(self) -> float:
+        return 1 / float(self.edge_weights.max(initial=0) or 1)
+
+    def without_sparsity(self) -> "Graph":
+        return Graph(self.size, self.edges, self.edge_weights) if self.sparsity else self
+
+    def among(self, points: Indices) -> Sparse:
+        matrix = sp.csr_array(self.matrix[:, points])
+        matrix.eliminate_zeros()
+        return matrix[np.diff(matrix.indptr) == 2]
+
+    def dimension(self, signs: Array) -> int:
+        return int(self.regions(signs)[1].sum())
 
     @cached_property
     def _arcs(self) -> Arcs:

@@ -25,6 +25,8 @@ class Spline(Structure):
     The gap is that of the spline which the values round: rows of `D` between knots count as zero.
     """
 
+    is_line = True
+
     def __init__(self, x: Array, order: int) -> None:
         self.x, self.order = np.array(x, float), check_count("order", order)
         if self.x.ndim != 1 or not len(self.x) or not np.isfinite(self.x).all() or (np.diff(self.x) <= 0).any():
@@ -35,8 +37,25 @@ class Spline(Structure):
             self._spacings[lag - 1, :-lag] = (self.x[lag:] - self.x[:-lag]) / lag
 
     @property
-    def rows(self) -> int:
+    def positions(self) -> Array:
+        return self.x
+
+    @property
+    def changes(self) -> int:
         return max(0, self.size - self.order - 1)
+
+    @property
+    def unit_strength(self) -> float:
+        return float(np.median(np.diff(self.x))) ** self.order if self.rows else 1.0
+
+    def without_sparsity(self) -> "Spline":
+        return self
+
+    def among(self, points: Indices) -> Sparse:
+        return Spline(self.x[points], self.order).matrix
+
+    def dimension(self, signs: Array) -> int:
+        return int(np.count_nonzero(signs)) + self.size - self.rows
 
     def _build_matrix(self) -> Sparse:
         matrix = sp.eye_array(self.size, format="csr")
