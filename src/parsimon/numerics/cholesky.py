@@ -58,6 +58,26 @@ def back_solve(factor: Array, size: int, z: Array, x: Array) -> None:
 
 
 @helper
+def append_column(
+    factor: Array, size: int, column: Array, corner: float, least: float, z: Array, right: float
+) -> float:
+    """Border the factored matrix with `column` and `corner`, and extend `z`, the solution of `R'z = r`, by `right`.
+
+    Returns the squared pivot, which the factor takes to be at least `least`. `column` is overwritten. The leading
+    `size` rows and columns do not change, so a caller refuses the column by not counting it.
+    """
+    forward_solve(factor, size, column)
+    for i in range(size):
+        corner -= column[i] ** 2
+        right -= column[i] * z[i]
+    for i in range(size):
+        factor[i, size] = column[i]
+    factor[size, size] = math.sqrt(max(corner, least))
+    z[size] = right / factor[size, size]
+    return corner
+
+
+@helper
 def delete_column(factor: Array, size: int, column: int, z: Array) -> None:
     """Drop a column from the factor by Givens rotations, keeping `z` the solution of `R'z = r` without that entry."""
     for i in range(column):

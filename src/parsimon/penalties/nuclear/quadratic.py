@@ -5,7 +5,8 @@ from itertools import chain, islice
 
 import numpy as np
 
-from parsimon.penalties.nuclear.common import Product, blas_for
+from parsimon.numerics.conjugate_gradient import Product
+from parsimon.penalties.nuclear.common import blas_for
 from parsimon.penalties.nuclear.factors import Factors, spectral_norm
 from parsimon.penalties.nuclear.pairs import Layout
 from parsimon.penalties.nuclear.semismooth import Curvature, Semismooth

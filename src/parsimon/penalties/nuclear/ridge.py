@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.penalties.nuclear.common import conjugate_gradient, duality_gap
+from parsimon.numerics.conjugate_gradient import conjugate_gradient
+from parsimon.penalties.nuclear.common import duality_gap
 from parsimon.penalties.nuclear.factors import decompose
 from parsimon.runtime.types import EPS, Array
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.penalties.nuclear.common import Product, conjugate_gradient
+from parsimon.numerics.conjugate_gradient import Product, conjugate_gradient
 from parsimon.penalties.nuclear.interior import central_path
 from parsimon.penalties.nuclear.pairs import Layout
 from parsimon.penalties.nuclear.shrinkage import Shrinkage

@@ -6,8 +6,8 @@ on which `(J^-1 - I) / step` is the curvature of the penalty.
 
 import numpy as np
 
+from parsimon.numerics.conjugate_gradient import Product
 from parsimon.numerics.linalg import solve_semidefinite
-from parsimon.penalties.nuclear.common import Product
 from parsimon.penalties.nuclear.factors import Factors, decompose
 from parsimon.penalties.nuclear.pairs import Layout, Pairs, arrange
 from parsimon.runtime.types import Array

@@ -6,7 +6,7 @@ another. These coordinates are orthonormal.
 
 import numpy as np
 
-from parsimon.penalties.nuclear.common import conjugate_gradient
+from parsimon.numerics.conjugate_gradient import conjugate_gradient
 from parsimon.penalties.nuclear.entries import Entries
 from parsimon.penalties.nuclear.factors import Factors
 from parsimon.penalties.nuclear.passes import padded
