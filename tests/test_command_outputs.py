@@ -161,6 +161,13 @@ def test_signals_and_graphs(run, frame, rng):
     assert "holds a graph" in run("predict", "model", "data.csv", code=1)[1]
 
 
+@pytest.mark.parametrize("loss", ["squared", "absolute", "poisson"])
+def test_a_signal_predicts_at_its_positions_under_any_loss(run, rng, loss):
+    pd.DataFrame({"day": range(40), "count": rng.poisson(np.repeat([3, 30], 20))}).to_csv("signal.csv", index=False)
+    record = json.loads(run("smooth", "signal.csv", "--loss", loss, "--save", "model", "--json")[0])
+    assert json.loads(run("predict", "model", "signal.csv", "--json")[0])["prediction"] == record["fitted"]
+
+
 @pytest.mark.parametrize(
     "arguments", [FIT, ("graph", "data.csv"), ("smooth", "data.csv", "--column", "y")], ids=lambda given: given[0]
 )

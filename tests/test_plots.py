@@ -36,6 +36,24 @@ def test_a_model_s_path_is_the_lasso_s(base, ax):
     assert effects[0] == 0 and 0.3 in alphas
 
 
+def test_a_model_s_path_keeps_its_weights(base, rng, ax):
+    X, y = base
+    weights = rng.uniform(0.1, 3, len(y))
+    alphas, effects = pm.plot_path(pm.SparseRegressor(alpha=0.3).fit(X, y, weights), X, y, ax=ax).lines[0].get_data()
+    expected = [Lasso(alpha, tol=1e-10).fit(X, y, weights).coef_[0] * X[:, 0].std() for alpha in alphas]
+    assert effects == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_model_s_path_refuses_other_data(base, ax):
+    X, y = base
+    with pytest.raises(ValueError, match="19 features"):
+        pm.plot_path(pm.SparseRegressor(alpha=0.3).fit(X, y), X[:, 1:], y, ax=ax)
+    with pytest.raises(ValueError, match="the model was fitted on"):
+        pm.plot_path(pm.SparseRegressor(alpha=0.3).fit(X, y), X, np.column_stack([y, y]), ax=ax)
+    with pytest.raises(ValueError, match="the model was fitted on"):
+        pm.plot_path(pm.SparseClassifier(alpha=0.1).fit(X, y > 0), X, np.where(y > 0, "a", "b"), ax=ax)
+
+
 def test_a_path_in_any_order(base, ax):
     path = pm.path(*base, alphas=[0.1, 1.0, 0.5])
     pm.plot_path(path, ax=ax)

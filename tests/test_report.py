@@ -14,6 +14,9 @@ import pytest
 import scipy.sparse as sp
 
 import parsimon as pm
+from parsimon.penalties.base import Penalty
+from parsimon.penalties.presentation import Presentation
+from parsimon.penalties.row_term import row_term
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.page import write_report
 
@@ -51,7 +54,7 @@ def picture_titles(page):
 def test_the_page_tells_what_was_done(base, tmp_path):
     X, y = base
     model = pm.SparseRegressor(pm.L1(l1_ratio=0.9), "cv-1se", cv=4, random_state=7, standardize=True).fit(X, y)
-    summary = FitSummary(model, pm.certify(model, X, y, level=0.01), ["y"], X.std(axis=0), X=X, y=y, dropped=2)
+    summary = FitSummary(model, pm.certify(model, X, y, level=0.01), X, y, dropped=2)
     write_report(summary, tmp_path / "r.html", command="parsimon fit 'a<b.csv'", notes=["Left out <id>."])
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert re.fullmatch(r"The data support (all 3|3 of the \d+) selected columns.", *between(page, "<h1>", "</h1>"))
@@ -117,6 +120,7 @@ def cases():
         (Regressor(pm.Fused(), 9.0), None, steps, ["The signal"], "selected no change point"),
         (Regressor(pm.Fused(shape=(6, 10)), 0.02), None, steps.reshape(6, 10), ["The image"], "grid or graph"),
         (Regressor(alpha=0.5, loss=Quadratic()), None, None, usual[:1], "could not be tested"),
+        (Regressor(pm.Fused(), 0.1, loss=Quadratic()), None, None, usual[:1], "could not be tested"),
         (pm.GraphicalLasso(9.0), X, None, ["The network"], "selected no edge"),
         (pm.MixedGraphicalModel(), mixed, None, ["The network", "The choice of alpha"], "3 columns (1 categorical)"),
     ]
@@ -128,6 +132,46 @@ def test_each_kind_of_model_gets_its_pictures_and_methods(page_of, model, X, y, 
     assert picture_titles(page) == pictures
     assert fact in between(page, '<p id="methods">', "</p>")[0]
     assert f"at alpha {model.alpha_:.5g}" in str(model) or isinstance(model, pm.GraphicalLasso | pm.MixedGraphicalModel)
+
+
+class Tails(Penalty):
+    def bind(self, coefficients):
+        count = coefficients.features
+        tails, members = np.nonzero(np.triu(np.ones((count, count))))
+        rows = sp.eye_array(coefficients.size, format="csr")[members]
+        return row_term(rows, tails, np.ones(count), describe=lambda is_active, coef: int(is_active.sum()))
+
+
+def test_a_user_s_penalty_is_presented_by_its_columns(base, page_of, tmp_path, monkeypatch):
+    X, y = base
+    model = pm.SparseRegressor(Tails(), 0.2).fit(X, y)
+    page = page_of(model, X, y)
+    assert f"Selected {np.count_nonzero(model.coef_)} of 20 columns" in str(model)
+    assert picture_titles(page) == ["Coefficients", "The path"] and "alpha times the penalty Tails." in page
+    monkeypatch.chdir(tmp_path)
+    exec(*between(page, "<code>", "</code>"), {"X": X, "y": y, "Tails": Tails})
+    assert (tmp_path / "report.html").read_text(encoding="utf-8") == page
+
+
+def test_a_user_s_penalty_can_present_itself(base, page_of):
+    class LagPresentation(Presentation):
+        def found(self):
+            return f"Kept {self.result.structure} lags"
+
+        def description(self):
+            return "a nested penalty"
+
+        def pictures(self):
+            return ["coefficients"]
+
+    class Lags(Tails):
+        def presentation(self):
+            return LagPresentation
+
+    model = pm.SparseRegressor(Lags(), 0.2).fit(*base)
+    page = page_of(model, *base)
+    assert f"Kept {np.count_nonzero(model.coef_)} lags at alpha 0.2." in str(model)
+    assert picture_titles(page) == ["Coefficients"] and "alpha times a nested penalty." in page
 
 
 def test_a_large_result_is_cut_and_says_so(rng, page_of):
@@ -182,6 +226,6 @@ def test_in_a_browser_names_stay_text_and_the_page_fits_a_phone(rng, page_of, tm
 def test_the_page_says_when_it_leaves_out_the_path(base, page_of, monkeypatch):
     model = pm.SparseRegressor(alpha=0.4).fit(*base)
     assert "are left out" not in page_of(model, *base)
-    monkeypatch.setattr("parsimon.reporting.pictures._LARGEST_REFIT", 2)
+    monkeypatch.setattr("parsimon.reporting.fit._LARGEST_REFIT", 2)
     page = page_of(model, *base)
     assert picture_titles(page) == ["Coefficients"] and "margins are left out: the fit has 3 nonzero" in page

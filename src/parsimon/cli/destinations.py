@@ -50,8 +50,9 @@ class Destinations:
             taken[f"the file of {option}"] = path
         transcript.files = list(taken.values())
 
-    def deliver(self, summary: Any, result: str | dict[str, Any], model_notes: dict[str, Any]) -> None:
-        """Write the files, and print the result even if one of them fails."""
+    def deliver(self, summary: Any, as_json: bool, details: dict[str, Any], model_notes: dict[str, Any]) -> None:
+        """Write the files, and print the result even if one of them fails. `details` join the JSON."""
+        result = summary.record() | details if as_json else summary.text()
         said = transcript.shareable_notes()
         try:
             if self.save is not None:

@@ -71,4 +71,4 @@ def fit(
     )  # fmt: skip
     reading = replace(reading, categorical=options.names(categorical), ignore=options.names(ignore), keeps_sparse=True)
     with table_on(scheduler, file, reading) as table:
-        job.run(table, reading.categorical)
+        job.run(table)

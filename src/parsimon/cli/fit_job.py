@@ -1,6 +1,6 @@
 """`parsimon fit`: from a table to a printed model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -21,7 +21,6 @@ from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.inference.certify import certify
 from parsimon.losses import LOSSES
-from parsimon.reporting.common import column_spreads
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.parsed import RowError
@@ -46,13 +45,12 @@ class FitJob:
         if self.loss is not None:
             check_choice("--loss", self.loss, LOSSES)
 
-    def run(self, table: Table, keep: Collection[str] = ()) -> SparseLinearModel:
-        """`keep` names columns that are not identifiers, whatever they look like."""
+    def run(self, table: Table) -> None:
         note(*table.take_notes())
         if self.loss == "absolute":
             refuse_lazy(table, "--loss absolute")
         targets = _find_targets(self.targets, table)
-        identifiers = table.drop_identifiers({*targets, *keep})
+        identifiers = table.drop_identifiers({*targets, *table.options.categorical})
         refuse_matrix(table, identifiers)
         refuse_codes(table, table.frame.columns)
         check_levels(table, targets)
@@ -79,17 +77,13 @@ class FitJob:
             note(f"Coefficients are log odds of {classes[1]!r} against {classes[0]!r}.")
         if self.penalty.name == "slope" and self.alpha != "theory":
             note("At this alpha, q only shapes the weights: it is not a false discovery rate.")
-        spreads = column_spreads(model, X)
-        summary = FitSummary(
-            model, certify(model, X, y), classes or targets, spreads, self._held_out(model, X, y), X, y, dropped
-        )
+        summary = FitSummary(model, certify(model, X, y), X, y, dropped, self._held_out(model, X, y))
         details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {})
         notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers.columns.tolist()}
         notes |= {"missing": list(table.options.missing), "not_missing": list(table.options.not_missing)}
         if is_sparse:
             notes["lowest_index"] = int(table.features.indices.min())
-        self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), notes)
-        return model
+        self.destinations.deliver(summary, self.as_json, details, notes)
 
     def _model(self, X: Any, loss: str, penalty: Any) -> SparseLinearModel:
         settings: dict[str, Any] = {"standardize": self.penalty.standardizes, "random_state": self.seed}

@@ -40,4 +40,4 @@ def graph(
     job = GraphJob(options.number_or_rule(alpha), model, likelihood, n_samples, top, seed, as_json, destinations)
     reading = replace(reading, categorical=options.names(categorical), ignore=options.names(ignore))
     with table_on(scheduler, file, replace(reading, in_memory=n_samples is not None)) as table:
-        job.run(table, reading.categorical)
+        job.run(table)

@@ -1,6 +1,5 @@
 """`parsimon graph`: from a table to a printed graph."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -14,7 +13,7 @@ from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.mixed.problem import LIKELIHOODS
 from parsimon.inference.certify import certify
-from parsimon.reporting.graph import GraphSummary
+from parsimon.reporting.graph import graph_summary
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.matrix import as_symmetric, least_eigenvalue
 from parsimon.tables.table import Table, category_columns
@@ -44,28 +43,22 @@ class GraphJob:
         if self.n_samples is not None and (self.model == "mixed" or self.likelihood or self.alpha in ("cv", "cv-1se")):
             raise ValueError("The mixed model and cross-validation need rows of data, but --n-samples is for a matrix.")
 
-    def run(self, table: Table, keep: Collection[str] = ()) -> GraphModel:
-        """`keep` names columns that are not identifiers, whatever they look like."""
+    def run(self, table: Table) -> None:
         note(*table.take_notes())
-        identifiers = table.drop_identifiers(keep)
+        identifiers = table.drop_identifiers(table.options.categorical)
         matrix = self._matrix(table, identifiers) if self.n_samples else None
         dropped = self._clean_rows(table, identifiers) if matrix is None else 0
         note(*table.take_notes())
         if (width := table.frame.shape[1]) < 2:
             raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {width}.")
         model, kind = self._model(table)
-        model.fit(X := table.design() if matrix is None else matrix)
-        rows, is_mixed = self.n_samples or table.rows, isinstance(model, MixedGraphicalModel)
-        note(
-            f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.",
-            "A weight is a standardized strength. It has a sign only between continuous or two-valued numeric columns."
-            if is_mixed
-            else "Weights are partial correlations, which the penalty has shrunk towards zero.",
-        )
-        summary = GraphSummary(model, certify(model, X), self.top, X, dropped)
-        details = {"model": "mixed" if is_mixed else "gaussian", "rows": rows}
-        self.destinations.deliver(summary, summary.record() | details if self.as_json else summary.text(), {})
-        return model
+        X = table.design() if matrix is None else matrix
+        rows = self.n_samples or table.rows
+        model.fit(X)
+        summary_type = graph_summary(model)
+        note(f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.", summary_type.on_weights)
+        summary = summary_type(model, certify(model, X), X, dropped=dropped, most=self.top)
+        self.destinations.deliver(summary, self.as_json, {"model": summary.name, "rows": rows}, {})
 
     def _clean_rows(self, table: Table, identifiers: pd.DataFrame) -> int:
         """Returns how many were dropped."""

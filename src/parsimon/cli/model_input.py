@@ -31,14 +31,14 @@ def as_in_fit(reading: ReadOptions, notes: dict[str, Any]) -> ReadOptions:
 
 def has_names(model: Any) -> bool:
     """An svmlight file's indices are not names."""
-    return model._layout.labels is not None and "lowest_index" not in model.notes_
+    return model.result_.layout.labels is not None and "lowest_index" not in model.notes_
 
 
 def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
     """Each named column is read as numbers or as categories because it was so in the fit."""
     if not has_names(model):
         return replace(reading, keeps_sparse=True)
-    layout = model._layout
+    layout = model.result_.layout
     names = [as_text(label) for label in layout.labels]
     numeric = [name for j, name in enumerate(names) if j not in layout.levels]
     return replace(reading, only=names, categorical={names[j] for j in layout.levels}, numeric=numeric)
@@ -46,12 +46,11 @@ def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
 
 def _keep_selected(model: Any, table: Table, names: list[str]) -> None:
     """The rest have no effect, so a gap in one costs no prediction. `names` are in the model's order."""
-    places = np.unique(model._layout.sources[model._slopes().any(axis=1)])
-    table.frame = table.frame[[names[j] for j in places]]
+    table.frame = table.frame[[names[j] for j in model.result_.selected_sources]]
 
 
 def match_names(model: Any, table: Table, file: Path) -> Encoder:
-    layout = model._layout
+    layout = model.result_.layout
     names = [as_text(label) for label in layout.labels or ()]
     if absent := [name for name in names if name not in table.header]:
         raise ValueError(
@@ -83,7 +82,7 @@ def _widened(names: list[str], part: Table, is_complete: np.ndarray) -> pd.DataF
 
 def match_features(model: Any, table: Table, file: Path, first_index: int | None) -> Encoder:
     """For a model whose columns have no names: an svmlight file's by their index, and a table's by their order."""
-    width, lowest = model._layout.count, model.notes_.get("lowest_index")
+    width, lowest = model.result_.layout.count, model.notes_.get("lowest_index")
     if table.features is None:
         if lowest is not None:
             raise ValueError(f"The model was fitted on an svmlight file, but {file} is not one.")
@@ -96,7 +95,7 @@ def match_features(model: Any, table: Table, file: Path, first_index: int | None
         table.notes.append("The model's columns have no names, so the file's were taken in order.")
         _keep_selected(model, table, names := table.frame.columns.tolist())
         return partial(_by_order, names)
-    columns = np.array(model._layout.labels or np.arange(width))
+    columns = np.array(model.result_.layout.labels or np.arange(width))
     columns += _index_shift(table.features.indices, columns[-1], lowest, first_index, file)
     if len(beyond := np.unique(table.features.indices[table.features.indices > columns[-1]])):
         table.notes.append(f"Ignored {counted(len(beyond), 'feature')} past the model's last: {listing(beyond)}.")

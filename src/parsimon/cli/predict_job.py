@@ -13,7 +13,6 @@ from parsimon.cli.cluster import table_on
 from parsimon.cli.doubts import refuse_codes
 from parsimon.cli.model_input import Encoder, as_in_fit, has_names, match_features, match_names, reading_for
 from parsimon.cli.output import note, show
-from parsimon.estimators.linear import SparseClassifier
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.reporting.signal import fitted_by_position
 from parsimon.runtime.errors import counted, printable
@@ -40,7 +39,7 @@ class PredictJob:
             kind = "graph" if hasattr(model, "edges_") else type(model).__name__
             raise ValueError(f"{self.model_file} holds a {kind}, and predict needs a model from parsimon fit --save.")
         reading = as_in_fit(reading, model.notes_)
-        if model._layout is None:
+        if not model.result_.has_design:
             table, found = self._signal(model, file, reading)
             note(*table.take_notes())
             self._deliver([_labelled(table, found)])
@@ -106,12 +105,12 @@ def _labelled(table: Table, found: pd.DataFrame) -> pd.DataFrame:
 
 
 def _predictions(model: Any, rows: pd.Index, X: Any) -> pd.DataFrame:
-    if isinstance(model, SparseClassifier):
+    if model.result_.classes is not None:
         names = [f"probability_{label}" for label in model.classes_]
         found = pd.DataFrame(model.predict_proba(X) if len(rows) else None, rows, names, dtype=float)
         found.insert(0, "prediction", pd.Series(model.classes_[found.to_numpy().argmax(axis=1)], rows, dtype=object))
         return found
-    count = np.size(model.intercept_)
+    count = model.result_.outputs
     targets = model.notes_.get("targets", range(count))
     names = ["prediction"] if count == 1 else [f"prediction_{target}" for target in targets]
     with np.errstate(over="ignore"):

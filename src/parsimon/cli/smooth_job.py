@@ -28,7 +28,7 @@ class SmoothJob:
     as_json: bool = False
     destinations: Destinations = field(default_factory=Destinations)
 
-    def run(self, table: Table, read_rest: Callable[[], pd.DataFrame] = pd.DataFrame) -> SparseRegressor:
+    def run(self, table: Table, read_rest: Callable[[], pd.DataFrame] = pd.DataFrame) -> None:
         """`read_rest` gives the file's other columns, if the table has only the two that were named."""
         note(*table.take_notes())
         (column, x), rows = self._columns(table, read_rest), len(table.frame)
@@ -45,10 +45,8 @@ class SmoothJob:
         kind = "level segments" if self.order == 0 else f"polynomial pieces of degree {self.order}"
         against = "the row order" if x is None else repr(x)
         note(f"Fitted {kind} to {column!r} against {against}, at {counted(len(y), 'point')}.")
-        summary = SignalSummary(model, certify(model, None, y), self.order, positions, y, column, rows - len(y))
-        result = summary.record() if self.as_json else summary.text()
-        self.destinations.deliver(summary, result, {"targets": [column], "positions": x})
-        return model
+        summary = SignalSummary(model, certify(model, None, y), None, pd.Series(y, name=column), rows - len(y))
+        self.destinations.deliver(summary, self.as_json, {}, {"targets": [column], "positions": x})
 
     def _columns(self, table: Table, read_rest: Callable[[], pd.DataFrame]) -> tuple[str, str | None]:
         frame = table.frame

@@ -5,20 +5,14 @@ from html import escape
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn import get_config
 
-from parsimon.penalties.analysis.penalty import Analysis
-from parsimon.penalties.fused.penalty import Fused, Region, Segment
-from parsimon.penalties.group.penalty import Group
-from parsimon.penalties.nuclear.term import LowRank
-from parsimon.penalties.owl.penalty import OrderedPenalty
-from parsimon.penalties.owl.term import Cluster
-from parsimon.penalties.trend.penalty import Trend
+from parsimon.penalties.group.penalty import default_penalty
+from parsimon.penalties.presentation import Presentation
 from parsimon.runtime.errors import counted, listing, printable
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_MEMBERS = 20, 12, 40
+_MOST_ROWS, _MOST_COLUMNS = 20, 12  # that a screen holds
 _RULES = {
     "cv": "{folds}cross-validation",
     "cv-1se": "{folds}cross-validation with the one-standard-error rule",
@@ -28,107 +22,38 @@ _RULES = {
 }
 
 
+def presentation_of(model: Any, outputs: Sequence[str] | None = None) -> Presentation:
+    """Of a fitted linear model. `outputs` names the rows of `coef_`."""
+    result = model.result_
+    penalty = model.penalty or default_penalty(result.layout)
+    return penalty.presentation()(penalty, result, outputs or result.output_names, model.standardize)
+
+
+def noise_bound(model: Any) -> float | None:
+    """Only a regressor has this setting."""
+    return getattr(model, "noise_bound", None)
+
+
 def rule_name(model: Any) -> str | None:
     """None if no rule chose the alpha."""
-    if not isinstance(model.alpha, str) or getattr(model, "noise_bound", None) is not None:
+    if not isinstance(model.alpha, str) or noise_bound(model) is not None:
         return None
     return _RULES[model.alpha].format(folds=f"{model.cv}-fold " if isinstance(model.cv, Integral) else "")
 
 
 def headline(model: Any) -> str:
     """What was found, and at which alpha."""
-    how = f", chosen by {rule}" if (rule := rule_name(model)) else ""
-    if (bound := getattr(model, "noise_bound", None)) is not None:
-        how = f", where the residuals meet the bound {bound:g}"
-    return f"{_found(model)} at alpha {model.alpha_:.5g}{how}."
-
-
-def _found(model: Any) -> str:
-    if hasattr(model, "edges_"):
-        return f"{counted(len(model.edges_), 'edge')} among {counted(len(model.nodes_), 'column')}"
-    if isinstance(model.structure_, LowRank):
-        return f"Found rank {model.structure_.rank}"
-    if noun := piece_noun(model.penalty):
-        return f"Found {counted(len(_pieces(model)), noun)}"
-    is_selected, layout = model._slopes().any(axis=1), model._layout
-    selected = f"{np.count_nonzero(is_selected):,} of"
-    if not (layout and layout.levels):
-        return f"Selected {selected} {counted(len(is_selected), 'column')}"
-    whole = f"{len(np.unique(layout.sources[is_selected])):,} of {counted(layout.count, 'column')}"
-    return f"Selected {whole} ({selected} {len(is_selected):,}, counting each category)"
-
-
-def is_along_line(penalty: Any) -> bool:
-    """Whether the penalty takes the coefficients to lie in a row."""
-    if isinstance(penalty, Fused):
-        return penalty.edges is None and (penalty.shape is None or np.size(penalty.shape) == 1)
-    return isinstance(penalty, Trend)
-
-
-def piece_noun(penalty: Any) -> str | None:
-    """What `structure_` lists, under a penalty on differences."""
-    if isinstance(penalty, Trend):
-        return "knot" if penalty.order else "change point"
-    if isinstance(penalty, Fused):
-        return "segment" if is_along_line(penalty) else "region"
-    if isinstance(penalty, Analysis):
-        return "active group" if isinstance(penalty.penalty, Group) else "active row"
-    return None
-
-
-def _pieces(model: Any) -> list[tuple[int, Any]]:
-    """Each with its output."""
-    is_nested = np.size(model.intercept_) > 1 and isinstance(model.penalty, Fused | Trend)
-    each = model.structure_ if is_nested else [model.structure_]
-    return [(output, piece) for output, pieces in enumerate(each) for piece in pieces]
-
-
-def output_names(model: Any) -> list[str]:
-    return [str(name) for name in getattr(model, "classes_", range(np.size(model.intercept_)))]
-
-
-def cluster_members(cluster: Cluster, outputs: Sequence[str]) -> list[Any]:
-    """With several outputs, each is named by its column and its output."""
-    return [f"{m[0]} ({outputs[m[1]]})" if isinstance(m, tuple) and len(outputs) > 1 else m for m in cluster.members]
-
-
-def signed_members(cluster: Cluster, outputs: Sequence[str]) -> list[str]:
-    members = zip(cluster_members(cluster, outputs), cluster.signs, strict=True)
-    return [f"{'+' if sign > 0 else '-'}{name}" for name, sign in members]
-
-
-def structure_table(model: Any, outputs: Sequence[str] | None = None) -> pd.DataFrame:
-    """A row for each edge, component, cluster, segment, region or knot, or else for each selected column."""
-    if hasattr(model, "edges_"):
-        return model.edges_
-    structure, outputs = model.structure_, outputs or output_names(model)
-    if isinstance(structure, LowRank):
-        return pd.DataFrame({"component": range(structure.rank), "singular value": structure.values})
-    if isinstance(model.penalty, OrderedPenalty):
-        rows = [(c.value, len(c.members), listing(signed_members(c, outputs), _MOST_MEMBERS)) for c in structure]
-        return pd.DataFrame(rows, columns=["magnitude", "size", "columns"])
-    if noun := piece_noun(model.penalty):
-        pieces = _pieces(model)
-        table = pd.DataFrame([_piece_row(piece, noun) for _, piece in pieces])
-        if len({output for output, _ in pieces}) > 1:
-            table.insert(0, "output", [outputs[output] for output, _ in pieces])
-        return table
-    selected = np.flatnonzero(model._slopes().any(axis=1))
-    return coefficient_table(model, selected[np.argsort(-np.abs(model._slopes()[selected]).max(axis=1))], outputs)
-
-
-def _piece_row(piece: Any, noun: str) -> dict[str, Any]:
-    if isinstance(piece, Region):
-        return {"value": piece.value, "size": len(piece.members), "members": listing(piece.members)}
-    return piece._asdict() if isinstance(piece, Segment) else {noun: piece}
-
-
-def coefficient_table(model: Any, columns: Any, outputs: Sequence[str]) -> pd.DataFrame:
-    slopes = model._slopes()[columns]
-    labels = [f"coefficient ({output})" for output in outputs] if slopes.shape[1] > 1 else ["coefficient"]
-    table = pd.DataFrame(slopes, columns=labels)
-    table.insert(0, "column", pd.Series([model.coef_names_[j] for j in columns], dtype=object))
-    return table
+    result = model.result_
+    if result.kind == "graph":
+        line = f"{counted(len(result.edges), 'edge')} among {counted(len(result.names), 'column')}"
+    else:
+        line = presentation_of(model).found()
+    line += f" at alpha {result.alpha:.5g}"
+    if rule := rule_name(model):
+        line += f", chosen by {rule}"
+    if (bound := noise_bound(model)) is not None:
+        line += f", where the residuals meet the bound {bound:g}"
+    return f"{line}."
 
 
 def cell_text(cell: Any, digits: int = 6) -> str:
@@ -136,7 +61,9 @@ def cell_text(cell: Any, digits: int = 6) -> str:
         return ""
     if isinstance(cell, pd.Timestamp):
         return cell.date().isoformat() if cell == cell.normalize() else cell.isoformat()
-    return f"{cell:.{digits}g}" if isinstance(cell, Real) and not isinstance(cell, Integral) else printable(cell)
+    if isinstance(cell, Real) and not isinstance(cell, Integral):
+        return f"{cell:.{digits}g}"
+    return printable(cell)
 
 
 def shown_cells(table: pd.DataFrame, digits: int = 6) -> list[list[str]]:
@@ -146,7 +73,9 @@ def shown_cells(table: pd.DataFrame, digits: int = 6) -> list[list[str]]:
 
 
 def text_table(table: pd.DataFrame) -> list[str]:
-    """Text is aligned to the left and numbers to the right."""
+    """Text is aligned to the left and numbers to the right. With no rows there is no header either."""
+    if not len(table):
+        return []
     cells = [list(map(printable, table.columns)), *shown_cells(table)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     justify = [str.rjust if dtype.kind in "fi" else str.ljust for dtype in table.dtypes]
@@ -182,16 +111,19 @@ class ShowsStructure:
     def _gap_line(self: Any) -> str:
         return f"Relative duality gap: {self.gap_:.1e}. parsimon.certify says how much of this the data support."
 
+    def _structure_table(self: Any) -> pd.DataFrame:
+        return self.result_.edges if self.result_.kind == "graph" else presentation_of(self).table()
+
     def __str__(self) -> str:
-        if not hasattr(self, "structure_"):
+        if not hasattr(self, "result_"):
             return repr(self)
-        corner, rest = _corner(structure_table(self))
-        table = text_table(corner) if len(corner) else []
-        return "\n".join([repr(self), headline(self), *table, *rest, self._gap_line()])
+        corner, rest = _corner(self._structure_table())
+        return "\n".join([repr(self), headline(self), *text_table(corner), *rest, self._gap_line()])
 
     def _structure_html(self) -> str:
-        is_fitted = hasattr(self, "structure_")
-        return html_summary([headline(self)], structure_table(self), [self._gap_line()]) if is_fitted else ""
+        if not hasattr(self, "result_"):
+            return ""
+        return html_summary([headline(self)], self._structure_table(), [self._gap_line()])
 
     @property
     def _repr_html_(self) -> Any:

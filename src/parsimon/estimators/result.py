@@ -55,6 +55,30 @@ class LinearResult(FitResult):
         """The columns with a coefficient that is not zero."""
         return np.flatnonzero(self.slopes.any(axis=1))
 
+    @property
+    def has_outputs(self) -> bool:
+        """Whether `coef` has an axis for them, as it has for two classes."""
+        return np.ndim(self.intercept) > 0
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(map(str, range(self.outputs) if self.classes is None else self.classes))
+
+    @cached_property
+    def columns(self) -> Layout:
+        """`layout`, or with no X, one that has a column for each coefficient."""
+        return self.layout or Layout(len(self.names))
+
+    @property
+    def selected_sources(self) -> Indices:
+        """The user's columns behind `selected`: a categorical one counts once."""
+        return np.unique(self.columns.sources[self.selected])
+
+    @property
+    def shareable_names(self) -> Sequence[Any]:
+        """`names`, without the levels that a model file would withhold."""
+        return self.columns.withholding(np.asarray(self.slopes.any(axis=1))).names
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GraphResult(FitResult):

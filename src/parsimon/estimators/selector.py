@@ -57,5 +57,4 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
     def _get_support_mask(self) -> Mask:
         check_is_fitted(self)
         model = getattr(self.estimator_, "refit_", self.estimator_)
-        selected = model._layout.sources[model._slopes().any(axis=1)]
-        return np.isin(np.arange(self.n_features_in_), selected)
+        return np.isin(np.arange(self.n_features_in_), model.result_.selected_sources)

@@ -12,6 +12,7 @@ from parsimon.data.layout import Layout
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import Barrier, NormBarrier
 from parsimon.penalties.face import Face, Optimality
+from parsimon.penalties.presentation import Presentation
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask
 
@@ -173,6 +174,10 @@ class Penalty(BaseEstimator, ABC):
     @abstractmethod
     def bind(self, coefficients: Coefficients) -> Term:
         """Check the parameters against the data's shape."""
+
+    def presentation(self) -> type[Presentation]:
+        """How a fit under this penalty is printed, tabulated and drawn."""
+        return Presentation
 
 
 def weight_vector(name: str, weights: Any, *, allow_infinite: bool = True) -> Array:

@@ -1,50 +1,42 @@
-"""What a certificate says of each column, when its own items may be groups, change points or components."""
+"""What is known of each column: its spread, and what a certificate says of it whatever the items that were tested."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from parsimon.data.layout import Layout
-from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.data.layout import as_input
+from parsimon.estimators.result import LinearResult
 from parsimon.inference.certificate import MISSED, Certificate, Finding
-from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.presentation import Presentation
+from parsimon.runtime.types import Array
 
-_UNTESTED = "not tested"
-_TESTED = {
+_TESTED = {  # by the certificate's noun, where its plural would not do
     "change point": "changes along the columns",
     "boundary": "boundaries between regions",
-    "component": "the rank",
+    "component": "the rank, which they put at {} or more",
     "row": "rows of D",
-    "group": "groups",
 }
 
 
-def column_groups(model: SparseLinearModel) -> dict[int, list[Any]]:
-    """Under a group penalty, the groups that hold each column."""
-    groups = defaultdict(list)
-    if isinstance(model.penalty, Group):
-        names, group_of, columns, _, _ = model.penalty._read(model._layout or Layout(len(model.coef_names_)))
-        for column, group in zip(columns.tolist(), group_of.tolist(), strict=True):
-            groups[column].append(names[group])
-    return dict(groups)
+def column_spreads(result: LinearResult, X: Any) -> Array | None:
+    """The standard deviation of each column that has a coefficient. It takes a pass over X."""
+    if X is None or not result.has_design:
+        return None
+    matrix = result.columns.encode(as_input(X))
+    return np.asarray(matrix.summarise(np.ones(matrix.shape[0]), with_sd=True).sd)
 
 
-def column_findings(model: SparseLinearModel, certificate: Certificate) -> dict[int, Finding]:
+def column_findings(presentation: Presentation, certificate: Certificate) -> dict[int, Finding]:
     """For each column that is selected or missed. A column has the finding of its group, or of its best group."""
-    findings, layout = certificate.findings(), model._layout
-    selected = np.flatnonzero(model._slopes().any(axis=1)).tolist()
+    findings = certificate.findings()
     if certificate.noun == "column":
-        if not (model.penalty is None and layout and layout.levels and layout.labels):
-            return {int(j): finding for j, finding in findings.items()}
-        sources = (layout.labels[j] for j in layout.sources)  # a categorical column is tested as a whole
-        return {j: findings[source] for j, source in enumerate(sources) if source in findings}
+        if sources := presentation.sources():
+            return {j: findings[source] for j, source in sources.items() if source in findings}
+        return {int(j): finding for j, finding in findings.items()}
+    items = _TESTED.get(certificate.noun, f"{certificate.noun}s").format(len(certificate.supported))
+    found = dict.fromkeys(presentation.result.selected.tolist(), Finding("not tested", f"the tests are of {items}"))
     place = {item: place for place, item in enumerate(findings)}
-    reason = f"the tests are of {_TESTED[certificate.noun]}"
-    if certificate.noun == "component":
-        reason += f", which they put at {len(certificate.supported)} or more"
-    found = dict.fromkeys(selected, Finding(_UNTESTED, reason))
-    for j, groups in column_groups(model).items():
+    for j, groups in presentation.groups().items():
         if tested := [group for group in groups if group in place]:
             finding = findings[min(tested, key=place.__getitem__)]
             if j in found or finding.status == MISSED:

@@ -1,6 +1,6 @@
-"""A smoothed signal and its certificate, for people and for programs."""
+"""The summary of one signal along a line."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -8,52 +8,65 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.estimators.display import cell_text, headline, is_along_line, text_table
-from parsimon.estimators.linear import SparseRegressor
-from parsimon.inference.certificate import Certificate
-from parsimon.reporting.common import certificate_record, finite
-from parsimon.runtime.types import Array, Indices
+from parsimon.estimators.display import cell_text, presentation_of, text_table
+from parsimon.penalties.presentation import Line
+from parsimon.reporting.common import Section, Summary, finite
+from parsimon.reporting.methods import linear_sentences
+from parsimon.runtime.errors import counted
+from parsimon.runtime.types import Indices
 
 _MOST_LINES = 50
 
 
 def is_series(model: Any) -> bool:
     """Whether the model is a fit to one signal along a line."""
-    is_plain = isinstance(model, SparseRegressor) and isinstance(model.loss, str)
-    return is_plain and not (model._has_design or model._has_outputs) and is_along_line(model.penalty)
+    result = model.result_
+    return result.kind == "signal" and not result.has_outputs and presentation_of(model).line() is not None
 
 
-def signal_positions(model: SparseRegressor) -> pd.Index:
-    x = getattr(model.penalty, "x", None)
-    return pd.RangeIndex(len(model.coef_)) if x is None else pd.Index(x)
+def signal_line(model: Any) -> Line:
+    """Of a series, with its positions as an index."""
+    degree, positions = presentation_of(model).line() or Line()
+    return Line(degree, pd.RangeIndex(len(model.coef_)) if positions is None else pd.Index(positions))
 
 
-def fitted_by_position(model: SparseRegressor) -> pd.Series:
-    fitted = pd.Series(model.predict(None), signal_positions(model))
+def fitted_by_position(model: Any) -> pd.Series:
+    fitted = pd.Series(fitted_values(model), signal_line(model).positions)
     return fitted[~fitted.index.duplicated()].sort_index()  # pandas 2.2 fails to group by evenly falling dates
 
 
+def fitted_values(model: Any) -> Any:
+    """Of a model with no X."""
+    row_values = {name: values for name, values in model.result_.row_values.items() if name != "sample_weight"}
+    return model.predict(None, **row_values)
+
+
 def _plain(position: Any) -> Any:
-    if not isinstance(position, Real):
-        return None if position is None else cell_text(position)
-    return int(float(position)) if float(position).is_integer() and isinstance(position, float) else position
+    if position is None:
+        return None
+    if isinstance(position, float) and position.is_integer():
+        return int(position)
+    return position if isinstance(position, Real) else cell_text(position)
 
 
 def _all_plain(positions: Any) -> pd.Series:
     return pd.Series(list(map(_plain, positions)), dtype=object)
 
 
-@dataclass(frozen=True)
-class SignalSummary:
-    """A report labels the signal with `name` and `positions.name`, and needs `dropped` for its methods paragraph."""
+class SignalSummary(Summary):
+    weightless = "The fit filled in {} that had no value or no weight.", "point"
 
-    model: SparseRegressor
-    certificate: Certificate
-    order: int
-    positions: pd.Index
-    y: Array
-    name: str | None = None
-    dropped: int = 0  # rows left out for want of a position, before the fit
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.order, self.positions = signal_line(self.model)
+
+    @property
+    def noun(self) -> str:
+        return "knot" if self.order else super().noun
+
+    @property
+    def _takes_medians(self) -> bool:
+        return self.model.loss == "absolute"
 
     @cached_property
     def _fitted(self) -> pd.Series:
@@ -86,18 +99,17 @@ class SignalSummary:
 
     def _level_changes(self, knots: Indices) -> pd.DataFrame:
         """These compare the data's own centres, which the penalty has not shrunk. The clearest comes first."""
-        at, weights = self._fitted.index, self.model._sample_weight
-        weights = np.ones(len(self.y)) if weights is None else weights
-        y, labels = (
-            np.where(weights > 0, self.y, np.nan),
-            np.searchsorted(knots, at.get_indexer(self.positions), "right"),
-        )
-        sizes = pd.Series(weights).groupby(labels).sum()
-        if self.model.loss == "absolute":
-            centres = pd.Series(y).groupby(labels).median().to_numpy()
+        at, y = self._fitted.index, np.asarray(self.y, dtype=float)
+        weights = self.result.row_values.get("sample_weight", np.ones(len(y)))
+        y = np.where(weights > 0, y, np.nan)
+        segment_of = np.searchsorted(knots, at.get_indexer(self.positions), "right")
+        sizes = pd.Series(weights).groupby(segment_of).sum()
+        if self._takes_medians:
+            centres = pd.Series(y).groupby(segment_of).median().to_numpy()
         else:
-            centres = (pd.Series(weights * y).groupby(labels).sum() / sizes).to_numpy()
-        shares = (1 / sizes).to_numpy()
+            centres = (pd.Series(weights * y).groupby(segment_of).sum() / sizes).to_numpy()
+        variances = (1 / sizes).to_numpy()  # of the centres, in proportion
+        clarity = np.abs(np.diff(centres)) / np.sqrt(variances[:-1] + variances[1:])
         changes = pd.DataFrame(
             {
                 "after": _all_plain(at[knots - 1]),
@@ -107,7 +119,7 @@ class SignalSummary:
                 "change": np.diff(centres),
             }
         )
-        return changes.iloc[np.argsort(-np.abs(np.diff(centres)) / np.sqrt(shares[:-1] + shares[1:]), kind="stable")]
+        return changes.iloc[np.argsort(-clarity, kind="stable")]
 
     def table(self) -> pd.DataFrame:
         """The changes. A supported one lies from `earliest` to `latest`."""
@@ -115,24 +127,40 @@ class SignalSummary:
         findings = findings.assign(**{end: _all_plain(findings[end]) for end in ("earliest", "latest")})
         return self._changes.join(findings).reset_index(drop=True)
 
-    def record(self) -> dict[str, Any]:
+    def _fields(self) -> dict[str, Any]:
         changes = [
             {key.replace(" ", "_"): finite(value) if isinstance(value, float) else value for key, value in row.items()}
             for row in self._changes.to_dict("records")
         ]
         return {
-            "alpha": self.model.alpha_,
-            "gap": finite(self.model.gap_),
             "order": self.order,
             "changes": changes,
             "x": list(map(_plain, self._fitted.index)),
             "fitted": self._fitted.tolist(),
-        } | certificate_record(self.certificate)
+        }
 
-    def text(self) -> str:
-        count = len(self._changes)
-        table = text_table(self._changes[:_MOST_LINES]) if count else []
-        table += [f"  and {count - _MOST_LINES:,} more: --json lists them all."] * (count > _MOST_LINES)
-        order = ["The main change comes first."] * (not self.order and count > 1)
-        parts = [[headline(self.model)], table, order, [str(self.certificate)]]
-        return "\n\n".join("\n".join(part) for part in parts if part)
+    def _paragraphs(self) -> list[list[str]]:
+        count, table = len(self._changes), text_table(self._changes[:_MOST_LINES])
+        if count > _MOST_LINES:
+            table.append(f"  and {count - _MOST_LINES:,} more: --json lists them all.")
+        if self.order or count < 2:
+            return [table]
+        return [table, ["The main change comes first."]]
+
+    def question(self) -> str:
+        name = getattr(self.y, "name", None)
+        return f"Where does {'the signal' if name is None else name} change?"
+
+    def sections(self) -> Iterator[Section]:
+        caption = "Slopes are the fit's."
+        if not self.order:
+            caption = f"Clearest first. Levels are the data's own {'medians' if self._takes_medians else 'means'}."
+        if self.certificate.intervals:
+            caption += " A supported change lies from its earliest to its latest place."
+        yield Section(f"{self.noun.capitalize()}s", caption, self.table())
+
+    def pictures(self) -> list[str]:
+        return ["signal"]
+
+    def fitting(self) -> list[str]:
+        return linear_sentences(self.model, f"a signal of {counted(len(self.y), 'point')}")

@@ -2,26 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-
-from parsimon.estimators.display import output_names
-from parsimon.estimators.graph_base import GraphModel
 from parsimon.inference.certificate import Certificate
-from parsimon.reporting.common import column_spreads
+from parsimon.reporting.common import Summary
 from parsimon.reporting.fit import FitSummary
-from parsimon.reporting.graph import GraphSummary
-from parsimon.reporting.signal import SignalSummary, is_series, signal_positions
-from parsimon.runtime.names import distinct
-
-Summary = FitSummary | GraphSummary | SignalSummary
+from parsimon.reporting.graph import graph_summary
+from parsimon.reporting.signal import SignalSummary, is_series
 
 
 def summarise(model: Any, certificate: Certificate, X: Any, y: Any) -> Summary:
-    if isinstance(model, GraphModel):
-        return GraphSummary(model, certificate, X=X)
+    if model.result_.kind == "graph":
+        return graph_summary(model)(model, certificate, X)
     if is_series(model):
-        order, name = getattr(model.penalty, "order", 0), getattr(y, "name", None)
-        return SignalSummary(model, certificate, order, signal_positions(model), np.asarray(y, dtype=float), name)
-    is_named = hasattr(y, "columns") and not hasattr(model, "classes_")
-    outputs = list(map(str, y.columns)) if is_named else output_names(model)
-    return FitSummary(model, certificate, distinct(outputs), column_spreads(model, X), X=X, y=y)
+        return SignalSummary(model, certificate, X, y)
+    return FitSummary(model, certificate, X, y)

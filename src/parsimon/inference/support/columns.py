@@ -52,7 +52,7 @@ def _parts(task: Task, problem: Composite) -> Parts:
         return Parts(layout.sources, layout.labels or range(layout.count))
     if not isinstance(task.penalty, Group):
         return Parts(np.arange(features), None)
-    names, group_of, columns, _, _ = task.penalty._read(layout)
+    names, group_of, columns, _, _ = task.penalty.memberships(layout)
     labels = np.full(features, -1)
     if isinstance(bare(problem.term), GroupTerm):
         labels[columns if task.copies is None else np.arange(len(columns))] = group_of

@@ -14,6 +14,7 @@ from parsimon.penalties.fused.chain import Chain
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.group.penalty import Group
 from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.presentation import PiecesPresentation, Presentation
 from parsimon.penalties.row_term import row_term
 from parsimon.penalties.trend.spline import Spline
 from parsimon.runtime.types import Array, Mask, Sparse
@@ -98,6 +99,9 @@ class Analysis(DifferencePenalty):
         assert weights is not None
         return row_term(matrix, np.arange(count * outputs), np.repeat(weights, outputs), describe)
 
+    def presentation(self) -> type[Presentation]:
+        return AnalysisPresentation
+
 
 def _as_graph(matrix: Sparse) -> tuple[Structure, float] | None:
     is_single, is_tie = simple_rows(matrix)
@@ -120,3 +124,15 @@ def _as_spline(matrix: Sparse) -> tuple[Structure, float] | None:
     spline = Spline(np.arange(size), order)
     ratio = matrix[0, 0] / spline.matrix[0, 0]
     return (spline, abs(float(ratio))) if abs(matrix - ratio * spline.matrix).max() <= 1e-15 * abs(ratio) else None
+
+
+class AnalysisPresentation(PiecesPresentation):
+    def noun(self) -> str:
+        return f"active {(self.penalty.penalty or L1()).presentation().item}"
+
+    def by_output(self) -> list[list[Any]]:
+        """One list serves all outputs."""
+        return [self.result.structure]
+
+    def description(self) -> str:
+        return "a penalty on given linear combinations of the coefficients"

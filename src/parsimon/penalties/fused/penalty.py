@@ -11,7 +11,8 @@ from parsimon.data.layout import Layout
 from parsimon.penalties.differences.term import DifferencePenalty, Differences
 from parsimon.penalties.fused.chain import Chain
 from parsimon.penalties.fused.graph import Graph
-from parsimon.runtime.errors import check_count, check_number
+from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation, TableFormat
+from parsimon.runtime.errors import check_count, check_number, counted, listing
 from parsimon.runtime.types import Array, Indices
 
 
@@ -63,6 +64,9 @@ class Fused(DifferencePenalty):
             chain = Chain(size, sparsity)
             return Differences(chain, lambda values, names: segments(chain, values, names))
         return Differences(graph, lambda values, names: _regions(graph, values, names))
+
+    def presentation(self) -> type[Presentation]:
+        return FusedPresentation
 
 
 def check_shape(shape: Any, size: int) -> tuple[int, ...]:
@@ -117,3 +121,47 @@ def _read_edges(edges: Any, layout: Layout) -> tuple[Indices, Array | None]:
         raise ValueError("edges must be pairs of columns, a sparse adjacency matrix or a NetworkX graph.") from None
     ends = [int(end) if isinstance(end, float) and end.is_integer() else end for edge in listed for end in edge[:2]]
     return layout.positions(ends, "An edge leads to a missing node: it").reshape(-1, 2), weights
+
+
+class FusedPresentation(PiecesPresentation):
+    """The segments of a chain, or the regions of a grid or graph."""
+
+    lists_coefficients = False
+
+    def line(self) -> Line | None:
+        is_chain = self.penalty.edges is None and np.size(self.penalty.shape) == 1  # as is the size of None
+        return Line() if is_chain else None
+
+    def noun(self) -> str:
+        return "segment" if self.line() else "region"
+
+    def row(self, piece: Any) -> dict[str, Any]:
+        if self.line():
+            return piece._asdict()
+        return {"value": piece.value, "size": len(piece.members), "members": listing(piece.members)}
+
+    def description(self) -> str:
+        where = "successive coefficients" if self.line() else "neighbours in a grid or graph"
+        if self.penalty.sparsity:
+            where += f" (with an l1 term of weight {self.penalty.sparsity:g})"
+        return f"a fused lasso penalty on {where}"
+
+    def heading(self) -> tuple[str, str]:
+        return super().heading()[0], "Neighbouring coefficients that the penalty has made equal."
+
+    def record(self) -> dict[str, Any]:
+        if self.result.outputs == 1:
+            return {"segments": [piece._asdict() for piece in self.result.structure]}
+        each = zip(self.outputs, self.result.structure, strict=True)
+        return {"segments": [{"output": name} | piece._asdict() for name, pieces in each for piece in pieces]}
+
+    def text(self, format_table: TableFormat) -> list[str]:
+        if not len(table := self.table()):
+            return []
+        header = f"{counted(len(table), self.noun())} of neighbouring columns with one coefficient:"
+        return [header, *format_table(table)]
+
+    def pictures(self) -> list[str]:
+        if np.size(self.penalty.shape) == 2 and not (self.result.has_design or self.result.has_outputs):
+            return ["image"]
+        return super().pictures()

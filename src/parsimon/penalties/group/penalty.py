@@ -10,8 +10,10 @@ import scipy.sparse as sp
 from parsimon.data.layout import Layout
 from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
 from parsimon.penalties.group.term import GroupTerm
+from parsimon.penalties.l1.penalty import L1, L1Presentation
+from parsimon.penalties.presentation import Presentation, TableFormat
 from parsimon.penalties.row_term import row_term
-from parsimon.runtime.errors import check_choice, check_number
+from parsimon.runtime.errors import check_choice, check_number, counted, listing
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 
@@ -42,7 +44,7 @@ class Group(Penalty):
         self.overlap = overlap
         self.l1_ratio = l1_ratio
 
-    def _read(self, layout: Layout) -> tuple[list[Any], Indices, Indices, Array, float]:
+    def memberships(self, layout: Layout) -> tuple[list[Any], Indices, Indices, Array, float]:
         """The groups' names; each membership's group and column of the matrix; the weights on norms, and on l1."""
         check_choice("overlap", self.overlap, (None, "sum", "latent"))
         names, group_of, columns = _memberships(self.groups, layout)
@@ -77,11 +79,11 @@ class Group(Penalty):
     def copies(self, layout: Layout) -> Indices | None:
         if self.overlap != "latent":
             return None
-        features = self._read(layout)[2]
+        features = self.memberships(layout)[2]
         return np.concatenate([features, np.setdiff1d(np.arange(len(layout.sources)), features)])
 
     def bind(self, coefficients: Coefficients) -> Term:
-        names, group_of, features, weights, ratio = self._read(coefficients.layout)
+        names, group_of, features, weights, ratio = self.memberships(coefficients.layout)
         # After the user's groups come one for the columns in none of them, and one for the intercept.
         labels = np.full(coefficients.features, len(names))
         if self.overlap == "latent":
@@ -98,7 +100,7 @@ class Group(Penalty):
 
     def on_rows(self, matrix: Sparse, layout: Layout, outputs: int) -> Term:
         """This penalty on `matrix @ coef`, as a sum of norms of copies of its rows; l1 adds a group for each row."""
-        names, group_of, features, weights, ratio = self._read(layout)
+        names, group_of, features, weights, ratio = self.memberships(layout)
         count = matrix.shape[0]
         copied = np.append((features[:, None] * outputs + np.arange(outputs)).ravel(), np.arange(count))
         labels = np.append(np.repeat(group_of, outputs), len(names) + np.arange(count))
@@ -110,6 +112,9 @@ class Group(Penalty):
             ]
 
         return row_term(matrix[copied], labels, np.append(weights, np.full(count, ratio)), describe)
+
+    def presentation(self) -> type[Presentation]:
+        return GroupPresentation
 
 
 class ByColumn(Penalty):
@@ -126,6 +131,9 @@ class ByColumn(Penalty):
         source_of[labels] = sources
         names = [*(layout.labels or range(layout.count)), None]
         return GroupTerm(labels, weights, np.zeros(len(weights)), [names[j] for j in source_of.tolist()])
+
+    def presentation(self) -> type[Presentation]:
+        return ByColumnPresentation
 
 
 def _memberships(groups: Any, layout: Layout) -> tuple[list[Any], Indices, Indices]:
@@ -161,3 +169,58 @@ def _members(name: Any, entry: Any, layout: Layout) -> Indices:
     if len(set(columns.tolist())) < len(columns):
         raise ValueError(f"Group {name!r} lists column {listed[int(pd.Index(columns).duplicated().argmax())]!r} twice.")
     return columns
+
+
+def default_penalty(layout: Layout | None) -> Penalty:
+    """What `penalty=None` stands for."""
+    return ByColumn() if layout and layout.levels else L1()
+
+
+class GroupPresentation(Presentation):
+    item = "group"
+
+    def description(self) -> str:
+        name = "a group lasso penalty"
+        if self.penalty.l1_ratio:
+            name = f"a sparse group lasso penalty (l1 ratio {self.penalty.l1_ratio:g})"
+        weights = "each group weighted by the root of its size" if self.penalty.weights is None else "given weights"
+        overlaps = {"sum": ", summed over overlapping groups", "latent": ", in its latent form", None: ""}
+        return f"{name} with {weights}{overlaps[self.penalty.overlap]}"
+
+    def groups(self) -> dict[int, list[Any]]:
+        names, group_of, columns, *_ = self.penalty.memberships(self.result.columns)
+        groups: dict[int, list[Any]] = {}
+        for column, group in zip(columns.tolist(), group_of.tolist(), strict=True):
+            groups.setdefault(column, []).append(names[group])
+        return groups
+
+    def record(self) -> dict[str, Any]:
+        """Each selected group's columns, where a categorical one counts once."""
+        layout = self.result.columns
+        labels = layout.labels or range(layout.count)
+        by_label = {labels[layout.sources[j]]: groups for j, groups in self.groups().items()}
+        members: dict[Any, list[Any]] = {name: [] for name in self.result.structure}
+        for label, groups in by_label.items():
+            for group in members.keys() & groups:
+                members[group].append(label)
+        return {"groups": members}
+
+    def text(self, format_table: TableFormat) -> list[str]:
+        if not (members := self.record()["groups"]):
+            return []
+        table = pd.DataFrame({"group": list(members), "columns": list(map(listing, members.values()))})
+        return [f"{counted(len(members), 'group')} selected:", *format_table(table)]
+
+    def pictures(self) -> list[str]:
+        if self.penalty.overlap:  # multipliers tie the groups together, so none has a margin of its own
+            return ["coefficients", "path"]
+        return ["coefficients", "path", "margins"]
+
+
+class ByColumnPresentation(L1Presentation):
+    def description(self) -> str:
+        return "a lasso penalty, under which the levels of a categorical column form one group"
+
+    def sources(self) -> dict[int, Any]:
+        layout = self.result.layout
+        return {j: layout.labels[source] for j, source in enumerate(layout.sources)}

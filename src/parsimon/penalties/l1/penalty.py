@@ -9,6 +9,7 @@ import pandas as pd
 from parsimon.data.layout import Layout
 from parsimon.penalties.base import Coefficients, Penalty, weight_vector
 from parsimon.penalties.l1.term import L1Term
+from parsimon.penalties.presentation import Presentation
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array
 
@@ -33,6 +34,9 @@ class L1(Penalty):
         ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
         return L1Term(coefficients.spread(_column_weights(self.weights, coefficients.layout), 0.0), ratio)
 
+    def presentation(self) -> type[Presentation]:
+        return L1Presentation
+
 
 def _column_weights(weights: Any, layout: Layout) -> Array:
     if weights is None:
@@ -47,3 +51,14 @@ def _column_weights(weights: Any, layout: Layout) -> Array:
     if len(values) != layout.count:
         raise ValueError(f"weights has {len(values)} entries, but {layout.what.format(layout.count)}.")
     return values[layout.sources]
+
+
+class L1Presentation(Presentation):
+    def description(self) -> str:
+        name = "a lasso (l1) penalty"
+        if self.penalty.l1_ratio < 1:
+            name = f"an elastic-net penalty (l1 ratio {self.penalty.l1_ratio:g})"
+        return name if self.penalty.weights is None else f"{name} with given weights"
+
+    def pictures(self) -> list[str]:
+        return ["coefficients", "path", "margins"]

@@ -4,12 +4,14 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from parsimon.penalties.base import Coefficients, Penalty, weight_vector
 from parsimon.penalties.owl.solver import owl_prox, owl_value
-from parsimon.penalties.owl.term import OwlTerm, dual_ratios
-from parsimon.runtime.errors import check_count, check_number
+from parsimon.penalties.owl.term import Cluster, OwlTerm, dual_ratios
+from parsimon.penalties.presentation import Presentation, TableFormat
+from parsimon.runtime.errors import check_count, check_number, counted, listing, printable
 from parsimon.runtime.types import Array
 
 
@@ -66,6 +68,13 @@ class OrderedPenalty(Penalty):
         is_penalised = coefficients.spread(np.ones(coefficients.features, dtype=bool), False)
         return OwlTerm(self.weights_for(coefficients.features * coefficients.outputs), is_penalised)
 
+    def presentation(self) -> type[Presentation]:
+        return ClusterPresentation
+
+    def description(self) -> str:
+        """A noun phrase for the methods paragraph."""
+        return "an ordered weighted l1 penalty with given weights"
+
 
 class OWL(OrderedPenalty):
     """Ordered weighted l1 with the given `weights`: one for each coefficient, not increasing, and never rescaled."""
@@ -92,6 +101,9 @@ class OSCAR(OrderedPenalty):
     def weights_for(self, size: int) -> Array:
         return np.linspace(check_number("ratio", self.ratio, 1), 1, check_count("size", size))
 
+    def description(self) -> str:
+        return f"an OSCAR penalty (ordered weighted l1, with weights falling linearly from {self.ratio:g} to 1)"
+
 
 class SLOPE(OrderedPenalty):
     """The Benjamini-Hochberg weights `Phi^-1(1 - i q / (2 p))`.
@@ -106,3 +118,54 @@ class SLOPE(OrderedPenalty):
     def weights_for(self, size: int) -> Array:
         q = check_number("q", self.q, 0, 1, strict=True)
         return -ndtri(q * np.arange(1, check_count("size", size) + 1) / (2 * size))
+
+    def description(self) -> str:
+        return f"a SLOPE penalty (ordered weighted l1, with Benjamini-Hochberg weights at q = {self.q:g})"
+
+
+class ClusterPresentation(Presentation):
+    enters_by_gradient = True
+    _MOST_MEMBERS = 40  # named in one cell
+
+    @property
+    def units(self) -> str:
+        return "standardized " if self.is_standardized else ""
+
+    def members(self, cluster: Cluster) -> list[Any]:
+        """With several outputs, each is named by its column and its output."""
+        if self.result.outputs == 1:
+            return cluster.members
+        return [f"{column} ({self.outputs[output]})" for column, output in cluster.members]
+
+    def signed_members(self, cluster: Cluster) -> list[str]:
+        members = zip(self.members(cluster), cluster.signs, strict=True)
+        return [f"{'+' if sign > 0 else '-'}{name}" for name, sign in members]
+
+    def description(self) -> str:
+        return self.penalty.description()
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            (cluster.value, len(cluster.members), listing(self.signed_members(cluster), self._MOST_MEMBERS))
+            for cluster in self.result.structure
+        ]
+        return pd.DataFrame(rows, columns=["magnitude", "size", "columns"])
+
+    def heading(self) -> tuple[str, str]:
+        return "Clusters", f"A cluster's columns share one {self.units}magnitude."
+
+    def record(self) -> dict[str, Any]:
+        clusters = self.result.structure
+        return {"clusters": [{"value": c.value, "columns": self.members(c), "signs": c.signs} for c in clusters]}
+
+    def text(self, format_table: TableFormat) -> list[str]:
+        lines = [f"  {value:.4g}: {printable(members)}" for value, _, members in self.table().itertuples(index=False)]
+        if not lines:
+            return []
+        return [f"{counted(len(lines), 'cluster')}. Within each, columns share one {self.units}coefficient:", *lines]
+
+    def tables(self) -> list[str]:
+        return ["coefficients", "structure"]
+
+    def pictures(self) -> list[str]:
+        return ["coefficients", "clusters", "path", "margins"]

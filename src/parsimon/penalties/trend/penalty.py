@@ -9,6 +9,7 @@ import pandas as pd
 from parsimon.data.layout import Layout
 from parsimon.penalties.differences.term import DifferencePenalty, Differences
 from parsimon.penalties.fused.chain import Chain
+from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation
 from parsimon.penalties.trend.spline import Spline
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array
@@ -53,6 +54,9 @@ class Trend(DifferencePenalty):
 
         return Differences(structure, knots, places)
 
+    def presentation(self) -> type[Presentation]:
+        return TrendPresentation
+
 
 def _as_positions(x: pd.Index) -> Array:
     try:
@@ -63,3 +67,16 @@ def _as_positions(x: pd.Index) -> Array:
     if not np.isfinite(positions).all():
         raise ValueError(f"x[{np.isfinite(positions).argmin()}] is missing or infinite.")
     return positions
+
+
+class TrendPresentation(PiecesPresentation):
+    def line(self) -> Line:
+        return Line(self.penalty.order, self.penalty.x)
+
+    def noun(self) -> str:
+        return "knot" if self.penalty.order else "change point"
+
+    def description(self) -> str:
+        if order := self.penalty.order:
+            return f"the l1 norm of differences of order {order + 1} (trend filtering, with pieces of degree {order})"
+        return "a fused lasso penalty (the total size of the changes in level)"

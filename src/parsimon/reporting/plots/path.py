@@ -1,49 +1,44 @@
 """Plots against alpha: the coefficients, and the score that chose it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from sklearn.utils.validation import validate_data
 
-from parsimon.engine.solution import Limits
-from parsimon.estimators.display import output_names
+from parsimon.data.layout import as_inputs, header_of
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.reporting.common import column_spreads
-from parsimon.reporting.plots.style import (
-    BLUE,
-    GREY,
-    INK,
-    PALETTE,
-    alpha_axis,
-    axes,
-    distinct_labels,
-    legend,
-    note_cut,
-    nothing,
-    require,
-)  # fmt: skip
+from parsimon.reporting.columns import column_spreads
+from parsimon.reporting.plots import style
+from parsimon.reporting.plots.style import BLUE, GREY, INK, PALETTE
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
-from parsimon.tuning.path import LazyCoefs, Path
+from parsimon.tuning.path import Path, path
 from parsimon.tuning.selection import SELECTION_TOL
 
 _MOST_LINES = 150
 _STEPS = 30
+_PAST = 3  # the factor by which a path goes past the model's alpha
+_PATH_SETTINGS = ("penalty", "constraints", "fit_intercept", "standardize", "max_iter")
 
 
-def _refit_path(model: SparseLinearModel, X: Any, y: Any) -> tuple[Array, LazyCoefs]:
+def _refit_path(model: Any, X: Any, y: Any) -> Path:
     """From the empty model to a little past the model's alpha, as accurately as a picture needs."""
-    study = model.study(X, y)
-    fitter = study.fitter(_STEPS)
-    top = max(fitter.top_alpha(), model.alpha_) or 1.0
-    least = model.alpha_ or top * fitter.depth
-    if model.scores_ is not None or model.alpha_ > top / 3:  # the rule went further, or going further is cheap
-        least = max(least / 3, model.alphas_.min() if model.scores_ is not None else 0.0)
-    alphas = np.unique([*np.geomspace(top, least or top * fitter.depth, _STEPS), model.alpha_ or top])[::-1]
-    stretches = fitter.solve(alphas, Limits(SELECTION_TOL / 10, model.max_iter))
-    return alphas, LazyCoefs([solution for stretch in stretches for solution in fitter.export(stretch)], study.shape)
+    result = model.result_
+    settings = {name: getattr(model, name) for name in _PATH_SETTINGS}
+    loss = getattr(model, "loss", None) or ("logistic" if result.outputs == 1 else "multinomial")
+    fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **result.row_values)
+    if not result.alpha:
+        return fit(alphas=_STEPS)
+    top, least = max(fit(alphas=1).alphas[0], result.alpha), result.alpha
+    if result.scores is not None:  # the rule went further
+        least = max(least / _PAST, result.alphas.min())
+    elif least > top / _PAST:  # going further is cheap
+        least /= _PAST
+    return fit(alphas=np.unique([*np.geomspace(top, least, _STEPS), result.alpha]))
 
 
 def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -51,35 +46,43 @@ def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = No
 
     A model's coefficients are shown for one standard deviation of each column, and its own alpha is marked.
     """
-    if isinstance(source, Path):
-        return _draw(source.alphas, source.coefs, source.names, source.classes, None, None, ax)
-    require(source, SparseLinearModel, "plot_path", "a Path, or a SparseRegressor or SparseClassifier and its data")
-    return draw_refitted_path(source, X, y, None, ax)
+    if hasattr(source, "coefs"):
+        return _draw(source, source.names, source.classes, None, None, ax)
+    style.require(
+        source, SparseLinearModel, "plot_path", "a Path, or a SparseRegressor or SparseClassifier and its data"
+    )
+    if (X is not None) != source.result_.has_design:
+        raise ValueError(f"The model was fitted with {'a design X' if X is None else 'X=None'}.")
+    X, y = as_inputs(X, y)
+    if X is not None:
+        validate_data(source, header_of(X), skip_check_array=True, reset=False)
+    return draw_refitted_path(source, X, y, column_spreads(source.result_, X), ax)
 
 
-def draw_refitted_path(model: SparseLinearModel, X: Any, y: Any, spreads: Array | None, ax: Axes | None) -> Axes:
-    """A caller that has the columns' standard deviations saves a pass over X."""
+def draw_refitted_path(model: Any, X: Any, y: Any, spreads: Array | None, ax: Axes | None) -> Axes:
+    """For a caller that has the columns' standard deviations, which take a pass over X."""
+    result = model.result_
     with thread_limit(model.n_jobs):
-        alphas, coefs = _refit_path(model, X, y)
-    spreads = None if X is None else column_spreads(model, X) if spreads is None else spreads
+        refits: Any = _refit_path(model, X, y)
+    if refits.coefs[0].size != result.slopes.size or not np.array_equal(refits.classes, result.classes):
+        raise ValueError("X and y do not have the shape, the categories or the classes that the model was fitted on.")
     # The path goes on past the fit, and must not name the levels that a saved model would withhold.
-    names = model._layout.withholding(model._slopes().any(axis=1)).names if model._layout else model.coef_names_
-    return _draw(alphas, coefs, names, output_names(model), spreads, model.alpha_, ax)
+    return _draw(refits, result.shareable_names, result.output_names, spreads, result.alpha, ax)
 
 
-def _draw(
-    alphas: Array, coefs: Any, names: Any, outputs: Any, spreads: Array | None, chosen: float | None, ax: Axes | None
-) -> Axes:
-    order, ax = np.argsort(-alphas), axes(ax)
+def _draw(fits: Path, names: Any, outputs: Any, spreads: Array | None, chosen: float | None, ax: Axes | None) -> Axes:
+    alphas, ax = fits.alphas, style.axes(ax)
+    order = np.argsort(-alphas)
+    scales = 1 if spreads is None else spreads[:, None]
 
     def flat(i: int) -> Array:
-        return (coefs[i].reshape(len(names), -1) * (1 if spreads is None else spreads[:, None])).ravel()
+        return (fits.coefs[i].reshape(len(names), -1) * scales).ravel()
 
     peaks = np.abs(flat(order[0]))
     for i in order[1:]:
         np.maximum(peaks, np.abs(flat(i)), out=peaks)
     if not peaks.any():
-        return nothing(ax, "Every coefficient is zero along this path.")
+        return style.nothing(ax, "Every coefficient is zero along this path.")
     last = np.abs(flat(order[-1] if chosen is None else int(np.abs(alphas - chosen).argmin())))
     shown = np.lexsort((-peaks, -last))[: min(_MOST_LINES, np.count_nonzero(peaks))]
     lines, width = np.array([flat(i)[shown] for i in order]).T, len(peaks) // len(names)
@@ -88,26 +91,28 @@ def _draw(
     named = {}
     for index, line, colour in zip(shown.tolist(), lines, PALETTE, strict=False):
         column, output = divmod(index, width)
-        name = names[column] if width == 1 else f"{names[column]} ({output if outputs is None else outputs[output]})"
+        name = names[column]
+        if width > 1:
+            name = f"{name} ({output if outputs is None else outputs[output]})"
         named[ax.plot(alphas[order], line, color=colour, linewidth=1.6)[0]] = name
-    entries = list(zip(named, distinct_labels(list(named.values()), 16), strict=True))
+    entries = list(zip(named, style.distinct_labels(list(named.values()), 16), strict=True))
     if chosen:
         entries.append((ax.axvline(chosen, color=INK, linestyle="--", linewidth=1), "this fit"))
-    legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0)
-    alpha_axis(ax, alphas)
-    ax.set_ylabel("coefficient" if spreads is None else "effect of one standard deviation")
-    note_cut(ax, len(shown), np.count_nonzero(peaks), "largest of {} coefficients")
+    style.legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0)
+    style.alpha_axis(ax, alphas)
+    ax.set_ylabel(style.effect_label(spreads))
+    style.note_cut(ax, len(shown), np.count_nonzero(peaks), "largest of {} coefficients")
     return ax
 
 
 def plot_scores(model: Any, *, ax: Axes | None = None) -> Axes:
     """The cross-validation curve with its standard errors, or the criterion, that chose a model's alpha."""
-    require(model, SparseLinearModel | GraphModel, "plot_scores", "a fitted parsimon estimator")
+    style.require(model, SparseLinearModel | GraphModel, "plot_scores", "a fitted parsimon estimator")
     if model.scores_ is None:
         raise ValueError("plot_scores needs a model whose alpha was chosen by 'cv', 'cv-1se', 'bic' or 'ebic'.")
-    is_finite, ax = np.isfinite(model.scores_), axes(ax)
+    is_finite, ax = np.isfinite(model.scores_), style.axes(ax)
     if not is_finite.any():
-        return nothing(ax, "No alpha has a finite score.")
+        return style.nothing(ax, "No alpha has a finite score.")
     alphas, scores, entries = model.alphas_[is_finite], model.scores_[is_finite], []
     if model.score_errors_ is None:
         scores = scores - scores.min()
@@ -118,6 +123,6 @@ def plot_scores(model: Any, *, ax: Axes | None = None) -> Axes:
         entries.append((band, "one standard error"))
         ax.set_ylabel("mean held-out loss")
     ax.plot(alphas, scores, color=BLUE, marker=".", markersize=3, linewidth=1.3)
-    legend(ax, [*entries, (ax.axvline(model.alpha_, color=INK, linestyle="--", linewidth=1), "this fit")])
-    alpha_axis(ax, alphas)
+    style.legend(ax, [*entries, (ax.axvline(model.alpha_, color=INK, linestyle="--", linewidth=1), "this fit")])
+    style.alpha_axis(ax, alphas)
     return ax

@@ -12,15 +12,17 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from sklearn.utils.validation import check_is_fitted
 
-from parsimon.inference.certificate import SUPPORTED, SUSPECT
+from parsimon.inference.certificate import SUPPORTED, SUSPECT, Finding
 from parsimon.runtime.errors import printable
 from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, Indices
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#aab1b9", "#22272e"
+SLATE = "#8a939d"  # a grey that shows in thin marks
 PALETTE = [BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9"]
 MOST_BARS = 15
+_TICKS_BY_DECADES = [(2.4, (1,)), (1.5, (1, 3)), (-1, (1, 2, 5))]  # an axis gets a handful, however long it is
 _STRETCHES = 800  # more than a plot has pixels across
 _OTHER_SCRIPTS = (
     "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI",
@@ -41,6 +43,10 @@ def axes(ax: Axes | None) -> Axes:
         ax = pyplot.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def effect_label(spreads: Array | None) -> str:
+    return "coefficient" if spreads is None else "effect of one standard deviation"
 
 
 def label(name: Any, width: int = 24) -> str:
@@ -84,9 +90,10 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **placing: Any) -> None
         text.set(text=words, **name_font())
 
 
-def status_colours(ax: Axes, statuses: Iterable[str]) -> list[str]:
-    """A colour for each status. The legend explains them."""
-    statuses, colours = list(statuses), {SUPPORTED: BLUE, SUSPECT: GREY}
+def status_colours(ax: Axes, findings: dict[Any, Finding], items: Iterable[Any]) -> list[str]:
+    """A colour for each item, by its status. The legend explains them."""
+    statuses = [findings.get(item, Finding()).status for item in items]
+    colours = {SUPPORTED: BLUE, SUSPECT: GREY}
     if entries := [(Patch(color=colour), status) for status, colour in colours.items() if status in statuses]:
         legend(ax, entries)
     return [colours.get(status, GREY if entries else BLUE) for status in statuses]
@@ -115,8 +122,9 @@ def alpha_axis(ax: Axes, alphas: Array) -> None:
     """From the empty model on the left. Plain tick labels spare the start-up of Matplotlib's formula parser."""
     if alphas.min() > 0:
         decades = np.log10(alphas.max() / alphas.min())
+        ticks = next(ticks for least, ticks in _TICKS_BY_DECADES if decades > least)
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > 2.4 else (1, 3) if decades > 1.5 else (1, 2, 5)))
+        ax.xaxis.set_major_locator(LogLocator(subs=ticks))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
         ax.xaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_inverted(True)
