@@ -71,22 +71,22 @@ class Entries:
 
     def sample(self, left: Array, right: Array) -> Array:
         """The observed entries of `left @ right.T`."""
-        left, right, out = passes.padded(left), passes.padded(right), np.empty(len(self.values))
-        self._each_piece(lambda piece: passes.sample(piece, left, right, out), left.shape[2])
+        left, right, out = np.ascontiguousarray(left), np.ascontiguousarray(right), np.empty(len(self.values))
+        self._each_piece(lambda piece: passes.sample(piece, left, right, out), left.shape[1])
         return out
 
     def sweep(self, slope: Array, lefts: Array, rights: Array) -> tuple[Array, Array]:
         """The two results of `passes.sweep`, over all the entries."""
-        width = lefts.shape[2]
-        out_left = np.zeros((self.shape[0], 2, width))
+        rank = rights.shape[1] // 2
+        changes, by_row = np.empty(len(slope)), np.zeros((self.shape[0], 2 * rank))
 
         def run(piece: Piece) -> Array:
-            out_right = np.zeros((self.shape[1], width))
-            passes.sweep(piece, self.weights, slope, lefts, rights, out_left, out_right)
-            return out_right
+            by_column = np.zeros((self.shape[1], rank))
+            passes.sweep(piece, self.weights, slope, lefts, rights, changes, by_row, by_column)
+            return by_column
 
-        first, *others = self._each_piece(run, width)
-        return out_left, sum(others, first)
+        first, *others = self._each_piece(run, rank)
+        return by_row, sum(others, first)
 
     def residual(self, fitted: Array) -> Residual:
         """The residual of these fitted entries, with the best intercept."""

@@ -9,7 +9,6 @@ import numpy as np
 from parsimon.numerics.conjugate_gradient import conjugate_gradient
 from parsimon.penalties.nuclear.entries import Entries
 from parsimon.penalties.nuclear.factors import Factors
-from parsimon.penalties.nuclear.passes import padded
 from parsimon.runtime.types import EPS, Array
 
 _MOST_PRODUCTS = 500
@@ -58,15 +57,16 @@ class Tangent:
         mean = self.project(entries.weights) if entries.has_intercept else None
         twist, bend = (alpha + damping) / (self._values + self._values[:, None]), (alpha + damping) * reciprocal
         drag = damping * reciprocal[0]
-        lefts, rights = padded(self._left, self._left, self._left), padded(self._right, self._right)
+        lefts, rights = np.tile(self._left, 3), np.tile(self._right, 2)
         rank = len(reciprocal)
 
         def product(vector: Array) -> Array:
             across, down, core = self.split(vector)
-            lefts[:, 0, :rank], lefts[:, 2, :rank] = across + self._left @ core, across * -reciprocal
-            rights[:, 1, :rank] = down
+            lefts[:, :rank] = across + self._left @ core
+            lefts[:, 2 * rank :] = across * -reciprocal
+            rights[:, rank:] = down
             by_row, by_column = entries.sweep(slope, lefts, rights)
-            out = self._join(by_row[:, 0, :rank] - by_row[:, 1, :rank] * reciprocal, by_column[:, :rank])
+            out = self._join(by_row[:, :rank] - by_row[:, rank:] * reciprocal, by_column)
             # The pass leaves the slope's share in the core, which belongs to the sides alone.
             out[rows + columns :] += (coupling.T @ down) * reciprocal + twist * (core - core.T) + drag * core
             out[: rows + columns] += bend * vector[: rows + columns]
