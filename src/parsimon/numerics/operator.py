@@ -6,22 +6,31 @@ dot product. This file alone knows how the rows are stored.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 
-SPARSE, DENSE, GRAM = range(3)
+SPARSE, DENSE, GRAM, BLOCKS = range(4)
+
+_NO_INDICES = np.empty(0, dtype=np.int64)
 
 
 class Operator(NamedTuple):
+    """BLOCKS is a sum of dense symmetric blocks, in which coefficient `j` has the rows `row_of[2 * j : 2 * j + 2]`.
+
+    Row `r` is `write[starts[r] : starts[r + 1]]`. It lands in the image at `offset_of[r]`, and reads entry `r`.
+    """
+
     storage: int
-    rows: Array  # DENSE: the weighted columns, both read and written. GRAM: the Gram's rows, written only
-    row_of: Indices  # each coefficient's row of `rows`
-    offset_of: Indices  # where in the image that row lands: outputs share the rows
-    read: Array  # SPARSE: a CSR matrix with two sets of values
-    write: Array
-    indices: Indices
-    starts: Indices
-    by_output: Indices  # the coefficients, with those of one offset together
+    rows: Array = np.empty((0, 0))  # DENSE: the weighted columns, read and written. GRAM: the Gram's rows, written only
+    row_of: Indices = _NO_INDICES  # each coefficient's row of `rows`
+    offset_of: Indices = _NO_INDICES  # where in the image that row lands: outputs share the rows
+    by_output: Indices = _NO_INDICES  # the coefficients, with those of one offset together
+    read: Array = np.empty(0)  # SPARSE: a CSR matrix with two sets of values
+    write: Array = np.empty(0)
+    indices: Indices = np.empty(0, dtype=np.uint32)
+    starts: Indices = _NO_INDICES
 
 
 @helper
@@ -34,6 +43,8 @@ def gradient_change(operator: Operator, j: int, image: Array) -> float:
         row, part = operator.rows[operator.row_of[j]], image[operator.offset_of[j] :]
         for i in range(len(row)):
             total += row[i] * part[i]
+    elif operator.storage == BLOCKS:
+        total = image[operator.row_of[2 * j]] + image[operator.row_of[2 * j + 1]]
     else:
         total = image[operator.offset_of[j] + operator.row_of[j]]
     return total
@@ -44,6 +55,12 @@ def move(operator: Operator, j: int, step: float, image: Array) -> None:
     if operator.storage == SPARSE:
         for entry in span(operator.starts[j], operator.starts[j + 1]):
             image[operator.indices[entry]] += step * operator.write[entry]
+    elif operator.storage == BLOCKS:
+        for side in range(2):
+            r = operator.row_of[2 * j + side]
+            row, part = operator.write[operator.starts[r] :], image[operator.offset_of[r] :]
+            for i in span(0, operator.starts[r + 1] - operator.starts[r]):
+                part[i] += step * row[i]
     else:
         row, part = operator.rows[operator.row_of[j]], image[operator.offset_of[j] :]
         for i in range(len(row)):
@@ -56,6 +73,10 @@ def clear(operator: Operator, j: int, image: Array) -> None:
     if operator.storage == SPARSE:
         for entry in span(operator.starts[j], operator.starts[j + 1]):
             image[operator.indices[entry]] = 0.0
+    elif operator.storage == BLOCKS:
+        for side in range(2):
+            r = operator.row_of[2 * j + side]
+            image[operator.offset_of[r] :][: operator.starts[r + 1] - operator.starts[r]] = 0.0
     else:
         for i in span(operator.offset_of[j], operator.offset_of[j] + operator.rows.shape[1]):
             image[i] = 0.0
@@ -76,9 +97,15 @@ def _next_four(operator: Operator, among: Array, at: int) -> tuple[int, int, int
     return a, b, c, d, at
 
 
+@helper
+def _rows_of(operator: Operator, a: int, b: int, c: int, d: int) -> tuple[int, int, int, int]:
+    row_of = operator.row_of
+    return row_of[a], row_of[max(b, 0)], row_of[max(c, 0)], row_of[max(d, 0)]
+
+
 @kernel
 def move_all(operator: Operator, steps: Array, image: Array) -> None:
-    if operator.storage == SPARSE:
+    if operator.storage == SPARSE or operator.storage == BLOCKS:
         for j in range(len(steps)):
             if steps[j] != 0:
                 move(operator, j, steps[j], image)
@@ -88,13 +115,8 @@ def move_all(operator: Operator, steps: Array, image: Array) -> None:
         a, b, c, d, at = _next_four(operator, steps, at)
         if a >= 0:
             part = image[operator.offset_of[a] :]
-            r, s, t, u = (
-                operator.row_of[a],
-                operator.row_of[max(b, 0)],
-                operator.row_of[max(c, 0)],
-                operator.row_of[max(d, 0)],
-            )
-            w, x, y, z = steps[a], steps[b] if b >= 0 else 0.0, steps[c] if c >= 0 else 0.0, steps[d] if d >= 0 else 0.0
+            r, s, t, u = _rows_of(operator, a, b, c, d)
+            w, x, y, z = steps[a], steps[b] * (b >= 0), steps[c] * (c >= 0), steps[d] * (d >= 0)
             for i in range(rows.shape[1]):
                 part[i] += w * rows[r, i] + x * rows[s, i] + y * rows[t, i] + z * rows[u, i]
 
@@ -112,12 +134,7 @@ def add_gradient_changes(operator: Operator, image: Array, among: Array, gradien
         a, b, c, d, at = _next_four(operator, among, at)
         if a >= 0:
             part, w, x, y, z = image[operator.offset_of[a] :], 0.0, 0.0, 0.0, 0.0
-            r, s, t, u = (
-                operator.row_of[a],
-                operator.row_of[max(b, 0)],
-                operator.row_of[max(c, 0)],
-                operator.row_of[max(d, 0)],
-            )
+            r, s, t, u = _rows_of(operator, a, b, c, d)
             for i in range(rows.shape[1]):
                 w, x = w + rows[r, i] * part[i], x + rows[s, i] * part[i]
                 y, z = y + rows[t, i] * part[i], z + rows[u, i] * part[i]

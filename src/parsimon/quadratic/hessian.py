@@ -10,8 +10,6 @@ from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array
 
 _LARGEST_GRAM = 2500
-_NO_INDICES = np.empty(0, dtype=np.int64)
-_NO_ENTRIES = (np.empty(0), np.empty(0), np.empty(0, dtype=np.uint32), _NO_INDICES)
 
 
 class Hessian:
@@ -32,9 +30,7 @@ class Hessian:
         else:
             gram, row_of = model.gram, np.arange(len(model.gram))
             output_of = np.zeros(len(gram), dtype=np.int64)
-        self.operator = Operator(
-            GRAM, gram, row_of, output_of * len(gram), *_NO_ENTRIES, np.argsort(output_of, kind="stable")
-        )
+        self.operator = Operator(GRAM, gram, row_of, output_of * len(gram), np.argsort(output_of, kind="stable"))
         self._places = row_of + self.operator.offset_of
         self.image_size, self.entries = len(gram) * (output_of.max(initial=0) + 1), len(row_of) * len(gram) // 2
 
@@ -45,14 +41,8 @@ class Hessian:
         root, self._signs = np.sqrt(curvature.diagonal), np.ones(outputs * n)
         self.image_size, self.entries = outputs * n, block.entries
         if not block.is_sparse and curvature.is_shared():
-            self.operator = Operator(
-                DENSE,
-                block.columns * root[0],
-                block.column_of,
-                block.output_of * n,
-                *_NO_ENTRIES,
-                np.argsort(block.output_of, kind="stable"),
-            )
+            by_output = np.argsort(block.output_of, kind="stable")
+            self.operator = Operator(DENSE, block.columns * root[0], block.column_of, block.output_of * n, by_output)
             return
         columns = sp.csr_array(block.columns if outputs == 1 else block.columns[block.column_of])
         write = scale_entries(columns, root, block.output_of if outputs > 1 else None)
@@ -64,9 +54,7 @@ class Hessian:
             self._signs = np.concatenate([self._signs, -np.ones(n)])
         data, indices, starts = SparseRows.of(write)
         read = data if curvature.coupling is None else data * self._signs[indices]
-        self.operator = Operator(
-            SPARSE, np.empty((0, 0)), _NO_INDICES, _NO_INDICES, read, data, indices, starts, _NO_INDICES
-        )
+        self.operator = Operator(SPARSE, read=read, write=data, indices=indices, starts=starts)
         self.image_size, self.entries = len(self._signs), 5 * len(data)  # a sparse entry costs several dense ones
 
     def image(self, step: Array) -> Array:
@@ -82,6 +70,6 @@ class Hessian:
     def rise(self, step: Array, before: Array, after: Array) -> float:
         """How much `step` adds to `x'Hx / 2`, given the images of `x` before and after it. Nothing cancels."""
         total = before + after
-        return (
-            float(step @ total[self._places] if self._signs is None else (after - before) @ (self._signs * total)) / 2
-        )
+        if self._signs is None:
+            return float(step @ total[self._places]) / 2
+        return float((after - before) @ (self._signs * total)) / 2

@@ -1,14 +1,13 @@
 """The mixed model as an objective and a penalty of the shared working-set engine."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from parsimon.engine.objective import DualPoints, Objective, Restriction
-from parsimon.graphs.mixed.likelihood import HessianBlock, Likelihood
-from parsimon.graphs.mixed.solver import BlockSum, BlockSumSolver
+from parsimon.graphs.mixed.likelihood import Likelihood
+from parsimon.graphs.mixed.solver import BlockHessian, BlockModel, EdgeSolver
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.group.term import GroupTerm
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
@@ -39,25 +38,6 @@ class MixedObjective(Objective):
     @cached_property
     def everything(self) -> "MixedRestriction":
         return self.restrict(np.arange(self.size))
-
-
-class BlockModel(Model):
-    """`hessian` gives the blocks, which it may thin unless it is asked for them exactly."""
-
-    def __init__(self, hessian: Callable[[bool], list[HessianBlock]], size: int) -> None:
-        super().__init__(None, None)
-        self._hessian, self._size = hessian, size
-
-    @cached_property
-    def blocks(self) -> BlockSum:
-        return BlockSum.of(self._hessian(False), self._size)
-
-    @cached_property
-    def norms(self) -> Array:
-        return np.sqrt(np.maximum(self.blocks.diagonal, 1e-30))
-
-    def build_gram(self) -> Array:
-        return BlockSum.of(self._hessian(True), self._size).dense()
 
 
 class MixedRestriction(Restriction):
@@ -115,7 +95,7 @@ class MixedRestriction(Restriction):
 
 
 class EdgeTerm(GroupTerm):
-    """The sum of the edges' norms, with the solver that suits the mixed model's Hessian."""
+    """The sum of the edges' norms, on the mixed model's Hessian."""
 
     def __init__(self, codes: Indices, nodes: int) -> None:
         self._codes, self._nodes = codes, nodes
@@ -129,4 +109,4 @@ class EdgeTerm(GroupTerm):
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         assert isinstance(model, BlockModel)
-        return BlockSumSolver(model.blocks, model.norms, self.labels, self.free, goal)
+        return EdgeSolver(model, self.groups, self.labels, goal, BlockHessian(model))

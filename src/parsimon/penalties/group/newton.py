@@ -121,7 +121,7 @@ def _search_line(
             for i in range(groups.starts[g], groups.starts[g + 1]):
                 before += coef[groups.members[i]] ** 2
                 inward -= coef[groups.members[i]] * work[STEP, groups.members[i]]
-            passes = groups.weights[g] > 0 and length * inward >= before
+            passes = alpha * groups.weights[g] > 0 and length * inward >= before
             if passes and before > 0:
                 first_stop = min(first_stop, before / inward)
             for i in range(groups.starts[g], groups.starts[g + 1]):

@@ -47,9 +47,11 @@ def _are_rows(model: Model, labels: Indices, is_free: Array) -> bool:
 class GroupSolver(QuadraticSolver):
     is_exact = False
 
-    def __init__(self, model: Model, groups: Groups, labels: Indices, goal: Goal) -> None:
+    def __init__(
+        self, model: Model, groups: Groups, labels: Indices, goal: Goal, hessian: Hessian | None = None
+    ) -> None:
         self._model, self._groups, self._labels, self.goal = model, groups, labels, goal
-        self._hessian = Hessian(model, gram_preference=2)
+        self._hessian = hessian or Hessian(model, gram_preference=2)
         is_free = (groups.weights + groups.l1 == 0)[labels]
         sizes, firsts = np.diff(groups.starts), groups.starts[:-1]
         self._are_rows = _are_rows(model, labels, is_free)  # then each block is a multiple of the identity
@@ -109,7 +111,7 @@ class GroupSolver(QuadraticSolver):
         model = self._model
         if self._by_rows:
             size = 2 * size * len(self._groups.weights) // len(self._labels)
-        has_gram = model.known_gram is not None or model.known_shared is not None
+        has_gram = model.block is None or model.known_gram is not None or model.known_shared is not None
         return (
             np.inf if size > GRAM_LIMIT else 4e5 + size**2 * (25 + size / 50 + (not has_gram) * model.rank_bound / 50)
         )
