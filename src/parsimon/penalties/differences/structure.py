@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
+from parsimon.runtime.types import EPS, Array, DenseOrSparse, Indices, Sparse
 
+VALUE_ROUNDING = 4 * EPS  # of the largest value: what a fit's arithmetic leaves in each
 _DEFAULT_TOLERANCE = 1e-8
 _MARGIN = 1 + 1e-11  # so that rounding does not open a step at the largest strength
 

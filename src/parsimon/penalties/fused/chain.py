@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from parsimon.penalties.differences.structure import SignalFit, plain, weighted_mean
+from parsimon.penalties.fused.congestion import RISE
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.taut_string import TIE, denoise
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Sparse
+
+_MEAN_ROUNDING = 1e-13  # of the mean of a long constant signal
 
 
 @kernel
@@ -30,7 +33,7 @@ def _densest_interval(z: Array, ends: Array, grounds: Array) -> float:
                 whole = capacity + ends[i + 1]
                 if whole > 0 and total - ratio * whole > best:
                     best, best_ratio = total - ratio * whole, total / whole
-            if best_ratio <= ratio * (1 + 1e-15):
+            if best_ratio <= RISE * ratio:
                 break
             ratio = best_ratio
     return ratio
@@ -70,10 +73,12 @@ class Chain(Graph):
         return np.concatenate([[0], np.cumsum(~joined)])
 
     def empty_values(self, y: Array, weights: Array | None) -> Array:
-        level = 0.0 if self.sparsity else y.mean() if weights is None else weighted_mean(y, weights)
-        return np.broadcast_to(
-            y[0] if abs(level - y[0]) <= 1e-13 * abs(level) and not self.sparsity else level, self.size
-        )
+        if self.sparsity:
+            return np.broadcast_to(0.0, self.size)
+        level = y.mean() if weights is None else weighted_mean(y, weights)
+        if abs(level - y[0]) <= _MEAN_ROUNDING * abs(level):
+            level = y[0]
+        return np.broadcast_to(level, self.size)
 
     def _solve(
         self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any

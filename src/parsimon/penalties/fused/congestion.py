@@ -7,25 +7,27 @@ The search goes on among those alone, which is cheap, and ends when a flow on th
 
 import numpy as np
 
-from parsimon.penalties.fused.max_flow import max_flow
+from parsimon.penalties.fused.max_flow import is_stranded, mark_cut, max_flow
 from parsimon.penalties.fused.network import Arcs, Network, connect, leaving, route_on_trees
-from parsimon.penalties.fused.preflow import push_preflow
 from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
+
+RISE = 1 + 1e-14  # a ratio that is no larger than this multiple of the last differs by rounding
 
 
 @kernel
 def _keep_stranded(net: Network, count: int, unit: Array, exits: Array) -> int:
     """Keep the nodes that excess can reach. Their arcs to the others, which are full, become exits."""
+    mark_cut(net, 0, count, 1)
     kept = 0
     for i in span(0, count):
         node = net.order[i]
-        if net.tree[node] == 1:
+        if is_stranded(net, node):
             net.order[kept] = node
             kept += 1
             for arc in leaving(net.starts, node):
-                if net.tree[net.head[arc]] != 1:
+                if not is_stranded(net, net.head[arc]):
                     exits[node] += unit[arc]
                     unit[arc] = net.limit[arc] = net.flow[arc] = 0.0
     return kept
@@ -39,23 +41,20 @@ def _raise_ratio(arcs: Arcs, unit: Array, exits: Array, z: Array, ratio: float) 
     while True:
         checkpoint()
         route_on_trees(net, 0, count)
-        finished = max_flow(net, 0, count)
-        if finished:
-            count = _keep_stranded(net, count, unit, exits)
-        else:
-            push_preflow(net, 0, count, 1)
+        while not max_flow(net, 0, count, 1):
+            checkpoint()
+        count = _keep_stranded(net, count, unit, exits)
         if not count:
             return ratio
         connect(net, 0, count)
-        if finished:
-            nodes = net.order[:count]
-            roots = np.flatnonzero(net.parent[nodes] < 0)
-            larger = _best(np.add.reduceat(z[nodes], roots), np.add.reduceat(exits[nodes], roots))
-            if larger <= ratio * (1 + 1e-14):
-                return ratio
-            net.excess[nodes] -= (larger - ratio) * exits[nodes]
-            np.multiply(unit, larger, out=net.limit)
-            ratio = larger
+        nodes = net.order[:count]
+        roots = np.flatnonzero(net.parent[nodes] < 0)
+        larger = _best(np.add.reduceat(z[nodes], roots), np.add.reduceat(exits[nodes], roots))
+        if larger <= RISE * ratio:
+            return ratio
+        net.excess[nodes] -= (larger - ratio) * exits[nodes]
+        np.multiply(unit, larger, out=net.limit)
+        ratio = larger
 
 
 def _best(sums: Array, capacities: Array) -> float:

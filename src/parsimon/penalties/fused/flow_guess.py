@@ -14,9 +14,10 @@ _EDGES_PER_CALL = 50_000_000
 _COLD_STEP, _WARM_STEP, _ACCELERATION = 50.0, 0.3, 0.1
 _STEPS = 160
 _RUN_COST = 4
+_HUGE = 1e20  # well within single precision
 
 
-class Layout(NamedTuple):
+class EdgeRuns(NamedTuple):
     """Edges in runs along which both nodes count up, as on a grid, so that the steps vectorise."""
 
     edges: Indices
@@ -24,19 +25,19 @@ class Layout(NamedTuple):
     degrees: Array
 
     @classmethod
-    def of(cls, size: int, edges: Indices) -> "Layout":
+    def of(cls, size: int, edges: Indices) -> "EdgeRuns":
         breaks = (np.diff(edges[:, 0]) != 1) | (np.diff(edges[:, 1]) != 1)
         starts = np.flatnonzero(np.append(len(edges) > 0, breaks))
         runs = np.column_stack([starts, edges[starts], np.diff(starts, append=len(edges))])
         return cls(edges, runs, np.maximum(np.bincount(edges.ravel(), minlength=size), 1).astype(np.float32))
 
 
-def _step_count(layout: Layout, y: Array, capacity: Array) -> int:
+def _step_count(graph: EdgeRuns, y: Array, capacity: Array) -> int:
     """Regions widen as the capacity outgrows the differences of the data, and a flow moves one edge in each step."""
     sample = slice(None, None, len(capacity) // 1000 + 1)
-    roughness = np.abs(y[layout.edges[sample, 0]] - y[layout.edges[sample, 1]]).mean()
+    roughness = np.abs(y[graph.edges[sample, 0]] - y[graph.edges[sample, 1]]).mean()
     reach = min(_STEPS * math.sqrt(capacity[sample].mean() / max(roughness, 1e-9)), 4 * math.sqrt(len(y)))
-    return int(reach / (1 + _RUN_COST * len(layout.runs) / len(capacity)))
+    return int(reach / (1 + _RUN_COST * len(graph.runs) / len(capacity)))
 
 
 @kernel
@@ -67,7 +68,7 @@ def _iterate(
 
 
 def guess_flow(
-    layout: Layout, y: Array, weights: Array, capacity: Array, shrink: float, warm: tuple[Array, Array] | None
+    graph: EdgeRuns, y: Array, weights: Array, capacity: Array, shrink: float, warm: tuple[Array, Array] | None
 ) -> Array:
     """The flow of each edge, as a fraction of its capacity. `warm` holds such fractions, and values.
 
@@ -78,15 +79,16 @@ def guess_flow(
         return np.zeros(len(capacity))
     # No edge needs more than all the residuals together, and a larger flow round a cycle would drown them.
     capacity, most = capacity / (mass * unit), 2.0 * len(y)
-    limit = np.clip(capacity, 1e-20, most).astype(np.float32)
+    limit = np.clip(capacity, 1 / _HUGE, most).astype(np.float32)
     nodes = np.zeros((6, len(y)), np.float32)
-    nodes[0], nodes[1], nodes[2] = y / unit, weights / mass, 2 * layout.degrees
-    count, shrink = _step_count(layout, nodes[0], limit), min(shrink / (mass * unit), 1e20)
+    nodes[0], nodes[1], nodes[2] = y / unit, weights / mass, 2 * graph.degrees
+    count, shrink = _step_count(graph, nodes[0], limit), min(shrink / (mass * unit), _HUGE)
     if warm is None:
-        step, flow, nodes[3:5] = _COLD_STEP, np.zeros_like(limit), nodes[0]
+        step, flow = _COLD_STEP, np.zeros_like(limit)
+        nodes[3:5] = nodes[0]
     else:
-        step, flow, nodes[3:5] = _WARM_STEP, limit * warm[0].astype(np.float32), np.clip(warm[1] / unit, -1, 1)
-        count //= 4
+        step, flow, count = _WARM_STEP, limit * warm[0].astype(np.float32), count // 4
+        nodes[3:5] = np.clip(warm[1] / unit, -1, 1)
     for part in slices(count, _EDGES_PER_CALL // len(limit)):
-        step = _iterate(layout.runs, limit, flow, nodes, shrink, step, part.stop - part.start)
+        step = _iterate(graph.runs, limit, flow, nodes, shrink, step, part.stop - part.start)
     return flow / limit * (most / np.maximum(capacity, most))

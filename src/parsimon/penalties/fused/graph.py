@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.penalties.differences.structure import SignalFit, Structure, plain, weighted_mean, weights_or_ones
+from parsimon.penalties.differences.structure import (
+    VALUE_ROUNDING,
+    SignalFit,
+    Structure,
+    plain,
+    weighted_mean,
+    weights_or_ones,
+)
 from parsimon.penalties.fused.congestion import congestion
-from parsimon.penalties.fused.flow_guess import Layout, guess_flow
+from parsimon.penalties.fused.flow_guess import EdgeRuns, guess_flow
 from parsimon.penalties.fused.level_sets import LevelSets
 from parsimon.penalties.fused.network import Arcs
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import helper, kernel
-from parsimon.runtime.types import EPS, Array, Indices, Mask, Sparse
-
-_ROUNDING = 4 * EPS
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 
 @helper
@@ -100,8 +105,8 @@ class Graph(Structure):
         return Arcs.of(self.size, self.edges, self.edge_weights * (self.edges[:, 0] != self.edges[:, 1]))
 
     @cached_property
-    def _layout(self) -> Layout:
-        return Layout.of(self.size, self.edges)
+    def _runs(self) -> EdgeRuns:
+        return EdgeRuns.of(self.size, self.edges)
 
     def _build_matrix(self) -> Sparse:
         entries, count = np.outer(self.edge_weights, [-1.0, 1.0]).ravel(), len(self.edges)
@@ -119,14 +124,14 @@ class Graph(Structure):
     def differences(self, theta: Array) -> Array:
         theta = plain(theta)
         out = np.append(self._across_edges(theta), theta) if self.sparsity else self._across_edges(theta)
-        out[np.abs(out) <= _ROUNDING * np.abs(theta).max()] = 0.0
-        out[: len(self.edge_weights)] *= self.edge_weights
-        out[len(self.edge_weights) :] *= self.sparsity
+        out[np.abs(out) <= VALUE_ROUNDING * np.abs(theta).max()] = 0.0
+        out[: self.changes] *= self.edge_weights
+        out[self.changes :] *= self.sparsity
         return out
 
     def regions(self, signs: Array) -> tuple[Indices, Mask]:
         """The region of each node on a face, and whether each region is free rather than held at zero."""
-        count = len(self.edge_weights)
+        count = self.changes
         labels = self._components((signs[:count] == 0) & (self.edge_weights > 0))
         free = np.ones(labels.max() + 1, bool)
         if self.sparsity:
@@ -150,7 +155,7 @@ class Graph(Structure):
         centre = 0.0 if self.sparsity else weighted_mean(y, weights)
         supply = weights * (y - centre)
         if strength:
-            count = len(self.edge_weights)
+            count = self.changes
             flow = strength * self.edge_weights * signs[:count]
             supply += np.bincount(self.edges[:, 0], flow, self.size) - np.bincount(self.edges[:, 1], flow, self.size)
             supply -= strength * self.sparsity * signs[count:] if self.sparsity else 0.0
@@ -158,7 +163,7 @@ class Graph(Structure):
         return (centre + np.bincount(labels, supply) / np.where(free & (mass > 0), mass, np.inf))[labels]
 
     def gauge(self, z: Array, signs: Array) -> float:
-        count = len(self.edge_weights)
+        count = self.changes
         capacity = self._arcs.weight[self._arcs.forward] * (signs[:count] == 0)
         ground = self.sparsity * (signs[count:] == 0) if self.sparsity else np.zeros(self.size)
         return congestion(self._arcs, self._arcs.spread(capacity), ground, z - self.refit(z, None, signs))
@@ -173,7 +178,7 @@ class Graph(Structure):
         if tolerance is None:
             tolerance = self._default_tolerance(y, weights)
         y, capacity = np.where(weights > 0, y - centre, 0.0), strength * arcs.weight[arcs.forward]
-        guess = guess_flow(self._layout, y, weights, capacity, strength * self.sparsity, warm)
+        guess = guess_flow(self._runs, y, weights, capacity, strength * self.sparsity, warm)
         search = LevelSets(arcs, y, centre, weights, strength, self.sparsity, arcs.spread(guess, -1.0))
         gap, rounds = search.run(tolerance, max_iter)
         return SignalFit(centre + search.values, gap, rounds, (search.fractions(), search.values))

@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.penalties.fused.max_flow import max_flow
+from parsimon.penalties.fused.max_flow import is_stranded, mark_cut, max_flow
 from parsimon.penalties.fused.network import Arcs, Network, connect, leaving, route_on_trees, signed
-from parsimon.penalties.fused.preflow import push_preflow
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.threads import checkpoint, cores, map_threads
 from parsimon.runtime.types import EPS, Array, Indices
 
-_NODES_PER_CALL = 1_000_000
+_NODES_PER_CALL = 100_000  # after which Python gets a chance to see Ctrl-C
 _NODES_PER_THREAD = 8_000
 _ROUNDS_FOR_EXACTNESS = 100
+_SUM_ROUNDING = 16 * EPS  # of the sizes of a sum's terms
+_FULL = 1 - 1e-10  # of its capacity: an arc that is short of it by the rounding of many pushes is full
 
 
-class Problem(NamedTuple):
+class _Levels(NamedTuple):
     y: Array
     weights: Array
     capacity: Array  # strength times weight, for each arc
@@ -35,30 +36,34 @@ class Problem(NamedTuple):
 
 
 @helper
-def _level(net: Network, problem: Problem, start: int, stop: int) -> tuple[float, float]:
+def _level(net: Network, levels: _Levels, start: int, stop: int) -> tuple[float, float]:
     """The best single value for a piece, and how much rounding its flows can hold."""
     total = mass = scale = 0.0
     for i in span(start, stop):
         node = net.order[i]
-        total, mass = total + problem.supply[node], mass + problem.weights[node]
-        scale += abs(problem.supply[node])
-    shrink, before = problem.shrink * (stop - start), problem.values[net.order[start]]
-    noise = 16 * EPS * (scale + shrink) + mass * problem.resolution
+        total, mass = total + levels.supply[node], mass + levels.weights[node]
+        scale += abs(levels.supply[node])
+    shrink, before = levels.shrink * (stop - start), levels.values[net.order[start]]
+    noise = _SUM_ROUNDING * (scale + shrink) + mass * levels.resolution
     if mass == 0:
-        return before if shrink == 0 or abs(total - np.sign(before) * shrink) <= noise else 0.0, noise
-    return np.sign(total) * (abs(total) - shrink) / mass if abs(total) > shrink + noise * (shrink > 0) else 0.0, noise
+        if shrink == 0 or abs(total - np.sign(before) * shrink) <= noise:
+            return before, noise
+        return 0.0, noise
+    if shrink > 0 and abs(total) <= shrink + noise:
+        return 0.0, noise
+    return np.sign(total) * (abs(total) - shrink) / mass, noise
 
 
 @helper
-def _set_level(net: Network, problem: Problem, start: int, stop: int, level: float, side: int) -> None:
+def _set_level(net: Network, levels: _Levels, start: int, stop: int, level: float, side: int) -> None:
     for i in span(start, stop):
         node = net.order[i]
-        excess = problem.supply[node] - problem.weights[node] * level - side * problem.shrink
-        scale = abs(problem.supply[node]) + problem.weights[node] * abs(level) + problem.shrink
+        excess = levels.supply[node] - levels.weights[node] * level - side * levels.shrink
+        scale = abs(levels.supply[node]) + levels.weights[node] * abs(level) + levels.shrink
         for arc in leaving(net.starts, node):
             excess, scale = excess - net.flow[arc], scale + abs(net.flow[arc])
-        # Rounding errors are not worth a path each.
-        problem.values[node], net.excess[node] = level, excess if abs(excess) > 16 * EPS * scale else 0.0
+        levels.values[node] = level
+        net.excess[node] = excess if abs(excess) > _SUM_ROUNDING * scale else 0.0  # rounding is not worth moving
 
 
 @helper
@@ -71,60 +76,60 @@ def _imbalance(net: Network, start: int, stop: int) -> float:
 
 
 @helper
-def _close_around(net: Network, problem: Problem, start: int, stop: int, side: int) -> bool:
-    """Close the arcs that leave one search tree. Returns whether there were any."""
+def _close_around(net: Network, levels: _Levels, start: int, stop: int, side: int) -> bool:
+    """Close the arcs that leave the stranded excess. Returns whether there were any."""
+    mark_cut(net, start, stop, side)
     found = False
     for i in span(start, stop):
         node = net.order[i]
-        if net.tree[node] == side:
+        if is_stranded(net, node):
             for arc in leaving(net.starts, node):
                 other, twin = net.head[arc], net.twin[arc]
-                if net.limit[arc] > 0 and net.tree[other] != side:
-                    problem.supply[node] -= side * net.limit[arc]
-                    problem.supply[other] += side * net.limit[arc]
-                    problem.cut[arc], problem.cut[twin], found = side, -side, True
+                if net.limit[arc] > 0 and not is_stranded(net, other):
+                    levels.supply[node] -= side * net.limit[arc]
+                    levels.supply[other] += side * net.limit[arc]
+                    levels.cut[arc], levels.cut[twin], found = side, -side, True
                     net.limit[arc] = net.limit[twin] = net.flow[arc] = net.flow[twin] = 0.0
     return found
 
 
 @kernel
-def _settle(net: Network, problem: Problem, start: int, last: int) -> tuple[int, int]:
-    """Cut the pieces from `start` to `last` until they are flat, for a bounded time.
-
-    Returns how far it got and, if the piece there needs its excess moved in bulk, the sign of that excess.
-    """
+def _settle(net: Network, levels: _Levels, start: int, last: int) -> int:
+    """Cut the pieces from `start` to `last` until they are flat, for a bounded time. Returns how far it got."""
     work, falling = 0, False
     while start < last and (falling or work < _NODES_PER_CALL):
         stop = signed(net.stops[start])
-        level, noise = _level(net, problem, start, stop)
-        side, split = -1 if level < 0 or falling else 1, False
-        _set_level(net, problem, start, stop, level, side)
+        level, noise = _level(net, levels, start, stop)
+        side = -1 if level < 0 or falling else 1
+        _set_level(net, levels, start, stop, level, side)
         route_on_trees(net, start, stop)
-        if _imbalance(net, start, stop) > noise:
-            if not max_flow(net, start, stop):
-                return start, side
-            split = _imbalance(net, start, stop) > noise and _close_around(net, problem, start, stop, side)
+        split = _imbalance(net, start, stop) > noise
+        if split:
+            if not max_flow(net, start, stop, side):
+                connect(net, start, stop)  # new trees for the flow so far
+                break
+            split = _imbalance(net, start, stop) > noise and _close_around(net, levels, start, stop, side)
         # The penalty has a corner at zero: there, look for nodes that would rise, then for nodes that would fall.
-        falling = not (split or falling) and level == 0 and problem.shrink > 0
+        falling = not (split or falling) and level == 0 and levels.shrink > 0
         work += stop - start
         if split or falling:
             connect(net, start, stop)
         else:
             start = stop
-    return start, 0
+    return start
 
 
 @kernel
-def _reopen(net: Network, problem: Problem, everything: bool) -> int:
+def _reopen(net: Network, levels: _Levels, everything: bool) -> int:
     """Open the cuts that do not lead down. Lists the nodes of the pieces that change, and returns their number."""
-    values, cut, waiting, order, count = problem.values, problem.cut, net.waiting, net.order, 0
+    values, cut, waiting, order, count = levels.values, levels.cut, net.waiting, net.order, 0
     for node in span(0, len(values)):
         waiting[node] = everything
         for arc in leaving(net.starts, node):
             if cut[arc] and not everything:
                 drop = cut[arc] * (values[node] - values[net.head[arc]])
-                if drop != 0 and drop <= problem.resolution:
-                    net.limit[arc], net.flow[arc] = problem.capacity[arc], cut[arc] * problem.capacity[arc]
+                if drop != 0 and drop <= levels.resolution:
+                    net.limit[arc], net.flow[arc] = levels.capacity[arc], cut[arc] * levels.capacity[arc]
                     cut[arc], waiting[node] = 0, True
         if waiting[node]:
             order[count] = node
@@ -132,54 +137,57 @@ def _reopen(net: Network, problem: Problem, everything: bool) -> int:
     done = 0
     while done < count:
         member = order[done]
-        supply = problem.weights[member] * problem.y[member]
+        supply = levels.weights[member] * levels.y[member]
         for arc in leaving(net.starts, member):
-            supply -= cut[arc] * problem.capacity[arc]
+            supply -= cut[arc] * levels.capacity[arc]
             if net.limit[arc] > 0 and not waiting[net.head[arc]]:
                 order[count], waiting[net.head[arc]] = net.head[arc], True
                 count += 1
-        problem.supply[member] = supply
+        levels.supply[member] = supply
         done += 1
     return count
 
 
 @helper
-def _flow(net: Network, problem: Problem, arc: Any) -> float:
-    return net.flow[arc] + problem.cut[arc] * problem.capacity[arc]
+def _flow(net: Network, levels: _Levels, arc: Any) -> float:
+    return net.flow[arc] + levels.cut[arc] * levels.capacity[arc]
 
 
 @kernel
-def _gap(net: Network, problem: Problem, low: float, high: float) -> float:
+def _gap(net: Network, levels: _Levels, low: float, high: float) -> float:
     """Some solution lies between `low` and `high`, which bounds the cost of a flow that ends at a missing node."""
-    gap, values, shrink = 0.0, problem.values, problem.shrink
+    gap, values, shrink = 0.0, levels.values, levels.shrink
     for node in span(0, len(values)):
-        value, weight = values[node], problem.weights[node]
-        misfit = weight * (problem.y[node] - value)
+        value, weight = values[node], levels.weights[node]
+        misfit = weight * (levels.y[node] - value)
         for arc in leaving(net.starts, node):
-            flow, drop = _flow(net, problem, arc), value - values[net.head[arc]]
+            flow, drop = _flow(net, levels, arc), value - values[net.head[arc]]
             misfit -= flow
-            gap += max(problem.capacity[arc] - flow, 0.0) * max(drop, 0.0)
+            gap += max(levels.capacity[arc] - flow, 0.0) * max(drop, 0.0)
         misfit -= np.sign(value) * shrink if value != 0 else min(max(misfit, -shrink), shrink)
-        gap += misfit**2 / (2 * weight) if weight > 0 else max(misfit * (high - value), misfit * (low - value), 0.0)
+        if weight > 0:
+            gap += misfit**2 / (2 * weight)
+        else:
+            gap += max(misfit * (high - value), misfit * (low - value), 0.0)
     return gap
 
 
 @kernel
-def _lower_missing(net: Network, problem: Problem, seeds: Indices, heights: Array) -> None:
+def _lower_missing(net: Network, levels: _Levels, seeds: Indices, heights: Array) -> None:
     """Give each missing node its least optimal value: the highest seed that can still send flow to it."""
-    for node in span(0, len(problem.values)):
-        net.waiting[node] = problem.weights[node] == 0
+    for node in span(0, len(levels.values)):
+        net.waiting[node] = levels.weights[node] == 0
     for i in range(len(seeds)):
-        if problem.weights[seeds[i]] == 0 and not net.waiting[seeds[i]]:
+        if levels.weights[seeds[i]] == 0 and not net.waiting[seeds[i]]:
             continue
-        problem.values[seeds[i]], net.waiting[seeds[i]] = heights[i], False
+        levels.values[seeds[i]], net.waiting[seeds[i]] = heights[i], False
         net.stack[0], top = seeds[i], 1
         while top:
             top -= 1
             for arc in leaving(net.starts, net.stack[top]):
                 other = net.head[arc]
-                if net.waiting[other] and _flow(net, problem, arc) < (1 - 1e-10) * problem.capacity[arc]:
-                    problem.values[other], net.waiting[other], net.stack[top] = heights[i], False, other
+                if net.waiting[other] and _flow(net, levels, arc) < _FULL * levels.capacity[arc]:
+                    levels.values[other], net.waiting[other], net.stack[top] = heights[i], False, other
                     top += 1
 
 
@@ -198,18 +206,15 @@ class LevelSets:
         limit = capacity * (cut == 0)
         self._net = Network.of(arcs, limit, guess * limit)
         self._bounds = low, high = float(y.min(initial=0.0)), float(y.max(initial=0.0))
-        self.values, resolution = np.zeros(size), EPS * (16 * max(high, -low) + 2 * abs(offset))
-        self._problem = Problem(y, weights, capacity, strength * sparsity, resolution, self.values, np.empty(size), cut)
+        resolution = _SUM_ROUNDING * max(high, -low) + 2 * EPS * abs(offset)
+        self.values, supply = np.zeros(size), np.empty(size)
+        self._levels = _Levels(y, weights, capacity, strength * sparsity, resolution, self.values, supply, cut)
 
     def _settle_range(self, bounds: tuple[int, int]) -> None:
         start, stop = bounds
         while start < stop:
             checkpoint()
-            start, side = _settle(self._net, self._problem, start, stop)
-            if side:
-                end = int(self._net.stops[start])
-                push_preflow(self._net, start, end, side)
-                connect(self._net, start, end)
+            start = _settle(self._net, self._levels, start, stop)
 
     def _round(self, count: int) -> None:
         connect(self._net, 0, count)
@@ -221,28 +226,28 @@ class LevelSets:
         map_threads(self._settle_range, sorted(pairwise(cuts), key=lambda bounds: bounds[0] - bounds[1]))
 
     def _fill(self) -> None:
-        problem, size = self._problem, len(self.values)
+        levels, size = self._levels, len(self.values)
         seeds = np.flatnonzero(~self._missing)
         heights = self.values[seeds]
-        if problem.shrink:  # a node cannot be negative unless the penalty on it pulls up with full force
-            inflow = np.bincount(self._arcs.head, self._net.flow + problem.cut * problem.capacity, size)
-            grounded = np.flatnonzero(self._missing & (inflow > (1e-10 - 1) * problem.shrink))
+        if levels.shrink:  # a node cannot be negative unless the arc that the sparsity adds to it is full
+            inflow = np.bincount(self._arcs.head, self._net.flow + levels.cut * levels.capacity, size)
+            grounded = np.flatnonzero(self._missing & (inflow > -_FULL * levels.shrink))
             seeds, heights = np.append(seeds, grounded), np.append(heights, np.zeros(len(grounded)))
         order = np.argsort(-heights)
         seeds, heights = seeds[order], heights[order]
         # Filling in can bring together regions whose levels differ by rounding alone.
-        apart = np.diff(heights, prepend=np.inf) < -problem.resolution
-        _lower_missing(self._net, problem, seeds, heights[apart][np.cumsum(apart) - 1])
+        apart = np.diff(heights, prepend=np.inf) < -levels.resolution
+        _lower_missing(self._net, levels, seeds, heights[apart][np.cumsum(apart) - 1])
 
     def gap(self) -> float:
-        return _gap(self._net, self._problem, *self._bounds)
+        return _gap(self._net, self._levels, *self._bounds)
 
     def run(self, tolerance: float, max_iter: int) -> tuple[float, int]:
         """The gap and the number of rounds. Late rounds are cheap and make regions exact, so it rarely stops short."""
-        count, rounds = _reopen(self._net, self._problem, True), 0
+        count, rounds = _reopen(self._net, self._levels, True), 0
         while count and rounds < max_iter:
             self._round(count)
-            count, rounds = _reopen(self._net, self._problem, False), rounds + 1
+            count, rounds = _reopen(self._net, self._levels, False), rounds + 1
             if count and rounds >= _ROUNDS_FOR_EXACTNESS and self.gap() <= tolerance:
                 break
         if self._missing.any() and not count:
@@ -252,5 +257,5 @@ class LevelSets:
     def fractions(self) -> Array:
         """The flow of each edge, as a fraction of its capacity."""
         forward = self._arcs.forward
-        capacity = self._problem.capacity[forward]
-        return self._net.flow[forward] / np.where(capacity > 0, capacity, 1.0) + self._problem.cut[forward]
+        capacity = self._levels.capacity[forward]
+        return self._net.flow[forward] / np.where(capacity > 0, capacity, 1.0) + self._levels.cut[forward]

@@ -8,7 +8,6 @@ from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices, Mask
 
 ROOT = -1
-FAR = 2**30
 _ROOMY = 0.9  # an arc that is fuller than this joins a tree last
 
 
@@ -48,20 +47,19 @@ class Network(NamedTuple):
     order: Indices
     stops: Indices  # where the piece that starts here ends
     parent: Indices  # the arc from each node towards its root
-    tree: Array
     waiting: Mask
     queue: Indices
     stack: Indices
-    stamp: Indices
     depth: Indices
     offer: Array
 
     @classmethod
     def of(cls, arcs: Arcs, limit: Array, flow: Array) -> "Network":
         size = len(arcs.starts) - 2
-        kinds = (np.uint32, np.int32, np.int8, bool, np.uint32, np.uint32, np.int32, np.int32, float)
-        work = (np.zeros(size, kind) for kind in kinds)
-        return cls(*arcs[:3], limit, flow, np.zeros(size), np.arange(size, dtype=np.uint32), *work)
+        order, parent, depth = np.arange(size, dtype=np.uint32), np.zeros(size, np.int32), np.zeros(size, np.int32)
+        stops, queue, stack = np.zeros((3, size), np.uint32)
+        excess, offer, waiting = np.zeros(size), np.zeros(size), np.zeros(size, bool)
+        return cls(*arcs[:3], limit, flow, excess, order, stops, parent, waiting, queue, stack, depth, offer)
 
 
 @kernel
@@ -95,22 +93,12 @@ def leaving(starts: Indices, node: Any) -> range:
 
 
 @helper
-def push(limit: Array, flow: Array, twin: Indices, arc: Any, amount: float) -> bool:
-    """Send `amount`, of either sign, along an arc. Returns whether that fills it, in which case it is exactly full."""
+def push(limit: Array, flow: Array, twin: Indices, arc: Any, amount: float) -> None:
+    """Send `amount`, of either sign, along an arc. An arc that this fills is exactly full."""
     sign = 1.0 if amount > 0 else -1.0
     full = sign * amount >= limit[arc] - sign * flow[arc]
     flow[arc] = sign * limit[arc] if full else flow[arc] + amount
     flow[twin[arc]] = -flow[arc]
-    return full
-
-
-@helper
-def wake(net: Network, node: Any, start: int, stop: int, tail: int) -> int:
-    """Put a node on the circular queue, and return its new tail."""
-    if net.waiting[node]:
-        return tail
-    net.waiting[node], net.queue[np.uint64(tail)] = True, node
-    return tail + 1 if tail + 1 < stop else start
 
 
 @kernel
@@ -123,16 +111,16 @@ def connect(net: Network, start: int, stop: int) -> None:
     for i in span(start, stop):
         if not waiting[order[i]]:
             continue
-        first = choosy = anyhow = end
+        first = next_roomy = next_any = end  # two searches: by roomy arcs while there are any, then by all
         queue[end], waiting[order[i]], net.parent[order[i]] = order[i], False, ROOT
         end += 1
-        while anyhow < end < stop:
-            if choosy < end:
-                node, fullest = queue[choosy], _ROOMY
-                choosy += 1
+        while next_any < end < stop:
+            if next_roomy < end:
+                node, fullest = queue[next_roomy], _ROOMY
+                next_roomy += 1
             else:
-                node, fullest = queue[anyhow], 2.0
-                anyhow += 1
+                node, fullest = queue[next_any], 2.0
+                next_any += 1
             for arc in leaving(net.starts, node):
                 other = net.head[arc]
                 if waiting[other] and abs(flow[arc]) < fullest * limit[arc]:

@@ -6,14 +6,19 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.polynomial import Chebyshev, chebyshev
 
-from parsimon.penalties.differences.structure import SignalFit, Structure, plain, weighted_mean, weights_or_ones
+from parsimon.penalties.differences.structure import (
+    VALUE_ROUNDING,
+    SignalFit,
+    Structure,
+    plain,
+    weighted_mean,
+    weights_or_ones,
+)
 from parsimon.penalties.trend.bsplines import BSplines, Quadratic, jumps
 from parsimon.penalties.trend.knot_search import KnotSearch, tethered
 from parsimon.penalties.trend.spline_dual import pinned_dual
 from parsimon.runtime.errors import check_count
-from parsimon.runtime.types import EPS, Array, Indices, Sparse
-
-_ROUNDING = 4 * EPS
+from parsimon.runtime.types import Array, Indices, Sparse
 
 
 class Spline(Structure):
@@ -68,7 +73,7 @@ class Spline(Structure):
     def differences(self, theta: Array) -> Array:
         out = jumps(self._spacings, theta)
         # The entries of a row alternate in sign, so this vector gives the sum of their sizes.
-        worst = np.full(self.size, _ROUNDING * np.abs(theta).max())
+        worst = np.full(self.size, VALUE_ROUNDING * np.abs(theta).max())
         worst[::2] *= -1
         out[np.abs(out) <= np.abs(jumps(self._spacings, worst))] = 0.0
         return out
