@@ -8,7 +8,8 @@ import typer
 from typer.testing import CliRunner
 
 import parsimon as pm
-from parsimon.cli.graph import graph
+from parsimon.cli.graph import GraphOptions
+from parsimon.cli.options import command
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def run(tmp_path):
     def run(frame, *arguments, index=False):
         frame.to_csv(tmp_path / "data.csv", index=index)
         app = typer.Typer()
-        app.command()(graph)
+        app.command()(command(GraphOptions))
         return CliRunner().invoke(app, list(map(str, [tmp_path / "data.csv", *arguments])), catch_exceptions=False)
 
     return run

@@ -11,12 +11,13 @@ from typing import Any
 import typer
 
 from parsimon.cli.demo import demo
-from parsimon.cli.fit import fit
-from parsimon.cli.graph import graph
+from parsimon.cli.fit import FitOptions
+from parsimon.cli.graph import GraphOptions
+from parsimon.cli.options import command
 from parsimon.cli.output import note, transcript
-from parsimon.cli.predict import predict
-from parsimon.cli.reproduce import reproduce
-from parsimon.cli.smooth import smooth
+from parsimon.cli.predict import PredictOptions
+from parsimon.cli.reproduce import ReproduceOptions
+from parsimon.cli.smooth import SmoothOptions
 
 app = typer.Typer(
     help="Fit sparse and structured models, and see how far their structure can be trusted.",
@@ -26,11 +27,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(fit)
-app.command()(graph)
-app.command()(smooth)
-app.command()(predict)
-app.command()(reproduce)
+app.command("fit")(command(FitOptions))
+app.command("graph")(command(GraphOptions))
+app.command("smooth")(command(SmoothOptions))
+app.command("predict")(command(PredictOptions))
+app.command("reproduce")(command(ReproduceOptions))
 app.command()(demo)
 
 
@@ -56,7 +57,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return f"{'Out of memory. ' * isinstance(error, MemoryError)}{error}"
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
 
 
 def main(arguments: list[str] | None = None) -> None:

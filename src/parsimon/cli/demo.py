@@ -1,6 +1,10 @@
 """`parsimon demo`."""
 
+from pathlib import Path
+from typing import Any
+
 from parsimon.cli import options
+from parsimon.cli.fit import FitOptions
 from parsimon.cli.output import note
 
 
@@ -9,7 +13,8 @@ def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
     import numpy as np
     import pandas as pd
 
-    from parsimon.cli.fit_job import FitJob
+    from parsimon.cli.fit_job import fit_table
+    from parsimon.cli.penalty_choice import PenaltyChoice
     from parsimon.tables.table import Table
 
     truth = {"gene17": 2.0, "gene256": -1.5, "gene512": 1.2, "gene730": -1.0, "gene999": 0.8}
@@ -21,5 +26,7 @@ def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
         "Simulated 150 samples of 1,000 correlated genes.",
         "The truth: yield = " + " ".join(f"{value:+g} {name}" for name, value in truth.items()) + " + noise.",
     )
-    FitJob(["yield"], seed=seed, as_json=as_json).run(Table(frame))
+    defaults: dict[str, Any] = {"file": Path(), "reading": options.reading(), "destinations": options.destinations()}
+    asked = FitOptions(target=["yield"], seed=seed, as_json=as_json, **defaults)
+    fit_table(asked, PenaltyChoice(asked), Table(frame))
     note("For your own data: parsimon fit FILE --target COLUMN")

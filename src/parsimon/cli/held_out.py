@@ -1,15 +1,33 @@
-"""The held-out error of plain least squares, from one pass over X."""
+"""A fit's held-out error, and that of plain least squares, which takes one pass over X."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import KFold
 
+from parsimon.data.layout import read_design
 from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments, merge
 from parsimon.runtime.types import Array, Indices
 
+_MOST_COLUMNS = 2000  # past it, least squares would cost more than the fit
 
-def least_squares_error(matrix: Matrix, targets: Array, tests: Sequence[Indices]) -> float:
+
+def held_out_errors(model: Any, X: Any, y: Any) -> tuple[float, float] | None:
+    """A least-squares model's mean squared error on held-out rows, and that with no penalty on the same folds."""
+    if getattr(model, "loss", None) != "squared" or model.noise_bound is not None:
+        return None
+    if len(y) < 2 * model.cv or len(model.coef_names_) > _MOST_COLUMNS:
+        return None
+    folds = list(KFold(model.cv, shuffle=True, random_state=model.random_state).split(y))
+    ours = clone(model).set_params(alpha="cv", alphas=[model.alpha_], cv=folds).fit(X, y).scores_[0]
+    plain = _least_squares_error(read_design(X)[0], y.to_numpy(float), [test for _, test in folds])
+    return float(2 * ours / y.shape[1]), plain
+
+
+def _least_squares_error(matrix: Matrix, targets: Array, tests: Sequence[Indices]) -> float:
     """The mean squared error over `tests`, which split the rows, each predicted from all the others."""
     fold_of, width = np.empty(len(targets), dtype=np.int8), matrix.shape[1]
     for fold, rows in enumerate(tests):

@@ -1,8 +1,8 @@
 """Options that several commands share."""
 
-import functools
 import inspect
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +19,8 @@ Scheduler = Annotated[
 ]
 ALPHA_HELP = "The penalty's strength, or a rule: cv, cv-1se, bic, ebic or theory."
 Alpha = Annotated[str, Option(metavar="A", help=ALPHA_HELP)]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds.")]
+LARGEST_SEED = 2**32 - 1  # that NumPy's RandomState takes
+Seed = Annotated[int, Option(min=0, max=LARGEST_SEED, metavar="N", help="Seeds the folds.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeat for more.")]
 Categorical = Annotated[
@@ -63,26 +64,33 @@ def destinations(
     return Destinations(report, output, save)
 
 
-def shared(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Each named parameter of a command stands for a function's options, and receives that function's result."""
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+_GROUPS: dict[str, Callable[..., Any]] = {"reading": reading, "destinations": destinations}
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def run(**given: Any) -> None:
-            built = {name: groups[name](**{key: given.pop(key) for key in members[name]}) for name in groups}
-            command(**given, **built)
 
-        parameters = [
-            member.replace(kind=member.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for member in members.get(name, {name: own}).values()
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return run
+def command(options: type) -> Callable[..., None]:
+    """A Typer command, from a dataclass of its options. A field named in `_GROUPS` stands for that function's options.
 
-    return decorate
+    The dataclass makes the checks that need no numerical library. Then `run`, in the module beside it whose name ends
+    in `_job`, is imported and given it.
+    """
+    own = inspect.signature(options).parameters
+    groups = {name: inspect.signature(_GROUPS[name]).parameters for name in own if name in _GROUPS}
+
+    def run(**given: Any) -> None:
+        for name, members in groups.items():
+            given[name] = _GROUPS[name](**{key: given.pop(key) for key in members})
+        checked = options(**given)
+        import_module(f"{options.__module__}_job").run(checked)
+
+    parameters = [
+        member.replace(kind=member.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for member in groups.get(name, {name: parameter}).values()
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = options.__doc__
+    return run
 
 
 def names(given: list[str] | None) -> list[str]:

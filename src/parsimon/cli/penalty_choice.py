@@ -1,10 +1,11 @@
 """From `--penalty` and its options to a penalty object."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+from parsimon.cli.fit import FitOptions
 from parsimon.cli.output import note
 from parsimon.penalties.base import Penalty
 from parsimon.penalties.fused.penalty import Fused
@@ -15,47 +16,51 @@ from parsimon.penalties.owl.penalty import OSCAR, SLOPE
 from parsimon.runtime.errors import check_choice, counted, listing
 from parsimon.tables.groups import read_groups
 
-_KINDS: dict[str, tuple[type[Penalty], tuple[str, ...]]] = {
-    "l1": (L1, ()),
-    "elastic-net": (L1, ("l1_ratio",)),
-    "group": (Group, ("groups", "overlap", "l1_ratio")),
-    "oscar": (OSCAR, ("ratio",)),
-    "slope": (SLOPE, ("q",)),
-    "fused": (Fused, ("sparsity",)),
-    "nuclear": (Nuclear, ()),
+
+class _Kind(NamedTuple):
+    build: Callable[..., Penalty | None]
+    options: tuple[str, ...] = ()  # its settings, as the command names them
+    standardizes: bool = True  # not if it compares coefficients, which rescaling would distort
+    needs: str = ""  # what it lacks with one output and no groups
+    unless_theory: str = ""  # a note for every other alpha
+    is_held_out: bool = False  # whether its held-out error is shown beside that of least squares
+
+
+_KINDS = {
+    "l1": _Kind(lambda: None),
+    "elastic-net": _Kind(partial(L1, l1_ratio=0.5), ("l1_ratio",)),
+    "group": _Kind(
+        Group, ("groups", "overlap", "l1_ratio"), needs="--groups FILE, with a column's name and its group on each line"
+    ),
+    "oscar": _Kind(OSCAR, ("ratio",)),
+    "slope": _Kind(
+        SLOPE, ("q",), unless_theory="At this alpha, q only shapes the weights: it is not a false discovery rate."
+    ),
+    "fused": _Kind(Fused, ("sparsity",), standardizes=False),
+    "nuclear": _Kind(
+        Nuclear, standardizes=False, needs="several targets, or a target with three or more classes", is_held_out=True
+    ),
 }
 
 
-@dataclass(frozen=True)
 class PenaltyChoice:
-    name: str = "l1"
-    settings: dict[str, Any] = field(default_factory=dict)
-    encoding: str = "utf-8-sig"  # of the file of groups
+    def __init__(self, asked: FitOptions) -> None:
+        check_choice("--penalty", asked.penalty, _KINDS)
+        self.name, self.kind, self.encoding = asked.penalty, _KINDS[asked.penalty], asked.reading.encoding
+        given = {option: getattr(asked, option) for kind in _KINDS.values() for option in kind.options}
+        self.settings = {option: value for option, value in given.items() if value is not None}
+        for option in self.settings:
+            if option not in self.kind.options:
+                owners = " or ".join(name for name, kind in _KINDS.items() if option in kind.options)
+                raise ValueError(f"--{option.replace('_', '-')} needs --penalty {owners}.")
 
-    def __post_init__(self) -> None:
-        check_choice("--penalty", self.name, _KINDS)
-        for setting in self.settings:
-            if setting not in _KINDS[self.name][1]:
-                owners = " or ".join(name for name, (_, taken) in _KINDS.items() if setting in taken)
-                raise ValueError(f"--{setting.replace('_', '-')} needs --penalty {owners}.")
-
-    @property
-    def standardizes(self) -> bool:
-        """Differences and singular values compare coefficients, which rescaling would distort."""
-        return self.name not in ("fused", "nuclear")
-
-    def build(self, columns: Sequence[Any], others: set[str], outputs: int) -> Penalty | None:
+    def build(self, columns: Sequence[Any], others: set[str], has_outputs: bool) -> Penalty | None:
         """`columns` are names, or an svmlight file's indices. `others` are the columns that are not predictors."""
-        settings = dict(self.settings)
-        if self.name == "elastic-net":
-            settings.setdefault("l1_ratio", 0.5)
-        if self.name == "nuclear" and outputs == 1:
-            raise ValueError("--penalty nuclear needs several targets, or a target with three or more classes.")
-        if self.name == "group" and "groups" in settings:
-            settings["groups"] = self._groups(columns, others)
-        elif self.name == "group" and outputs == 1:
-            raise ValueError("--penalty group needs --groups FILE, with a column's name and its group on each line.")
-        return None if self.name == "l1" else _KINDS[self.name][0](**settings)
+        if "groups" in self.settings:
+            return self.kind.build(**self.settings | {"groups": self._groups(columns, others)})
+        if self.kind.needs and not has_outputs:
+            raise ValueError(f"--penalty {self.name} needs {self.kind.needs}.")
+        return self.kind.build(**self.settings)
 
     def _groups(self, columns: Sequence[Any], others: set[str]) -> dict[str, list[Any]]:
         known = {str(column): column for column in columns}

@@ -1,9 +1,8 @@
 """`parsimon predict`: from a saved model and a file to a prediction for each row."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from parsimon.cli.cluster import table_on
 from parsimon.cli.doubts import refuse_codes
 from parsimon.cli.model_input import Encoder, as_in_fit, has_names, match_features, match_names, reading_for
 from parsimon.cli.output import note, show
+from parsimon.cli.predict import PredictOptions
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.reporting.signal import fitted_by_position
 from parsimon.runtime.errors import counted, printable
@@ -25,68 +25,62 @@ from parsimon.tables.read import read_table
 from parsimon.tables.table import Table
 
 
-@dataclass(frozen=True)
-class PredictJob:
-    model_file: Path
-    first_index: int | None = None
-    output: Path | None = None
-    as_json: bool = False
-    scheduler: str | None = None
+def run(asked: PredictOptions) -> None:
+    model, file = load(asked.model), asked.file
+    if not isinstance(model, SparseLinearModel):
+        kind = "graph" if hasattr(model, "edges_") else type(model).__name__
+        raise ValueError(f"{asked.model} holds a {kind}, and predict needs a model from parsimon fit --save.")
+    reading = as_in_fit(replace(asked.reading, dates=asked.date_format, first_year=asked.first_year), model.notes_)
+    if not model.result_.has_design:
+        table, found = _signal(asked, model, reading)
+        note(*table.take_notes())
+        _deliver(asked, [_labelled(table, found)])
+        return
+    if has_names(model) and asked.first_index is not None:
+        raise ValueError("--first-index does not apply: this model's columns have names.")
+    with table_on(asked.scheduler, file, reading_for(model, reading)) as table:
+        if has_names(model):
+            encode = match_names(model, table, file)
+        else:
+            encode = match_features(model, table, file, asked.first_index)
+        refuse_codes(table, table.frame.columns)
+        count, where = table.find_gaps()
+        note(*table.take_notes())
+        if count:
+            note(f"No prediction for {count} of {counted(table.rows, 'row')}, for missing values in {where}.")
+        _deliver(asked, table.map_parts(partial(_predict_part, model, encode)))
 
-    def run(self, file: Path, reading: ReadOptions) -> None:
-        model = load(self.model_file)
-        if not isinstance(model, SparseLinearModel):
-            kind = "graph" if hasattr(model, "edges_") else type(model).__name__
-            raise ValueError(f"{self.model_file} holds a {kind}, and predict needs a model from parsimon fit --save.")
-        reading = as_in_fit(reading, model.notes_)
-        if not model.result_.has_design:
-            table, found = self._signal(model, file, reading)
-            note(*table.take_notes())
-            self._deliver([_labelled(table, found)])
-            return
-        if has_names(model) and self.first_index is not None:
-            raise ValueError("--first-index does not apply: this model's columns have names.")
-        with table_on(self.scheduler, file, reading_for(model, reading)) as table:
-            if has_names(model):
-                encode = match_names(model, table, file)
-            else:
-                encode = match_features(model, table, file, self.first_index)
-            refuse_codes(table, table.frame.columns)
-            count, where = table.find_gaps()
-            note(*table.take_notes())
-            if count:
-                note(f"No prediction for {count} of {counted(table.rows, 'row')}, for missing values in {where}.")
-            self._deliver(table.map_parts(partial(_predict_part, model, encode)))
 
-    def _signal(self, model: Any, file: Path, reading: ReadOptions) -> tuple[Table, pd.DataFrame]:
-        """The fitted values, at the positions that the fit had."""
-        if (x := model.notes_.get("positions")) is None:
-            raise ValueError(
-                f"{self.model_file} was fitted to a signal with no column of positions, so nothing in {file} can be "
-                "matched to it. parsimon smooth --json gives the fitted values."
-            )
-        table = read_table(file, replace(reading, only=[x], dates=reading.dates or ""))
-        table.require([x], "The model")
-        fitted = fitted_by_position(model)
-        at = table.frame[x]
-        if unknown := int((~(is_known := at.isin(fitted.index))).sum()):
-            table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {x!r} the fit did not have.")
-        table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at.convert_dtypes()
-        return table, pd.DataFrame({"prediction": fitted.reindex(at[is_known]).to_numpy()}, at.index[is_known])
+def _signal(asked: PredictOptions, model: Any, reading: ReadOptions) -> tuple[Table, pd.DataFrame]:
+    """The fitted values, at the positions that the fit had."""
+    if (x := model.notes_.get("positions")) is None:
+        raise ValueError(
+            f"{asked.model} was fitted to a signal with no column of positions, so nothing in {asked.file} can be "
+            "matched to it. parsimon smooth --json gives the fitted values."
+        )
+    table = read_table(asked.file, replace(reading, only=[x], dates=reading.dates or ""))
+    table.require([x], "The model")
+    fitted = fitted_by_position(model)
+    at = table.frame[x]
+    if unknown := int((~(is_known := at.isin(fitted.index))).sum()):
+        table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {x!r} the fit did not have.")
+    table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at.convert_dtypes()
+    return table, pd.DataFrame({"prediction": fitted.reindex(at[is_known]).to_numpy()}, at.index[is_known])
 
-    def _deliver(self, results: Iterable[pd.DataFrame]) -> None:
-        """Part by part, except that JSON goes column by column and so needs them all."""
-        if self.as_json:
-            results = list(results)
-        if self.output is not None:
-            write_csv(results, self.output)
-            note(f"Wrote {self.output}.")
-        if self.as_json:
-            whole = pd.concat(results)
-            show({name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in whole.items()})
-        elif self.output is None:  # it may reach a terminal or a spreadsheet, and must be text in both
-            for i, result in enumerate(results):
-                show(as_csv(result, _printable_cell, not i, ",", "\n")[:-1])
+
+def _deliver(asked: PredictOptions, results: Iterable[pd.DataFrame]) -> None:
+    """Part by part, except that JSON goes column by column and so needs them all."""
+    if asked.as_json:
+        results = list(results)
+    if asked.output is not None:
+        write_csv(results, asked.output)
+        note(f"Wrote {asked.output}.")
+    if asked.as_json:
+        whole = pd.concat(results)
+        show({name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in whole.items()})
+    elif asked.output is None:  # it may reach a terminal or a spreadsheet, and must be text in both
+        for i, result in enumerate(results):
+            show(as_csv(result, _printable_cell, not i, ",", "\n")[:-1])
 
 
 def _predict_part(model: Any, encode: Encoder, part: Table) -> pd.DataFrame:

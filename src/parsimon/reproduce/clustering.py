@@ -20,7 +20,7 @@ _ALPHA = 0.01
 _THEOREMS = {"squared": "2.1", "absolute": "2.2"}
 
 
-class Outcome(NamedTuple):
+class Pair(NamedTuple):
     is_guaranteed: bool
     is_tied: bool
     is_zero: bool  # both coefficients, which is a tie that says nothing
@@ -35,24 +35,24 @@ def draw(correlation: float, rng: np.random.Generator) -> tuple[Array, Array]:
     return X, X[:, 0] + 0.5 * rng.standard_normal(ROWS)
 
 
-def _trial(correlation: float, loss: str, rng: np.random.Generator) -> Outcome:
+def _trial(correlation: float, loss: str, rng: np.random.Generator) -> Pair:
     sign = int(rng.choice([-1, 1]))
     X, y = draw(sign * correlation, rng)
     penalty = OWL(clustering_weights(THRESHOLD, COLUMNS, _ALPHA, y, loss=loss))
     first, second = SparseRegressor(penalty, _ALPHA, loss=loss, verbose=False).fit(X, y).coef_[:2]
     pairs = zip(*must_cluster(X, y, penalty, _ALPHA, loss=loss), strict=True)
-    return Outcome((0, 1, sign) in pairs, first == sign * second, first == second == 0)
+    return Pair((0, 1, sign) in pairs, first == sign * second, first == second == 0)
 
 
-def _point(loss: str, correlation: float, outcomes: list[Outcome]) -> dict[str, str | float]:
-    is_guaranteed, is_tied, is_zero = np.array(outcomes).T
+def _point(loss: str, correlation: float, found: list[Pair]) -> dict[str, str | float]:
+    is_guaranteed, is_tied, is_zero = np.array(found).T
     return {
         "loss": loss,
         "correlation": correlation,
         "1 - correlation": round(1 - correlation, 12),
-        "trials": len(outcomes),
+        "trials": len(found),
         "guaranteed": is_guaranteed.mean(),
-        **columns("tied", share(int((is_tied & ~is_zero).sum()), len(outcomes))),
+        **columns("tied", share(int((is_tied & ~is_zero).sum()), len(found))),
         "both zero": is_zero.mean(),
         "tested": int((is_guaranteed & ~is_zero).sum()),
         "exceptions": int((is_guaranteed & ~is_tied).sum()),

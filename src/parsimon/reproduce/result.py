@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 LEVEL = 0.05  # with which each interval may miss
+FULL_TRIALS = 100
 REPRODUCED, REFUTED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
 
 
@@ -18,7 +19,7 @@ class Run:
     progress: Callable[[str], None] = lambda message: None
 
     def trials(self, quick: int) -> int:
-        return 100 if self.full else quick
+        return FULL_TRIALS if self.full else quick
 
 
 class Estimate(NamedTuple):
@@ -31,7 +32,9 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         if math.isnan(self.value):
             return "undetermined"
-        digits = 0 if self.value >= 100 else 2 if self.value >= 0.2 or self.value == 0 else 3
+        digits = 2 if self.value >= 0.2 or self.value == 0 else 3
+        if self.value >= 100:
+            digits = 0
         return f"{self.value:,.{digits}f} ({self.lower:,.{digits}f} to {self.upper:,.{digits}f})"
 
     def within(self, low: float = -math.inf, high: float = math.inf) -> str:
@@ -47,7 +50,9 @@ def all_of(*verdicts: str) -> str:
 
 def without_exception(exceptions: int, cases: int) -> str:
     """The verdict on a claim about every case, which one exception refutes."""
-    return REFUTED if exceptions else REPRODUCED if cases else INCONCLUSIVE
+    if exceptions:
+        return REFUTED
+    return REPRODUCED if cases else INCONCLUSIVE
 
 
 class Claim(NamedTuple):
