@@ -15,7 +15,7 @@ _PENALTIES = "l1, elastic-net, group, oscar, slope, fused or nuclear."
 _LOSSES = "squared, absolute, poisson, logistic or multinomial."
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class FitOptions:
     """Select the columns that predict a target."""
 

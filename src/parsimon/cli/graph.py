@@ -10,7 +10,7 @@ from parsimon.cli.destinations import TABLE_ENDINGS, Destinations
 from parsimon.tables.options import ReadOptions
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class GraphOptions:
     """Find which columns depend on each other, given all the rest."""
 

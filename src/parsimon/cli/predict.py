@@ -11,7 +11,7 @@ from parsimon.cli.destinations import Destinations
 from parsimon.tables.options import ReadOptions
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class PredictOptions:
     """Apply a saved model to the rows of a file."""
 

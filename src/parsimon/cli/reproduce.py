@@ -12,7 +12,7 @@ from parsimon.runtime.errors import check_choice
 EXPERIMENTS = ("group-graph", "mixed-graph", "rank", "clustering", "duplicates")
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ReproduceOptions:
     """Test the two papers' claims by simulation."""
 

@@ -12,7 +12,7 @@ from parsimon.tables.options import ReadOptions
 _LOSSES = "squared, absolute (for outliers) or poisson (for counts)."
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class SmoothOptions:
     """Find change points or a trend in a column."""
 

@@ -33,7 +33,10 @@ def _refit_path(model: Any, X: Any, y: Any) -> Path:
     fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **result.row_values)
     if not result.alpha:
         return fit(alphas=_STEPS)
-    top, least = max(fit(alphas=1).alphas[0], result.alpha), result.alpha
+    # A rule's own grid starts at the empty model, and finding that again would take a pass over X.
+    knows_top = result.scores is not None and np.ndim(model.alphas) == 0
+    top = result.alphas.max() if knows_top else max(fit(alphas=1).alphas[0], result.alpha)
+    least = result.alpha
     if result.scores is not None:  # the rule went further
         least = max(least / _PAST, result.alphas.min())
     elif least > top / _PAST:  # going further is cheap
