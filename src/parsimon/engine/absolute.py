@@ -12,14 +12,15 @@ from parsimon.data.block import Block, Curvature, cross_product
 from parsimon.losses.base import Loss
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal, Model
 from parsimon.quadratic.splitting import RowCurvature, Splitting
 from parsimon.runtime.types import Array
 
-_LARGEST_SNAP = 1500
-_OUTLIER = 1e4
-_LIGHT = 1e-3
+_LARGEST_SNAP = 1500  # coefficients, for a dense solve
+_OUTLIER = 1e4  # typical targets: a larger residual is clipped
+_LIGHT = 1e-3  # of the largest curvature: rows with less share their average
 
 
 def _typical(values: Array) -> float:
@@ -29,7 +30,7 @@ def _typical(values: Array) -> float:
 class AbsoluteSplitting(Splitting):
     """With a subspace in place of a penalty, it fits that subspace without one."""
 
-    most_stiffening = 1e6
+    most_growth = 1e6
 
     def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
         self._block, self._loss = block, loss
@@ -37,9 +38,8 @@ class AbsoluteSplitting(Splitting):
         self._radii = np.tile(self._loss.weights, self._loss.outputs)
         targets = np.abs(loss.targets.ravel())
         self._spread = _typical(targets[targets > 1e-9 * _typical(targets)]) or 1.0
-        self._robust_share = self._spread / max(
-            float(self._radii @ targets), self._spread
-        )  # outliers inflate the scale
+        mean_target = float(self._radii @ targets)
+        self._robust_share = self._spread / max(mean_target, self._spread)  # outliers inflate the scale
         self._force: Array | None = None
         width, rows = block.columns.shape
         is_plain = not block.is_sparse and loss.outputs == 1 and width <= _LARGEST_SNAP
@@ -56,7 +56,7 @@ class AbsoluteSplitting(Splitting):
         if isinstance(self._term, Subspace):
             return 0.0
         before, work = self._term.value(coef), 0.0 if self._force is None else self._force @ step
-        return float(work + self._alpha * (self._term.value(coef + step) - before - 4e-15 * before))
+        return float(work + self._alpha * (self._term.value(coef + step) - before - SUM_ROUNDING * before))
 
     @cached_property
     def _even_gram(self) -> Array:
@@ -66,7 +66,7 @@ class AbsoluteSplitting(Splitting):
         """Rows far from their kink have next to no curvature, and it does to give them all their average."""
         ratios = curvature / self._radii
         is_heavy = ratios > _LIGHT * ratios.max()
-        light = curvature @ ~is_heavy / (self._radii @ ~is_heavy + 1e-300)
+        light = curvature @ ~is_heavy / (self._radii @ ~is_heavy + TINY)
         columns = self._block.columns.compress(is_heavy, axis=1)
         return cross_product(columns, (curvature - light * self._radii)[is_heavy]) + light * self._even_gram
 
@@ -82,7 +82,7 @@ class AbsoluteSplitting(Splitting):
             model.known_gram = self._tall_gram(curvature.diagonal)
         elif len(coef) <= 100 and not model.can_share:
             model.known_gram = model.build_gram()  # any solver will want it, and its diagonal gives the norms
-        # A goal's floors are for each unit of the model's norms, which here grow with the stiffness.
+        # A goal's floors are for each unit of the model's norms, which here grow with rho.
         ratios = self.norms / model.norms
         goal = replace(
             self._goal, accuracy=accuracy, floor=1e-15 * ratios, free_floor=(0.05 * accuracy + 1e-15) * ratios
@@ -90,7 +90,7 @@ class AbsoluteSplitting(Splitting):
         target = coef.copy()
         solver = term.solver(model, goal, self._effort)
         residual = solver.solve(target, gradient, self._alpha)
-        self.slop, self._force = solver.noise / 100, solver.force
+        self.allowed_rise, self._force = solver.noise / 100, solver.force
         return target, residual
 
     def solve(self, coef: Array, alpha: float) -> None:
@@ -127,9 +127,9 @@ class AbsoluteSplitting(Splitting):
             return
         shape, block = (1, *self._loss.targets.shape), self._block.take(positions)
         zone = self.zone * self._radii
-        pull = block.correlate(self.multipliers.reshape(shape))[0]
-        pull += 0.0 if face is None else self._alpha * face.centre(coef[positions])
-        slopes = np.column_stack([block.correlate((zone * residuals).reshape(shape))[0], pull])
+        gradient = block.correlate(self.multipliers.reshape(shape))[0]
+        gradient += 0.0 if face is None else self._alpha * face.centre(coef[positions])
+        slopes = np.column_stack([block.correlate((zone * residuals).reshape(shape))[0], gradient])
         gram = Model(block, Curvature(zone.reshape(shape[1:]))).on(subspace)
         steps = -subspace.expand(solve_semidefinite(gram, subspace.reduce(slopes))).T
         change, correction = block.predict(steps).reshape(2, -1)

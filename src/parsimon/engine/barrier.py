@@ -4,6 +4,7 @@ Loss, penalty and constraints are in one Newton system, and Newton's method does
 system is factored from its square root, so curvatures may span twice the digits that a Hessian could hold.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from scipy.linalg import cho_solve, lapack
 
 from parsimon.engine.objective import Restriction
 from parsimon.engine.row_objective import RowRestriction
+from parsimon.numerics.line_search import backtrack
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.barrier import Barrier, NormBarrier
 from parsimon.quadratic.model import Goal
 from parsimon.runtime.threads import checkpoint
@@ -19,6 +22,7 @@ from parsimon.runtime.types import EPS, Array
 
 _SHRINK = 0.1  # of mu, from one point of the central path to the next
 _CENTRED = 0.5  # a Newton decrement, over mu
+_ARMIJO = 0.1  # the share of the decrement that a step must gain
 _DEPTH = 1e-3  # of the goal's gap: far enough down for zeros to stand apart
 _LAST_STEPS = 3  # at the end, since the dual point needs the minimiser itself
 _REFINEMENTS = 3  # of the last step, whose multipliers must balance the gradient to rounding
@@ -39,7 +43,7 @@ class Central(NamedTuple):
 
 
 def _gram_root(gram: Array) -> Array:
-    norms = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    norms = np.sqrt(np.maximum(gram.diagonal(), TINY))
     factor, pivots, rank, _ = lapack.dpstrf(gram / norms / norms[:, None])
     root = np.empty((rank, len(gram)))
     root[:, pivots - 1] = np.triu(factor[:rank])
@@ -102,13 +106,22 @@ class BarrierSolver:
                     break
                 value = self._value(coef, mu)
                 continue
-            length = 1.0
-            while not (trial := self._value(coef + length * step, mu)) <= value - 0.1 * length * decrement:
-                length /= 3
-                if not length * decrement > 4 * EPS * abs(value):  # rounding hides any further gain
-                    return coef
+            trial, length = self._search(coef, step, mu, value, decrement)
+            if trial is None:
+                break
             coef, value = coef + length * step, trial
         return coef
+
+    def _search(
+        self, coef: Array, step: Array, mu: float, value: float, decrement: float
+    ) -> tuple[float | None, float]:
+        visible = decrement / (4 * EPS * abs(value) + TINY)  # rounding hides the gain of a step this much shorter
+        return backtrack(
+            lambda length: self._value(coef + length * step, mu),
+            lambda trial, length: trial <= value - _ARMIJO * length * decrement,
+            shrink=1 / 3,
+            tries=1 + int(math.log(visible, 3)) if 1 < visible < math.inf else 1,
+        )
 
     def solve(self, start: Array) -> Central:
         count = max(1, sum(len(part.sizes(start)) for _, part in self._parts))
@@ -118,10 +131,12 @@ class BarrierSolver:
         while mu > least:
             mu *= _SHRINK
             ahead = coef + _SHRINK * (coef - before)  # the path is about linear in mu
-            before, coef = coef, ahead if self._value(ahead, mu) < self._value(coef, mu) else coef
+            before = coef
+            if self._value(ahead, mu) < self._value(coef, mu):
+                coef = ahead
             coef = self._centre(coef, mu, 0 if mu > least else _LAST_STEPS)
         step, _, (multipliers, *duals) = self._newton(coef, mu, _REFINEMENTS)
         penalty = self._penalty
         slope = self._alpha * (multipliers @ penalty.matrix + penalty.ridge * (coef + step))
-        shrinkage = penalty.sizes(coef) / (penalty.sizes(before) + 1e-300)
+        shrinkage = penalty.sizes(coef) / (penalty.sizes(before) + TINY)
         return Central(coef, step, slope, multipliers, duals[0] if duals else None, shrinkage)

@@ -5,14 +5,16 @@ from typing import NamedTuple
 from parsimon.engine.arrow import arrow_factor
 from parsimon.engine.objective import Restriction
 from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.numerics.line_search import backtrack
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.penalties.face import Face
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
 DIMENSION_LIMIT = 10_000  # the Hessian is dense
 _TAIL_STEP = 0.3  # in a linear predictor: on an exponential tail, a Newton step is about 1
-_HALVINGS = 40
+_MOST_STEPS = 200
 
 
 class FaceFit(NamedTuple):
@@ -38,28 +40,31 @@ def fit_subspace(
             return factor.solve(downhill)
         return solve_semidefinite(model.on(subspace), downhill)
 
+    def trial_at(length: float) -> tuple[Array, float, Array]:
+        moved = values + length * step
+        return moved, *restriction.evaluate(moved)
+
+    def is_acceptable(trial: tuple[Array, float, Array], _: float) -> bool:
+        """It may pass the minimum along the step, but not far. The slope tells, without the penalty's value."""
+        return is_last or float(slope(trial[0], trial[2]) @ direction) <= decrement / 2
+
     values, given = start, subspace
     loss, gradient = restriction.evaluate(values)
-    for _ in range(200):
+    for _ in range(_MOST_STEPS):
         checkpoint()
         model = restriction.model(values)
         subspace = given if given.basis is None else given.graded(model.norms)
         downhill = -slope(values, gradient)
         direction = newton_direction(values, downhill)
         step, decrement = subspace.expand(direction), float(direction @ downhill)
-        is_last = decrement <= 1e-13 * scale
+        is_last = decrement <= OBJECTIVE_ROUNDING * scale
         # On an exponential tail, steps keep their length while the gain vanishes.
         if is_last and restriction.reach(step) > _TAIL_STEP:
             return FaceFit(values, loss, False)
-        for _ in range(_HALVINGS):
-            trial_loss, trial_gradient = restriction.evaluate(values + step)
-            # Past the minimum along the step, but not far: the slope tells without the penalty's value.
-            if is_last or slope(values + step, trial_gradient) @ direction <= decrement / 2:
-                break
-            step = step / 2
-        else:  # the curvature has vanished, as it does far out on a tail, and no part of the step is any good
-            return FaceFit(values, loss, restriction.reach(step) <= _TAIL_STEP / 2**_HALVINGS)
-        values, loss, gradient = values + step, trial_loss, trial_gradient
+        trial = backtrack(trial_at, is_acceptable)[0]
+        if trial is None:  # the curvature has vanished, as it does far out on a tail
+            return FaceFit(values, loss, restriction.reach(step) <= _TAIL_STEP)
+        values, loss, gradient = trial
         if is_last:
             break
     return FaceFit(values, loss, True)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.engine.objective import Restriction
+from parsimon.numerics.line_search import backtrack
+from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal
 from parsimon.runtime.types import Array
@@ -45,18 +47,21 @@ class ProximalNewton:
 
     def _rise(self, trial: _Evaluated, alpha: float) -> float:
         """How much worse than the last evaluated point, beyond rounding."""
-        before, force = self._known.loss + alpha * self._known.penalty, self._solver.force
-        work = 0.0 if force is None else float(force @ (trial.coef - self._known.coef))
-        return (
-            trial.loss + work + alpha * trial.penalty - before - 1e-13 * abs(before) - self._noise - self._solver.noise
-        )
+        known, force = self._known, self._solver.force
+        before = known.loss + alpha * known.penalty
+        after = trial.loss + alpha * trial.penalty
+        if force is not None:
+            after += float(force @ (trial.coef - known.coef))
+        return after - before - OBJECTIVE_ROUNDING * abs(before) - self._noise - self._solver.noise
 
-    def _backtrack(self, trial: _Evaluated, alpha: float) -> None:
-        for _ in range(60):
-            trial = self._evaluate((self._known.coef + trial.coef) / 2)
-            if self._rise(trial, alpha) <= 0:
-                self._known = trial
-                return
+    def _backtrack(self, step: Array, alpha: float) -> _Evaluated:
+        shorter, _ = backtrack(
+            lambda length: self._evaluate(self._known.coef + length * step),
+            lambda trial, _: self._rise(trial, alpha) <= 0,
+            first=0.5,
+            tries=60,
+        )
+        return shorter or self._known
 
     def _solve(self, alpha: float, guess: Array | None, error: Array | None) -> Array | None:
         """Solve at `alpha`, given a likely step and the model's likely error in the gradient after it.
@@ -77,14 +82,13 @@ class ProximalNewton:
             trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
             overshot = not self._rise(trial, alpha) <= 0
             before = self._known.loss
-            is_level = abs(trial.loss - before) <= self._noise + self._goal.gap / 100
             if overshot and was_fresh and not is_prediction:
-                self._backtrack(trial, alpha)
-                is_level = abs(self._known.loss - before) <= self._noise + self._goal.gap / 100
+                self._known = trial = self._backtrack(trial.coef - self._known.coef, alpha)
             elif not overshot:
                 self._known = trial
                 error += trial.gradient - self._gradient
                 self._gradient, self._is_fresh = trial.gradient.copy(), False
+            is_level = abs(trial.loss - before) <= self._noise + self._goal.gap / 100
             stalls += is_level and residual > 0.9 * least_residual
             least_residual = min(least_residual, residual) if step else least_residual
             if overshot or self._rate > _SLOW or self._restriction.brings_model:

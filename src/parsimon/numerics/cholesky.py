@@ -1,4 +1,4 @@
-"""Triangular solves, Cholesky updates and Gram products.
+"""Cholesky factors and their updates, triangular solves and Gram products.
 
 A factor is the upper triangle `R` of `R'R`, in the leading corner of a larger array. Loops take four rows at a time,
 because they are bound by loads and stores.
@@ -6,8 +6,30 @@ because they are bound by loads and stores.
 
 import math
 
-from parsimon.runtime.jit import helper, kernel, span
+from parsimon.numerics.tolerances import SINGULAR
+from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
+
+
+@routine
+def cholesky(matrix: Array, size: int) -> bool:
+    """Overwrite the upper triangle of the leading corner with its factor, if it is positive definite."""
+    for i in range(size):
+        whole, diagonal = i - i % 4, matrix[i, i]
+        for k in range(0, whole, 4):
+            a, b, c, d = matrix[k, i], matrix[k + 1, i], matrix[k + 2, i], matrix[k + 3, i]
+            for j in span(i, size):
+                matrix[i, j] -= a * matrix[k, j] + b * matrix[k + 1, j] + c * matrix[k + 2, j] + d * matrix[k + 3, j]
+        for k in range(whole, i):
+            a = matrix[k, i]
+            for j in span(i, size):
+                matrix[i, j] -= a * matrix[k, j]
+        if not matrix[i, i] > SINGULAR * abs(diagonal):
+            return False
+        scale = 1 / math.sqrt(matrix[i, i])
+        for j in span(i, size):
+            matrix[i, j] *= scale
+    return True
 
 
 @helper
@@ -18,9 +40,8 @@ def forward_solve(factor: Array, size: int, x: Array) -> None:
         a = x[i] / factor[i, i]
         b = (x[i + 1] - a * factor[i, i + 1]) / factor[i + 1, i + 1]
         c = (x[i + 2] - a * factor[i, i + 2] - b * factor[i + 1, i + 2]) / factor[i + 2, i + 2]
-        d = (x[i + 3] - a * factor[i, i + 3] - b * factor[i + 1, i + 3] - c * factor[i + 2, i + 3]) / factor[
-            i + 3, i + 3
-        ]
+        d = x[i + 3] - a * factor[i, i + 3] - b * factor[i + 1, i + 3] - c * factor[i + 2, i + 3]
+        d /= factor[i + 3, i + 3]
         x[i], x[i + 1], x[i + 2], x[i + 3] = a, b, c, d
         for j in span(i + 4, size):
             x[j] -= a * factor[i, j] + b * factor[i + 1, j] + c * factor[i + 2, j] + d * factor[i + 3, j]

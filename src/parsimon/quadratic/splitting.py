@@ -1,8 +1,8 @@
 """An augmented Lagrangian for a sum of norms of affine rows: absolute residuals, or the rows of `D @ coef`.
 
-With a multiplier and a stiffness, each norm becomes its Moreau envelope, which is quadratic in a zone around zero.
-Newton's method minimises that, with the dual estimate carried along in the curvature so that a row which leaves the
-zone is not forgotten at once. The multipliers then converge to a dual solution, and the zone to the exact zeros.
+With a multiplier and a penalty parameter `rho`, each norm becomes its Moreau envelope, which is quadratic in a zone
+around zero. Newton's method minimises that, with the dual estimate carried along in the curvature so that a row which
+leaves the zone is not forgotten at once. The multipliers then converge to a dual solution, and the zone to the zeros.
 """
 
 from abc import ABC, abstractmethod
@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.numerics.line_search import backtrack
+from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
 
-_STIFFENING = 6.0
+_GROWTH = 6.0  # of rho, after each round that leaves the gap open
+_FLAT = 1e-11  # of the objective: a step that changes it by less has stalled
 _MOST_ROUNDS = 60
 _MOST_NEWTON_STEPS = 40
 
@@ -27,23 +30,23 @@ class RowCurvature(NamedTuple):
 
 class _Envelope(NamedTuple):
     value: float
-    pushed: Array  # the multiplier plus stiffness times the rows
-    lengths: Array  # of each row's group in `pushed`
-    dual: Array  # `pushed`, projected on the dual ball: the envelope's derivative
+    shifted: Array  # the multiplier plus rho times the rows
+    lengths: Array  # of each row's group in `shifted`
+    dual: Array  # `shifted`, projected on the dual ball: the envelope's derivative
 
 
 class Splitting(ABC):
     """Minimises `rest(coef) + sum over groups of radius * norm(rows(coef))`. Subclasses supply the other terms."""
 
-    most_stiffening = 1e9
-    warm_power = 0.0  # a later solve starts at this power of the stiffening that the last one needed
+    most_growth = 1e9  # of rho
+    warm_power = 0.0  # a later solve starts at this power of the growth that the last one needed
 
     def __init__(self, labels: Indices | None, multipliers: Array) -> None:
         """`labels` gives each row's group; None means that each is alone."""
         self.labels, self.multipliers = labels, multipliers
         self.zone: Mask = np.zeros(len(multipliers), dtype=bool)
         self.steps, self._first_factor = 0, 1.0
-        self.slop = 0.0  # how far an inexact Newton step may raise the objective
+        self.allowed_rise = 0.0  # how far an inexact Newton step may raise the objective
 
     @abstractmethod
     def change(self, step: Array) -> Array:
@@ -72,20 +75,20 @@ class Splitting(ABC):
             return np.minimum(np.maximum(dual, -radii), radii)
         return dual * (radii / np.maximum(self.lengths(dual) if lengths is None else lengths, radii))
 
-    def _envelope(self, rows: Array, radii: Array, stiffness: Array) -> _Envelope:
-        pushed = stiffness * rows
-        pushed += self.multipliers
-        lengths = self.lengths(pushed)
-        dual = self._project(pushed, radii, lengths)
-        scaled = dual / stiffness
-        return _Envelope(float(scaled @ pushed - scaled @ dual / 2), pushed, lengths, dual)
+    def _envelope(self, rows: Array, radii: Array, rho: Array) -> _Envelope:
+        shifted = rho * rows
+        shifted += self.multipliers
+        lengths = self.lengths(shifted)
+        dual = self._project(shifted, radii, lengths)
+        scaled = dual / rho
+        return _Envelope(float(scaled @ shifted - scaled @ dual / 2), shifted, lengths, dual)
 
     def minimise(
         self,
         coef: Array,
         rows: Array,
         radii: Array,
-        stiffness: Array,
+        rho: Array,
         accuracy: float,
         tolerance: float,
         max_steps: int,
@@ -97,9 +100,9 @@ class Splitting(ABC):
         self.multipliers = self._project(self.multipliers, radii)
         factor, target, last_step = self._first_factor, max(accuracy, 0.03), self.steps + max_steps
         for _ in range(_MOST_ROUNDS):
-            envelope, is_solved = self._newton(coef, rows, radii, factor * stiffness, target, last_step)
+            envelope, is_solved = self._newton(coef, rows, radii, factor * rho, target, last_step)
             self.multipliers, self.zone = envelope.dual, envelope.lengths < radii
-            sizes = np.abs(rows) if self.labels is None else rows**2 / np.maximum(self.lengths(rows), 1e-300)
+            sizes = np.abs(rows) if self.labels is None else rows**2 / np.maximum(self.lengths(rows), TINY)
             gap = float((radii * sizes - self.multipliers * rows).sum())
             if (gap <= tolerance and target <= accuracy and is_solved) or self.steps >= last_step:
                 self._first_factor = factor**self.warm_power
@@ -107,48 +110,54 @@ class Splitting(ABC):
             # The other terms need be no more accurate than these, until these are done.
             target = accuracy if gap <= tolerance else max(accuracy, min(target, 0.1 * accuracy * gap / tolerance))
             if is_solved and gap > tolerance:
-                factor = min(factor * _STIFFENING, self.most_stiffening)
+                factor = min(factor * _GROWTH, self.most_growth)
+
+    def _row_curvature(
+        self, here: _Envelope, estimate: Array, radii: Array, rho: Array, damping: float
+    ) -> RowCurvature:
+        reach = np.maximum(here.lengths, radii)
+        diagonal = rho * radii / reach
+        # The share of the curvature that is lost along the row's own direction.
+        lost = np.minimum(self.dots(estimate, here.shifted) / (reach * radii), 1 - damping) * (here.lengths > radii)
+        if self.labels is None:
+            return RowCurvature(diagonal * (1 - lost), None)
+        return RowCurvature(diagonal, np.sqrt(diagonal * np.maximum(lost, 0)) * here.shifted / reach)
 
     def _newton(
-        self, coef: Array, rows: Array, radii: Array, stiffness: Array, accuracy: float, last_step: int
+        self, coef: Array, rows: Array, radii: Array, rho: Array, accuracy: float, last_step: int
     ) -> tuple[_Envelope, bool]:
-        here, estimate, damping = self._envelope(rows, radii, stiffness), self.multipliers, 1e-3
+        def trial_at(length: float) -> tuple[_Envelope, float]:
+            there = self._envelope(rows + length * change, radii, rho)
+            return there, there.value - here.value + self.rest(coef, length * step)
+
+        def is_acceptable(trial: tuple[_Envelope, float], _: float) -> bool:
+            return trial[1] <= SUM_ROUNDING * abs(here.value) + self.allowed_rise
+
+        here, estimate, damping = self._envelope(rows, radii, rho), self.multipliers, 1e-3
         least_residual, stalls = np.inf, 0
         for _ in range(min(_MOST_NEWTON_STEPS, last_step - self.steps)):
             checkpoint()
             self.steps += 1
-            is_outside = here.lengths > radii
-            reach = np.maximum(here.lengths, radii)
-            diagonal = stiffness * radii / reach
-            # The share of the curvature that is lost along the row's own direction.
-            lost = self.dots(estimate, here.pushed) / (reach * radii)
-            lost = np.minimum(lost if self.labels is None else np.maximum(lost, 0), 1 - damping) * is_outside
-            if self.labels is None:
-                curvature = RowCurvature(diagonal * (1 - lost), None)
-            else:
-                curvature = RowCurvature(diagonal, np.sqrt(diagonal * lost) * here.pushed / reach)
+            curvature = self._row_curvature(here, estimate, radii, rho, damping)
             target, residual = self.newton_step(coef, here.dual, curvature, accuracy)
             if residual <= 1 or stalls > 2:
                 return here, True
             step = target - coef
-            change, length = self.change(step), 1.0
+            change = self.change(step)
             estimate = here.dual + curvature.diagonal * change
             if curvature.radial is not None:
                 estimate -= curvature.radial * self.dots(curvature.radial, change)
             estimate = self._project(estimate, radii)
-            for _ in range(30):
-                there = self._envelope(rows + length * change, radii, stiffness)
-                rise = there.value - here.value + self.rest(coef, length * step)
-                if rise <= 4e-15 * abs(here.value) + self.slop:
-                    break
-                length *= 0.4
-            else:
+            trial, length = backtrack(trial_at, is_acceptable, shrink=0.4, tries=30)
+            if trial is None:
                 return here, True  # rounding hides any further gain
-            is_flat = abs(rise) <= 1e-11 * abs(here.value) + self.slop
+            is_flat = abs(trial[1]) <= _FLAT * abs(here.value) + self.allowed_rise
             stalls = stalls + 1 if is_flat and residual > least_residual / 2 else 0
-            least_residual = min(least_residual, residual)
-            coef[:] = target if length == 1 else coef + length * step
+            here, least_residual = trial[0], min(least_residual, residual)
+            if length == 1:
+                coef[:], damping = target, max(damping / 30, 1e-12)
+            else:
+                coef[:], damping = coef + length * step, min(max(damping * 5, 1e-4), 0.3)
             rows += length * change
             self.moved(length * step)
-            here, damping = there, max(damping / 30, 1e-12) if length == 1 else min(max(damping * 5, 1e-4), 0.3)
         return here, False

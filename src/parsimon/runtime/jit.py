@@ -48,6 +48,12 @@ def helper(function: Function) -> Function:
 
 
 @helper
+def plain_zero() -> int:
+    """To start a count: with a literal, each function that takes the count is compiled twice."""
+    return len(range(0))
+
+
+@helper
 def span(start: int, stop: int) -> range:
     """`range` over unsigned indices, which need no check for negatives, so that loops vectorise."""
     return range(np.uint64(start), np.uint64(stop))

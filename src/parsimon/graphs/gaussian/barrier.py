@@ -5,9 +5,10 @@ small alpha, or with collinear variables in the node. Newton's method on both at
 own block of the precision matrix, and B the blocks beside it, it minimises
 
     trace(S_own K) - logdet(K) + 2 trace(S' B) + trace(inv(K) B' W B) + 2 sum(limit * norm(B[node])).
+
+The engine's barrier method takes up to half as long again here, and would still need these steps to finish on the face.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ import numpy as np
 
 from parsimon.graphs.gaussian.state import CHANGE, MOVEMENT, Sweep
 from parsimon.numerics.linalg import solve_definite
+from parsimon.numerics.line_search import backtrack
+from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
@@ -25,11 +28,10 @@ _ACTIVE = 1e-6  # a node's penalty: an inactive one is left with about the last 
 _STEPS = 60  # for each barrier
 _WARM_STEPS = 12
 _CENTRED = 1e-2  # a Newton decrement, over the barrier
-_ROUNDING = 1e-13  # a decrement after whose step only rounding is left
 _ADMITTED = 12  # nodes, at least, in each round of the working set
 
 
-class _Point(NamedTuple):
+class _NodeBlocks(NamedTuple):
     own: Array  # K
     beside: Array  # B
 
@@ -45,74 +47,74 @@ class _NodeProblem:
     def penalties(self, beside: Array) -> Array:
         return self.limits * np.sqrt(np.bincount(self.labels, (beside**2).sum(axis=1), len(self.limits)))
 
-    def newton_step(self, point: _Point, barrier: float) -> tuple[_Point, float]:
-        """The step and its decrement, with each norm smoothed as the barrier of its cone does."""
-        (size, width), held = self.sample.shape, np.linalg.inv(point.own)
-        coef = -point.beside @ held
-        roots = np.hypot(barrier, self.penalties(point.beside))
-        ridges = self.limits**2 / (barrier + roots)
-        labels = np.repeat(self.labels, width)
-        pull = ridges[labels] * point.beside.ravel()
-        bending = np.diag(ridges[labels]) - np.outer(pull / roots[labels], pull) * (labels[:, None] == labels)
-        symmetric = _symmetric_basis(width)
-        # The loss sees a step through `beside + coef @ own`.
-        mixing = np.kron(coef, np.eye(width)) @ symmetric
-        loss = 2 * np.kron(self.dual, held)
-        coupling = loss @ mixing
-        corner = mixing.T @ coupling + symmetric.T @ np.kron(held, held) @ symmetric
-        hessian = np.block([[loss + 2 * bending, coupling], [coupling.T, corner]])
-        fitted = self.dual @ coef
-        gradient = np.append(
-            2 * ((self.sample - fitted).ravel() + pull), (self.own - held - coef.T @ fitted).ravel() @ symmetric
-        )
-        step = -solve_definite(hessian, gradient)
-        own, beside = symmetric @ step[size * width :], step[: size * width]
-        return _Point(own.reshape(width, width), beside.reshape(size, width)), float(-gradient @ step)
-
-    def slope(self, point: _Point, step: _Point, barrier: float) -> float:
-        """Of the objective along the step. Unlike its value, that is not lost to rounding."""
-        if np.linalg.eigvalsh(point.own)[0] <= 0:
-            return math.inf
+    def gradient(self, point: _NodeBlocks, barrier: float) -> _NodeBlocks:
+        """With each norm smoothed as the barrier of its cone does."""
         held = np.linalg.inv(point.own)
         coef = -point.beside @ held
         fitted = self.dual @ coef
         ridges = self.limits**2 / (barrier + np.hypot(barrier, self.penalties(point.beside)))
-        pull = ridges[self.labels, None] * point.beside
-        return float(
-            2 * np.vdot(self.sample - fitted + pull, step.beside) + np.vdot(self.own - held - coef.T @ fitted, step.own)
-        )
+        beside = self.sample - fitted + ridges[self.labels, None] * point.beside
+        return _NodeBlocks(self.own - held - coef.T @ fitted, 2 * beside)
 
-    def centre(self, point: _Point, barrier: float, enough: float, steps: int = _STEPS) -> tuple[_Point, float]:
+    def newton_step(self, point: _NodeBlocks, barrier: float) -> tuple[_NodeBlocks, float]:
+        """The step and its decrement."""
+        (size, width), held = self.sample.shape, np.linalg.inv(point.own)
+        labels = np.repeat(self.labels, width)
+        roots = np.hypot(barrier, self.penalties(point.beside))[labels]
+        ridges = self.limits[labels] ** 2 / (barrier + roots)
+        radial = ridges * point.beside.ravel()
+        bending = np.diag(ridges) - np.outer(radial / roots, radial) * (labels[:, None] == labels)
+        symmetric = _symmetric_basis(width)
+        # The loss sees a step through `beside + coef @ own`.
+        mixing = np.kron(-point.beside @ held, np.eye(width)) @ symmetric
+        loss = 2 * np.kron(self.dual, held)
+        coupling = loss @ mixing
+        corner = mixing.T @ coupling + symmetric.T @ np.kron(held, held) @ symmetric
+        hessian = np.block([[loss + 2 * bending, coupling], [coupling.T, corner]])
+        own, beside = self.gradient(point, barrier)
+        gradient = np.append(beside, own.ravel() @ symmetric)
+        step = -solve_definite(hessian, gradient)
+        own, beside = symmetric @ step[size * width :], step[: size * width]
+        return _NodeBlocks(own.reshape(width, width), beside.reshape(size, width)), float(-gradient @ step)
+
+    def centre(
+        self, point: _NodeBlocks, barrier: float, enough: float, steps: int = _STEPS
+    ) -> tuple[_NodeBlocks, float]:
         """Newton's method, and its last decrement."""
+
+        def trial_at(length: float) -> _NodeBlocks:
+            return _NodeBlocks(point.own + length * step.own, point.beside + length * step.beside)
+
+        def is_acceptable(trial: _NodeBlocks, _: float) -> bool:
+            """By the slope along the step, which unlike the value is not lost to rounding."""
+            is_definite = np.linalg.eigvalsh(trial.own)[0] > 0
+            return is_definite and sum(map(np.vdot, self.gradient(trial, barrier), step)) <= decrement / 4
+
         for _ in range(steps):
             checkpoint()
             step, decrement = self.newton_step(point, barrier)
-            for length in 0.5 ** np.arange(30):
-                trial = _Point(point.own + length * step.own, point.beside + length * step.beside)
-                if self.slope(trial, step, barrier) <= decrement / 4:
-                    break
-            else:
-                break
-            point = trial
-            if decrement <= enough:
+            trial = backtrack(trial_at, is_acceptable, tries=30)[0]
+            point = trial or point
+            if trial is None or decrement <= enough:
                 break
         return point, decrement
 
-    def solve(self, start: _Point) -> _Point:
+    def solve(self, start: _NodeBlocks) -> _NodeBlocks:
         """With exact zeros: once the barrier has shown which nodes are active, the others are dropped."""
         if self.penalties(start.beside).all():  # the same nodes as last time may well be active
-            point, decrement = self.centre(start, _NO_BARRIER, _ROUNDING, _WARM_STEPS)
-            if decrement <= _ROUNDING and (self.penalties(point.beside) > _ACTIVE).all():
+            point, decrement = self.centre(start, _NO_BARRIER, OBJECTIVE_ROUNDING, _WARM_STEPS)
+            if decrement <= OBJECTIVE_ROUNDING and (self.penalties(point.beside) > _ACTIVE).all():
                 return point
-        point = _Point(np.linalg.inv(self.own), np.zeros(self.sample.shape))
+        point = _NodeBlocks(np.linalg.inv(self.own), np.zeros(self.sample.shape))
         for barrier in _BARRIERS:
             point, _ = self.centre(point, barrier, _CENTRED * barrier)
         is_active = (self.penalties(point.beside) > _ACTIVE) | (self.limits == 0)
         kept = is_active[self.labels]
         face = _NodeProblem(self.own, self.sample[kept], self.dual[kept][:, kept], self.labels[kept], self.limits)
-        (own, beside), _ = face.centre(point._replace(beside=point.beside[kept]), _NO_BARRIER, _ROUNDING, _WARM_STEPS)
+        start = _NodeBlocks(point.own, point.beside[kept])
+        (own, beside), _ = face.centre(start, _NO_BARRIER, OBJECTIVE_ROUNDING, _WARM_STEPS)
         point.beside[:], point.beside[kept] = 0.0, beside
-        return _Point(own, point.beside)
+        return _NodeBlocks(own, point.beside)
 
 
 def _symmetric_basis(width: int) -> Array:
@@ -135,7 +137,7 @@ def _regression(sweep: Sweep, node: int, own: slice) -> tuple[Indices, Array, Ar
             return None
         labels = np.searchsorted(np.flatnonzero(is_used), node_of[used])
         problem = _NodeProblem(sweep.dual[own, own], sample[used], sweep.dual[used][:, used], labels, limits[is_used])
-        point = problem.solve(_Point(precision, -last[used] @ precision))
+        point = problem.solve(_NodeBlocks(precision, -last[used] @ precision))
         held = np.linalg.inv(point.own)
         coef = -point.beside @ held
         excess = np.sqrt(np.bincount(node_of, ((sample - sweep.dual[:, used] @ coef) ** 2).sum(axis=1))) - limits

@@ -14,9 +14,8 @@ from parsimon.graphs.gaussian.state import (
     keep_row,
     mirror_rows,
 )
-from parsimon.graphs.steps import plain_zero
 from parsimon.numerics.cholesky import add_rows
-from parsimon.runtime.jit import kernel, routine, span
+from parsimon.runtime.jit import kernel, plain_zero, routine, span
 
 
 @routine
@@ -104,7 +103,8 @@ def sweep_blocks(sweep: Sweep, space: BlockSpace, node: int, tolerance: float, m
         first, width = starts[node], starts[node + 1] - starts[node]
         if sweep.new.starts[first] + width * variables > len(sweep.new.values):
             break
-        count, before, size, rounds = _load(sweep, space, node, first, width), -1, 0, 1 - space.is_stalled[node]
+        count, before, size = _load(sweep, space, node, first, width), -1, 0
+        rounds = 1 - space.is_stalled[node]  # zero means failure
         while count > before and rounds:
             size = space.offsets[count]
             if size > len(space.gram):
@@ -118,7 +118,9 @@ def sweep_blocks(sweep: Sweep, space: BlockSpace, node: int, tolerance: float, m
             for c in range(width):
                 space.column[c] = 0.0
                 add_rows(sweep.dual, space.active, space.coef[c], size, space.column[c])
-            before, count = count, _admit(sweep, space, count, node, tolerance) if may_grow else count
+            before = count
+            if may_grow:
+                count = _admit(sweep, space, count, node, tolerance)
         if rounds:
             _store(sweep, space, size, first, width)
         else:

@@ -20,9 +20,9 @@ from parsimon.graphs.gaussian.state import (
     keep_row,
     mirror_rows,
 )
-from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero
-from parsimon.numerics.cholesky import add_rows, back_solve, delete_column, forward_solve
-from parsimon.runtime.jit import helper, kernel, routine, span
+from parsimon.numerics.cholesky import add_rows, back_solve, cholesky, delete_column, forward_solve
+from parsimon.numerics.tolerances import SINGULAR, THRESHOLD_TIE
+from parsimon.runtime.jit import helper, kernel, plain_zero, routine, span
 from parsimon.runtime.types import Array, Indices
 
 _STRIP = 64
@@ -37,7 +37,7 @@ class ColumnSpace(NamedTuple):
     active: Indices
     face: Indices
     coef: Array
-    pull: Array  # minus the gradient
+    downhill: Array  # minus the gradient
     limit: Array
     forward: Array
     step: Array
@@ -53,7 +53,7 @@ class ColumnSpace(NamedTuple):
 def _move(space: ColumnSpace, size: int, a: int, value: float) -> None:
     change, space.coef[a] = value - space.coef[a], value
     for b in span(0, size):
-        space.pull[b] -= change * space.gram[a, b]
+        space.downhill[b] -= change * space.gram[a, b]
 
 
 @helper
@@ -62,9 +62,9 @@ def _coordinate_pass(space: ColumnSpace, size: int) -> float:
     largest = 0.0
     for a in range(size):
         diagonal = space.gram[a, a]
-        pull = space.pull[a] + diagonal * space.coef[a]
-        excess = abs(pull) - space.limit[a]
-        value = math.copysign(excess, pull) / diagonal if excess > 1e-13 * space.limit[a] else 0.0
+        target = space.downhill[a] + diagonal * space.coef[a]
+        excess = abs(target) - space.limit[a]
+        value = math.copysign(excess, target) / diagonal if excess > THRESHOLD_TIE * space.limit[a] else 0.0
         if value != space.coef[a]:
             largest = max(largest, abs(value - space.coef[a]))
             _move(space, size, a, value)
@@ -78,7 +78,7 @@ def _solve_face(space: ColumnSpace, size: int) -> bool:
     count = plain_zero()
     for a in range(size):
         if coef[a] != 0 or space.limit[a] == 0:
-            face[count], forward[count] = a, space.pull[a] - math.copysign(space.limit[a], coef[a])
+            face[count], forward[count] = a, space.downhill[a] - math.copysign(space.limit[a], coef[a])
             count += 1
     for a in range(count):
         for b in span(a, count):
@@ -130,7 +130,7 @@ def _solve_lasso(space: ColumnSpace, size: int, tolerance: float) -> float:
 def _has_entrant(space: ColumnSpace, size: int, tolerance: float) -> bool:
     found = False
     for a in range(size):
-        found |= space.coef[a] == 0 and abs(space.pull[a]) > space.limit[a] + tolerance
+        found |= space.coef[a] == 0 and abs(space.downhill[a]) > space.limit[a] + tolerance
     return found
 
 
@@ -146,7 +146,7 @@ def _gather(sweep: Sweep, space: ColumnSpace, size: int, j: int, strip: int) -> 
             entry = dual[k, np.uint64(active[b])]
             space.gram[a, b] = entry
             total += entry * space.coef[b]
-        space.pull[a] = sweep.sample[j, k] - total
+        space.downhill[a] = sweep.sample[j, k] - total
         space.limit[a] = unit[j] * unit[k] * weights[min(j, len(weights) - 1), k]
 
 

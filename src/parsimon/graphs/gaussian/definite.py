@@ -1,4 +1,4 @@
-"""Determinants and inverses of positive definite matrices, in steps short enough to interrupt."""
+"""Determinants and inverses of positive definite matrices."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +14,7 @@ _DENSE_SIZE = 400
 
 
 def _factor(matrix: Array) -> bool:
-    """Overwrite the lower triangle with its Cholesky factor, if there is one."""
+    """Overwrite the lower triangle with its Cholesky factor, if there is one, in steps short enough to interrupt."""
     for panel in slices(len(matrix), _PANEL) if len(matrix) else ():
         first, last = panel.start, panel.stop
         if first:
@@ -54,16 +54,12 @@ def invert(matrix: Array) -> Array | None:
     """The exactly symmetric inverse, or None unless the matrix is positive definite. `matrix` is used up."""
     if not _factor(matrix):
         return None
-    panels = list(slices(len(matrix), _PANEL))
-    for panel in reversed(panels):  # the corner below and to the right is already that of the inverse
-        last = panel.stop
-        corner = solve_triangular(matrix[panel, panel], np.eye(last - panel.start), lower=True, check_finite=False)
-        slopes = matrix[last:, panel] @ corner
-        for rows in slices(len(matrix) - last, 2 * _PANEL):
-            matrix[last:, panel][rows] = -(matrix[last:, last:][rows] @ slopes)
-        own = corner.T @ corner - slopes.T @ matrix[last:, panel]
-        matrix[panel, panel], matrix[panel, last:] = (own + own.T) / 2, matrix[last:, panel].T
-    return matrix
+    inverse = lapack.dpotri(matrix.T, overwrite_c=True)[0].T
+    for panel in slices(len(inverse), _PANEL):  # LAPACK fills one triangle
+        inverse[: panel.start, panel] = inverse[panel, : panel.start].T
+        corner = np.tril(inverse[panel, panel])
+        inverse[panel, panel] = corner + np.tril(corner, -1).T
+    return inverse
 
 
 def inverse_of(precision: Sparse) -> Array:

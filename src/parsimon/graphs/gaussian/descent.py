@@ -15,7 +15,7 @@ from parsimon.graphs.gaussian.columns import ColumnSpace, sweep_columns
 from parsimon.graphs.gaussian.definite import invert, log_determinant
 from parsimon.graphs.gaussian.gap import bound_from_inverse, linear_part, plain_gap, tight_gap
 from parsimon.graphs.gaussian.node import BlockSpace
-from parsimon.graphs.gaussian.state import CHANGE, FAILURES, MOVEMENT, WANTED_ROOM, Rows, Sweep, Thresholds
+from parsimon.graphs.gaussian.state import CHANGE, FAILURES, MOVEMENT, WANTED_ROOM, RowMatrix, Sweep, Thresholds
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Sparse
@@ -55,16 +55,16 @@ def _invert_blocks(blocks: Array, thresholds: Thresholds) -> Sparse:
     return sp.csr_array((inverses[rows, offsets], (rows, first[rows] + offsets)), shape=(len(blocks),) * 2)
 
 
-class Descent:
+class DualAscent:
     """`dual` is updated in place, and should start positive definite and within the thresholds.
 
     Unless `may_grow`, the regressions keep the variables that they start with.
     """
 
     def __init__(
-        self, sample: Array, thresholds: Thresholds, dual: Array, regressions: Rows, may_grow: bool = True
+        self, sample: Array, thresholds: Thresholds, dual: Array, regressions: RowMatrix, may_grow: bool = True
     ) -> None:
-        spare = Rows.empty(len(sample), len(regressions.values) + 32 * len(sample))
+        spare = RowMatrix.empty(len(sample), len(regressions.values) + 32 * len(sample))
         self.state = Sweep(sample, dual, thresholds, regressions, spare, own_blocks(dual, thresholds), np.zeros(4), 0.0)
         self.sweeps, self._may_grow, self._has_turned = 0, may_grow, False
         self._kernel: Callable[..., int] = sweep_blocks if thresholds.is_grouped else sweep_columns
@@ -86,7 +86,7 @@ class Descent:
             if state.tally[WANTED_ROOM]:
                 self._space = self._make_space(size, int(state.tally[WANTED_ROOM] * 1.5) // 16 * 16 + 8, width)
                 state.tally[WANTED_ROOM] = 0
-        self.state = state._replace(old=state.new, new=Rows.empty(size, len(state.new.values)))
+        self.state = state._replace(old=state.new, new=RowMatrix.empty(size, len(state.new.values)))
         self.sweeps += 1
 
     def settle(self, change: float, most_sweeps: int, tolerance: float) -> bool:
@@ -186,7 +186,7 @@ def solve_from_afar(sample: Array, thresholds: Thresholds, limits: Limits) -> So
     """
     diagonal, dual = np.diag_indices(len(sample)), sample.copy()
     ridge = 0.1 + max(0.0, -2 * _smallest_eigenvalue(sample))
-    descent = Descent(sample, thresholds, dual, Rows.empty(len(sample)))
+    descent = DualAscent(sample, thresholds, dual, RowMatrix.empty(len(sample)))
     while ridge > 0:
         dual[diagonal] = sample[diagonal] + ridge
         is_settled = descent.settle(1e-2, descent.sweeps + 200, 0.0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
 from parsimon.graphs.gaussian.passes import clip_to_thresholds, distance_from_inverse
-from parsimon.graphs.gaussian.state import PAUSE_WORK, Rows, Thresholds
+from parsimon.graphs.gaussian.state import PAUSE_WORK, RowMatrix, Thresholds
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Sparse
 
@@ -76,7 +76,7 @@ def make_feasible(dual: Array, sample: Array, thresholds: Thresholds) -> None:
 
 def bound_from_inverse(precision: Sparse, dual: Array) -> float:
     """An upper bound on the eigenvalues' share of the gap."""
-    rows, size = Rows.of(precision), len(dual)
+    rows, size = RowMatrix.of(precision), len(dual)
     parts = slices(size, int(PAUSE_WORK // (precision.nnz + 1)))
     squares = sum(distance_from_inverse(rows, dual, part.start, part.stop, np.empty(size)) for part in parts)
     return squares / (2 - 2 * math.sqrt(squares)) if squares < 1 else math.inf

@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.graphs.gaussian.state import (
-    Sweep,
-)
-from parsimon.graphs.steps import SINGULAR, cholesky, plain_zero, shrink_block
-from parsimon.numerics.cholesky import back_solve, forward_solve
-from parsimon.runtime.jit import helper, routine, span
+from parsimon.graphs.gaussian.state import Sweep
+from parsimon.numerics.cholesky import back_solve, cholesky, forward_solve
+from parsimon.numerics.tolerances import SINGULAR, THRESHOLD_TIE
+from parsimon.runtime.jit import helper, plain_zero, routine, span
 from parsimon.runtime.types import Array, Indices, Mask
 
 MOST_ROUNDS = 200  # and one more for each coefficient: by then, the barrier method is quicker
@@ -36,7 +34,7 @@ class BlockSpace(NamedTuple):
     step: Array
     coef: Array  # this and the next three have a row for each of the node's variables
     turned: Array  # the coefficients in the eigenvectors of C, over its eigenvalues: minus the precision matrix
-    pull: Array  # minus the gradient in `turned`
+    downhill: Array  # minus the gradient in `turned`
     column: Array
     held: Array  # C
     values: Array  # its eigenvalues, on the diagonal
@@ -81,11 +79,36 @@ def _diagonalise(matrix: Array, vectors: Array, size: int) -> None:
 
 
 @helper
+def _shrink_block(target: Array, curvature: Array, size: int, threshold: float) -> None:
+    """Overwrite `target` with the minimiser of `sum(curvature * x**2) / 2 - target @ x + threshold * norm(x)`."""
+    squares, steepest = 0.0, 0.0
+    for a in range(size):
+        squares, steepest = squares + target[a] ** 2, max(steepest, curvature[a])
+    if not math.sqrt(squares) > threshold * (1 + THRESHOLD_TIE):
+        target[:size] = 0.0
+        return
+    # Newton's method for the norm of x, on a concave function, so that it rises to the root.
+    norm = (math.sqrt(squares) - threshold) / steepest
+    for _ in range(60 if size > 1 and threshold > 0 else 0):
+        total, slope = 0.0, 0.0
+        for a in range(size):
+            inverse = 1 / (curvature[a] * norm + threshold)
+            share = (target[a] * inverse) ** 2
+            total, slope = total + share, slope + share * curvature[a] * inverse
+        step = total * (math.sqrt(total) - 1) / slope
+        norm += step
+        if step <= 1e-8 * norm:
+            break
+    for a in range(size):
+        target[a] *= norm / (curvature[a] * norm + threshold)
+
+
+@helper
 def _move(space: BlockSpace, size: int, c: int, a: int, value: float) -> float:
     """Returns the size of the change in the gradient."""
     change, space.turned[c, a] = (value - space.turned[c, a]) * space.values[c, c], value
     for b in span(0, size if change else 0):
-        space.pull[c, b] -= change * space.gram[a, b]
+        space.downhill[c, b] -= change * space.gram[a, b]
     return abs(change) * space.gram[a, a]
 
 
@@ -98,8 +121,8 @@ def _block_pass(space: BlockSpace, count: int, width: int) -> float:
             for c in range(width):
                 at = (a - first) * width + c
                 space.curvature[at] = space.gram[a, a] * space.values[c, c]
-                space.block[at] = space.pull[c, a] + space.curvature[at] * space.turned[c, a]
-        shrink_block(space.block, space.curvature, (last - first) * width, space.limit[g])
+                space.block[at] = space.downhill[c, a] + space.curvature[at] * space.turned[c, a]
+        _shrink_block(space.block, space.curvature, (last - first) * width, space.limit[g])
         for a in range(first, last):
             for c in range(width):
                 largest = max(largest, _move(space, space.offsets[count], c, a, space.block[(a - first) * width + c]))
@@ -129,7 +152,7 @@ def _reweighted_step(space: BlockSpace, count: int, width: int) -> None:
             for b in span(a, used):
                 space.factor[a, b] = space.gram[face[a], face[b]] * space.values[c, c]
             space.factor[a, a] += space.ridge[a]
-            space.forward[a] = space.pull[c, face[a]] - space.ridge[a] * space.turned[c, face[a]]
+            space.forward[a] = space.downhill[c, face[a]] - space.ridge[a] * space.turned[c, face[a]]
         if cholesky(space.factor, used):
             forward_solve(space.factor, used, space.forward)
             back_solve(space.factor, used, space.forward, space.step)
@@ -147,10 +170,10 @@ def _turn(sample: Array, space: BlockSpace, size: int, first: int, width: int) -
             for d in range(width):
                 coef += vectors[c, d] * space.coef[d, a]
                 target += vectors[c, d] * sample[first + d, space.active[a]]
-            space.step[a], space.pull[c, a], space.turned[c, a] = coef, target, coef / space.values[c, c]
+            space.step[a], space.downhill[c, a], space.turned[c, a] = coef, target, coef / space.values[c, c]
         for a in range(size):
             for b in span(0, size):
-                space.pull[c, b] -= space.step[a] * space.gram[a, b]
+                space.downhill[c, b] -= space.step[a] * space.gram[a, b]
 
 
 @routine

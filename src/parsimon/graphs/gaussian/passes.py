@@ -2,7 +2,7 @@
 
 import math
 
-from parsimon.graphs.gaussian.state import Rows, Thresholds
+from parsimon.graphs.gaussian.state import RowMatrix, Thresholds
 from parsimon.numerics.cholesky import add_rows
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
@@ -99,7 +99,7 @@ def clip_to_thresholds(dual: Array, sample: Array, thresholds: Thresholds) -> No
 
 
 @kernel
-def distance_from_inverse(precision: Rows, dual: Array, first: int, last: int, scratch: Array) -> float:
+def distance_from_inverse(precision: RowMatrix, dual: Array, first: int, last: int, scratch: Array) -> float:
     """The squared norm of these rows of `precision @ dual - I`."""
     squares = 0.0
     for i in range(first, last):

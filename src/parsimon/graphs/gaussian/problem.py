@@ -11,11 +11,11 @@ import scipy.sparse as sp
 from parsimon.engine.solution import Limits
 from parsimon.graphs.base import REFIT_RIDGE, GraphFit, GraphProblem, Refit, pairs
 from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
-from parsimon.graphs.gaussian.descent import Descent, Solved, solve_from_afar, solve_unpenalised
+from parsimon.graphs.gaussian.descent import DualAscent, Solved, solve_from_afar, solve_unpenalised
 from parsimon.graphs.gaussian.gap import block_norms, trace_product
 from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
 from parsimon.graphs.gaussian.pieces import assemble, bundle, components
-from parsimon.graphs.gaussian.state import Rows, Thresholds
+from parsimon.graphs.gaussian.state import RowMatrix, Thresholds
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Sparse
@@ -26,7 +26,7 @@ _REFIT_SWEEPS = 300
 class _Piece(NamedTuple):
     variables: Indices
     dual: Array
-    regressions: Rows
+    regressions: RowMatrix
 
 
 @dataclass
@@ -127,8 +127,8 @@ class GaussianProblem(GraphProblem):
 
     def _solve(
         self, variables: Indices, thresholds: Thresholds, earlier: list[_Piece], shrinkage: float, limits: Limits
-    ) -> tuple[Solved, Rows]:
-        sample, nothing = self._take(variables), Rows.empty(len(variables))
+    ) -> tuple[Solved, RowMatrix]:
+        sample, nothing = self._take(variables), RowMatrix.empty(len(variables))
         if not thresholds.weights.any():
             return solve_unpenalised(sample), nothing
         tolerance = 0.02 * min(1.0, float(np.median(thresholds.unit)) ** 2)
@@ -138,7 +138,7 @@ class GaussianProblem(GraphProblem):
                 dual, regressions = _warm_start(sample, variables, earlier, shrinkage)
             else:
                 dual, regressions = self._cold_start(sample, thresholds), nothing
-            descent = Descent(sample, thresholds, dual, regressions)
+            descent = DualAscent(sample, thresholds, dual, regressions)
             if solved := descent.finish(limits, 0.0 if is_careful else tolerance):
                 return solved, descent.state.old
         return solve_from_afar(sample, thresholds, limits), nothing
@@ -178,7 +178,7 @@ class GaussianProblem(GraphProblem):
         return Refit(self.observations * loss, int(self._sizes[first] @ self._sizes[second]))
 
 
-def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrinkage: float) -> tuple[Array, Rows]:
+def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrinkage: float) -> tuple[Array, RowMatrix]:
     """The last solution, moved towards the sample until it is within the new thresholds. It stays definite."""
     size = len(variables)
     for piece in earlier:
@@ -197,7 +197,7 @@ def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrink
             add_submatrix(piece.dual, taken, shrinkage, dual, placed)
             parts.append((placed, piece.regressions.matrix()[taken][:, taken]))
     np.fill_diagonal(dual, sample.diagonal())
-    return dual, Rows.of(assemble(parts, size))
+    return dual, RowMatrix.of(assemble(parts, size))
 
 
 def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> float:
@@ -213,7 +213,7 @@ def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> 
     pattern.eliminate_zeros()
     pattern.data[:] = 0.0
     free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
-    descent = Descent(sample, free, dual, Rows.of(pattern), may_grow=False)
+    descent = DualAscent(sample, free, dual, RowMatrix.of(pattern), may_grow=False)
     if not descent.settle(change, _REFIT_SWEEPS, 1e-12):
         return np.inf
     precision = descent.precision()

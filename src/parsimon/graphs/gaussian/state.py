@@ -46,7 +46,7 @@ class Thresholds(NamedTuple):
         return self.unit[first] * self.unit[second] * self.weights[first if len(self.weights) > 1 else 0, second]
 
 
-class Rows(NamedTuple):
+class RowMatrix(NamedTuple):
     """A square sparse matrix by rows, perhaps with room to spare."""
 
     starts: Indices
@@ -54,15 +54,15 @@ class Rows(NamedTuple):
     values: Array
 
     @classmethod
-    def of(cls, matrix: Sparse) -> "Rows":
+    def of(cls, matrix: Sparse) -> "RowMatrix":
         return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
 
     @classmethod
-    def empty(cls, size: int, room: int = 0) -> "Rows":
+    def empty(cls, size: int, room: int = 0) -> "RowMatrix":
         return cls(np.zeros(size + 1, dtype=np.int64), np.empty(room, dtype=np.int64), np.empty(room))
 
-    def grown(self, room: int) -> "Rows":
-        return Rows(self.starts, np.resize(self.columns, room), np.resize(self.values, room))
+    def grown(self, room: int) -> "RowMatrix":
+        return RowMatrix(self.starts, np.resize(self.columns, room), np.resize(self.values, room))
 
     def matrix(self) -> Sparse:
         size, used = len(self.starts) - 1, self.starts[-1]
@@ -73,8 +73,8 @@ class Sweep(NamedTuple):
     sample: Array
     dual: Array  # W
     thresholds: Thresholds
-    old: Rows  # each variable's regression on the others
-    new: Rows
+    old: RowMatrix  # each variable's regression on the others
+    new: RowMatrix
     residual: Array  # (variables, widest node): each node's covariance given the others
     tally: Array
     momentum: float  # how far past its best value a column moves, in proportion
@@ -98,7 +98,7 @@ def mirror_rows(matrix: Array, first: int, last: int) -> None:
 
 
 @helper
-def keep_row(old: Rows, new: Rows, row: int) -> None:
+def keep_row(old: RowMatrix, new: RowMatrix, row: int) -> None:
     end = new.starts[row]
     for a in range(old.starts[row], old.starts[row + 1]):
         new.columns[end], new.values[end] = old.columns[a], old.values[a]

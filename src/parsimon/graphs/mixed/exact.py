@@ -10,7 +10,7 @@ from scipy.special import entr
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.joint import STATE_LIMIT, Joint, all_states, state_count
-from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, Likelihood
+from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, MixedLikelihood
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
@@ -26,7 +26,7 @@ def check_states(count: int) -> None:
         )
 
 
-class ExactLikelihood(Likelihood):
+class ExactLikelihood(MixedLikelihood):
     counting = 1
 
     def __init__(self, coding: Coding, features: Array, weights: Array) -> None:

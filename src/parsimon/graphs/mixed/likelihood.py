@@ -18,7 +18,7 @@ class HessianBlock(NamedTuple):
     entries: Array
 
 
-class Likelihood(ABC):
+class MixedLikelihood(ABC):
     """The mean of a negative log (pseudo)likelihood over some rows.
 
     A gradient is a matrix whose entries (a, b) and (b, a) add up to the derivative in the one coefficient they share.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.engine.objective import DualPoints, Objective, Restriction
-from parsimon.graphs.mixed.likelihood import Likelihood
+from parsimon.graphs.mixed.likelihood import MixedLikelihood
 from parsimon.graphs.mixed.solver import BlockHessian, BlockModel, EdgeSolver
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.group.term import GroupTerm
@@ -21,7 +21,7 @@ class MixedObjective(Objective):
     whole_limit, room = 100, 150
     point_entries = 2**19  # so that the engine runs only a few alphas ahead of a rule that may stop
 
-    def __init__(self, likelihood: Likelihood, nodes: int) -> None:
+    def __init__(self, likelihood: MixedLikelihood, nodes: int) -> None:
         self.likelihood, coding = likelihood, likelihood.coding
         self.origin = coding.independence()
         first, second = np.nonzero(coding.node_of[:, None] < coding.node_of)

@@ -18,7 +18,7 @@ from parsimon.engine.solution import Limits
 from parsimon.graphs.base import REFIT_RIDGE, GraphData, GraphFit, GraphProblem, Refit
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.exact import ExactLikelihood
-from parsimon.graphs.mixed.likelihood import Likelihood
+from parsimon.graphs.mixed.likelihood import MixedLikelihood
 from parsimon.graphs.mixed.objective import EdgeTerm, MixedObjective
 from parsimon.graphs.mixed.pseudo import PseudoLikelihood
 from parsimon.numerics.subspace import Subspace
@@ -28,14 +28,14 @@ from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices, Mask
 
-LIKELIHOODS: dict[str, type[Likelihood]] = {"pseudo": PseudoLikelihood, "exact": ExactLikelihood}
+LIKELIHOODS: dict[str, type[MixedLikelihood]] = {"pseudo": PseudoLikelihood, "exact": ExactLikelihood}
 _REFIT_STEPS = 100
 
 
 class MixedProblem(GraphProblem):
     """A fit's parameters are the model's matrix, in the features of `coding`."""
 
-    def __init__(self, likelihood: Likelihood, nodes: int, observations: float) -> None:
+    def __init__(self, likelihood: MixedLikelihood, nodes: int, observations: float) -> None:
         self.likelihood, self.coding, self._nodes = likelihood, likelihood.coding, nodes
         self.objective = objective = MixedObjective(likelihood, nodes)
         term = EdgeTerm(objective.codes, nodes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.graphs.mixed.coding import Categorical, Coding
-from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, Likelihood
+from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, MixedLikelihood
 from parsimon.graphs.mixed.softmax import mixture_entropy, softmax_rows
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
@@ -26,7 +26,7 @@ class _Batch(NamedTuple):
     moments: Array  # (nodes, levels - 1, size): their mean products with the features
 
 
-class PseudoLikelihood(Likelihood):
+class PseudoLikelihood(MixedLikelihood):
     counting = 2
 
     def __init__(self, coding: Coding, features: Array, weights: Array) -> None:
