@@ -12,3 +12,4 @@ Sparse: TypeAlias = Any  # a SciPy sparse array
 DenseOrSparse: TypeAlias = Any
 
 EPS = float(np.finfo(float).eps)
+TINY = 1e-300  # keeps a divisor from zero, and changes no other

@@ -10,13 +10,20 @@ from parsimon.data.block import scale_entries
 from parsimon.numerics.linalg import solve_definite
 from parsimon.numerics.sparse import SparseRows
 from parsimon.penalties.constraints.solver import Multipliers
+from parsimon.penalties.l1.kernels import gradient_rounding
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
 from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import Array, Indices, Mask, Sparse
+from parsimon.runtime.types import EPS, Array, Indices, Mask, Sparse
 
-_DENSE_SIZE = 500
+_DENSE_SIZE = 500  # coefficients: up to here a dense factor is the quicker
+_FULL = 0.1  # of a matrix's entries: with more, its zeros save nothing
+_PRODUCT_ROUNDING = 4e-15  # of the sizes of a product's terms
+_DAMPING = 1e-12  # of a typical curvature, so that a sparse factor exists
+_WOODBURY_DAMPING = 1e-7  # more, where the factor lacks the loss's curvature and the identity would cancel
+_DIAGONAL_DAMPING = 1e-14  # of each diagonal entry: above its rounding
+_NEARLY_ZERO = 1e-6  # of a row's radius: the most that it may move its multiplier and still be snapped to zero
 
 
 @kernel
@@ -37,6 +44,13 @@ def _add_rows(rows: SparseRows, diagonal: Array, radial: Array, group_ends: Indi
         first = end
 
 
+def _suits_dense_system(model: Model, matrix: Sparse) -> bool:
+    (count, size), block = matrix.shape, model.block
+    if size <= _DENSE_SIZE or block is None or block.outputs > 1 or matrix.nnz > _FULL * count * size:
+        return True
+    return not block.is_sparse and 2 * block.columns.shape[1] > size
+
+
 class RowSolver(Splitting, QuadraticSolver):
     is_exact = True
     warm_power = 0.5
@@ -50,10 +64,7 @@ class RowSolver(Splitting, QuadraticSolver):
         super().__init__(labels, found.latest)
         self._model, self._found, self._snap, self.goal, self.noise = model, found, snap, goal, goal.gap / 4
         count, size = matrix.shape
-        block = model.block
-        self._is_dense = size <= _DENSE_SIZE or block is None or block.outputs > 1
-        self._is_dense |= block is not None and not block.is_sparse and 2 * block.columns.shape[1] > size
-        self._is_dense |= matrix.nnz > 0.1 * count * size
+        self._is_dense = _suits_dense_system(model, matrix)
         if self._is_dense and size > GRAM_LIMIT:
             raise ValueError(
                 f"This penalty and design need a dense system of {size:,} rows; the limit is {GRAM_LIMIT:,}."
@@ -62,15 +73,13 @@ class RowSolver(Splitting, QuadraticSolver):
         squares = matrix * matrix
         self._curvature = float(np.mean(model.norms[matrix.indices] ** 2)) if count else 1.0
         typical = np.maximum(model.norms**2, self._curvature / 100)
-        stiffness = (squares @ typical) / squares.sum(axis=1) ** 2
-        self._stiffness = (
-            stiffness if labels is None else (np.bincount(labels, stiffness) / np.bincount(labels))[labels]
-        )
+        self._rho = (squares @ typical) / squares.sum(axis=1) ** 2  # each row's weight in the augmented Lagrangian
+        if labels is not None:
+            self._rho = (np.bincount(labels, self._rho) / np.bincount(labels))[labels]
         self._thresholds = np.abs(matrix).T @ self._weights / np.maximum(np.diff(matrix.tocsc().indptr), 1)
-        self._slack = goal.slack(
-            np.where(self._thresholds > 0, np.sqrt(typical), model.norms), np.flatnonzero(self._thresholds == 0)
-        )
-        self._is_full = self._is_dense and matrix.nnz > max(0.1 * count * size, 8 * count)
+        is_free = self._thresholds == 0
+        self._slack = goal.slack(np.where(is_free, model.norms, np.sqrt(typical)), np.flatnonzero(is_free))
+        self._is_full = self._is_dense and matrix.nnz > max(_FULL * count * size, 8 * count)
         is_small = self._is_dense and (count * size < 1e4 or self._is_full)
         self._matrix = matrix.toarray() if is_small else matrix
         self._transposed = self._matrix.T if is_small else sp.csr_array(matrix.T)
@@ -88,14 +97,15 @@ class RowSolver(Splitting, QuadraticSolver):
         return self._matrix @ step
 
     def rest(self, coef: Array, step: Array) -> float:
-        return float(step @ (self._gradient + self._times(step) / 2) - 4e-15 * np.abs(step) @ np.abs(self._gradient))
+        rounding = _PRODUCT_ROUNDING * np.abs(step) @ np.abs(self._gradient)
+        return float(step @ (self._gradient + self._times(step) / 2) - rounding)
 
     def moved(self, step: Array) -> None:
         self._gradient += self._times(step)
 
     def _residual(self, coef: Array, slope: Array, accuracy: float) -> float:
-        norms = self._model.norms
-        allowed = 0.3 * accuracy * self._alpha * self._thresholds + self._slack + 1e-15 * (np.abs(coef) @ norms) * norms
+        rounding = gradient_rounding(coef, self._model.norms)
+        allowed = 0.3 * accuracy * self._alpha * self._thresholds + self._slack + rounding
         return float((np.abs(slope) / allowed).max())
 
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
@@ -121,7 +131,8 @@ class RowSolver(Splitting, QuadraticSolver):
         is_low_rank = not block.is_sparse or columns.shape[1] * 4 < min(len(right), 8000)
         if not is_low_rank:
             added = added + columns @ columns.T
-        damping = (1e-7 if is_low_rank else 1e-12) * self._curvature + 1e-14 * added.diagonal()
+        share = _WOODBURY_DAMPING if is_low_rank else _DAMPING
+        damping = share * self._curvature + _DIAGONAL_DAMPING * added.diagonal()
         options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
         factor = splu(sp.csc_array(added + sp.diags_array(damping)), **options)
         step = factor.solve(right)
@@ -135,13 +146,12 @@ class RowSolver(Splitting, QuadraticSolver):
         rows, radii = self.change(coef), alpha * self._weights
         before = gradient.copy()
         # Zeroing the zone must not move the gradient by more than the accuracy allows.
-        tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * float(np.median(radii**2 / self._stiffness)))
-        tolerance = max(tolerance, 1e-16 * float(radii @ np.abs(rows)))
-        self.minimise(coef, rows, radii, self._stiffness, goal.accuracy, tolerance, goal.max_steps)
+        tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * float(np.median(radii**2 / self._rho)))
+        tolerance = max(tolerance, EPS / 2 * float(radii @ np.abs(rows)))
+        self.minimise(coef, rows, radii, self._rho, goal.accuracy, tolerance, goal.max_steps)
         # A multiplier may settle on its bound from outside, and leave its row a hair from zero.
-        snapped = self._snap(
-            coef, self.zone | (self._stiffness * self.lengths(rows) < min(goal.accuracy, 1e-6) * radii)
-        )
+        is_near = self._rho * self.lengths(rows) < min(goal.accuracy, _NEARLY_ZERO) * radii
+        snapped = self._snap(coef, self.zone | is_near)
         self.moved(snapped - coef)
         coef[:] = snapped
         self._found.record(alpha, self.multipliers)

@@ -15,7 +15,7 @@ from parsimon.numerics.equations import Restricted, whiten
 from parsimon.numerics.subspace import Subspace, is_uneven
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import EPS, Array
+from parsimon.runtime.types import EPS, TINY, Array
 
 _EXACT_RHO = 1e3  # an exact solver does not mind it, and each update then gains as many digits
 _STRETCH_RHO = 1e5  # for when each update costs a walk along the whole stretch
@@ -23,6 +23,7 @@ _ITERATIVE_RHO = 3.0
 _LARGEST_RHO = 1e7  # past it, too few digits of the Hessian would be left
 _MOST_UPDATES = 40
 _MOST_PASSES = 5
+_MOST_STORED = 2**24  # multipliers, over all alphas
 
 
 class Multipliers:
@@ -34,7 +35,7 @@ class Multipliers:
     def record(self, alpha: float, values: Array) -> None:
         if not np.isfinite(values).all():
             return  # a solver broke down, and the next must not start from that
-        if len(self._found) * len(values) > 2**24:
+        if len(self._found) * len(values) > _MOST_STORED:
             del self._found[next(iter(self._found))]
         self.latest = self._found[float(alpha)] = values
 
@@ -91,7 +92,7 @@ class ConstrainedSolver(QuadraticSolver):
     def _excess(self, updates: Array, alphas: Array | float) -> Array:
         """How much the updates would move the gradient, as a multiple of what the goal allows."""
         allowed = np.multiply(alphas, self.goal.accuracy * self._constraints.threshold) * max(1, self._rho / 5)
-        return np.abs(updates @ self._rows).max(axis=-1, initial=0) / (allowed + 1e-300)
+        return np.abs(updates @ self._rows).max(axis=-1, initial=0) / (allowed + TINY)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         if not self._rho:
@@ -115,11 +116,13 @@ class ConstrainedSolver(QuadraticSolver):
             if (excess <= 1 or self._constraints.is_met(coef, 4 * EPS)) and (self.is_exact or residual <= 1):
                 break
             is_slow = excess > max(1, 0.5 * last_excess)
-            is_soft = excess > 3 * own_excess
+            is_skewed = excess > 3 * own_excess
             shape = None if face is None or self._off_face == 1 else face.rows.shape
-            if is_slow or is_soft or shape != last_shape:
-                self._off_face /= 100 if face is not None and (is_slow or is_soft) else 1
-                self._augment(min(self._rho * (10 if is_slow and not is_soft else 1), _LARGEST_RHO), face)
+            if is_slow or is_skewed or shape != last_shape:
+                if face is not None and (is_slow or is_skewed):
+                    self._off_face /= 100
+                growth = 10 if is_slow and not is_skewed else 1
+                self._augment(min(growth * self._rho, _LARGEST_RHO), face)
                 update, excess = self._updates(coef), np.inf
             multipliers += update
             gradient += update @ self._rows

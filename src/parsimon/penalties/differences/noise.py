@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import TINY, Array
 
 _TRIM = 4.5  # standard deviations
 _ROUNDING = 1e-12  # of the largest value
@@ -14,7 +14,7 @@ _COMMON_BLIPS = 0.02  # fewer may be outliers on a signal that has no noise
 
 
 def _rounding(values: Array) -> float:
-    return _ROUNDING * float(np.abs(values).max(initial=0)) + 1e-300
+    return _ROUNDING * float(np.abs(values).max(initial=0)) + TINY
 
 
 def _usual(sizes: Array, untied: Array) -> Array:

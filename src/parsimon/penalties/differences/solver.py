@@ -9,6 +9,9 @@ from parsimon.penalties.differences.structure import Structure
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array
 
+_LEAST_NORM = 1e-140  # a smaller one has no square to divide by, so its point is missing
+_FIT_ROUNDING = 1e-14  # of the sizes of the data and the fit
+
 
 class SignalSolver(QuadraticSolver):
     """Where each row observes one point, the model is a weighted signal, which the structure solves directly."""
@@ -17,7 +20,7 @@ class SignalSolver(QuadraticSolver):
 
     def __init__(self, model: Model, structure: Structure, gain: float, goal: Goal) -> None:
         self._structure, self._gain, self.goal, self._norms = structure, gain, goal, model.norms
-        self._weights = np.where(model.norms > 1e-140, model.norms**2, 0.0)[: structure.size]
+        self._weights = np.where(model.norms > _LEAST_NORM, model.norms**2, 0.0)[: structure.size]
         self._warm: Any = None
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
@@ -30,7 +33,6 @@ class SignalSolver(QuadraticSolver):
         self._warm, coef[:size], coef[size:] = fit.warm, fit.values, intercept
         change = weights * (fit.values + intercept - fitted)
         gradient += np.append(change, change.sum())[: len(coef)]
-        rounding = 1e-14 * weights @ (np.abs(y) + np.abs(fitted)) + np.max(goal.floor * self._norms)
-        return float(
-            np.abs(change).sum() / (goal.accuracy * min(alpha * self._gain, weights @ np.abs(y - fitted)) + rounding)
-        )
+        rounding = _FIT_ROUNDING * weights @ (np.abs(y) + np.abs(fitted)) + np.max(goal.floor * self._norms)
+        scale = min(alpha * self._gain, weights @ np.abs(y - fitted))
+        return float(np.abs(change).sum() / (goal.accuracy * scale + rounding))

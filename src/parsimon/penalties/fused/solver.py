@@ -6,6 +6,7 @@ import numpy as np
 
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.regions import settle_regions
+from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING, gradient_rounding
 from parsimon.penalties.owl.solver import factor_clusters
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
@@ -13,6 +14,8 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
 _MOST_STALLS = 20
+_FAR = 1e4  # a residual this large is not rounding, so it gets a further step for each coefficient
+_CUT_SHARES = (0.2, 0.5, 0.8, 0.95, 1 - 1e-9)  # of the steepest move, tried in turn until the regions are few enough
 
 
 class RegionSolver(QuadraticSolver):
@@ -45,14 +48,14 @@ class RegionSolver(QuadraticSolver):
         spread = spacing * (ranks[:-1] - ranks[-1])
         fit = self._graph.solve(spread - gradient, None, strength, 0.0, warm=self._warm)
         self._warm = fit.warm
-        return fit.values - spread, 2e-15 * spacing * len(levels)
+        return fit.values - spread, 2 * GRADIENT_ROUNDING * spacing * len(levels)
 
     def _partition(self, values: Array, direction: Array) -> tuple[Array, Indices, int]:
-        """The signs of the rows, each point's cluster and their number, once the strongest pulls have cut regions."""
+        """The signs of the rows, each point's cluster and their number, once the steepest moves have cut regions."""
         present = np.sign(self._across(values))
         labels, is_free = self._graph.regions(present)
         most = max(is_free.sum() + 3, min(2 * is_free.sum() + 10, self._model.rank_bound + 10))
-        for share in (0.2, 0.5, 0.8, 0.95, 1 - 1e-9):
+        for share in _CUT_SHARES:
             cut = np.sign(direction) * (np.abs(direction) > share * np.abs(direction).max())
             signs = np.where(present != 0, present, np.sign(self._across(cut)))
             labels, is_free = self._graph.regions(signs)
@@ -66,11 +69,11 @@ class RegionSolver(QuadraticSolver):
         for step in range(self.goal.max_steps):
             checkpoint()
             direction, rounding = self._steepest(coef[:size], gradient[:size], strength)
-            allowed = self._slack + 1e-15 * (np.abs(coef) @ norms) * norms
+            allowed = self._slack + gradient_rounding(coef, norms)
             allowed[:size] += rounding + self.goal.accuracy * strength * self._typical / size
             residuals.append(float((np.abs(np.append(direction, gradient[size:])) / allowed).max()))
             stalls = stalls + 1 if step and residuals[-1] >= min(residuals[:-1]) else 0
-            if residuals[-1] <= 1 or stalls > _MOST_STALLS + len(coef) * (residuals[-1] > 1e4):
+            if residuals[-1] <= 1 or stalls > _MOST_STALLS + len(coef) * (residuals[-1] > _FAR):
                 break
             signs, column_of, count = self._partition(coef[:size], direction * (step > 0))
             column_of = np.append(column_of, count + np.arange(len(coef) - size))
@@ -78,6 +81,6 @@ class RegionSolver(QuadraticSolver):
             values[column_of] = coef
             clusters = factor_clusters(self._hessian, self._model, column_of, np.ones(len(coef)), values[:-1])
             crosses = np.flatnonzero(signs * self._weights)
-            pulls = strength * (signs * self._weights)[crosses]
-            settle_regions(self._hessian.operator, clusters, self._ends[crosses], pulls, coef, gradient)
+            slopes = strength * (signs * self._weights)[crosses]
+            settle_regions(self._hessian.operator, clusters, self._ends[crosses], slopes, coef, gradient)
         return residuals[0]

@@ -26,11 +26,14 @@ class ActiveSetSolver(QuadraticSolver):
 
     def _factor(self, coef: Array, alpha: float) -> ActiveSet:
         is_stale = self._has_ridge and alpha < _STALE_RIDGE * self._factored_at
-        if (state := self._state) is not None and not (is_stale or state.order[-1] == len(state.factor) < len(coef)):
-            return state
+        state = self._state
+        if state is not None and not is_stale:
+            is_full = state.order[-1] == len(state.factor) < len(coef)
+            if not is_full:
+                return state
         size, active = len(coef), coef.nonzero()[0]
         count = len(active)
-        self._state = state = None
+        self._state = state = None  # frees the old factor
         corner: Array = np.empty((count, count))
         copy_submatrix(self._gram, active, corner)
         ridge, own, damping = alpha * self._l2, corner.diagonal().copy(), DAMPING

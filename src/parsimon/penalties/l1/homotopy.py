@@ -5,12 +5,13 @@ Each column that enters costs one pass over those rows. There is no grid, no gap
 
 import math
 
-from parsimon.numerics.cholesky import add_rows, back_solve, delete_column, forward_solve
+from parsimon.numerics.cholesky import add_rows, append_column, back_solve, delete_column
 from parsimon.runtime.jit import helper, kernel, routine
 from parsimon.runtime.types import Array, Indices
 
 VECTORS = 7  # how many the workspace holds
 _DEPENDENT = 1e-10  # the share of a column's squared length that must be its own
+_LEAST_FALL = 1e-14  # of alpha, for a column that rounding has already taken past it
 
 
 @helper
@@ -39,11 +40,11 @@ def _standardize(X: Array, rows: Indices, weights: Array, means: Array, squares:
 
 
 @helper
-def _next_entry(pulls: Array, slopes: Array, is_open: Array, alpha: float, rates: Array) -> int:
-    """The column whose pull first meets alpha as alpha falls. Its rate is one over that fall."""
+def _next_entry(correlations: Array, slopes: Array, is_open: Array, alpha: float, rates: Array) -> int:
+    """The column whose correlation first meets alpha as alpha falls. Its rate is one over that fall."""
     for j in range(len(rates)):
-        up = (1 - slopes[j] - _DEPENDENT) / max(alpha - pulls[j], 1e-14 * alpha)
-        down = (1 + slopes[j] - _DEPENDENT) / max(alpha + pulls[j], 1e-14 * alpha)
+        up = (1 - slopes[j] - _DEPENDENT) / max(alpha - correlations[j], _LEAST_FALL * alpha)
+        down = (1 + slopes[j] - _DEPENDENT) / max(alpha + correlations[j], _LEAST_FALL * alpha)
         rates[j] = max(up, down) * is_open[j]
     best, largest = 0, rates[0]
     for j in range(len(rates)):
@@ -63,26 +64,6 @@ def _weigh(amounts: Array, weights: Array, centre: bool) -> None:
         amounts[i] = weights[i] * (amounts[i] - mean * centre)
 
 
-@routine
-def _append(
-    factor: Array, size: int, products: Array, active: Indices, column: int, sign: float, z: Array, scratch: Array
-) -> bool:
-    """Extend the factor, and `z` with `R'z = signs`, unless the column depends on the active ones."""
-    for k in range(size):
-        scratch[k] = products[active[k]]
-    forward_solve(factor, size, scratch)
-    own = products[column]
-    for k in range(size):
-        factor[k, size] = scratch[k]
-        own -= scratch[k] ** 2
-        sign -= scratch[k] * z[k]
-    if own <= _DEPENDENT * products[column]:
-        return False
-    factor[size, size] = math.sqrt(own)
-    z[size] = sign / factor[size, size]
-    return True
-
-
 @kernel
 def first_columns(
     X: Array, y: Array, rows: Indices, weights: Array, scales: Array, intercept: bool, standardize: bool, floor: float,
@@ -94,21 +75,24 @@ def first_columns(
     `slots` is an order of the rows of `gram`, which holds the active columns' products. Returns the support's size.
     """
     width, most, n = len(scales), len(active), len(rows)
-    pulls, slopes, is_open, rates = work[0, :width], work[1, :width], work[2, :width], work[3, :width]
+    correlations, slopes, is_open, rates = work[0, :width], work[1, :width], work[2, :width], work[3, :width]
     amounts, z, direction, values = work[4], work[5, : most + 1], work[5, most + 1 :], work[6]
     if standardize:
         _standardize(X, rows, weights, slopes, rates, scales)
     for i in range(n):
         amounts[i] = y[rows[i]]
     _weigh(amounts, weights, intercept)
-    _product(X, rows, amounts, n, scales, pulls)
+    _product(X, rows, amounts, n, scales, correlations)
     alpha, size = 0.0, 0
     for j in range(width):
-        alpha, slopes[j], is_open[j] = max(alpha, abs(pulls[j])), 0.0, 1.0
+        alpha, slopes[j], is_open[j] = max(alpha, abs(correlations[j])), 0.0, 1.0
     floor = max(floor, depth * alpha)
-    for _ in range(20 * most + 100 if alpha > floor else 0):
-        column = _next_entry(pulls, slopes, is_open, alpha, rates)
-        fall, leaving = 1 / rates[column] if rates[column] > 0 else alpha, -1
+    if alpha <= floor:
+        return 0
+    for _ in range(20 * most + 100):
+        column = _next_entry(correlations, slopes, is_open, alpha, rates)
+        fall = 1 / rates[column] if rates[column] > 0 else alpha
+        leaving = -1
         for k in range(size):
             if values[k] * direction[k] < 0 and -values[k] / direction[k] < fall:
                 fall, leaving = -values[k] / direction[k], k
@@ -116,7 +100,7 @@ def first_columns(
             break
         alpha -= fall
         for j in range(width):
-            pulls[j] -= fall * slopes[j]
+            correlations[j] -= fall * slopes[j]
         for k in range(size):
             values[k] += fall * direction[k]
         if leaving >= 0:
@@ -131,7 +115,10 @@ def first_columns(
                 amounts[i] = X[rows[i], column] * scales[column]
             _weigh(amounts, weights, intercept)
             _product(X, rows, amounts, n, scales, products)
-            if _append(factor, size, products, active, column, math.copysign(1.0, pulls[column]), z, rates):
+            for k in range(size):
+                rates[k] = products[active[k]]
+            least, sign = _DEPENDENT * products[column], math.copysign(1.0, correlations[column])
+            if append_column(factor, size, rates, products[column], least, z, sign) > least:
                 active[size], values[size], size = column, 0.0, size + 1
             if size == most:
                 break

@@ -4,14 +4,15 @@ Every step lowers the objective. A slight damping keeps the factor positive defi
 step then runs along the dependency until a coefficient reaches zero, which is the exchange that the problem needs.
 """
 
-import math
 from typing import NamedTuple
 
-from parsimon.numerics.cholesky import add_rows, back_solve, delete_column, forward_solve
+from parsimon.numerics.cholesky import add_rows, append_column, back_solve, delete_column, forward_solve
 from parsimon.runtime.jit import helper, kernel
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import TINY, Array, Indices
 
-DAMPING = 2e-13
+DAMPING = 2e-13  # of a column's squared norm: above the rounding of a Gram matrix, and below what a gap would show
+GRADIENT_ROUNDING = 1e-15  # what a sum leaves in a gradient, for each unit of its terms' sizes
+SIMULTANEOUS = 1e-11  # of a step: events this close together are one, so that zeros and ties come out exact
 _WORK_PER_CALL = 5e8  # multiplications, after which Python gets a chance to see Ctrl-C
 
 
@@ -31,6 +32,11 @@ class ActiveSet(NamedTuple):
     chosen: Indices  # scratch
 
 
+def gradient_rounding(coef: Array, norms: Array) -> Array:
+    """What rounding leaves in each entry of the gradient at `coef`, for columns of these norms."""
+    return GRADIENT_ROUNDING * (abs(coef) @ norms) * norms
+
+
 @helper
 def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> int:
     """Append the worst violators that still violate once those before them have adjusted. Returns how many."""
@@ -38,7 +44,8 @@ def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> 
     z, column, excess = state.scratch[0], state.scratch[1], state.scratch[2]
     before = size = order[-1]
     refused = 0
-    while candidates > 0 and size < min(len(factor), before + 8 + before // 4) and refused <= (size - before) // 2:
+    most = min(len(factor), before + 8 + before // 4)
+    while candidates > 0 and size < most and refused <= (size - before) // 2:
         worst = 0
         for i in range(candidates):
             if excess[i] > excess[worst]:
@@ -49,19 +56,12 @@ def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> 
 
         for i in range(size):
             column[i] = state.gram[j, order[i]]
-        forward_solve(factor, size, column)
-        sign = -1.0 if gradient[j] > 0 else 1.0
-        pull, pivot = -gradient[j] - alpha * state.l1[j] * sign, state.gram[j, j] + state.diagonal[j]
-        for i in range(size):
-            pull -= column[i] * z[i]
-            pivot -= column[i] ** 2
-        if pull * sign <= 0:
+        sign, damping = -1.0 if gradient[j] > 0 else 1.0, state.diagonal[j]
+        descent = -gradient[j] - alpha * state.l1[j] * sign
+        append_column(factor, size, column, state.gram[j, j] + damping, damping, z, descent)
+        if z[size] * sign <= 0:
             refused += 1
             continue
-        for i in range(size):
-            factor[i, size] = column[i]
-        factor[size, size] = math.sqrt(max(pivot, state.diagonal[j]))
-        z[size] = pull / factor[size, size]
         order[size], state.signs[j] = j, sign
         size += 1
     order[-1] = size
@@ -81,8 +81,8 @@ def _descend(state: ActiveSet, coef: Array, gradient: Array) -> int:
         length, blocking = 1.0, -1
         for i in range(size):
             j = order[i]
-            if signs[j] * (coef[j] + step[i]) <= 1e-11 * abs(coef[j]) and state.l1[j] > 0:
-                reach = min(1.0, abs(coef[j]) / (abs(step[i]) + 1e-300))
+            if signs[j] * (coef[j] + step[i]) <= SIMULTANEOUS * abs(coef[j]) and state.l1[j] > 0:
+                reach = min(1.0, abs(coef[j]) / (abs(step[i]) + TINY))
                 if reach <= length:
                     length, blocking = reach, i
         for i in range(size):
@@ -133,7 +133,7 @@ def follow_faces(
             size = order[-1]
             rounding = 0.0
             for i in range(size):
-                rounding += 1e-15 * abs(coef[order[i]]) * norms[order[i]]
+                rounding += GRADIENT_ROUNDING * abs(coef[order[i]]) * norms[order[i]]
             residual = on_face = 0.0
             for i in range(size):
                 j = order[i]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.penalties.l1.kernels import gradient_rounding
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array
 
@@ -33,10 +34,11 @@ class WideRidgeSolver(QuadraticSolver):
         residuals: list[float] = []
         for _ in range(_REFINEMENTS):
             slope = gradient + alpha * self._l2 * coef
-            allowed = self.goal.slack(self._norms, self._free) + 1e-15 * (np.abs(coef) @ self._norms) * self._norms
+            allowed = self.goal.slack(self._norms, self._free) + gradient_rounding(coef, self._norms)
             residuals.append(float((np.abs(slope) / allowed).max()))
             if residuals[-1] <= 1:
                 break
-            coef += (step := self._step(slope, alpha))
+            step = self._step(slope, alpha)
+            coef += step
             gradient += self._columns @ (step @ self._columns)
         return residuals[0]

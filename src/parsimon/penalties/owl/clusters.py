@@ -1,11 +1,10 @@
 """A Cholesky factor whose columns are clusters: signed sums of coefficients that share one value."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.numerics.cholesky import back_solve, delete_column, forward_solve
+from parsimon.numerics.cholesky import append_column, back_solve, delete_column, forward_solve
 from parsimon.numerics.operator import Operator, gradient_change, move
 from parsimon.penalties.l1.kernels import DAMPING
 from parsimon.runtime.jit import helper, kernel, routine
@@ -39,10 +38,11 @@ def factor_cluster(operator: Operator, clusters: Clusters, c: int, parent: int) 
             move(operator, j, clusters.signs[j], image)
             reach += clusters.norms[j]
     if len(clusters.images):
-        for other in range(c, -1, -1):
+        own = clusters.images[int(clusters.table[SLOT, c])]
+        for i in range(len(image)):
+            own[i] = image[i]
+        for other in range(c + 1):
             summed, product = clusters.images[int(clusters.table[SLOT, other])], 0.0
-            for i in range(len(image) if other == c else 0):
-                summed[i] = image[i]
             for i in range(len(image)):
                 product += summed[i] * image[i]
             column[other] = product
@@ -52,12 +52,9 @@ def factor_cluster(operator: Operator, clusters: Clusters, c: int, parent: int) 
                 column[column_of[j]] += clusters.signs[j] * gradient_change(operator, j, image)
         if parent >= 0:
             column[parent] += column[c]
-    pivot = column[c] + DAMPING * reach**2
-    forward_solve(clusters.factor, c, column)
-    for i in range(c):
-        clusters.factor[i, c] = column[i]
-        pivot -= column[i] ** 2
-    clusters.factor[c, c] = math.sqrt(max(pivot, DAMPING * reach**2))
+    damping = DAMPING * reach**2
+    unused = clusters.table[RESIDUAL]  # no right-hand side is kept between steps
+    append_column(clusters.factor, c, column, column[c] + damping, damping, unused, 0.0)
 
 
 @kernel
@@ -91,14 +88,12 @@ def remove_cluster(clusters: Clusters, c: int, into: int) -> None:
 @helper
 def factor_remainder(clusters: Clusters, parent: int, part: int) -> None:
     """Fill the column after `part`, the last, as `parent` less `part`. The parent must then be removed."""
-    factor, slots = clusters.factor, clusters.table[SLOT]
+    factor, images, slots = clusters.factor, clusters.images, clusters.table[SLOT]
     for i in range(part + 1):
         factor[i, part + 1] = (factor[i, parent] if i <= parent else 0.0) - factor[i, part]
     factor[part + 1, part + 1] = 0.0
-    for i in range(clusters.images.shape[1]):
-        clusters.images[int(slots[part + 1]), i] = (
-            clusters.images[int(slots[parent]), i] - clusters.images[int(slots[part]), i]
-        )
+    for i in range(images.shape[1]):
+        images[int(slots[part + 1]), i] = images[int(slots[parent]), i] - images[int(slots[part]), i]
 
 
 @routine

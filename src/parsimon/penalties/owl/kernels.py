@@ -1,13 +1,14 @@
 """The exact minimiser of a quadratic plus an ordered weighted l1 norm, by Newton steps on its clusters.
 
 Along a step, clusters pass each other while that still pays, and merge where it stops paying. At the minimiser of a
-face, a cluster splits if some of its members are pulled harder than their ranks' weights can answer. Unpenalised
-coefficients are clusters of size 0, which come first and have no rank.
+face, a cluster splits if some of its members have larger gradients than their ranks' weights can answer.
+Unpenalised coefficients are clusters of size 0, which come first and have no rank.
 """
 
 from typing import NamedTuple
 
 from parsimon.numerics.operator import Operator, clear, gradient_change, move
+from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING, SIMULTANEOUS
 from parsimon.penalties.owl.clusters import (
     GRADIENT,
     NONE,
@@ -24,11 +25,12 @@ from parsimon.penalties.owl.clusters import (
     write_back,
 )
 from parsimon.runtime.jit import kernel, routine
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import TINY, Array, Indices
 
 _RANKED, _PASSED, _NEXT, _MEMBERS, _CUTS = range(5)
-_WORK_PER_CALL = 3e8
-_CROWDED = 30  # members for each cluster
+_WORK_PER_CALL = 3e8  # multiplications, after which Python gets a chance to see Ctrl-C
+_LARGE_CLUSTER = 30  # members
+_WEAK_SPLIT = 0.25  # of the best split's gain: a weaker one is mostly undone by the step that the strong ones take
 
 
 class Ranking(NamedTuple):
@@ -55,28 +57,24 @@ def _sort_down(keys: Array, members: Indices, start: int, stop: int) -> None:
 
 
 @routine
-def _remove(clusters: Clusters, ranking: Ranking, c: int, into: int) -> int:
-    """Returns the rank that `c` had."""
-    ranked, kept, rank = ranking.lists[_RANKED], 0, 0
+def _remove(clusters: Clusters, ranking: Ranking, c: int, into: int) -> None:
+    ranked, kept = ranking.lists[_RANKED], 0
     for r in range(clusters.column_of[-1] - ranking.free):
-        if ranked[r] == c:
-            rank = r
-        else:
+        if ranked[r] != c:
             ranked[kept] = ranked[r] - (ranked[r] > c)
             kept += 1
     remove_cluster(clusters, c, into)
-    return rank
 
 
 @routine
 def _add(clusters: Clusters, ranking: Ranking, start: int, stop: int, value: float, rank: int) -> int:
     """A new cluster of `members[start:stop]`, whose keys are minus their signed gradients. It is not factored."""
     c, ranked = clusters.column_of[-1], ranking.lists[_RANKED]
-    pull = 0.0
+    total = 0.0
     for i in range(start, stop):
         clusters.column_of[ranking.lists[_MEMBERS, i]] = c
-        pull += ranking.keys[i]
-    clusters.table[VALUE, c], clusters.table[SIZE, c], clusters.table[GRADIENT, c] = value, stop - start, -pull
+        total += ranking.keys[i]
+    clusters.table[VALUE, c], clusters.table[SIZE, c], clusters.table[GRADIENT, c] = value, stop - start, -total
     for r in range(c - ranking.free, rank, -1):
         ranked[r] = ranked[r - 1]
     ranked[rank], clusters.column_of[-1] = c, c + 1
@@ -106,32 +104,30 @@ def _settle(clusters: Clusters, ranking: Ranking, alpha: float) -> int:
                 gap, closing = table[VALUE, ranked[r]], -table[STEP, ranked[r]]
                 if r + 1 < count:
                     gap, closing = gap - table[VALUE, ranked[r + 1]], closing + table[STEP, ranked[r + 1]]
-                if closing > 0 and gap <= soonest * closing * (1 + 1e-11):
+                if closing > 0 and gap <= soonest * closing * (1 + SIMULTANEOUS):
                     event, soonest = r, gap / closing
             length = max(length, soonest)
             if event < 0 or event == count - 1:
                 break
             upper, lower, first = ranked[event], ranked[event + 1], above[event]
-            sizes = int(table[SIZE, upper]), int(table[SIZE, lower])
-            gain = (
-                totals[first + sizes[1]]
-                - totals[first]
-                - totals[first + sizes[0] + sizes[1]]
-                + totals[first + sizes[0]]
-            )
+            above_size, below_size = int(table[SIZE, upper]), int(table[SIZE, lower])
+            last = first + above_size + below_size
+            gain = totals[first + below_size] - totals[first] - totals[last] + totals[first + above_size]
             end -= alpha * gain * (table[STEP, lower] - table[STEP, upper]) / energy
             if end <= length or passed[upper] == lower:  # a pair that swaps back and forth belongs together
                 break
-            ranked[event], ranked[event + 1], above[event + 1] = lower, upper, first + sizes[1]
+            ranked[event], ranked[event + 1], above[event + 1] = lower, upper, first + below_size
             passed[lower], has_passed = upper, True
         take_step(clusters, length)
         if event < 0:
             if not has_passed:
                 return steps
             continue
-        upper = ranked[event]
-        lower = ranked[event + 1] if event < count - 1 else -1
-        _remove(clusters, ranking, upper if lower < 0 else min(upper, lower), -1 if lower < 0 else max(upper, lower))
+        if event == count - 1:
+            _remove(clusters, ranking, ranked[event], NONE)
+        else:
+            upper, lower = ranked[event], ranked[event + 1]
+            _remove(clusters, ranking, min(upper, lower), max(upper, lower))
         for c in range(count + ranking.free):
             passed[c] = -1
     return 50
@@ -141,7 +137,7 @@ def _settle(clusters: Clusters, ranking: Ranking, alpha: float) -> int:
 def _examine(
     clusters: Clusters, ranking: Ranking, gradient: Array, alpha: float, accuracy: float, rounding: float
 ) -> tuple[float, int]:
-    """List the members rank by rank with the pull on each. Returns the face's residual, and how many are nonzero."""
+    """List the members rank by rank with their signed gradients. Returns the face's residual, and their number."""
     table, column_of = clusters.table, clusters.column_of
     ranked, place, members = ranking.lists[_RANKED], ranking.lists[_NEXT], ranking.lists[_MEMBERS]
     count, nonzeros, residual = column_of[-1], 0, 0.0
@@ -178,23 +174,22 @@ def _split(
         stop += int(clusters.table[SIZE, ranking.lists[_RANKED, r]])
         _sort_down(keys, members, start, stop)
         whole = -clusters.table[GRADIENT, ranking.lists[_RANKED, r]] - alpha * (totals[stop] - totals[start])
-        pull = slack = best = 0.0
+        total = slack = best = 0.0
         cuts[r], gains[r] = 0, 0.0
         for i in range(start, stop - 1):
-            pull += keys[i] - whole / (stop - start)
+            total += keys[i] - whole / (stop - start)
             slack += ranking.slack[members[i]] + rounding * clusters.norms[members[i]]
             weight = alpha * (totals[i + 1] - totals[start])
-            allowed = accuracy * alpha * totals[1] + slack + 1e-15 * alpha * totals[stop]
-            residual = max(residual, (pull - weight) / allowed)
-            if pull - weight > max(best, allowed):
-                best, cuts[r] = pull - weight, i + 1
+            allowed = accuracy * alpha * totals[1] + slack + GRADIENT_ROUNDING * alpha * totals[stop]
+            residual = max(residual, (total - weight) / allowed)
+            if total - weight > max(best, allowed):
+                best, cuts[r] = total - weight, i + 1
                 gains[r] = best**2 * (1 / (i + 1 - start) + 1 / (stop - i - 1))
         largest = max(largest, gains[r])
     for r in range(count - 1, -1, -1):  # upwards, so that the ranks still to come keep their places
         c = ranking.lists[_RANKED, r]
         start, value = stop - int(clusters.table[SIZE, c]), clusters.table[VALUE, c]
-        # A weak split is mostly undone by the step that the strong ones take.
-        if gains[r] > 0.25 * largest and clusters.column_of[-1] < len(clusters.factor) - 2:
+        if gains[r] > _WEAK_SPLIT * largest and clusters.column_of[-1] < len(clusters.factor) - 2:
             is_top_smaller = cuts[r] - start <= stop - cuts[r]
             low, high = (start, cuts[r]) if is_top_smaller else (cuts[r], stop)
             part = _add(clusters, ranking, low, high, value, r)
@@ -212,7 +207,7 @@ def _enter(
     operator: Operator, clusters: Clusters, ranking: Ranking, gradient: Array, nonzeros: int, alpha: float,
     accuracy: float, rounding: float,
 ) -> float:  # fmt: skip
-    """Bring in the zeros that outpull the next weights, in the blocks of an isotonic fit. Returns the residual."""
+    """Bring in the zeros whose gradients pass the next weights, in blocks of an isotonic fit. Returns the residual."""
     members, keys, totals = ranking.lists[_MEMBERS], ranking.keys, ranking.totals
     stop = nonzeros
     for j in range(len(gradient)):
@@ -220,7 +215,7 @@ def _enter(
             members[stop], keys[stop] = j, abs(gradient[j]) - ranking.slack[j] - rounding * clusters.norms[j]
             stop += 1
     before = stop + 1
-    while nonzeros < stop < before:  # the last to enter must outpull its own rank's weight
+    while nonzeros < stop < before:  # the last to enter must pass its own rank's weight
         least, before, stop = alpha * (totals[stop] - totals[stop - 1]), stop, nonzeros
         for i in range(nonzeros, before):
             if keys[i] > least:
@@ -229,25 +224,28 @@ def _enter(
     _sort_down(keys, members, nonzeros, stop)
     start, residual = nonzeros, 0.0
     for _ in range(min(3 + clusters.column_of[-1] // 16, len(clusters.factor) - 2 - clusters.column_of[-1])):
-        pull, best, cut, most, wide_cut = 0.0, 0.0, start, 0.0, start
+        count = clusters.column_of[-1]
+        total = best = most = 0.0
+        cut = wide_cut = start
         for i in range(start, stop):
-            pull += keys[i]
-            mean = (pull - alpha * (totals[i + 1] - totals[start])) / (i + 1 - start)
+            total += keys[i]
+            mean = (total - alpha * (totals[i + 1] - totals[start])) / (i + 1 - start)
             if mean > best:
                 best, cut = mean, i + 1
             if mean * (i + 1 - start) > most:
                 most, wide_cut = mean * (i + 1 - start), i + 1
-        relative = best / (accuracy * alpha * totals[1] + 1e-15 * alpha * totals[cut])
+        relative = best / (accuracy * alpha * totals[1] + GRADIENT_ROUNDING * alpha * totals[cut])
         residual = max(residual, relative)
         if relative <= 1:
             break
-        if nonzeros > _CROWDED * clusters.column_of[-1]:  # most will join one huge cluster, so they come in together
+        if nonzeros > _LARGE_CLUSTER * count:  # most will join one huge cluster, so they come in together
             cut = wide_cut
         for i in range(start, cut):
-            clusters.signs[members[i]], keys[i] = -1.0 if gradient[members[i]] > 0 else 1.0, abs(gradient[members[i]])
-        factor_cluster(
-            operator, clusters, _add(clusters, ranking, start, cut, 0.0, clusters.column_of[-1] - ranking.free), NONE
-        )
+            j = members[i]
+            clusters.signs[j] = -1.0 if gradient[j] > 0 else 1.0
+            keys[i] = abs(gradient[j])
+        added = _add(clusters, ranking, start, cut, 0.0, count - ranking.free)
+        factor_cluster(operator, clusters, added, NONE)
         start = cut
     return residual
 
@@ -264,7 +262,7 @@ def solve_clusters(
             return step, first_residual
         rounding = 0.0
         for j in range(len(coef)):
-            rounding += 1e-15 * abs(coef[j]) * clusters.norms[j]
+            rounding += GRADIENT_ROUNDING * abs(coef[j]) * clusters.norms[j]
         residual, nonzeros = _examine(clusters, ranking, gradient, alpha, accuracy, rounding)
         before, is_settled = clusters.column_of[-1], residual <= 1
         if step or is_settled:
@@ -275,9 +273,8 @@ def solve_clusters(
         count = clusters.column_of[-1]
         if is_settled and count == before:
             break
-        work += _settle(clusters, ranking, alpha) * 3.0 * count**2 + (2.0 + count - before) * nonzeros * len(
-            clusters.image
-        )
+        work += _settle(clusters, ranking, alpha) * 3.0 * count**2
+        work += (2.0 + count - before) * nonzeros * len(clusters.image)
         write_back(operator, clusters, coef, gradient)
     return 0, first_residual
 
@@ -300,7 +297,7 @@ def sweep_clusters(
             if size > 1:
                 move(operator, j, coef[j] / values[c], spare)
         if size > 1:
-            curvature = 1e-300
+            curvature = TINY
             for i in range(starts[c], starts[c + 1]):
                 curvature += coef[members[i]] / values[c] * gradient_change(operator, members[i], spare)
             for i in range(starts[c], starts[c + 1]):
@@ -308,8 +305,9 @@ def sweep_clusters(
         r, direction = rank_of[c], 0
         while True:
             target = values[c] - (slope + alpha * (totals[above[r] + size] - totals[above[r]])) / curvature
-            ceiling, floor = values[ranked[r - 1]] if r else 1e300, values[ranked[r + 1]] if r + 1 < count else 0.0
-            wanted = -1 if target > ceiling else 1 if target < floor and r + 1 < count else 0
+            ceiling = values[ranked[r - 1]] if r else 1 / TINY
+            floor = values[ranked[r + 1]] if r + 1 < count else 0.0
+            wanted = -1 if target > ceiling else int(target < floor and r + 1 < count)  # the move in rank
             if wanted == 0 or wanted == -direction:
                 break
             direction, other, top = wanted, ranked[r + wanted], min(r, r + wanted)

@@ -41,21 +41,12 @@ def factor_clusters(hessian: Hessian, model: Model, column_of: Indices, signs: A
     capacity = min(len(signs), max(count, model.rank_bound) + 24) + 2
     table = np.zeros((7, capacity))
     table[SLOT] = np.arange(capacity)
-    images = np.empty(
-        (capacity, hessian.image_size)
-        if hessian.operator.storage == DENSE and model.block and model.block.outputs == 1
-        else (0, 0)
-    )
-    table[VALUE, :count], table[SIZE, :count] = values, np.bincount(column_of + 1, minlength=count + 1)[1:]
-    clusters = Clusters(
-        np.empty((capacity, capacity)),
-        np.append(column_of, count),
-        signs,
-        model.norms,
-        table,
-        np.empty(hessian.image_size),
-        images,
-    )
+    table[VALUE, :count] = values
+    table[SIZE, :count] = np.bincount(column_of + 1, minlength=count + 1)[1:]
+    has_images = hessian.operator.storage == DENSE and model.block and model.block.outputs == 1
+    images = np.empty((capacity, hessian.image_size) if has_images else (0, 0))
+    factor, image = np.empty((capacity, capacity)), np.empty(hessian.image_size)
+    clusters = Clusters(factor, np.append(column_of, count), signs, model.norms, table, image, images)
     for part in slices(count, 100):
         factor_between(hessian.operator, clusters, part.start, part.stop)
     return clusters
@@ -86,19 +77,11 @@ class ClusterSolver(QuadraticSolver):
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         self._clusters = self._clusters or self._start(coef)
+        state = self._hessian.operator, self._clusters, self._ranking
         steps_left, residuals = self.goal.max_steps, []
         while True:
             checkpoint()
-            steps, residual = solve_clusters(
-                self._hessian.operator,
-                self._clusters,
-                self._ranking,
-                coef,
-                gradient,
-                alpha,
-                self.goal.accuracy,
-                steps_left,
-            )
+            steps, residual = solve_clusters(*state, coef, gradient, alpha, self.goal.accuracy, steps_left)
             residuals.append(residual)
             steps_left -= steps
             if not steps:

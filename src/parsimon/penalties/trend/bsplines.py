@@ -141,7 +141,7 @@ def jumps(spacings: Array, vector: Array) -> Array:
     return out[: max(0, len(out) - len(spacings) - 1)]
 
 
-def pull(spacings: Array, dual: Array, rung: int = 0) -> Array:
+def adjoint(spacings: Array, dual: Array, rung: int = 0) -> Array:
     """The gradient of `dual @ jumps` with respect to a rung: `D.T @ dual` for the first."""
     out = np.zeros(len(dual) + len(spacings) + 1 - rung)
     out[: len(dual)] = dual
@@ -158,7 +158,7 @@ class Quadratic(NamedTuple):
 
     def minimise(self, dual: Array) -> Array:
         """The minimiser once `dual @ jumps` is added."""
-        x = self.linear - pull(self.spacings, dual)
+        x = self.linear - adjoint(self.spacings, dual)
         _solve_banded(self.bands.copy(), x)
         return x
 

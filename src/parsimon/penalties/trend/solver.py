@@ -16,13 +16,11 @@ from parsimon.runtime.types import Array
 def spline_synthesis(spline: Spline) -> Array:
     """Columns that span the polynomials, then for each row of D the least vector on which that row alone is 1."""
     matrix, null = spline.matrix.toarray(), spline.null_basis()
-    rows, half = spline.rows, spline.rows // 2
+    rows, half, skipped = spline.rows, spline.rows // 2, spline.size - spline.rows
     hinges, identity = np.zeros((spline.size, rows)), np.eye(rows)
     # Each hinge opens towards its nearer end, so that taking out the polynomial cancels little.
     hinges[:rows, :half] = solve_triangular(matrix[:, :rows], identity[:, :half])
-    hinges[spline.size - rows :, half:] = solve_triangular(
-        matrix[:, spline.size - rows :], identity[:, half:], lower=True
-    )
+    hinges[skipped:, half:] = solve_triangular(matrix[:, skipped:], identity[:, half:], lower=True)
     return np.hstack([null, hinges - null @ (null.T @ hinges)])
 
 
@@ -37,9 +35,8 @@ class KnotSolver(QuadraticSolver):
         self._knots = slice(spline.size - spline.rows, spline.size)
         weights = np.zeros(len(model.norms))
         weights[self._knots] = gain
-        hinged = Model(
-            None, None, model.on(Subspace(np.arange(len(weights)), self._synthesis)), known_rank=model.rank_bound
-        )
+        gram = model.on(Subspace(np.arange(len(weights)), self._synthesis))
+        hinged = Model(None, None, gram, known_rank=model.rank_bound)
         floors = {name: np.min(getattr(goal, name)) for name in ("floor", "free_floor")}
         self._lasso = ActiveSetSolver(hinged, weights, np.zeros(len(weights)), replace(goal, **floors))
         self._position: Array | None = None
@@ -51,9 +48,8 @@ class KnotSolver(QuadraticSolver):
             self._position = np.concatenate([polynomial, spline.differences(coef[:size]), coef[size:]])
         residual = self._lasso.solve(self._position, self._synthesis.T @ gradient, alpha)
         target = self._synthesis @ self._position
-        target[:size] = spline.refit(
-            target[:size], None, np.sign(self._position[self._knots])
-        )  # sheds the sum's rounding
+        signs = np.sign(self._position[self._knots])
+        target[:size] = spline.refit(target[:size], None, signs)  # sheds the sum's rounding
         self._hessian.add_to(gradient, self._hessian.image(target - coef))
         coef[:] = target
         return residual

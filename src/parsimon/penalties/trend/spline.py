@@ -15,7 +15,7 @@ from parsimon.penalties.differences.structure import (
     weights_or_ones,
 )
 from parsimon.penalties.trend.bsplines import BSplines, Quadratic, jumps
-from parsimon.penalties.trend.knot_search import KnotSearch, tethered
+from parsimon.penalties.trend.knot_search import KnotSearch, with_ridge
 from parsimon.penalties.trend.spline_dual import pinned_dual
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array, Indices, Sparse
@@ -100,18 +100,20 @@ class Spline(Structure):
     def _centred(self, y: Array, weights: Array) -> tuple[Array, float]:
         """`y` less its mean, with straight lines across the missing points, and that mean."""
         centre, observed = weighted_mean(y, weights), weights > 0
-        return y - centre if observed.all() else np.interp(self.x, self.x[observed], y[observed] - centre), centre
+        if observed.all():
+            return y - centre, centre
+        return np.interp(self.x, self.x[observed], y[observed] - centre), centre
 
     def refit(self, y: Array, weights: Array | None, signs: Array, strength: float = 0.0) -> Array:
         weights, knots = weights_or_ones(weights, self.size), np.flatnonzero(signs)
         if np.count_nonzero(weights) <= self.order + 1 and not (len(knots) and strength):
             return self._interpolate(y, weights)
-        (y, centre), firm = self._centred(y, weights), tethered(weights)
+        (y, centre), positive = self._centred(y, weights), with_ridge(weights)
         splines, dual = BSplines(self._spacings, knots), float(strength) * signs[knots]
-        face = splines.restrict(Quadratic(self._spacings, firm[None], firm * y))
+        face = splines.restrict(Quadratic(self._spacings, positive[None], positive * y))
         coef = face.minimise(dual)
-        # Refinement undoes the tether, and the squared condition number of the normal equations.
-        for _ in range(1 if firm is weights else 3):
+        # Refinement undoes the ridge, and the squared condition number of the normal equations.
+        for _ in range(1 if positive is weights else 3):
             coef += face._replace(linear=splines.correlate(weights * (y - splines.combine(coef)))).minimise(dual)
         return centre + splines.combine(coef)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parsimon.penalties.trend.bsplines import BSplines, pull
+from parsimon.penalties.trend.bsplines import BSplines, adjoint
 from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.types import Array, Indices
 
@@ -32,7 +32,7 @@ def pinned_dual(spacings: Array, z: Array, splines: BSplines, knots: Indices, at
     for rung, spacing in enumerate(spacings, 1):
         sums = np.empty(len(z) - 1)
         _accumulate(z, spacing, sums)
-        drift = splines.correlate(sums, rung) - pull(splines.spacings, at_knots, rung)
+        drift = splines.correlate(sums, rung) - adjoint(splines.spacings, at_knots, rung)
         drift /= splines.spacings[rung - 1, : len(drift)]
         z = sums - spacing[: len(sums)] * splines.combine(drift, rung)
     dual = running_dual(spacings[:0], z)
