@@ -4,8 +4,10 @@ import os
 import threading
 
 import dask.array as da
+import dask.dataframe as dd
 import distributed
 import joblib
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -79,3 +81,13 @@ def test_a_worker_that_dies_changes_nothing(client, classes, monkeypatch):
     monkeypatch.setattr(Chunks, "total", with_a_death)
     assert_array_equal(pm.SparseClassifier(alpha=0.02).fit(uneven(X), y).coef_, expected)
     assert before - set(client.run(os.getpid).values())
+
+
+@pytest.mark.parametrize("step", ["shuffle", "merge"])
+def test_arrays_whose_rows_come_in_the_order_of_their_arrival_are_refused(client, step, rng):
+    """They are known by the names of Dask's tasks, which differ on a cluster, and which a release may change."""
+    frame = pd.DataFrame(rng.normal(size=(400, 3)), columns=["a", "b", "y"]).assign(key=range(400))
+    left, right = (dd.from_pandas(frame[names], npartitions=4) for names in (["key", "a", "b"], ["key", "y"]))
+    lazy = left.shuffle("key") if step == "shuffle" else left.merge(right, on="key", broadcast=False)
+    with pytest.raises(ValueError, match="could come in another order"):
+        pm.path(lazy[["a", "b"]].values, frame["y"].to_numpy())

@@ -5,8 +5,9 @@ rows), so that one BLAS call serves several points of a path.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -48,26 +49,23 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
     """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
     other = left if right is None else right
     count, n = left.shape
-    if right is None and isinstance(left, np.ndarray) and count * n <= _CACHE_ENTRIES // 4:
-        return (chunk := left * np.sqrt(weights)) @ chunk.T
     if sp.issparse(left):
         if left.nnz + other.nnz < _DENSE_PRODUCT_FILL * n * (count + other.shape[0]):
             return (scale_entries(left, weights[None]) @ other.T).toarray()
         left, other = left.tocsc(), other.tocsc()
-    uniform = weights[0] == weights[-1] and (weights == weights[0]).all()
-    total = None
-    for part in slices(
-        n, max(512, min(_CHUNK_ENTRIES // max(1, count), max(8 * count, _CACHE_ENTRIES // max(1, count))))
-    ):
+    is_plain = right is None and weights[0] == weights[-1] and (weights == weights[0]).all()
+
+    def product(part: slice) -> Array:
         chunk = _dense(left[:, part])
         if right is not None:
-            product = (chunk * weights[part]) @ _dense(other[:, part]).T
-        else:
-            chunk = chunk if uniform else chunk * np.sqrt(weights[part])
-            product = chunk @ chunk.T
-        total = product if total is None else np.add(total, product, out=total)
-    assert total is not None
-    return np.multiply(total, weights[0], out=total) if uniform and right is None else total
+            return (chunk * weights[part]) @ _dense(other[:, part]).T
+        if not is_plain:
+            chunk = chunk * np.sqrt(weights[part])
+        return chunk @ chunk.T
+
+    entries = min(_CHUNK_ENTRIES, max(8 * count**2, _CACHE_ENTRIES))
+    total = reduce(iadd, map(product, slices(n, max(512, entries // max(1, count)))))
+    return np.multiply(total, weights[0], out=total) if is_plain else total
 
 
 def _dense(block: DenseOrSparse) -> Array:
@@ -126,13 +124,10 @@ class Block:
         """The Hessian in the coefficients."""
         if self.outputs == 1:
             return self.column_gram(curvature.diagonal[0])
-        if (
-            curvature.coupling is not None
-            and math.comb(self.outputs, 2) * self.columns.shape[0] ** 2 < len(self._slots) ** 2
-        ):
-            return self._gram_by_pairs(curvature.coupling)
         if curvature.coupling is None:
             gram = np.zeros((len(self._slots),) * 2)
+        elif math.comb(self.outputs, 2) * self.columns.shape[0] ** 2 < len(self._slots) ** 2:
+            return self._gram_by_pairs(curvature.coupling)
         else:
             coupled = scale_entries(self.columns[self.column_of], curvature.coupling, self.output_of)
             gram = cross_product(coupled, np.ones(coupled.shape[1]))

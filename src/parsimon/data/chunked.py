@@ -39,7 +39,9 @@ def _combined(combine: Any, results: Callable[..., Iterable[Any]], *arguments: A
     """A few at a time, since each may be a Gram matrix."""
     held: list[Any] = []
     for result in results(*arguments):
-        held = [combine([*held, result])] if len(held) > 2 else [*held, result]
+        held.append(result)
+        if len(held) > 3:
+            held = [combine(held)]
     return combine(held)
 
 
@@ -80,17 +82,14 @@ class ChunkedMatrix(Matrix):
         starts = self.chunks.starts
         return as_tasks([(self.rows[part] - starts[i]).astype(np.int32) for i, part in self._parts.items()], True)
 
-    def place(self, *row_values: Any) -> Any:
+    def place(self, *row_values: Any, is_kept: bool = True) -> Any:
         """Stands for the first `row_values` in many calls of `total`, which then need not send them again."""
-        return self._place(row_values, True)
-
-    def _place(self, row_values: tuple[Any, ...], is_kept: bool) -> _Placed:
         return _Placed(as_tasks([_cut(row_values, part) for part in self._parts.values()], is_kept))
 
     def _arguments(self, row_values: tuple[Any, ...]) -> dict[int, Sequence[Any]]:
         bundles = [value for value in row_values if isinstance(value, _Placed)]
         if loose := row_values[len(bundles) :]:
-            bundles.append(self._place(loose, False))
+            bundles.append(self.place(*loose, is_kept=False))
         arguments = zip(self._local_rows, *(bundle.tasks for bundle in bundles), strict=True)
         return dict(zip(self._parts, arguments, strict=True))
 
@@ -148,9 +147,11 @@ class _Spread(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix, weights: Array, with_sd: bool) -> "_Spread":
-        (centre, constant, sd), weight = matrix.summarise(weights, with_sd), float(weights.sum())
-        mean = np.where(constant, centre, _correlate(matrix, weights[None] / weight)[0]) if matrix.is_sparse else centre
-        centred = weight * ((centre != 0) | (not matrix.is_sparse))
+        mean, constant, sd = matrix.summarise(weights, with_sd)
+        weight = float(weights.sum())
+        centred = weight * ((mean != 0) | (not matrix.is_sparse))
+        if matrix.is_sparse:  # its summary leaves some means at zero
+            mean = np.where(constant, mean, _correlate(matrix, weights[None] / weight)[0])
         return cls(weight, mean, 0 * mean if sd is None else weight * sd**2, constant, centred)
 
     @classmethod

@@ -27,7 +27,7 @@ def is_lazy(value: Any) -> bool:
     return hasattr(value, "__dask_graph__")
 
 
-class _Scan(NamedTuple):
+class _ChunkSummary(NamedTuple):
     rows: int
     entries: int  # that are stored
     glimpse: pd.DataFrame | None  # a few cells, by which to know the chunk again
@@ -40,12 +40,13 @@ def _glimpse(chunk: Any) -> pd.DataFrame | None:
     return chunk.iloc[:: max(1, len(chunk) // 32), :8].reset_index(drop=True).astype(object)
 
 
-def _scan(find_categories: Callable[[pd.DataFrame], list[int]], chunk: Any) -> _Scan:
+def _scan(find_categories: Callable[[pd.DataFrame], list[int]], chunk: Any) -> _ChunkSummary:
     columns = find_categories(chunk) if isinstance(chunk, pd.DataFrame) else []
-    return _Scan(chunk.shape[0], chunk.size, _glimpse(chunk), {j: chunk.iloc[:, j].drop_duplicates() for j in columns})
+    distinct = {j: chunk.iloc[:, j].drop_duplicates() for j in columns}
+    return _ChunkSummary(chunk.shape[0], chunk.size, _glimpse(chunk), distinct)
 
 
-def _load(convert: Callable[[Any, int], Any], start: int, scan: _Scan, chunk: Any) -> Any:
+def _load(convert: Callable[[Any, int], Any], start: int, scan: _ChunkSummary, chunk: Any) -> Any:
     if chunk.shape[0] != scan.rows or not (scan.glimpse is None or scan.glimpse.equals(_glimpse(chunk))):
         raise ValueError(f"X gave other rows, or another order of them, when it was read again. {_FIX_ORDER}")
     return convert(chunk, start)
@@ -88,7 +89,7 @@ def current_client() -> Any:
 @dataclass(frozen=True)
 class Chunks:
     pieces: list[Any]  # a `Delayed` for each chunk that has rows
-    scans: list[_Scan]
+    scans: list[_ChunkSummary]
     header: Any  # an array or a data frame with the same columns
     is_sparse: bool
     loads: list[Callable[[Any], Any]] | None = None  # what is still to be done to each piece
@@ -108,15 +109,19 @@ class Chunks:
             raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes() first.")
         if not is_frame and X.numblocks[1] > 1:
             X = X.rechunk({1: -1})
-        pieces, lazy = _pieces(X, row_values) if is_frame else (list(np.ravel(X.to_delayed())), row_values)
-        for value in filter(is_lazy, lazy if is_frame else [X, *lazy]):
-            if not (is_frame and isinstance(value, Delayed)):  # those are cut from the same reading as X
-                _check_order(value)
+        if is_frame:
+            pieces, lazy = _pieces(X, row_values)
+            read_apart = [value for value in lazy if not isinstance(value, Delayed)]
+        else:
+            pieces, lazy = list(np.ravel(X.to_delayed())), list(row_values)
+            read_apart = [X, *lazy]
+        for value in filter(is_lazy, read_apart):
+            _check_order(value)
         is_sparse = not is_frame and sp.issparse(X._meta)
         if is_frame or is_sparse or math.isnan(X.shape[0]):
             scans = [_call(partial(_scan, find_categories), piece) for piece in pieces]
         else:
-            scans = [_Scan(rows, rows * X.shape[1], None, {}) for rows in X.chunks[0]]
+            scans = [_ChunkSummary(rows, rows * X.shape[1], None, {}) for rows in X.chunks[0]]
         with _working():
             done = dask.compute(*scans, *(_as_task(value) for value in lazy), traverse=False)
         scans, found = done[: len(pieces)], zip(row_values, done[len(pieces) :], strict=True)

@@ -16,6 +16,38 @@ _NARROW = 32
 _COPY_ENTRIES = 2**20
 _PRODUCT_ENTRIES = 2**26
 _TILE_ENTRIES, _TILE_ROWS = 2**18, 2**13
+_THREADED_WORK = 1e8  # multiplications, that repay the start of threads
+_MOST_CANCELLED = 0.99  # of a scatter, by taking out the mean afterwards: two digits
+_MEAN_ROUNDING = 1e-9  # the most that a constant column's mean can differ from its value, in proportion
+
+
+def _scatter(X: Array, y: Array, weights: Array, uniform: bool) -> Array:
+    """Of `[X, y]`, about zero. Uniform weights need no copy of X."""
+    if not uniform:
+        roots = np.sqrt(weights)[:, None]
+        X, y = X * roots, y * roots
+    X = X.astype(float, copy=False)
+    cross = y.T @ X
+    scatter = np.block([[X.T @ X, cross.T], [cross, y.T @ y]])
+    return np.multiply(scatter, weights[0], out=scatter) if uniform else scatter
+
+
+def _moments(X: Array, y: Array, weights: Array, uniform: bool, centred: bool) -> Moments:
+    p, total = X.shape[1], float(weights.sum())
+    origin = np.zeros(p + y.shape[1])
+    if not centred:
+        return Moments(total, origin, _scatter(X, y, weights, uniform))
+    # About the first row, a constant column is exactly zero. Columns that lie around zero need no copy.
+    origin[p:], head = y[0], X[:32].astype(float)
+    if not (np.abs(head.mean(axis=0)) <= 3 * head.std(axis=0)).all():
+        origin[:p] = X[0]
+        X = X - origin[:p]
+    y = y - origin[p:]
+    mean = np.concatenate([weights @ X, weights @ y]) / total
+    scatter = _scatter(X, y, weights, uniform)
+    if (total * mean**2 <= _MOST_CANCELLED * scatter.diagonal()).all():
+        return Moments(total, origin + mean, scatter - np.outer(total * mean, mean))
+    return Moments(total, origin + mean, _scatter(X - mean[:p], y - mean[p:], weights, uniform))
 
 
 class DenseMatrix(Matrix):
@@ -83,11 +115,8 @@ class DenseMatrix(Matrix):
                 np.matmul(residuals[:, rows], tile, out=out[:, columns])
 
     def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
-        if (
-            not allowance.all()
-            or self._values.size not in SKETCH_ENTRIES
-            or len(residuals) < (2 if self._sketch else 8)
-        ):
+        fewest = 2 if self._sketch else 8  # residuals, that repay its use or its making
+        if len(residuals) < fewest or self._values.size not in SKETCH_ENTRIES or not allowance.all():
             return False
         if not self._sketch:
             self._sketch.append(Sketch(self._values))
@@ -113,7 +142,8 @@ class DenseMatrix(Matrix):
         self.correlate(weights[None], mean)
         centre, constant = mean[0], np.zeros(self.shape[1], dtype=bool)
         first = self._values[0 if self._rows is None else self._rows[0]].astype(float)
-        suspects = np.flatnonzero(np.abs(centre - first) <= max(1e-9, 10 * self.rounding) * np.abs(first))
+        allowed = max(_MEAN_ROUNDING, 10 * self.rounding) * np.abs(first)
+        suspects = np.flatnonzero(np.abs(centre - first) <= allowed)
         for part in slices(len(suspects), _COPY_ENTRIES // self.shape[0]):
             sd = np.sqrt(self.columns(suspects[part], first).var(axis=1))
             constant[suspects[part]] = sd <= self.rounding * np.abs(first[suspects[part]])
@@ -131,46 +161,19 @@ class DenseMatrix(Matrix):
         if n * p <= _CACHE_ENTRIES // 2:
             return Moments.of(np.hstack([self._take(slice(None)), targets]), weights)
         uniform = bool((weights == weights[0]).all())
-
-        def scatter_of(X: Array, y: Array, w: Array) -> Array:
-            if not uniform:
-                X, y = X * np.sqrt(w)[:, None], y * np.sqrt(w)[:, None]
-            X = X.astype(float, copy=False)
-            cross = y.T @ X
-            scatter = np.block([[X.T @ X, cross.T], [cross, y.T @ y]])
-            return np.multiply(scatter, w[0], out=scatter) if uniform else scatter
-
-        def of_chunk(part: slice) -> Moments:
-            X, y, w = self._take(part), targets[part], weights[part]
-            total, origin = float(w.sum()), np.zeros(p + y.shape[1])
-            if not centred:
-                return Moments(total, origin, scatter_of(X, y, w))
-            # About the first row, a constant column is exactly zero. Columns that lie around zero need no copy.
-            origin[p:], head = y[0], X[:32].astype(float)
-            if not (np.abs(head.mean(axis=0)) <= 3 * head.std(axis=0)).all():
-                origin[:p] = X[0]
-                X = X - origin[:p]
-            y = y - origin[p:]
-            mean = np.concatenate([w @ X, w @ y]) / total
-            scatter = scatter_of(X, y, w)
-            if (total * mean**2 <= 0.99 * scatter.diagonal()).all():
-                return Moments(total, origin + mean, scatter - np.outer(total * mean, mean))
-            return Moments(total, origin + mean, scatter_of(X - mean[:p], y - mean[p:], w))  # too much would cancel
+        chunk = max(4 * p, (4 * _CACHE_ENTRIES if p < _NARROW else 2 * _COPY_ENTRIES) // p)
 
         def of_share(share: slice) -> Moments:
             pieces: list[Moments] = []
             for part in slices(share.stop - share.start, chunk):
-                pieces.append(of_chunk(slice(share.start + part.start, share.start + part.stop)))
+                rows = slice(share.start + part.start, share.start + part.stop)
+                pieces.append(_moments(self._take(rows), targets[rows], weights[rows], uniform, centred))
                 if len(pieces) * p * p > _COPY_ENTRIES:
                     pieces = [merge(pieces)]
             return merge(pieces)
 
         # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
-        workers = min(n, cores()) if p < _NARROW and n * p * (p + 50) > 1e8 else 1
-        in_place = uniform and not centred and self._rows is None and self._blas_ready and p >= _NARROW
-        chunk = (
-            2**34 // p**2 if in_place else max(4 * p, (4 * _CACHE_ENTRIES if p < _NARROW else 2 * _COPY_ENTRIES) // p)
-        )
+        workers = min(n, cores()) if p < _NARROW and n * p * (p + 50) > _THREADED_WORK else 1
         return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
 
     def _gather_columns(self, indices: Indices) -> Array:

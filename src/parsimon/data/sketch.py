@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import TINY, Array
 
 SKETCH_ENTRIES = range(2**17, 2**24)  # smaller gains nothing, and larger costs too much memory
 _UNIT_ROUNDOFF = 2.0**-24
@@ -34,5 +34,5 @@ class Sketch:
 
     def bound(self, residuals: Array, sizes: Array, out: Array) -> None:
         """Fill the leading columns of `out` with `residuals @ X`, each entry no smaller in size than the true one."""
-        units = (residuals / np.maximum(sizes, 1e-300)[:, None]).astype(np.float32)
+        units = (residuals / np.maximum(sizes, TINY)[:, None]).astype(np.float32)
         _widen(units @ self._values, sizes, self._errors, out)

@@ -30,7 +30,7 @@ def map_jobs(
     Threads would only take turns at work that `is_small`. Work that `is_chunked` already reaches the cluster by itself.
     `progress` gets a step for each item.
     """
-    advance = progress.advance if progress else int
+    advance = (progress or Progress("", False)).advance
     if is_chunked or not is_on_cluster():
 
         def run(item: Item) -> Result:

@@ -96,7 +96,8 @@ class Cells(NamedTuple):
         """In order of first appearance."""
         is_level = (self.texts != "").to_numpy(bool)
         codes, texts = np.full(len(is_level) + 1, -1), self.texts[is_level]
-        codes[:-1][is_level], levels = (np.arange(len(texts)), texts.array) if self.are_distinct else texts.factorize()
+        places, levels = (np.arange(len(texts)), texts.array) if self.are_distinct else texts.factorize()
+        codes[:-1][is_level] = places
         return pd.Categorical.from_codes(codes[self.codes], levels)
 
     def tally(self) -> Tally:

@@ -19,6 +19,7 @@ _SUMMARY = {"total", "totals", "sum", "grand total", "mean", "average", "avg", "
 # These may follow a summary, but alone could be names.
 _STATISTICS = {"sd", "std", "std dev", "se", "sem", "cv", "n", "count", "variance", "min", "max", "minimum", "maximum"}
 _FOOT_ROWS = 10
+FOOT = np.s_[-_FOOT_ROWS:, :3]  # the cells that may label a summary
 
 
 def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
@@ -27,7 +28,8 @@ def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     table, converted = arrange(parsed, options, notes), {}
     for reading in readings(table.frame, parsed, options):
         column = table.frame[reading.name]
-        tally = (cells := reading.cells(column)).tally()
+        cells = reading.cells(column)
+        tally = cells.tally()
         may_be_dates = options.dates is not None and not reading.is_categorical and 2 * tally.rows[0] > tally.filled
         if may_be_dates and (dates := to_dates(column, options, notes)) is not None:
             converted[reading.name] = dates
@@ -102,7 +104,7 @@ def _as_second_header(error: RowError, frame: pd.DataFrame) -> RowError | None:
 def refuse_summary_row(end: pd.DataFrame, count: Callable[[int, str], int]) -> None:
     """`count` says how often a numbered column of the whole table has a cell."""
     found = None
-    for row, *cells in end.iloc[-_FOOT_ROWS:, :3].dropna(how="all")[::-1].itertuples(name=None):
+    for row, *cells in end.iloc[FOOT].dropna(how="all")[::-1].itertuples(name=None):
         labels = [cell for j, cell in enumerate(cells) if _is_among(cell, _SUMMARY) and count(j, cell) == 1]
         if labels:
             found = row, labels[0]
@@ -110,10 +112,8 @@ def refuse_summary_row(end: pd.DataFrame, count: Callable[[int, str], int]) -> N
             break  # data, and not a remark or a further statistic
     if found:
         row, label = found
-        raise RowError(
-            f"Row {row} is a summary ({label!r}), and not data. Delete it and any rows below, or else rename it.",
-            row,
-        )
+        advice = "Delete it and any rows below, or else rename it."
+        raise RowError(f"Row {row} is a summary ({label!r}), and not data. {advice}", row)
 
 
 def _is_among(cell: object, words: set[str]) -> bool:

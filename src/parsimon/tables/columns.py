@@ -58,19 +58,19 @@ class Reading(NamedTuple):
             has_units = count > 2 and 2 * sum(bool(_WITH_UNIT.fullmatch(word)) for word in words) > len(words)
             is_varied = tally.distinct[:LEVEL_WORD].sum() > 2 * count
             if self.is_numeric or 2 * tally.rows[is_word].sum() <= tally.filled or is_varied or has_units:
-                raise RowError(
-                    f"Column {self.name!r} {'must hold' if self.is_numeric else 'holds'} numbers, but row "
-                    f"{words.index[0]} has {words.iloc[0]!r}. Correct it, or if it means no value, name it with "
-                    "--missing."
-                    + " If the column holds categories, say so with --categorical; --ignore leaves it out."
-                    * (not self.is_numeric and suggests_options),
-                    words.index[0],
-                )
+                raise self._word_among_numbers(words.index[0], words.iloc[0], suggests_options)
         for row, text in tally.texts(KINDS == FORMULA_ERROR).items():
             raise RowError(
                 f"Column {self.name!r} has the error {text} in row {row}. Correct it, or name it with --missing.", row
             )
         return None
+
+    def _word_among_numbers(self, row: int, word: str, suggests_options: bool) -> RowError:
+        holds = "must hold" if self.is_numeric else "holds"
+        advice = "Correct it, or if it means no value, name it with --missing."
+        if suggests_options and not self.is_numeric:
+            advice += " If the column holds categories, say so with --categorical; --ignore leaves it out."
+        return RowError(f"Column {self.name!r} {holds} numbers, but row {row} has {word!r}. {advice}", row)
 
     def _refuse_either_mark(self, tally: Tally) -> None:
         """No cell shows the decimal mark. 1.250 is in doubt too, if the file may group so or it is beside 950."""

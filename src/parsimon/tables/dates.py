@@ -39,7 +39,9 @@ def to_dates(column: pd.Series, options: ReadOptions, notes: list[str]) -> pd.Se
                 f"Say which: --date-format {best} or --date-format {form}"
             )
     dates = dates.dt.tz_localize(None)
-    return (_in_century(dates, column.name, options.first_year, notes) if "%y" in best else dates).reindex(column.index)
+    if "%y" in best:
+        dates = _in_century(dates, column.name, options.first_year, notes)
+    return dates.reindex(column.index)
 
 
 def _formats(cell: str) -> list[str]:

@@ -89,10 +89,12 @@ def _blank_comments(text: str, lines: list[str], options: ReadOptions) -> tuple[
         return text[1:], []
     split = partial(_rows, separator=options.separator, quotes=options.quotes)
     rows = [row for row in split(_without_hashes(lines)) if any(row)]
-    width, lacks_header = usual_width(rows)[0], not rows or is_data(rows[0], rows[1:], replace(options, only=None))
+    width = usual_width(rows)[0]
+    lacks_header = not rows or is_data(rows[0], rows[1:], replace(options, only=None))
     has_header = not lacks_header and any(is_number(cell) for row in rows[1:] for cell in row)
     pieces, comments = [], []
-    top, done, number, quotes = next(_LEADING.finditer(text)).end(), 0, 0, 0
+    top = next(_LEADING.finditer(text)).end()  # of the comments above the table
+    done = number = quotes = 0
     for match in _HASH.finditer(text):
         pieces.append(before := text[done : match.start()])
         done, line, number = match.end(), match[0], number + before.count("\n") + 1
@@ -129,7 +131,8 @@ def _parse(
     gaps = {gap for gap in options.gaps | LEVEL_WORDS if not is_number(gap)}
     # pandas takes one mark for all columns. It leaves those with the other as text, and each is then decided alone.
     has_commas = any(_has_decimal_commas(samples[j], gaps) for j in used)
-    decimal, may_group = options.decimal or ("," if has_commas else "."), has_commas or options.separator == ";"
+    decimal = options.decimal or ("," if has_commas else ".")
+    may_group = has_commas or options.separator == ";"
     read = partial(
         pd.read_csv, sep=options.separator, decimal=decimal, header=None, names=range(width), skiprows=start + 1,
         index_col=False, skipinitialspace=True, skip_blank_lines=False, dtype=as_text or None, keep_default_na=False,

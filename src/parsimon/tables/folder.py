@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -96,7 +95,8 @@ class Folder:
                 metadata, schema = opened.metadata, opened.schema_arrow
             if not metadata.num_rows:  # the types of an empty file are often wrong
                 continue
-            own = _types(file, schema, metadata.num_rows, keys := _keys(file.relative_to(path)))
+            keys = _keys(file.relative_to(path))
+            own = _types(file, schema, metadata.num_rows, keys)
             for name, kind in own.items():
                 kinds[name].add(kind)
             headers.setdefault(frozenset(own), file)
@@ -115,8 +115,7 @@ class Folder:
                 raise ValueError(
                     f"{file} has no column {absent[0]!r}, which {other} has. The files must share the columns in use."
                 )
-        common = cache(_common_type)  # thousands of columns have the same types
-        types = {name: common(frozenset(each)) for name, each in kinds.items()}
+        types = {name: _common_type(each) for name, each in kinds.items()}
         return cls(path, Schema(types, declared), spans, notes)
 
     @property
@@ -161,7 +160,8 @@ class Folder:
             if not self.path.is_dir():
                 raise
             ends = np.cumsum([len(span.rows) for span in self.spans])
-            span = self.spans[place := int(np.searchsorted(ends, error.row))]
+            place = int(np.searchsorted(ends, error.row))
+            span = self.spans[place]
             row, file = span.rows.stop - (ends[place] - error.row), span.path.relative_to(self.path.absolute())
             raise ValueError(f"{error} That is row {row} of {self.path / file}.") from None
 
@@ -207,16 +207,15 @@ def _types(file: Path, schema: pa.Schema, rows: int, keys: Collection[str]) -> d
     if len(types) < len(schema):
         names = pd.Index(schema.names).str.strip()
         raise ValueError(f"More than one column is named {names[names.duplicated()][0]!r} in {file}.")
-    types |= {key: pa.string() for key in keys if key not in types} | dict.fromkeys(
-        range_index(schema, rows), pa.int64()
-    )
+    types |= {key: pa.string() for key in keys if key not in types}
+    types |= dict.fromkeys(range_index(schema, rows), pa.int64())
     if not keys:
         return types
     recorded = [str(entry["field_name"]).strip() for entry in (schema.pandas_metadata or {}).get("columns", ())]
     return {name: types[name] for name in recorded} if set(recorded) == set(types) else types
 
 
-def _common_type(found: frozenset[pa.DataType]) -> pa.DataType:
+def _common_type(found: set[pa.DataType]) -> pa.DataType:
     """Where some files hold text, all do, and it is later read as numbers if it can be."""
     kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found} - {pa.null()}
     if len(kinds) == 1 and not kinds & {pa.string(), pa.large_string()}:

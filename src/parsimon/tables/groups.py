@@ -8,9 +8,8 @@ from parsimon.tables.read import read_cells
 
 def read_groups(path: Path, encoding: str, columns: set[str]) -> dict[str, list[str]]:
     """Each line holds a column's name and its group, in either order. Lines above the first such are a header."""
-    rows = [
-        (number, [cell for cell in row if cell]) for number, row in enumerate(read_cells(path, encoding), 1) if any(row)
-    ]
+    lines = enumerate(read_cells(path, encoding), 1)
+    rows = [(number, list(filter(None, row))) for number, row in lines if any(row)]
     side = max((0, 1), key=lambda side: len({cell for _, row in rows for cell in row[side : side + 1]} & columns))
     start = next((i for i, (_, row) in enumerate(rows) if len(row) > side and row[side] in columns), None)
     if start is None:

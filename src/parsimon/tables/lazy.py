@@ -15,25 +15,25 @@ from parsimon.data.chunks import current_client
 from parsimon.data.layout import as_input
 from parsimon.runtime.threads import cores
 from parsimon.tables.cells import GAP, KINDS, SAMPLED, TEXT, Tally
-from parsimon.tables.clean import arrange, drop_empty, find_extremes, refuse_summary_row
+from parsimon.tables.clean import FOOT, arrange, drop_empty, find_extremes, refuse_summary_row
 from parsimon.tables.columns import Reading, convert, readings, with_columns, without_codes
 from parsimon.tables.folder import Folder, Part, Schema
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.table import Table, as_design, count_values
 
 
-class _Scan(NamedTuple):
+class _PartSummary(NamedTuple):
     outline: Table  # with no rows
     end: pd.DataFrame  # the last cells of the first columns
     tallies: dict[Reading, Tally]
     gaps: pd.Series  # in each column of plain numbers
     extremes: pd.DataFrame  # likewise
 
-    def then(self, later: "_Scan") -> "_Scan":
+    def then(self, later: "_PartSummary") -> "_PartSummary":
         tallies = {reading: Tally.merge([tally, later.tallies[reading]]) for reading, tally in self.tallies.items()}
         outline = later.outline if self.outline.row_names is None else self.outline
         extremes = find_extremes(pd.concat([self.extremes, later.extremes]))
-        return _Scan(outline, later.end, tallies, self.gaps + later.gaps, extremes)
+        return _PartSummary(outline, later.end, tallies, self.gaps + later.gaps, extremes)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Reader:
     marks: dict[Reading, str | None] = field(default_factory=dict)
     required: Collection[str] = ()  # a row with a gap in one of these is dropped
 
-    def scan(self, part: Part) -> _Scan:
+    def scan(self, part: Part) -> _PartSummary:
         parsed = self.schema.read(part, self.options)
         table = arrange(parsed, replace(self.options, labels=None), [])
         frame, each = table.frame, readings(table.frame, parsed, self.options)
@@ -54,8 +54,8 @@ class _Reader:
         # Nothing that is returned may be a view, which would keep the part in memory.
         table.frame = pd.DataFrame(np.empty((0, frame.shape[1])), columns=frame.columns)
         table.row_names = None if table.row_names is None else pd.Series()
-        end = parsed.frame.iloc[-10:, :3].astype(object)
-        return _Scan(table, end, tallies, *_survey(numbers))
+        end = parsed.frame.iloc[FOOT].astype(object)
+        return _PartSummary(table, end, tallies, *_survey(numbers))
 
     def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
         typed = {r.name: convert(r.cells(frame[r.name]), mark) for r, mark in self.marks.items() if r.name in frame}
@@ -89,7 +89,8 @@ def _attempt(function: Callable[[Part], Any], part: Part) -> Any:
 
 def _each(function: Callable[[Part], Any], parts: Sequence[Part]) -> Iterator[Any]:
     """In order, a few parts at a time. The error that is raised is that of the first part to have one."""
-    step = 4 * (cores() if (client := current_client()) is None else max(1, sum(client.nthreads().values())))
+    client = current_client()
+    step = 4 * (cores() if client is None else max(1, sum(client.nthreads().values())))
     for start in range(0, len(parts), step):
         tasks = [partial(_attempt, function, part) for part in parts[start : start + step]]
         for result in dask.compute(*(dask.delayed(task, name="read", pure=False)() for task in tasks)):
@@ -112,11 +113,10 @@ class LazyTable(Table):
     @classmethod
     def scan(cls, folder: Folder, options: ReadOptions, notes: list[str]) -> "LazyTable":
         parts, reader = folder.parts(), _Reader(folder.schema, options)
-        found = reduce(_Scan.then, _each(reader.scan, parts))
-        refuse_summary_row(
-            found.end, lambda j, cell: sum(_each(partial(reader.count, found.end.columns[j], cell), parts))
-        )
-        notes += (outline := found.outline).notes
+        found = reduce(_PartSummary.then, _each(reader.scan, parts))
+        end, outline = found.end, found.outline
+        refuse_summary_row(end, lambda j, cell: sum(_each(partial(reader.count, end.columns[j], cell), parts)))
+        notes += outline.notes
         marks = {reading: reading.decide(tally) for reading, tally in found.tallies.items()}
         tallies = {reading.name: found.tallies[reading] for reading, mark in marks.items() if mark is None}
         gaps = dict(found.gaps) | {name: tally.rows[GAP] for name, tally in tallies.items()}
@@ -152,9 +152,8 @@ class LazyTable(Table):
     def design(self, without: Sequence[str] = ()) -> Any:
         header = self.frame.drop(columns=list(without))
         read = partial(self.reader.columns, header.columns.tolist(), as_design)
-        return as_input(
-            dd.from_delayed([dask.delayed(partial(read, part))() for part in self.parts], header, verify_meta=False)
-        )
+        pieces = [dask.delayed(partial(read, part))() for part in self.parts]
+        return as_input(dd.from_delayed(pieces, header, verify_meta=False))
 
     def levels(self, name: str) -> pd.Index:
         """Those that were sampled."""
@@ -195,9 +194,8 @@ def _survey(numbers: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
 
 def _few_values(frame: pd.DataFrame) -> pd.DataFrame:
     """Up to three distinct values of each column."""
-    return pd.DataFrame(
-        {name: pd.Series(column.dropna().unique()[:3].tolist(), dtype=object) for name, column in frame.items()}
-    )
+    few = {name: column.dropna().unique()[:3].tolist() for name, column in frame.items()}
+    return pd.DataFrame({name: pd.Series(values, dtype=object) for name, values in few.items()})
 
 
 def _count_complete(frame: pd.DataFrame) -> int:

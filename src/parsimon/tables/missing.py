@@ -13,6 +13,7 @@ _OTHER_CODES = r"-?(?:99+[0-8]|9+\.25|(\d)\1\1+|77|88|9[5-8]|3276[678]|65535|214
 _CODE = re.compile(f"{_OTHER_CODES}|-?{_NINES}")
 # A code's least distance from the other values, in multiples of their range. The plainer the code, the less it takes.
 _DISTANCES = {f"-{_NINES}": 0.25, _NINES: 1.5, _OTHER_CODES: 10}
+_SEVEN_DIGITS = 5e-7  # the rounding of `written`
 _OUTERMOST = 6  # distinct values at each end of a column: a few codes, and the first real value
 
 
@@ -20,7 +21,7 @@ def are_named(values: np.ndarray, marks: Collection[str]) -> np.ndarray:
     """Which values are the number of some mark, to the digits that `written` gives."""
     found = np.zeros(values.shape, bool)
     for code in (to_number(mark, "," if "," in mark else ".") for mark in marks):
-        found |= values == code if _is_whole(code) else np.isclose(values, code, rtol=5e-7, atol=0)
+        found |= values == code if _is_whole(code) else np.isclose(values, code, rtol=_SEVEN_DIGITS, atol=0)
     return found
 
 

@@ -24,9 +24,8 @@ class Declared(NamedTuple):
     def of(cls, schema: pa.Schema, rows: int) -> "Declared":
         saved = schema.pandas_metadata or {}
         index = {name for name in saved.get("index_columns", ()) if isinstance(name, str)}
-        categorical = {
-            entry["field_name"] for entry in saved.get("columns", ()) if entry["pandas_type"] == "categorical"
-        }
+        columns = saved.get("columns", ())
+        categorical = {entry["field_name"] for entry in columns if entry["pandas_type"] == "categorical"}
         categorical |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
         return cls({*map(str.strip, index), *range_index(schema, rows)}, set(map(str.strip, categorical)))
 
@@ -37,10 +36,8 @@ class Declared(NamedTuple):
 
     def parsed(self, columns: list[tuple[str, Any]], rows: pd.RangeIndex, options: ReadOptions) -> Parsed:
         """A column that is not wanted is None."""
-        columns = sorted(
-            columns,
-            key=lambda c: (c[0] not in self.saved_index, not (c[0] in self.saved_index and NO_NAME.fullmatch(c[0]))),
-        )
+        unnamed = set(filter(NO_NAME.fullmatch, self.saved_index))
+        columns = sorted(columns, key=lambda column: (column[0] not in self.saved_index, column[0] not in unnamed))
         as_written, blank = {*options.categorical, *self.categorical}, pa.nulls(len(rows), pa.float32())
         arrays = [
             blank if column is None else _plain(name, column, name in as_written or is_label(name, options))

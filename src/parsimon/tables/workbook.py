@@ -41,7 +41,9 @@ def _plain(cell: Any) -> Any:
     """True would pass for the number 1."""
     if isinstance(cell, CellError):
         return cell.value
-    return str(cell) if isinstance(cell, bool) else float(cell) if isinstance(cell, int) else cell
+    if isinstance(cell, bool):
+        return str(cell)
+    return float(cell) if isinstance(cell, int) else cell
 
 
 def _column(cells: np.ndarray) -> np.ndarray:
