@@ -93,6 +93,17 @@ def test_large_completion_never_forms_the_matrix(rng):
     assert peak < 4000 * 4000 * 8 / 2 and model.structure_.rank == 2 and model.gap_ <= 1e-8
 
 
+@pytest.mark.parametrize("rows", [20, 100])
+def test_many_outputs_on_columns_of_very_different_sizes(rng, rows):
+    X, Y = low_rank(rng, rows, 40, 10)
+    X *= 10 ** rng.uniform(-4, 4, 40)
+    path = pm.path(X, Y, penalty=pm.Nuclear(), alphas=[0.1], fit_intercept=False)
+    coef = path.coefs[0].reshape(40, 10)
+    slope = X.T @ (Y - X @ coef) / rows / 0.1
+    assert np.linalg.norm(slope, 2) == pytest.approx(1, abs=1e-3)
+    assert np.vdot(slope, coef) == pytest.approx(np.linalg.norm(coef, "nuc"), rel=1e-3)
+
+
 def test_bad_shapes(base):
     with pytest.raises(ValueError, match="several outputs, or a shape"):
         pm.path(*base, penalty=pm.Nuclear())

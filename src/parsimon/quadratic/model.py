@@ -12,6 +12,7 @@ from parsimon.data.block import Block, Curvature
 from parsimon.data.design import Design
 from parsimon.numerics.linalg import null_vectors
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import ROOT_TINY
 from parsimon.runtime.types import Array, Indices, Mask
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory
@@ -133,7 +134,7 @@ class Model:
             squares = self.shared.gram.diagonal()[self.shared.column_of]
         else:
             squares = self.block.squared_norms(self.curvature)
-        return np.sqrt(np.maximum(squares, 0)) + 1e-150
+        return np.sqrt(np.maximum(squares, 0)) + ROOT_TINY
 
     @property
     def rank_bound(self) -> int:

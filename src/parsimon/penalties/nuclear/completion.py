@@ -4,7 +4,7 @@ import numpy as np
 
 from parsimon.penalties.nuclear.common import DEFAULT_TOLERANCE, duality_gap, stages
 from parsimon.penalties.nuclear.entries import Entries
-from parsimon.penalties.nuclear.factored import Factored, Point
+from parsimon.penalties.nuclear.factored import Factored, FactoredPoint
 from parsimon.penalties.nuclear.factors import Factors
 from parsimon.penalties.nuclear.filled import Filled
 from parsimon.penalties.nuclear.lanczos import leading
@@ -58,7 +58,8 @@ class Completion:
         tolerance, steps = DEFAULT_TOLERANCE * loss if tolerance is None else tolerance, 0
         with serial_blas():
             for stage in stages(self._alpha, alpha):
-                steps += self._advance(stage, _STAGE_TOLERANCE * loss * stage / alpha_max, max_iter - steps)[3]
+                rough = _STAGE_TOLERANCE * loss * stage / alpha_max
+                steps += self._advance(stage, rough, max_iter - steps)[3]
             factors, intercept, gap, taken = self._advance(alpha, tolerance, max_iter - steps)
         left, right = (np.zeros((length, factors.rank)) for length in self._shape)
         left[self._entries.kept_rows], right[self._entries.kept_columns] = factors.left, factors.right
@@ -86,7 +87,7 @@ class Completion:
         """
         entries = self._entries
         with serial_blas():
-            point = Point(entries, self._observed(factors))
+            point = FactoredPoint(entries, self._observed(factors))
             residual = point.residual
             outside = leading(entries.matrix(residual.slope), point.factors).bound
             gap = duality_gap(alpha, residual.loss, factors.values.sum(), residual.alignment, point.spectral(outside))
@@ -96,7 +97,7 @@ class Completion:
         """The least loss over `U A' + D V'` and the intercept, from above: conjugate gradients may stop short."""
         entries = self._entries
         with serial_blas():
-            point = Point(entries, self._observed(factors))
+            point = FactoredPoint(entries, self._observed(factors))
             if not point.factors.rank:
                 return point.residual.loss
             move = point.tangent.solve(point.projected, 0.0, np.zeros(len(entries.values)), 1e-6)[0]

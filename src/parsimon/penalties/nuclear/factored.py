@@ -5,29 +5,32 @@ closes the duality gap or finds the directions in which the rank must grow.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
+from parsimon.numerics.line_search import backtrack
+from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.penalties.nuclear.common import duality_gap
 from parsimon.penalties.nuclear.entries import Entries, Residual
 from parsimon.penalties.nuclear.factors import Factors, spectral_norm
 from parsimon.penalties.nuclear.lanczos import leading
-from parsimon.penalties.nuclear.pairs import Layout
+from parsimon.penalties.nuclear.pairs import FlatMatrix
 from parsimon.penalties.nuclear.shrinkage import Shrinkage
-from parsimon.penalties.nuclear.tangent import Tangent
+from parsimon.penalties.nuclear.tangent import CompletionTangent
 from parsimon.runtime.types import EPS, Array
 
 _MOST_STALLS = 12
 _LEAST_GROWTH = 12
 
 
-class Point:
+class FactoredPoint:
     """A matrix with its residual `Z`, which is minus the loss's gradient."""
 
     def __init__(self, entries: Entries, factors: Factors, residual: Residual | None = None) -> None:
         self._entries, self.factors = entries, factors
-        self.residual, self.tangent = residual or entries.residual_of(factors), Tangent(entries, factors)
+        self.residual, self.tangent = residual or entries.residual_of(factors), CompletionTangent(entries, factors)
 
     @cached_property
     def projected(self) -> Array:
@@ -57,10 +60,12 @@ class Point:
 
 class Factored:
     def __init__(self, entries: Entries) -> None:
-        self._entries, self._point = entries, Point(entries, Factors.zero(entries.shape))
+        self._entries, self._point = entries, FactoredPoint(entries, Factors.zero(entries.shape))
 
     def solve(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
-        point, due, stalls, least, caution = self._point, 0.1, 0, math.inf, 0.3
+        point, stalls, least = self._point, 0, math.inf
+        due = 0.1  # the error at which to look outside the factors
+        caution = 0.3  # the damping of a Newton step, as a multiple of the error
         for steps in range(max_iter + 1):
             descent, inner_gap = point.descent(alpha), point.gap(alpha, 0.0)
             error = float(np.linalg.norm(descent / alpha, axis=0).max(initial=0.0))
@@ -81,23 +86,33 @@ class Factored:
                 caution = max(caution / 2, 0.01) if is_sound else min(4 * caution, 100.0)
                 if not is_sound:
                     point, due = self._proximal_step(point, alpha, entering), max(due, error / 2)
-            is_level = point.objective(alpha) > before.objective(alpha) * (1 - 1e-13)
-            stalls, least = stalls + (is_level and error > least / 2), min(least, error) if is_level else math.inf
+            is_level = point.objective(alpha) > before.objective(alpha) * (1 - OBJECTIVE_ROUNDING)
+            stalls += is_level and error > least / 2
+            least = min(least, error) if is_level else math.inf
         self._point = point
         return point.factors, point.residual.intercept, gap, steps
 
     def _newton_step(
-        self, point: Point, alpha: float, descent: Array, reduction: float, damping: float
-    ) -> tuple[Point, bool]:
+        self, point: FactoredPoint, alpha: float, descent: Array, reduction: float, damping: float
+    ) -> tuple[FactoredPoint, bool]:
         """The new point, and whether the step went as planned."""
         move, is_solved = point.tangent.solve(descent, alpha, point.residual.slope, reduction, damping)
-        for length in 0.3 ** np.arange(6):
-            trial = Point(self._entries, point.tangent.retract(length * move))
-            if trial.objective(alpha) <= point.objective(alpha) * (1 + 64 * EPS):
-                return trial, is_solved and length == 1
-        return point, False
+        trial, length = self._search(point, alpha, lambda length: point.tangent.retract(length * move), 1.0, 6)
+        return trial or point, is_solved and length == 1
 
-    def _proximal_step(self, point: Point, alpha: float, entering: Factors) -> Point:
+    def _search(
+        self, point: FactoredPoint, alpha: float, factors_at: Callable[[float], Factors], first: float, tries: int
+    ) -> tuple[FactoredPoint | None, float]:
+        highest = point.objective(alpha) * (1 + 64 * EPS)
+        return backtrack(
+            lambda length: FactoredPoint(self._entries, factors_at(length)),
+            lambda trial, _: trial.objective(alpha) <= highest,
+            first=first,
+            shrink=0.3,
+            tries=tries,
+        )
+
+    def _proximal_step(self, point: FactoredPoint, alpha: float, entering: Factors) -> FactoredPoint:
         """A proximal gradient step between the spans of the factors and of `entering`, which can change the rank."""
         left, values, right = (np.hstack(pair) for pair in zip(point.factors, entering, strict=True))
         if not len(values):
@@ -108,9 +123,9 @@ class Factored:
         last = slice(-entering.rank, None)
         curvature = self._entries.weights @ self._entries.sample(left[:, last] ** 2, right[:, last] ** 2)
         longest = left[:, last].shape[1] / max(curvature, EPS * self._entries.weights.min())
-        for step in longest * 0.3 ** np.arange(32):
-            core = Shrinkage((np.diag(values) + step * slope).ravel(), Layout(*slope.shape), step, alpha).factors
-            trial = Point(self._entries, core.within(left, right))
-            if trial.objective(alpha) <= point.objective(alpha) * (1 + 64 * EPS):
-                return trial
-        return point
+
+        def factors_at(step: float) -> Factors:
+            core = Shrinkage((np.diag(values) + step * slope).ravel(), FlatMatrix(*slope.shape), step, alpha).factors
+            return core.within(left, right)
+
+        return self._search(point, alpha, factors_at, longest, 32)[0] or point

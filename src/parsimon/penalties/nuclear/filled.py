@@ -8,8 +8,8 @@ import numpy as np
 from parsimon.penalties.nuclear.common import duality_gap
 from parsimon.penalties.nuclear.entries import Entries, Residual
 from parsimon.penalties.nuclear.factors import Factors, spectral_norm
-from parsimon.penalties.nuclear.pairs import Layout
-from parsimon.penalties.nuclear.semismooth import Curvature, Semismooth
+from parsimon.penalties.nuclear.pairs import FlatMatrix
+from parsimon.penalties.nuclear.semismooth import HessianProduct, Semismooth
 from parsimon.runtime.types import Array
 
 _REMEMBERED = 3
@@ -17,7 +17,7 @@ _REMEMBERED = 3
 
 class Filled:
     def __init__(self, entries: Entries) -> None:
-        self._entries, self._positions, self._layout = entries, entries.positions(), Layout(*entries.shape)
+        self._entries, self._positions, self._layout = entries, entries.positions(), FlatMatrix(*entries.shape)
         self._mask = self._scatter(entries.weights)
         self._path: dict[float, Array] = {}
 
@@ -49,7 +49,7 @@ class Filled:
     def solve(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
         coef, mask = self._guess(alpha), self._mask
         nuclear = math.sqrt(min(self._layout)) * float(np.linalg.norm(coef))
-        curvature = Curvature(self._product, len(mask), float(mask.max()), float(mask.mean()), None)
+        curvature = HessianProduct(self._product, len(mask), float(mask.max()), float(mask.mean()), None)
         search = Semismooth(curvature, self._layout, alpha, 3 * tolerance / nuclear if nuclear else 0.0)
         least, steps = math.inf, -1
         for point in islice(search.iterates(coef, -self._residual(coef)[1]), max_iter + 1):

@@ -3,6 +3,8 @@
 `||B||_*` is the least of `tr(X) / 2` over positive semidefinite `X` with `B` as its off-diagonal block. The dual matrix
 `S` has `alpha` on its diagonal and the gradient as that block. Steps are Mehrotra's, in the scaling of Nesterov and
 Todd (Todd, Toh and Tutuncu, 1998), where `X` and `S` become the same diagonal matrix.
+
+It pays with fewer rows than coefficients and a small alpha, and in completion, which the engine's barrier cannot reach.
 """
 
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from parsimon.penalties.nuclear.factors import decompose, spectral_norm
-from parsimon.penalties.nuclear.pairs import Layout, Pairs, arrange
+from parsimon.penalties.nuclear.pairs import FlatMatrix, Pairs, arrange
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import EPS, Array
 
@@ -24,10 +26,10 @@ def _symmetric(block: Array, diagonal: float) -> Array:
     return np.block([[diagonal * np.eye(rows), block], [block.T, diagonal * np.eye(columns)]])
 
 
-class _Newton:
+class _NewtonSystem:
     """The factorised Newton system at one point. `misfit` is the gradient less what `S` takes it to be."""
 
-    def __init__(self, hessian: Array, layout: Layout, scaling: Array, misfit: Array) -> None:
+    def __init__(self, hessian: Array, layout: FlatMatrix, scaling: Array, misfit: Array) -> None:
         length = max(layout)
         (long_axes, long), (short_axes, short) = np.linalg.qr(scaling[:length].T), np.linalg.qr(scaling[length:].T)
         long_turn, cosines, short_turn = np.linalg.svd(long_axes.T @ short_axes)
@@ -59,7 +61,7 @@ def _reach(values: Array, primal: Array, dual: Array) -> float:
 
 
 def central_path(
-    hessian: Array, layout: Layout, coef: Array, gradient: Array, alpha: float, radius: float
+    hessian: Array, layout: FlatMatrix, coef: Array, gradient: Array, alpha: float, radius: float
 ) -> Iterator[tuple[Array, Array, float]]:
     """Points of full rank, their gradients, and the gap as a fraction of the penalty, until rounding ends the path.
 
@@ -76,7 +78,7 @@ def central_path(
             scaling = scaling @ primal_root @ right / np.sqrt(values)
             inverse = inverse @ dual_root @ left / np.sqrt(values)
             taken = layout.flat((inverse[:length] * values) @ inverse[length:].T, np.zeros(len(coef) - layout.size))
-            newton = _Newton(hessian, layout, scaling, gradient - taken)
+            newton = _NewtonSystem(hessian, layout, scaling, gradient - taken)
         except np.linalg.LinAlgError:
             return
         centre, gap = np.diag(values), values @ values

@@ -10,7 +10,7 @@ import numpy as np
 from parsimon.penalties.nuclear.common import DEFAULT_TOLERANCE, blas_for, stages
 from parsimon.penalties.nuclear.factors import Factors, decompose
 from parsimon.penalties.nuclear.reduction import Reduction, reduce_gram
-from parsimon.penalties.nuclear.ridge import Problem, Ridge
+from parsimon.penalties.nuclear.ridge import DiagonalProblem, Ridge
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
@@ -22,9 +22,10 @@ _NEAR_END = 1e-6  # of the objective: from here on, the central path may show th
 def _newton(point: Ridge, gap: float, tolerance: float) -> Generator[tuple[Ridge, float], None, tuple[Ridge, float]]:
     """Projected Newton steps, each with its gap, for as long as they make headway. Returns the last."""
     stalls, least = 0, gap
-    while stalls <= _MOST_STALLS and (
-        trial := point.step(min(0.1, max(gap / point.value, 0.1 * tolerance / gap, 1e-4)))
-    ):
+    while stalls <= _MOST_STALLS:
+        reduction = min(0.1, max(gap / point.value, 0.1 * tolerance / gap, 1e-4))
+        if (trial := point.step(reduction)) is None:
+            break
         point, gap = trial, trial.gap()
         yield point, gap
         stalls, least = (0, gap) if gap < least / 4 else (stalls + 1, least)
@@ -83,7 +84,7 @@ class Multivariate:
             return core.within(basis, self._outputs @ point.axes[:, :rank]), gap * loss_unit, steps + taken
 
     def _converge(self, alpha: float, tolerance: float | None, max_iter: int) -> tuple[Ridge, float, int]:
-        best = Ridge(Problem(self._spectrum, self._cross, self._floor, alpha), self._weights, self._axes)
+        best = Ridge(DiagonalProblem(self._spectrum, self._cross, self._floor, alpha), self._weights, self._axes)
         least, steps = best.gap(), 0
         tolerance = _STAGE_TOLERANCE * best.value if tolerance is None else tolerance
         for point, gap in islice(_search(best, least, tolerance), max_iter if least > tolerance else 0):

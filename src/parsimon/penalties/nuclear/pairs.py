@@ -12,7 +12,7 @@ import numpy as np
 from parsimon.runtime.types import Array, Mask
 
 
-class Layout(NamedTuple):
+class FlatMatrix(NamedTuple):
     """A flat vector that holds a matrix of this shape in C order, and then unpenalised entries."""
 
     rows: int
@@ -40,7 +40,7 @@ def arrange(symmetric: Array, skew: Array, spare: Array, length: int) -> Array:
 class Pairs:
     """The coordinates are the `kept` entries of the core, followed by the unpenalised entries."""
 
-    def __init__(self, layout: Layout, long: Array, short: Array, kept: Mask) -> None:
+    def __init__(self, layout: FlatMatrix, long: Array, short: Array, kept: Mask) -> None:
         self._layout, self._long, self._short, self._kept = layout, long, short, kept
         upper = np.triu(np.full(short.shape, math.sqrt(0.5)), 1)
         self._straight, self._crossed = upper - upper.T + np.eye(len(short)), upper + upper.T

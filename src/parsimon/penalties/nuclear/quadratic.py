@@ -8,14 +8,14 @@ import numpy as np
 from parsimon.numerics.conjugate_gradient import Product
 from parsimon.penalties.nuclear.common import blas_for
 from parsimon.penalties.nuclear.factors import Factors, spectral_norm
-from parsimon.penalties.nuclear.pairs import Layout
-from parsimon.penalties.nuclear.semismooth import Curvature, Semismooth
+from parsimon.penalties.nuclear.pairs import FlatMatrix
+from parsimon.penalties.nuclear.semismooth import HessianProduct, Semismooth
 from parsimon.runtime.types import EPS, Array
 
 _POWER_STEPS = 6
 
 
-def _measure(hessian: Array | Product, size: int, total: int) -> tuple[Curvature, Array]:
+def _measure(hessian: Array | Product, size: int, total: int) -> tuple[HessianProduct, Array]:
     """The Hessian in units that give each unpenalised entry the mean curvature of the others, and those units."""
     product = hessian if callable(hessian) else hessian.__matmul__
     probe = np.random.default_rng(0).standard_normal(total)
@@ -35,8 +35,10 @@ def _measure(hessian: Array | Product, size: int, total: int) -> tuple[Curvature
     for _ in range(_POWER_STEPS):
         probe = scaled(probe / (np.linalg.norm(probe) or 1.0)) / typical
         largest = max(largest, typical * float(np.linalg.norm(probe)))
-    matrix = None if callable(hessian) else hessian if size == total else hessian * units * units[:, None]
-    return Curvature(scaled, total, largest, typical, matrix), units
+    matrix = None
+    if not callable(hessian):
+        matrix = hessian if size == total else hessian * units * units[:, None]
+    return HessianProduct(scaled, total, largest, typical, matrix), units
 
 
 def _residual(factors: Factors, gradient: Array, alpha: float) -> float:
@@ -80,7 +82,7 @@ def minimise(
         initial = _residual(factors, slope, alpha) / allowance(start)
         if initial <= 1 or max_steps < 1:
             return factors, initial
-        search = Semismooth(curvature, Layout(*shape), alpha, accuracy * alpha)
+        search = Semismooth(curvature, FlatMatrix(*shape), alpha, accuracy * alpha)
         iterates = search.iterates(start, slope)
         best = next(iterates)
         for point in chain([best], islice(iterates, max_steps)):

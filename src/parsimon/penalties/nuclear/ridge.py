@@ -14,15 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.numerics.conjugate_gradient import conjugate_gradient
+from parsimon.numerics.line_search import backtrack
 from parsimon.penalties.nuclear.common import duality_gap
 from parsimon.penalties.nuclear.factors import decompose
 from parsimon.runtime.types import EPS, Array
 
 _MOST_PRODUCTS = 500
 _BARRIER_FALL = 0.1
+_TO_BOUNDARY = 0.95  # the share of the way to a singular W that a step may go
+_LEVEL = 1 + 32 * EPS  # a ratio of values that is only rounding
 
 
-class Problem(NamedTuple):
+class DiagonalProblem(NamedTuple):
     """A diagonal Gram matrix as a column, the products with the outputs, and the loss that no fit removes."""
 
     spectrum: Array
@@ -34,7 +37,7 @@ class Problem(NamedTuple):
 class Ridge:
     """The ridge regression for `W = axes @ diag(weights) @ axes.T`, with descending weights."""
 
-    def __init__(self, problem: Problem, weights: Array, axes: Array) -> None:
+    def __init__(self, problem: DiagonalProblem, weights: Array, axes: Array) -> None:
         self._problem, self.weights, self.axes = problem, weights, axes
         self.rank = int(np.count_nonzero(weights))
         inverse, rotated = 1 / (problem.spectrum * weights + problem.alpha), problem.cross @ axes
@@ -93,19 +96,20 @@ class Ridge:
         change = self._solve(right, bend, (free | free[:, None]) / (diagonal + bend), reduction)
         change = dropped + change * stretch * stretch[:, None]
         arc = turning * change
-        for length in (1.0, 0.5, 0.2):
+
+        def trial_at(length: float) -> Ridge:
             values, vectors = np.linalg.eigh(np.diag(weights) + length * change + length**2 * (arc @ arc.T))
             values = np.maximum(values[::-1], 0)
             values[np.count_nonzero(free) :] = 0
-            trial = Ridge(self._problem, values, self.axes @ vectors[:, ::-1])
-            if trial.value <= self.value * (1 + 32 * EPS):
-                return trial
-        return None
+            return Ridge(self._problem, values, self.axes @ vectors[:, ::-1])
+
+        return backtrack(trial_at, lambda trial, _: trial.value <= self.value * _LEVEL, tries=3)[0]
 
     def central_path(self, gap: float) -> Iterator[tuple["Ridge", float]]:
         """Newton steps with a log-determinant barrier, which need no guess at the face. Starts `gap` from the end.
 
-        Each point comes with a bound on its distance from the least value, infinite until it is near the path.
+        Each point comes with a bound on its distance from the least value, infinite until it is near the path. The
+        engine's barrier method cannot stand in: it factors a system with a row for each coefficient.
         """
         size, unit = len(self.weights), self._problem.alpha / 2
         barrier = last = min(gap, self.value) / unit / size
@@ -123,12 +127,16 @@ class Ridge:
         change = self._solve(right, bend, 1 / (self._diagonal() + bend), 0.01)
         decrement = np.vdot(right, change)
         values, vectors = np.linalg.eigh(change / np.outer(roots, roots))
-        length, unit = 0.95 / max(-values[0], 0.95), self._problem.alpha / 2
-        for _ in range(20):
+        unit = self._problem.alpha / 2
+
+        def trial_at(length: float) -> Ridge:
             turn, new_roots, _ = decompose(roots[:, None] * vectors * np.sqrt(1 + length * values))
-            trial = Ridge(self._problem, np.maximum(new_roots, EPS * new_roots[0]) ** 2, self.axes @ turn)
-            rise = (trial.value - self.value * (1 + 32 * EPS)) / unit - barrier * np.log1p(length * values).sum()
-            if rise <= -0.01 * length * decrement:
-                return trial, bool(decrement < 2 * barrier)
-            length /= 2
-        return self, True
+            return Ridge(self._problem, np.maximum(new_roots, EPS * new_roots[0]) ** 2, self.axes @ turn)
+
+        def is_acceptable(trial: Ridge, length: float) -> bool:
+            rise = (trial.value - self.value * _LEVEL) / unit - barrier * np.log1p(length * values).sum()
+            return bool(rise <= -0.01 * length * decrement)
+
+        longest = _TO_BOUNDARY / max(-values[0], _TO_BOUNDARY)
+        trial, _ = backtrack(trial_at, is_acceptable, first=longest, tries=20)
+        return trial or self, trial is None or bool(decrement < 2 * barrier)

@@ -13,7 +13,7 @@ import numpy as np
 
 from parsimon.numerics.conjugate_gradient import Product, conjugate_gradient
 from parsimon.penalties.nuclear.interior import central_path
-from parsimon.penalties.nuclear.pairs import Layout
+from parsimon.penalties.nuclear.pairs import FlatMatrix
 from parsimon.penalties.nuclear.shrinkage import Shrinkage
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import EPS, Array
@@ -24,10 +24,11 @@ _MOST_PRODUCTS = 1000
 _MOST_FALTERS = 2
 _CAUTION = 0.1  # the damping of a Newton step, as a multiple of the error over the size of the point
 _NEAR_END = 1e-7  # of the penalty: from here on, the central path may show the face
+_END = 1e-13  # and from here on it is rounding
 _BURST = 10  # proximal gradient steps that count as one step
 
 
-class Curvature:
+class HessianProduct:
     """A Hessian, with estimates of its largest and its mean eigenvalue. It is factorised once products cost more."""
 
     def __init__(self, product: Product, size: int, largest: float, typical: float, matrix: Array | None) -> None:
@@ -72,17 +73,17 @@ Search = Generator[Iterate, None, Iterate]  # yields every point, and returns th
 class Semismooth:
     """Work is spared where an error of `enough` would do."""
 
-    def __init__(self, curvature: Curvature, layout: Layout, alpha: float, enough: float) -> None:
-        self._curvature, self._layout, self._alpha, self._enough = curvature, layout, alpha, enough
+    def __init__(self, hessian: HessianProduct, layout: FlatMatrix, alpha: float, enough: float) -> None:
+        self._hessian, self._layout, self._alpha, self._enough = hessian, layout, alpha, enough
 
     def iterates(self, coef: Array, gradient: Array) -> Iterator[Iterate]:
         """Points that approach the minimiser, without end."""
         best = self._descend(coef, gradient)
         yield best
         bursts = 1
-        has_interior = self._curvature.can_be_dense and self._alpha > 0 and sum(self._layout) <= _SIDES_LIMIT
+        has_interior = self._hessian.can_be_dense and self._alpha > 0 and sum(self._layout) <= _SIDES_LIMIT
         while True:
-            best = yield from self._leaps(best)
+            best = yield from self._newton_steps(best)
             if has_interior and bursts * _BURST > len(coef) / 4:
                 best, has_interior = (yield from self._interior(best)), False
             else:
@@ -91,43 +92,47 @@ class Semismooth:
     def _descend(self, coef: Array, gradient: Array, step: float | None = None) -> Iterate:
         """One proximal gradient step. If it meets more curvature than was estimated, later ones are shorter."""
         checkpoint()
-        curvature, length = self._curvature, step or 1 / self._curvature.largest
+        hessian, length = self._hessian, step or 1 / self._hessian.largest
         shrinkage = Shrinkage(coef - length * gradient, self._layout, length, self._alpha)
         move = shrinkage.coef - coef
-        change, squared = curvature.product(move), move @ move
-        if move @ change > curvature.largest * squared:
-            curvature.largest = float(1.1 * (move @ change) / squared)
+        change, squared = hessian.product(move), move @ move
+        if move @ change > hessian.largest * squared:
+            hessian.largest = float(1.1 * (move @ change) / squared)
         return Iterate(shrinkage, gradient + change, change - move / length)
 
     def improves(self, new: Iterate, old: Iterate) -> bool:
         """Whether the objective is lower or, where rounding hides that, the error."""
         before, after = (self._alpha * point.shrinkage.factors.values.sum() for point in (old, new))
         rise = (new.shrinkage.coef - old.shrinkage.coef) @ (new.gradient + old.gradient) / 2 + after - before
-        return bool(rise < 0 if abs(rise) > 100 * EPS * before else new.error @ new.error < old.error @ old.error / 2)
+        if abs(rise) > 100 * EPS * before:
+            return bool(rise < 0)
+        return bool(new.error @ new.error < old.error @ old.error / 2)
 
-    def _leaps(self, best: Iterate) -> Search:
+    def _newton_steps(self, best: Iterate) -> Search:
         """Newton steps for as long as they work. One that seems worse is often put right by the next."""
         latest, falters, caution, mark = best, 0, _CAUTION, math.inf
         while falters <= _MOST_FALTERS:
-            latest = self._leap(latest, caution)
+            latest = self._newton_step(latest, caution)
             yield latest
             error = float(latest.error @ latest.error)
             if self.improves(latest, best):
                 best = latest
             else:
                 caution *= 10
-            falters, mark = (0, error) if best is latest and error < mark / 4 else (falters + 1, mark)
+            falters += 1
+            if best is latest and error < mark / 4:
+                falters, mark = 0, error
         return best
 
-    def _leap(self, point: Iterate, caution: float) -> Iterate:
+    def _newton_step(self, point: Iterate, caution: float) -> Iterate:
         """A Newton step, damped in proportion to the error so that a singular Hessian does no harm."""
-        coef, error, largest = point.shrinkage.coef, float(np.linalg.norm(point.error)), self._curvature.largest
+        coef, error, largest = point.shrinkage.coef, float(np.linalg.norm(point.error)), self._hessian.largest
         if error == 0:
             return point
         shift = max(caution * error / (math.sqrt(coef @ coef) + error / largest), 8 * EPS * largest)
         reduction = min(0.1, max(error / (self._alpha + error), 0.3 * self._enough / error, 1e-4))
-        move = self._curvature.newton(point.shrinkage, shift, -point.error, reduction)
-        return self._descend(coef + move, point.gradient + self._curvature.product(move))
+        move = self._hessian.newton(point.shrinkage, shift, -point.error, reduction)
+        return self._descend(coef + move, point.gradient + self._hessian.product(move))
 
     def _accelerate(self, point: Iterate, bursts: int) -> Search:
         """Proximal gradient with momentum, restarted when it points uphill (O'Donoghue and Candes, 2015)."""
@@ -146,17 +151,17 @@ class Semismooth:
     def _interior(self, best: Iterate) -> Search:
         """Follow the central path, and leave it for the face that it points to."""
         coef, gradient = best.shrinkage.coef, best.gradient
-        radius = 10 * float(np.linalg.norm(coef) + np.linalg.norm(gradient) / self._curvature.typical)
-        path = central_path(self._curvature.dense(), self._layout, coef, gradient, self._alpha, radius)
+        radius = 10 * float(np.linalg.norm(coef) + np.linalg.norm(gradient) / self._hessian.typical)
+        path = central_path(self._hessian.dense(), self._layout, coef, gradient, self._alpha, radius)
         for coef, gradient, gap in path:
             point = self._descend(coef, gradient)
             if gap < _NEAR_END:
                 # A long step weighs singular values against the gradient's slack, and so finds the rank sooner.
-                long = math.sqrt(max(np.linalg.norm(coef) / self._alpha * self._curvature.largest, 1))
-                point = self._leap(self._descend(coef, gradient, long / self._curvature.largest), _CAUTION)
+                long = math.sqrt(max(np.linalg.norm(coef) / self._alpha * self._hessian.largest, 1))
+                point = self._newton_step(self._descend(coef, gradient, long / self._hessian.largest), _CAUTION)
             yield point
             if self.improves(point, best):
                 best = point
-            if gap < 1e-13:
+            if gap < _END:
                 break
         return best

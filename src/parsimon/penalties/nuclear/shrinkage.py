@@ -9,14 +9,14 @@ import numpy as np
 from parsimon.numerics.conjugate_gradient import Product
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.penalties.nuclear.factors import Factors, decompose
-from parsimon.penalties.nuclear.pairs import Layout, Pairs, arrange
+from parsimon.penalties.nuclear.pairs import FlatMatrix, Pairs, arrange
 from parsimon.runtime.types import Array
 
 
 class Shrinkage:
     """Lowers the singular values of the matrix at the head of `point` by `step * alpha`. Later entries pass through."""
 
-    def __init__(self, point: Array, layout: Layout, step: float, alpha: float) -> None:
+    def __init__(self, point: Array, layout: FlatMatrix, step: float, alpha: float) -> None:
         self._layout, self._step = layout, step
         self._long, self._values, self._short = decompose(layout.tall(point))
         self._shrunk = np.maximum(self._values - step * alpha, 0)

@@ -11,6 +11,7 @@ from parsimon.runtime.types import Array
 
 _DENSE_SIZE = 1500
 _MOST_STEPS = 1000
+_FINEST = 1e-14  # accuracy: singular vectors are no better
 
 
 class ManyOutputs:
@@ -61,7 +62,7 @@ class NuclearSolver(QuadraticSolver):
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         hessian = self._model.gram if len(coef) <= _DENSE_SIZE or self._model.known_gram is not None else self._times
         steps = min(self.goal.max_steps, _MOST_STEPS)
-        return minimise(hessian, self._shape, coef, gradient, alpha, max(self.goal.accuracy / 4, 1e-14), steps)[1]
+        return minimise(hessian, self._shape, coef, gradient, alpha, max(self.goal.accuracy / 4, _FINEST), steps)[1]
 
     def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
         if shifts is not None or not self._model.can_share:

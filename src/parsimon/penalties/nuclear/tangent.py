@@ -14,7 +14,7 @@ from parsimon.runtime.types import EPS, Array
 _MOST_PRODUCTS = 500
 
 
-class Tangent:
+class CompletionTangent:
     def __init__(self, entries: Entries, factors: Factors) -> None:
         self._entries, self._values = entries, factors.values
         self._left, self._right = np.ascontiguousarray(factors.left), np.ascontiguousarray(factors.right)

@@ -51,6 +51,8 @@ class NuclearTerm(WholeTerm):
         return np.array([spectral_norm(matrix) for matrix in self.matrix(gradients)])
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        if model.can_share:  # its decomposition keeps small columns accurate
+            return NuclearSolver(self.shape, model, goal)
         return capped(partial(NuclearSolver, self.shape), model, goal, lambda coef: self.face(coef).subspace)
 
     def barrier(self, size: int) -> "SpectralBarrier":
