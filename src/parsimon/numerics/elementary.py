@@ -1,4 +1,4 @@
-"""Exponentials and logarithms that vectorise. The system's do not, and would be most of a fit's time."""
+"""Exponentials and logarithms that vectorise. The system's do not, and take five times as long."""
 
 import math
 

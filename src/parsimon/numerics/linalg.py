@@ -3,19 +3,21 @@
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from parsimon.numerics.tolerances import SINGULAR, TINY
 from parsimon.runtime.types import Array
+
+_DEPENDENT = 1e-11  # a column with less of its squared length to itself is a combination of the others
+_SAFE_PIVOT = 1e-5  # on a unit diagonal: below this, a Cholesky factor may hide a null space
+_NULL = 1e-14  # of the largest eigenvalue: a smaller one is rounding
 
 
 def null_vectors(gram: Array, floors: Array | float = 0.0) -> Array:
-    """A basis of the null space of a Gram matrix. A diagonal entry at or below its floor counts as zero.
-
-    A column with less than 1e-11 of its squared length to itself counts as a combination of the others.
-    """
+    """A basis of the null space of a Gram matrix. A diagonal entry at or below its floor counts as zero."""
     if not len(gram):
         return np.empty((0, 0))
     is_real = gram.diagonal() > floors
     scale = np.where(is_real, 1 / np.sqrt(np.where(is_real, gram.diagonal(), 1.0)), 0.0)
-    factor, pivots, rank, _ = lapack.dpstrf(gram * scale * scale[:, None], tol=1e-11)
+    factor, pivots, rank, _ = lapack.dpstrf(gram * scale * scale[:, None], tol=_DEPENDENT)
     null = np.zeros((len(gram), len(gram) - rank))
     null[pivots[rank:] - 1] = np.eye(len(gram) - rank)
     if rank:
@@ -25,11 +27,10 @@ def null_vectors(gram: Array, floors: Array | float = 0.0) -> Array:
 
 def solve_definite(matrix: Array, right: Array) -> Array:
     """For a Newton step. The matrix is overwritten, and damped as far as its factorisation needs."""
-    diagonal, damping = matrix.diagonal().copy(), 1e-13
+    diagonal, damping = matrix.diagonal().copy(), SINGULAR
+    sizes = np.abs(diagonal) + 1e-15 * diagonal.max(initial=0)
     while True:
-        matrix.flat[:: len(matrix) + 1] = (
-            diagonal + damping * (np.abs(diagonal) + 1e-15 * diagonal.max(initial=0)) + 1e-300
-        )
+        matrix.flat[:: len(matrix) + 1] = diagonal + damping * sizes + TINY
         try:
             return lapack.dpotrs(np.linalg.cholesky(matrix).T, right)[0] if right.size else right
         except np.linalg.LinAlgError:
@@ -46,10 +47,10 @@ def solve_semidefinite(matrix: Array, right: Array) -> Array:
     scaled, right = matrix * scale * scale[:, None], (right.T * scale).T
     try:
         factor = np.linalg.cholesky(scaled)
-        if factor.diagonal().min() > 1e-5:
+        if factor.diagonal().min() > _SAFE_PIVOT:
             return (lapack.dpotrs(factor.T, right)[0].T * scale).T
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(scaled)
-    kept = values > 1e-14 * values[-1]
+    kept = values > _NULL * values[-1]
     return (((vectors[:, kept] / values[kept]) @ (vectors[:, kept].T @ right)).T * scale).T

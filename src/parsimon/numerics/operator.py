@@ -146,9 +146,7 @@ def add_gradient_changes(operator: Operator, image: Array, among: Array, gradien
 @helper
 def multiply(operator: Operator, x: Array, among: Array, image: Array, out: Array) -> None:
     """Write `H @ x` to `out`, at the coefficients where `among` is not zero."""
-    for i in range(len(image)):
-        image[i] = 0.0
-    for j in range(len(out)):
-        out[j] = 0.0
+    image[:] = 0.0
+    out[:] = 0.0
     move_all(operator, x, image)
     add_gradient_changes(operator, image, among, out)

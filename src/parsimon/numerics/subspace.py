@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
 
 _DENSE_WIDTH = 1200
@@ -56,7 +57,7 @@ class Subspace:
         triangle, order = qr((self.basis * norms).T, mode="r", pivoting=True)
         basis = np.empty(self.basis.shape)
         basis[order] = triangle.T / norms[order]
-        basis[np.abs(basis) < 4e-15] = 0.0  # rounding, which a large column would magnify
+        basis[np.abs(basis) < SUM_ROUNDING] = 0.0  # rounding, which a large column would magnify
         return Subspace(self.coords, basis)
 
     def nearest(self, values: Array, norms: Array) -> Array:
@@ -124,7 +125,7 @@ class NullSpace:
         is_free[labels[matrix.indices[firsts[is_single]]]] = False
         self._regions = indicators(np.where(is_free, is_free.cumsum() - 1, -1)[labels], int(is_free.sum()))
         rest = matrix[~(is_single | is_tie)]
-        self._rest = sp.diags_array(1 / np.sqrt((rest * rest).sum(axis=1) + 1e-300)) @ rest @ self._regions
+        self._rest = sp.diags_array(1 / np.sqrt((rest * rest).sum(axis=1) + TINY)) @ rest @ self._regions
 
     @cached_property
     def _row_space(self) -> "RowSpace":

@@ -10,6 +10,7 @@ import numpy as np
 
 from parsimon.numerics.linalg import solve_definite
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import SINGULAR
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import EPS, Array
@@ -39,7 +40,7 @@ class CappedSolver(QuadraticSolver):
     def _cap(self, rho: float) -> None:
         identity = np.eye(len(self._norms))
         self._rho, self._inverse = rho, solve_definite(self._model.gram + rho * identity, identity)
-        hessian = rho * ((1 + 1e-13) * identity - rho * (self._inverse + self._inverse.T) / 2)
+        hessian = rho * ((1 + SINGULAR) * identity - rho * (self._inverse + self._inverse.T) / 2)
         self._inner = self._build(Model(None, None, hessian), self.goal)
         self.noise = self._inner.noise
 

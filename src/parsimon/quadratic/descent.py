@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from parsimon.numerics.tolerances import TINY
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import NEWTON_REDUCTION, Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
@@ -79,7 +80,7 @@ def anderson_weights(iterates: Array) -> Array:
     """The mix of `iterates[1:]`, summing to one, whose steps most nearly cancel."""
     steps = iterates[1:] - iterates[:-1]
     products = steps @ steps.T
-    products /= products.trace() + 1e-300
+    products /= products.trace() + TINY
     products.flat[:: len(steps) + 1] += 1e-12
     mix = np.linalg.solve(products, np.ones(len(steps)))
     return mix / mix.sum()

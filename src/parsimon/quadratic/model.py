@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,9 +92,8 @@ class Model:
         if basis is None or block is None or curvature is None or block.outputs > 1 or self.known_gram is not None:
             return subspace.reduce_both(self.gram)
         summed = basis.T @ block.columns
-        return Block(sp.csr_array(summed) if sp.issparse(summed) else summed, np.arange(subspace.dimension), 1).gram(
-            curvature
-        )
+        columns = sp.csr_array(summed) if sp.issparse(summed) else summed
+        return Block(columns, np.arange(subspace.dimension), 1).gram(curvature)
 
     def loose(self, subspace: Subspace, pinned: Array | None = None) -> Mask:
         """The coefficients that can move within the subspace at no cost, and orthogonally to `pinned`'s columns."""
@@ -119,9 +118,8 @@ class Model:
             gram = rows.T @ rows
             gram += self.gram
             return Model(None, None, gram, known_rank=self.rank_bound + len(rows))
-        columns = (
-            sp.hstack([block.columns, rows.T], format="csr") if block.is_sparse else np.hstack([block.columns, rows.T])
-        )
+        stack = partial(sp.hstack, format="csr") if block.is_sparse else np.hstack
+        columns = stack([block.columns, rows.T])
         diagonal = np.append(self.curvature.diagonal, np.ones(len(rows)))[None]
         return Model(Block(columns, np.arange(size), 1), Curvature(diagonal), has_extra_rows=True)
 
@@ -138,11 +136,9 @@ class Model:
 
     @property
     def rank_bound(self) -> int:
-        return (
-            (self.known_rank or len(self.norms))
-            if self.block is None
-            else self.block.columns.shape[1] * self.block.outputs
-        )
+        if self.block is None:
+            return self.known_rank or len(self.norms)
+        return self.block.columns.shape[1] * self.block.outputs
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the runtime there is no reference counting in hot loops, and no allocation: callers bring the workspace.
+# The option is private to Numba, but group paths take two thirds longer without it.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 

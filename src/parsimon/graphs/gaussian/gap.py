@@ -17,7 +17,7 @@ from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Sparse
 
 
-class Support(NamedTuple):
+class EdgeEntries(NamedTuple):
     """The entries of a precision matrix that lie between nodes."""
 
     rows: Indices
@@ -27,7 +27,7 @@ class Support(NamedTuple):
     limits: Array  # the threshold of each entry's block
 
     @classmethod
-    def of(cls, precision: Sparse, thresholds: Thresholds) -> "Support":
+    def of(cls, precision: Sparse, thresholds: Thresholds) -> "EdgeEntries":
         entries, node_of = precision.tocoo(), thresholds.node_of
         kept = (node_of[entries.row] != node_of[entries.col]) & (entries.data != 0)
         rows, columns, values = entries.row[kept], entries.col[kept], entries.data[kept]
@@ -57,7 +57,7 @@ def trace_product(precision: Sparse, matrix: Array) -> float:
 
 def linear_part(precision: Sparse, sample: Array, thresholds: Thresholds) -> float:
     """The objective without its determinant."""
-    support = Support.of(precision, thresholds)
+    support = EdgeEntries.of(precision, thresholds)
     return trace_product(precision, sample) + float((support.subgradient * support.values).sum())
 
 
@@ -84,7 +84,7 @@ def bound_from_inverse(precision: Sparse, dual: Array) -> float:
 
 def tight_gap(precision: Sparse, dual: Array, sample: Array, thresholds: Thresholds) -> float:
     """The gap of a positive definite `precision`, with `dual` moved in place to where the penalty's share is zero."""
-    support = Support.of(precision, thresholds)
+    support = EdgeEntries.of(precision, thresholds)
     if np.isinf(support.limits).any():
         return math.inf
     make_feasible(dual, sample, thresholds)
@@ -105,7 +105,7 @@ def plain_gap(precision: Sparse, dual: Array, sample: Array, thresholds: Thresho
 
 def gap_from_scratch(precision: Sparse, sample: Array, thresholds: Thresholds) -> float:
     """With the dual point built from the inverse of `precision`, and nothing from the solver."""
-    if log_determinant(precision) == -math.inf or np.isinf(Support.of(precision, thresholds).limits).any():
+    if log_determinant(precision) == -math.inf or np.isinf(EdgeEntries.of(precision, thresholds).limits).any():
         return math.inf
     dual, node_of = inverse_of(precision), thresholds.node_of
     np.copyto(dual, sample, where=node_of[:, None] == node_of)

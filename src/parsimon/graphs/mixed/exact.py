@@ -11,6 +11,7 @@ from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.joint import STATE_LIMIT, Joint, all_states, state_count
 from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, MixedLikelihood
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
@@ -94,7 +95,7 @@ class ExactLikelihood(MixedLikelihood):
         kept = min([1.0, *((shares / np.maximum(got, shares)).min() for shares, got in pairs)]) - 1e-14
         independent = np.ones(1)
         for shares, got in pairs:
-            added = np.maximum(shares - kept * got, 1e-300)
+            added = np.maximum(shares - kept * got, TINY)
             independent = np.outer(independent, added / added.sum()).ravel()
         return kept * probabilities + (1 - kept) * independent
 

@@ -3,6 +3,7 @@
 import math
 
 from parsimon.numerics.elementary import exp, log
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array
 
@@ -46,7 +47,7 @@ def softmax_rows(logits: Array, weights: Array, shift: Array, total: Array) -> f
 def _entropy(shares: Array, weights: Array) -> float:
     total = 0.0
     for i in span(0, len(weights)):
-        share = shares[i] if shares[i] > 1e-300 else 1e-300
+        share = shares[i] if shares[i] > TINY else TINY
         total -= weights[i] * share * log(share)
     return total
 

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from parsimon.numerics.operator import Operator, clear, gradient_change, move
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array, Indices
 
@@ -47,7 +48,7 @@ def fill_blocks(operator: Operator, groups: Groups, blocks: Blocks, image: Array
                 row += abs(blocks.values[at + a * size + b])
                 squares += blocks.values[at + a * size + b] ** 2
             widest = max(widest, row)
-        blocks.bounds[g] = min(widest, math.sqrt(squares)) + 1e-300
+        blocks.bounds[g] = min(widest, math.sqrt(squares)) + TINY
 
 
 @routine
@@ -68,11 +69,12 @@ def sweep_groups(
         for step in range(_INNER_STEPS):
             length = 0.0
             for a in range(size):
-                pull = bound * values[a] - gradient[a]
-                targets[a] = math.copysign(max(abs(pull) - l1, 0.0), pull)
+                shifted = bound * values[a] - gradient[a]
+                targets[a] = math.copysign(max(abs(shifted) - l1, 0.0), shifted)
                 length += targets[a] ** 2
             length = math.sqrt(length)
-            shrink = (1 - radius / length) / bound if length > radius + (blocks.slack[g] if is_zero else 0.0) else 0.0
+            threshold = radius + blocks.slack[g] * is_zero
+            shrink = (1 - radius / length) / bound if length > threshold else 0.0
             moved = 0.0
             for a in range(size):
                 value = shrink * targets[a]
@@ -113,8 +115,9 @@ def group_residual(
                 squares += (gradient[j] + ridge * coef[j] + math.copysign(l1, coef[j])) ** 2
             else:
                 squares += max(abs(gradient[j]) - l1, 0.0) ** 2
-        distance = math.sqrt(squares) - (0.0 if length > 0 else radius)
-        residual = max(residual, distance / (accuracy * (radius + l1) + blocks.slack[g] + rounding * math.sqrt(reach)))
+        distance = math.sqrt(squares) - radius * (length == 0)
+        allowed = accuracy * (radius + l1) + blocks.slack[g] + rounding * math.sqrt(reach)
+        residual = max(residual, distance / allowed)
     return residual
 
 

@@ -2,12 +2,16 @@
 
 Sweeps alone crawl once the groups share a common factor or nearly fill the rows. On the active groups the problem is
 smooth, with the Hessian `H + ridge * (I - u u')` for each group's direction `u`.
+
+The conjugate gradients and the line search here are compiled copies of those in `numerics`: a kernel that takes a
+function is not cached, and Python's overhead would exceed the cost of a product on a usual working set.
 """
 
 import math
 from typing import NamedTuple
 
 from parsimon.numerics.operator import Operator, add_gradient_changes, multiply
+from parsimon.numerics.tolerances import SINGULAR, TINY
 from parsimon.penalties.group.kernels import Blocks, Groups, group_residual, sweep_groups
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array
@@ -18,11 +22,12 @@ FIRST, _LAST, _BEST, _STALLS, _SWEEPS = range(5)  # entries of the notes
 FINISHED, PAUSED, WANTS_FACTORISATION = range(3)
 NEWTON_TRIES = 8
 _MOST_STALLS = 30
+_JUST_PAST = 1 + 1e-12  # so that rounding cannot leave a group short of its zero
 
 
 class Plan(NamedTuple):
     reduction: float  # of the residual, at which to stop short of full accuracy
-    brisk: float  # a sweep that divides the residual by this needs no Newton step
+    good_gain: float  # a sweep that divides the residual by this needs no Newton step
     sweeps: int
     iterations: int  # of conjugate gradients, for one Newton step; none to have the caller factorise
     may_factorise: bool
@@ -35,16 +40,14 @@ def prepare_newton(groups: Groups, coef: Array, gradient: Array, alpha: float, w
         radius, l1, length = alpha * groups.weights[g], alpha * groups.l1[g], 0.0
         for i in range(groups.starts[g], groups.starts[g + 1]):
             length += coef[groups.members[i]] ** 2
-        length = math.sqrt(length)
+        reciprocal = 1 / math.sqrt(length) if length > 0 else 0.0
         for i in range(groups.starts[g], groups.starts[g + 1]):
             j = groups.members[i]
             is_active = coef[j] != 0 or (l1 == 0 and (length > 0 or radius == 0))
-            work[ACTIVE, j], work[STEP, j] = 1.0 if is_active else 0.0, 0.0
-            work[RIDGE, j] = radius / length if length > 0 else 0.0
-            work[_UNIT, j] = coef[j] / length if length > 0 else 0.0
-            work[DOWNHILL, j] = (
-                -gradient[j] - radius * work[_UNIT, j] - math.copysign(l1, coef[j]) if is_active else 0.0
-            )
+            work[ACTIVE, j], work[STEP, j] = is_active, 0.0
+            work[RIDGE, j], work[_UNIT, j] = radius * reciprocal, coef[j] * reciprocal
+            slope = gradient[j] + radius * work[_UNIT, j] + math.copysign(l1, coef[j])
+            work[DOWNHILL, j] = -slope * is_active
 
 
 @helper
@@ -62,7 +65,7 @@ def _precondition(groups: Groups, norms: Array, work: Array) -> float:
                 member = groups.members[i]
                 along += unit[member] * product[member]
                 rest += unit[member] ** 2 * inverse[member] * norms[member] ** 2
-            amount = ridge * along / (rest + 1e-300)
+            amount = ridge * along / (rest + TINY)
             total += amount * along
             for i in span(groups.starts[g], groups.starts[g + 1]):
                 product[groups.members[i]] += amount * unit[groups.members[i]] * inverse[groups.members[i]]
@@ -86,7 +89,7 @@ def _conjugate_gradients(
         for j in range(len(search)):
             search[j] = product[j] + size / last * search[j] if iteration else product[j]
         multiply(operator, search, work[ACTIVE], image, product)
-        curvature, last = 1e-300, size
+        curvature, last = TINY, size
         for g in range(len(groups.weights)):
             ridge = work[RIDGE, groups.members[groups.starts[g]]]
             if ridge > 0:
@@ -96,7 +99,7 @@ def _conjugate_gradients(
                 for i in span(groups.starts[g], groups.starts[g + 1]):
                     product[groups.members[i]] -= ridge * along * work[_UNIT, groups.members[i]]
         for j in range(len(search)):
-            product[j] += (work[RIDGE, j] + 1e-13 * blocks.norms[j] ** 2) * search[j]
+            product[j] += (work[RIDGE, j] + SINGULAR * blocks.norms[j] ** 2) * search[j]
             curvature += product[j] * search[j]
         for j in range(len(search)):
             work[STEP, j] += size / curvature * search[j]
@@ -134,9 +137,8 @@ def _search_line(
                     change[j] = -coef[j]
                 growth += change[j] * (2 * coef[j] + change[j])
                 rise += change[j] * (gradient[j] + math.copysign(1.0, coef[j]) * alpha * groups.l1[g])
-            rise += (
-                alpha * groups.weights[g] * growth / (math.sqrt(max(before + growth, 0.0)) + math.sqrt(before) + 1e-300)
-            )
+            lengths = math.sqrt(max(before + growth, 0.0)) + math.sqrt(before)
+            rise += alpha * groups.weights[g] * growth / (lengths + TINY)  # the change in a norm, with no cancellation
         multiply(operator, change, blocks.norms, image, product)
         for j in range(len(coef)):
             rise += change[j] * product[j] / 2
@@ -145,7 +147,7 @@ def _search_line(
                 coef[j] += change[j]
                 gradient[j] += product[j]
             return True
-        stop = first_stop * (1 + 1e-12) if first_stop < 0.99 * length else 0.0
+        stop = first_stop * _JUST_PAST if first_stop < 0.99 * length else 0.0
         length = stop if stop and attempt >= 2 else max(length / 3, stop)
     return False
 
@@ -173,12 +175,14 @@ def descend(
         _search_line(operator, groups, blocks, coef, gradient, alpha, work, image, tries)
         notes[_LAST] = group_residual(groups, blocks, coef, gradient, alpha, accuracy)
         if notes[FIRST] < 0:
-            notes[FIRST], notes[_BEST], notes[_STALLS], notes[_SWEEPS] = notes[_LAST], notes[_LAST], 0.0, 0.0
+            notes[FIRST] = notes[_BEST] = notes[_LAST]
+            notes[_STALLS] = notes[_SWEEPS] = 0.0
         enough = max(1.0, plan.reduction * notes[FIRST])
         # A Newton step that ends by dropping a group has not reached its face's minimiser.
         is_slow = tries > 1 and notes[_LAST] > max(enough, before / 2) and _nonzeros(coef) < count
         # With no guess at the way to a new alpha, a sweep would let in many groups that must then leave one by one.
-        is_slow |= tries == 0 and cost == 0 and plan.reduction == 0 and count > 0 and notes[_LAST] == notes[FIRST] > 1
+        is_new_alpha = cost == 0 and plan.reduction == 0 and notes[_LAST] == notes[FIRST] > 1
+        is_slow |= is_new_alpha and tries == 0 and count > 0
         while not is_slow:
             notes[_STALLS] = 0.0 if notes[_LAST] < 0.99 * notes[_BEST] else notes[_STALLS] + 1
             notes[_BEST], before = min(notes[_BEST], notes[_LAST]), notes[_LAST]
@@ -186,13 +190,12 @@ def descend(
                 return FINISHED
             if cost > plan.passes:
                 return PAUSED
-            for i in range(len(image)):
-                image[i] = 0.0
+            image[:] = 0.0
             sweep_groups(operator, groups, blocks, coef, gradient, image, alpha, work)
             add_gradient_changes(operator, image, blocks.norms, gradient)
             notes[_LAST] = group_residual(groups, blocks, coef, gradient, alpha, accuracy)
             notes[_SWEEPS], cost = notes[_SWEEPS] + 1, cost + 2
-            is_slow = notes[_LAST] > max(enough, before / plan.brisk)
+            is_slow = notes[_LAST] > max(enough, before / plan.good_gain)
         prepare_newton(groups, coef, gradient, alpha, work)
         if (ran_out and plan.may_factorise) or not plan.iterations:
             return WANTS_FACTORISATION

@@ -4,6 +4,7 @@ import numpy as np
 
 from parsimon.numerics.linalg import solve_definite
 from parsimon.numerics.operator import SPARSE
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.group.kernels import Blocks, Groups, fill_blocks
 from parsimon.penalties.group.newton import (
     ACTIVE,
@@ -27,7 +28,7 @@ _LARGEST_BLOCK = 1000  # past this, a block is bounded by its trace and not stor
 
 def group_curvature(values: Array, labels: Indices, weights: Array) -> Array:
     """The Hessian of the sum of `weights[g] * norm(values[labels == g])`, where no weighted group is zero."""
-    lengths = np.sqrt(np.bincount(labels, values**2, len(weights))) + 1e-300
+    lengths = np.sqrt(np.bincount(labels, values**2, len(weights))) + TINY
     ridge = (weights / lengths)[labels]
     radial = np.sqrt(ridge) * values / lengths[labels]
     hessian = np.outer(-radial, radial)
@@ -58,12 +59,12 @@ class GroupSolver(QuadraticSolver):
         squares = model.norms[groups.members] ** 2
         stored = np.where((sizes == 1) | (sizes > _LARGEST_BLOCK) | self._are_rows, 0, sizes**2)
         bounds = squares[firsts] if self._are_rows else np.add.reduceat(squares, firsts)
-        slack = np.sqrt(np.bincount(labels, goal.slack(model.norms, np.flatnonzero(is_free)) ** 2)) + 1e-300
+        slack = np.sqrt(np.bincount(labels, goal.slack(model.norms, np.flatnonzero(is_free)) ** 2)) + TINY
         self._blocks = Blocks(np.empty(stored.sum()), np.append(0, stored.cumsum()), bounds, slack, model.norms)
         self._image, self._work = np.zeros(self._hessian.image_size), np.empty((8, len(labels)))
         fill_blocks(self._hessian.operator, groups, self._blocks, self._image)
         self._shared = self._hessian.operator, groups, self._blocks
-        self._brisk = 2.0 if self._hessian.operator.storage == SPARSE else 4.0
+        self._good_gain = 2.0 if self._hessian.operator.storage == SPARSE else 4.0
         self._pass_cost = 2000 + 0.15 * self._hessian.entries + 4 * len(labels)  # in nanoseconds
         self._by_rows = self._are_rows and not groups.l1.any()
         self._is_direct = False  # whether conjugate gradients have proved dearer than a factorisation
@@ -79,11 +80,7 @@ class GroupSolver(QuadraticSolver):
         tries, notes = int(guess is not None), np.full(5, -1.0)
         while True:
             checkpoint()
-            cost = self._direct_cost(int(np.count_nonzero(coef)))
-            iterations = 0 if self._is_direct and cost < np.inf else max(15, int(min(cost, 5e8) / self._pass_cost))
-            plan = Plan(
-                reduction, self._brisk, self.goal.max_steps, iterations, cost < np.inf, int(3e8 / self._pass_cost)
-            )
+            plan = self._plan(int(np.count_nonzero(coef)), reduction)
             status = descend(
                 *self._shared, coef, gradient, alpha, self.goal.accuracy, self._work, self._image, plan, tries, notes
             )
@@ -106,15 +103,18 @@ class GroupSolver(QuadraticSolver):
             hessian += group_curvature(values, self._labels[support], alpha * self._groups.weights)
             work[STEP, support] = solve_definite(hessian, downhill)
 
-    def _direct_cost(self, size: int) -> float:
-        """In nanoseconds."""
-        model = self._model
+    def _plan(self, nonzeros: int, reduction: float) -> Plan:
+        """Conjugate gradients get as long as a factorisation would take. Costs are in nanoseconds."""
+        model, size = self._model, nonzeros
         if self._by_rows:
             size = 2 * size * len(self._groups.weights) // len(self._labels)
         has_gram = model.block is None or model.known_gram is not None or model.known_shared is not None
-        return (
-            np.inf if size > GRAM_LIMIT else 4e5 + size**2 * (25 + size / 50 + (not has_gram) * model.rank_bound / 50)
-        )
+        rows = 0 if has_gram else model.rank_bound
+        may_factorise = size <= GRAM_LIMIT
+        cost = min(4e5 + size**2 * (25 + (size + rows) / 50), 5e8)
+        iterations = 0 if self._is_direct and may_factorise else max(15, int(cost / self._pass_cost))
+        passes = int(3e8 / self._pass_cost)
+        return Plan(reduction, self._good_gain, self.goal.max_steps, iterations, may_factorise, passes)
 
     def _solve_rows(self, support: Indices, values: Array, ridge: Array, downhill: Array) -> Array:
         """The Newton system for row groups: one Gram matrix for all outputs, less a term of rank one for each row."""
@@ -124,7 +124,7 @@ class GroupSolver(QuadraticSolver):
         table[:, row, output_of[support]] = values, downhill, ridge
         rows, right, ridges = table[0], table[1], table[2].max(axis=1)
         inverse = solve_definite(gram[columns].take(columns, axis=1) + np.diag(ridges), np.eye(len(columns)))
-        radial = rows * (np.sqrt(ridges) / (np.linalg.norm(rows, axis=1) + 1e-300))[:, None]
+        radial = rows * (np.sqrt(ridges) / (np.linalg.norm(rows, axis=1) + TINY))[:, None]
         plain = inverse @ right
         amounts = solve_definite(np.eye(len(columns)) - inverse * (radial @ radial.T), (radial * plain).sum(axis=1))
         return (plain + inverse @ (radial * amounts[:, None]))[row, output_of[support]]
