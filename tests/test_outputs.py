@@ -146,7 +146,7 @@ def test_a_report_names_files_without_their_folders(run, data, tmp_path):
 def test_an_output_replaces_its_own_kind_alone(run, data, arguments):
     run(*FIT, "--save", "model")
     file = Path(arguments[-1])
-    for foreign in "id,status,reason\n1,paid,none\n", "<!DOCTYPE html><title>Home</title>":
+    for foreign in "id,status,reason\n1,a,b\n", "row,col,prediction,truth\n", "<!DOCTYPE html><title>Home</title>":
         file.write_text(foreign)
         code, out, err = run(*arguments)
         assert (code, out, file.read_text()) == (1, "", foreign) and f"Cannot write {file}: it exists" in err

@@ -173,7 +173,7 @@ def test_every_level_needs_cleaning(read, levels):
     "content",
     [
         '# one, two\n# a "quote\n#\na,b\n1,2\n3,4\n',
-        "a,b\n# 7,8\n1,2\n#later\n3,4\n# end\n",
+        "a,b\n# well, so\n1,2\n#later\n3,4\n# end\n",
         "# two words\n#some more\na b\n1 2\n  # of 2\n3 4\n",
         "# by NumPy\n# a b\n1 2\n3 4\n",
         "# a b\n1 2\n3 4\n",
@@ -198,6 +198,14 @@ def test_comments_are_skipped(read, monkeypatch, content, tall):
 )
 def test_not_every_hash_is_a_comment(read, content, expected):
     assert read(content).frame.to_dict("list") == expected
+
+
+def test_a_comment_that_looks_like_a_row_has_two_readings(read):
+    content = "k,b\n# 1,2\nother,3\n# a remark\n# 2,4\n"
+    with pytest.raises(ValueError, match=r"Line 2 .* --comments.* --no-comments"):
+        read(content)
+    assert read(content, comments=True).frame["b"].tolist() == [3]
+    assert read(content, comments=False).frame["k"].tolist() == ["# 1", "other", "# 2"]
 
 
 @pytest.mark.parametrize("rows", [(3, 4), (3, 30), (450, 470), (450,), (3,)])

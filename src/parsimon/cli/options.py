@@ -49,9 +49,14 @@ def reading(
     quotes: Annotated[
         bool | None, Option("--quotes/--no-quotes", help="Whether quotes enclose cells, if that is in doubt.")
     ] = None,
+    comments: Annotated[
+        bool | None, Option("--comments/--no-comments", help="Whether to skip lines with # that look like rows.")
+    ] = None,
 ) -> ReadOptions:
     separator = "\t" if separator in ("tab", "\\t") else separator
-    return ReadOptions(encoding, separator, decimal, sheet, names(missing), names(not_missing), header, quotes)
+    return ReadOptions(
+        encoding, separator, decimal, sheet, names(missing), names(not_missing), header, quotes, comments
+    )
 
 
 def destinations(

@@ -103,7 +103,16 @@ def _blank_comments(text: str, lines: list[str], options: ReadOptions) -> tuple[
         may_be_header = (done == top and lacks_header) or number == options.header
         if may_be_header and options.separator == " ":
             line = line.replace("# ", "", 1)  # as NumPy writes it
-        fits = not rows or sum(map(len, split([line.strip("\n")]))) == width
+        cells = [cell for row in split([line.strip("\n")]) for cell in row]
+        fits = not rows or len(cells) == width
+        if done > top and fits and not (quotes % 2 or may_be_header):
+            if options.comments is not None:
+                is_prose = options.comments
+            elif is_prose and any(map(is_number, cells[1:])):
+                raise ValueError(
+                    f"Line {number} starts with #, but looks like a row. To skip such lines, say --comments. "
+                    "If they are rows, say --no-comments."
+                )
         is_kept = quotes % 2 or (fits and (may_be_header or not is_prose))
         pieces.append(line if is_kept else "\n")
         quotes += pieces[-1].count('"')

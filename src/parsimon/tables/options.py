@@ -23,6 +23,7 @@ class ReadOptions:
     not_missing: Collection[str] = ()  # marks that look like one, but are data
     header: int | None = None  # the number of its row
     quotes: bool | None = None  # whether they enclose cells
+    comments: bool | None = None  # whether to skip lines that start with # but could be rows
     first_year: int | None = None  # of the hundred that a two-digit year may be
     categorical: Collection[str] = ()
     ignore: Collection[str] = ()
