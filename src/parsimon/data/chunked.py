@@ -61,6 +61,7 @@ class ChunkedMatrix(Matrix):
     chunks: Chunks  # that convert to a `Matrix`
     shape: tuple[int, int]
     is_sparse: bool
+    rounding: Any = Matrix.rounding
     rows: Indices | None = None  # ascending
     views: tuple[Callable[[Matrix], Matrix], ...] = ()
     is_chunked = True
@@ -105,7 +106,8 @@ class ChunkedMatrix(Matrix):
         return Prepared(self.chunks.made_into(lambda *given: list(tiles(*given)), self._arguments(row_values)))
 
     def viewed(self, view: Callable[[Matrix], Matrix], columns: int) -> "ChunkedMatrix":
-        return replace(self, shape=(self.shape[0], columns), views=(*self.views, view))
+        rounding = np.min(self.rounding)
+        return replace(self, shape=(self.shape[0], columns), rounding=rounding, views=(*self.views, view))
 
     def take_rows(self, rows: Indices) -> "ChunkedMatrix":
         return replace(self, shape=(len(rows), self.shape[1]), rows=rows if self.rows is None else self.rows[rows])
@@ -125,7 +127,9 @@ class ChunkedMatrix(Matrix):
     def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary:
         found: _Spread = self.total(partial(_Spread.of, with_sd=with_sd), weights, combine=_Spread.merge)
         centre = np.where(2 * found.centred > found.weight, found.mean, 0.0)
-        return ColumnSummary(centre, found.constant, np.sqrt(found.scatter / found.weight) if with_sd else None)
+        sd = np.sqrt(found.scatter / found.weight) if with_sd else None
+        constant = found.constant if sd is None else found.constant | (sd <= self.rounding * np.abs(found.mean))
+        return ColumnSummary(centre, constant, sd)
 
     def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:
         return self.total(lambda matrix, y, w: matrix.moments(y.T, w, centred), targets.T, weights, combine=merge)

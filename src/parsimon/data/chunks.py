@@ -127,7 +127,7 @@ class Chunks:
         scans, found = done[: len(pieces)], zip(row_values, done[len(pieces) :], strict=True)
         if not (kept := [i for i, scan in enumerate(scans) if scan.rows]):
             raise ValueError("X has no rows.")
-        header = X._meta if is_frame else np.empty((1, X.shape[1]))
+        header = X._meta if is_frame else np.empty((1, X.shape[1]), X.dtype)
         chunks = cls([pieces[i] for i in kept], [scans[i] for i in kept], header, is_sparse)
         return chunks, [value if is_lazy(given) else given for given, value in found]
 

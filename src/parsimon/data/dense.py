@@ -142,11 +142,11 @@ class DenseMatrix(Matrix):
         self.correlate(weights[None], mean)
         centre, constant = mean[0], np.zeros(self.shape[1], dtype=bool)
         first = self._values[0 if self._rows is None else self._rows[0]].astype(float)
-        allowed = max(_MEAN_ROUNDING, 10 * self.rounding) * np.abs(first)
-        suspects = np.flatnonzero(np.abs(centre - first) <= allowed)
+        rounding = self.rounding * np.abs(first)
+        suspects = np.flatnonzero(np.abs(centre - first) <= np.maximum(_MEAN_ROUNDING * np.abs(first), 10 * rounding))
         for part in slices(len(suspects), _COPY_ENTRIES // self.shape[0]):
             sd = np.sqrt(self.columns(suspects[part], first).var(axis=1))
-            constant[suspects[part]] = sd <= self.rounding * np.abs(first[suspects[part]])
+            constant[suspects[part]] = sd <= rounding[suspects[part]]
         centre[constant] = first[constant]
         if not with_sd:
             return ColumnSummary(centre, constant, None)

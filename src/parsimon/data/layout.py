@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from parsimon.data.chunked import ChunkedMatrix
 from parsimon.data.chunks import Chunks, is_lazy
 from parsimon.data.dense import DenseMatrix
-from parsimon.data.matrix import Matrix, describe_unusable
+from parsimon.data.matrix import Matrix, describe_unusable, rounding_of
 from parsimon.data.sparse import SparseMatrix
 from parsimon.runtime.errors import listing
 from parsimon.runtime.names import distinct
@@ -120,16 +120,25 @@ class Layout:
             raise ValueError(f"X must have the columns of the fit, in their order: {listing(map(repr, self.labels))}.")
         if isinstance(X, Chunks):
             size = X.entries * (12 if X.is_sparse else 8) * len(self.sources) // self.count
-            return ChunkedMatrix(X.converted(self.encode).kept(size), (X.shape[0], len(self.sources)), X.is_sparse)
+            chunks, shape = X.converted(self.encode).kept(size), (X.shape[0], len(self.sources))
+            return ChunkedMatrix(chunks, shape, X.is_sparse, self._rounding(X.header))
         values = _numbers(X if frame is None else self._expand(frame))
         matrix = SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
         if matrix.shape[1] != len(self.sources):
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {len(self.sources)}.")
+        if frame is not None:
+            matrix.rounding = self._rounding(frame)
         if bad := matrix.first_unusable():
             row, column, value = bad
             label = first_row + row if frame is None else frame.index[row]
             raise _bad_cell(describe_unusable(value), self.names[column], label)
         return matrix
+
+    def _rounding(self, X: Any) -> Any:
+        """A frame's columns become one array, but each keeps the rounding of its own type."""
+        if not isinstance(X, pd.DataFrame):
+            return rounding_of(X.dtype)
+        return np.array([rounding_of(dtype) for dtype in X.dtypes.tolist()])[self.sources]
 
     def _is_reordered(self, columns: pd.Index | None) -> bool:
         """scikit-learn compares names only where they are text."""

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from parsimon.data.moments import Moments, merge
 from parsimon.runtime.types import EPS, Array, DenseOrSparse, Indices, Mask
 
 LARGEST = 1e140
 _ROUNDING_SD = 32 * EPS  # of a column's size: what sums leave, or printing with 15 digits
+_SINGLE_ROUNDING_SD = 2 * float(np.finfo(np.float32).eps)
 
 
-def rounding_of(dtype: np.dtype) -> float:
-    """The largest standard deviation, as a fraction of the mean, that is only rounding in this type."""
-    return 2 * float(np.finfo(dtype).eps) if dtype == np.float32 else _ROUNDING_SD
+def rounding_of(dtype: Any) -> float:
+    """The largest standard deviation, as a fraction of the mean, that is only rounding in a NumPy or pandas type."""
+    return _SINGLE_ROUNDING_SD if dtype.kind == "f" and getattr(dtype, "itemsize", 0) == 4 else _ROUNDING_SD
 
 
 def first_unusable_entry(values: Array) -> Indices | None:
@@ -56,7 +58,7 @@ class Matrix(ABC):
 
     shape: tuple[int, int]
     is_sparse: bool
-    rounding = _ROUNDING_SD
+    rounding: Any = _ROUNDING_SD  # of all columns, or of each
     is_chunked = False  # if so, `columns` is out of reach, and work goes to the rows through `total`
 
     def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:
@@ -96,6 +98,24 @@ class Matrix(ABC):
 
     @abstractmethod
     def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary: ...
+
+    def remainders(self, summary: ColumnSummary) -> Mask:
+        """The columns that are zero but for rounding, like one less a total of shares.
+
+        Their values are a few multiples of a power of two just below the rounding of 1, as no measurements are.
+        """
+
+        def strays(matrix: Matrix) -> Array:
+            found = sp.coo_array(matrix.columns(suspects))
+            multiples = 64 * found.data / rounding[suspects[found.row]]
+            return np.bincount(found.row, ~np.isclose(multiples, multiples.round(), 1e-12, 0), len(suspects))
+
+        assert summary.sd is not None
+        is_remainder = (np.hypot(summary.centre, summary.sd) <= self.rounding) & ~summary.constant
+        if len(suspects := np.flatnonzero(is_remainder)):
+            rounding = np.broadcast_to(self.rounding, self.shape[1])
+            is_remainder[suspects] = self.total(strays) == 0
+        return is_remainder
 
     @abstractmethod
     def moments(self, targets: Array, weights: Array, centred: bool) -> Moments:

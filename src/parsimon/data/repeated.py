@@ -13,7 +13,7 @@ class RepeatedColumns(Matrix):
         self._matrix, self._copies = matrix, copies
         self._firsts = np.unique(copies, return_index=True)[1]
         self.shape, self.is_sparse = (matrix.shape[0], len(copies)), matrix.is_sparse
-        self.rounding = matrix.rounding
+        self.rounding = np.broadcast_to(matrix.rounding, matrix.shape[1])[copies]
 
     @property
     def entries(self) -> int:

@@ -159,6 +159,8 @@ def as_design(frame: pd.DataFrame) -> pd.DataFrame:
     """Categories are sorted. Numbers alone are gathered in one array, so that nothing later has to copy them."""
     if categories := category_columns(frame):
         return with_columns(frame, {name: _sorted(frame[name]) for name in categories})
+    if (frame.dtypes == np.float32).any():  # the type tells how much of a column's spread is rounding
+        return frame
     return pd.DataFrame(frame.to_numpy(float), frame.index, frame.columns, copy=False)
 
 
