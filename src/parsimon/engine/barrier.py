@@ -25,9 +25,10 @@ _CENTRED = 0.5  # a Newton decrement, over mu
 _ARMIJO = 0.1  # the share of the decrement that a step must gain
 _DEPTH = 1e-3  # of the goal's gap: far enough down for zeros to stand apart
 _LAST_STEPS = 3  # at the end, since the dual point needs the minimiser itself
-_REFINEMENTS = 3  # of the last step, whose multipliers must balance the gradient to rounding
+_REFINEMENTS = 4  # of the last step, whose multipliers must balance the gradient to rounding
 _DAMPING = 1e-20  # of the loss's curvature, for directions that nothing pins down
 _LAST_DAMPING = 1e-13  # the last step must not follow rounding along them
+_FIRM = 1e-7  # of the root of a curvature: the last refinements move only in directions firmer than this
 _MOST_STEPS = 100  # for one mu
 
 
@@ -86,7 +87,9 @@ class BarrierSolver:
         feasible = self._feasible.graded(np.linalg.norm(stacked, axis=0))
         triangle = np.linalg.qr(feasible.reduce(stacked.T).T, mode="r")
         step, decrement = np.zeros(len(coef)), 0.0
-        for _ in range(1 + refinements if feasible.dimension else 0):
+        for turn in range(1 + refinements if feasible.dimension else 0):
+            if turn == _REFINEMENTS - 1:  # large columns that cancel along a step leave rounding in the multipliers
+                triangle = np.linalg.qr(np.vstack([triangle, np.diag(_FIRM * np.linalg.norm(triangle, axis=0))]), "r")
             gradient = smooth_gradient + smooth_root @ step @ smooth_root
             for weight, slope, matrix in zip(weights, multipliers, matrices, strict=True):
                 gradient += weight * (slope @ matrix)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.engine.objective import DualPoints, Restriction
-from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.subspace import Subspace, is_uneven
 from parsimon.penalties.base import Term
 from parsimon.penalties.face import Optimality
 from parsimon.runtime.jit import kernel
@@ -68,9 +68,11 @@ class GapCheck:
         allowance = alphas * (0.0 if term.needs_multipliers else term.threshold / 100)
         free = null.graded(self.norms[null.coords])
         checked = self._check(coefs, alphas, duals, self.restriction.dual_points(coefs, free, allowance, duals))
-        if not (term.is_whole or term.needs_multipliers) or coefs.shape[1] > _LARGEST_FACE:
+        if coefs.shape[1] > _LARGEST_FACE or not (term.is_whole or term.needs_multipliers or is_uneven(self.norms)):
             return checked
         for i in np.flatnonzero(checked.gaps > enough).tolist():
+            if checked.outside_excess[i] > 0:  # the working set is at fault
+                break
             one = slice(i, i + 1)
             dual = None if duals is None else duals[one]
             better = self._after_face_step(coefs[i], alphas[i], dual)

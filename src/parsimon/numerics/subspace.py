@@ -44,7 +44,7 @@ class Subspace:
 
     def lengths(self, norms: Array) -> Array:
         """Of the basis vectors, where the coefficients have these norms."""
-        return norms if self.basis is None else np.sqrt((self.basis * self.basis).T @ norms**2)
+        return norms if self.basis is None else np.sqrt((self.basis**2).T @ norms**2)
 
     def graded(self, norms: Array) -> "Subspace":
         """The same subspace, in a basis where one vector moves the largest column, two the next, and so on.

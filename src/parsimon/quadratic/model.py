@@ -12,7 +12,7 @@ from parsimon.data.block import Block, Curvature
 from parsimon.data.design import Design
 from parsimon.numerics.linalg import null_vectors
 from parsimon.numerics.subspace import Subspace
-from parsimon.numerics.tolerances import ROOT_TINY
+from parsimon.numerics.tolerances import ROOT_TINY, SUM_ROUNDING
 from parsimon.runtime.types import Array, Indices, Mask
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory
@@ -89,6 +89,9 @@ class Model:
             gram, column_of, output_of = self.shared
             parts = ((basis[output_of == k], column_of[output_of == k]) for k in np.unique(output_of))
             return np.sum([part.T @ (gram[columns].take(columns, axis=1) @ part) for part, columns in parts], axis=0)
+        if basis is not None and curvature is not None and curvature.coupling is not None:
+            # A shift of all classes has no curvature, and a Newton step must not divide rounding by rounding.
+            return subspace.reduce_both(self.gram) + np.diag(SUM_ROUNDING * subspace.lengths(self.norms) ** 2)
         if basis is None or block is None or curvature is None or block.outputs > 1 or self.known_gram is not None:
             return subspace.reduce_both(self.gram)
         summed = basis.T @ block.columns

@@ -2,10 +2,19 @@
 
 from typing import Any
 
+import numpy as np
 from scipy.optimize import brentq
 
 from parsimon.penalties.differences.structure import SignalFit, Structure, weights_or_ones
+from parsimon.penalties.fused.taut_string import TIE
 from parsimon.runtime.types import Array
+
+
+def _tied(values: Array, rounding: float) -> Array:
+    values = np.where(np.abs(values) > rounding, values, 0.0)
+    levels = np.unique(values)
+    levels = levels[np.diff(levels, prepend=-np.inf) > rounding]
+    return levels[levels.searchsorted(values, "right") - 1]
 
 
 def solve_with_intercept(
@@ -24,4 +33,6 @@ def solve_with_intercept(
     is_bracket = at(low)[1] > 0 > at(high)[1]
     level = brentq(lambda level: at(level)[1], low, high, xtol=1e-15 * (high - low)) if is_bracket else low
     fit, slope = at(level)
-    return fit._replace(gap=fit.gap + abs(slope) * (high - low)), float(level)
+    # The structure saw `y - level`, and so could not allow for the rounding of y itself.
+    values = _tied(fit.values, TIE * max(abs(low), abs(high)))
+    return fit._replace(values=values, gap=fit.gap + abs(slope) * (high - low)), float(level)

@@ -10,6 +10,7 @@ from parsimon.penalties.l1.kernels import DAMPING
 from parsimon.runtime.jit import helper, kernel, routine
 from parsimon.runtime.types import Array, Indices
 
+_LEAST_DAMPING = 1e-280  # so that the step of a constant column does not overflow
 VALUE, SIZE, GRADIENT, SLOT, RESIDUAL, STEP, WORK = range(7)
 NONE: Any = np.int64(-1)  # a literal would compile its callee again
 
@@ -52,7 +53,7 @@ def factor_cluster(operator: Operator, clusters: Clusters, c: int, parent: int) 
                 column[column_of[j]] += clusters.signs[j] * gradient_change(operator, j, image)
         if parent >= 0:
             column[parent] += column[c]
-    damping = DAMPING * reach**2
+    damping = DAMPING * reach**2 + _LEAST_DAMPING
     unused = clusters.table[RESIDUAL]  # no right-hand side is kept between steps
     append_column(clusters.factor, c, column, column[c] + damping, damping, unused, 0.0)
 
