@@ -8,7 +8,7 @@ from sklearn.linear_model import lars_path
 from test_tuning import estimator
 
 import parsimon as pm
-from parsimon.inference.witness import find_witness
+from parsimon.engine.witness import find_witness
 
 Q1 = np.array([[1, 0, 0.6], [0, 1, 0.6], [0.6, 0.6, 1]])
 Q2 = np.array([[1, 0.5, 0.3], [0.5, 1, 0.3], [0.3, 0.3, 1]])
@@ -40,7 +40,7 @@ def test_t4_intervals(alpha, signs, interval):
 
 def test_t4_a_pattern_that_no_alpha_gives():
     X, y = data_with(Q1)
-    problem = pm.SparseRegressor(alpha=1, fit_intercept=False).fit(X, y).study(X, y).whole_problem(1)
+    problem = pm.SparseRegressor(alpha=1, fit_intercept=False).problem(X, y).engine
     assert all(find_witness(problem, np.ones(3), alpha).margin < 0 for alpha in np.geomspace(1e-3, 10, 40))
 
 

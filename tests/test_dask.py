@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import parsimon as pm
 from parsimon.data import chunks, dense
-from parsimon.problems import task
+from parsimon.problems import regression
 
 ROWS = (170, 1, 0, 89, 140)
 P = 12
@@ -113,7 +113,7 @@ def test_wide_data_go_by_working_sets_and_tiles(loss, monkeypatch):
 @pytest.mark.parametrize("settings", [{"constraints": np.ones((1, P))}, {"noise_bound": 1.2}, {"fit_intercept": False}])
 @pytest.mark.parametrize("has_gram", [True, False])
 def test_constraints_and_noise_bounds(settings, has_gram, monkeypatch):
-    monkeypatch.setattr(task, "_GRAM_COLUMNS", 100 * has_gram)
+    monkeypatch.setattr(regression, "_GRAM_COLUMNS", 100 * has_gram)
     X, y = data()
     assert_same_fit(*(pm.SparseRegressor(alpha=0.1, **settings).fit(each, y) for each in (chunked(X), X)))
 

@@ -233,9 +233,10 @@ def test_a_fit_on_a_wide_design_is_examined_in_little_memory(rng):
     X = rng.normal(size=(40, 20_000))
     y = 3 * X[:, 0] + rng.normal(size=40)
     model = pm.SparseRegressor(alpha=0.6).fit(X, y)
-    problem = model.study(X, y).whole_problem(1)
+    problem, point = model.restore(X, y)
+    engine = problem.engine
     tracemalloc.start()
-    found = diagnose_face(problem, model.as_point(problem).dense(problem.objective.size))
+    found = diagnose_face(engine, problem.dense(point))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * X.nbytes

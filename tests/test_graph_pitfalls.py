@@ -75,7 +75,7 @@ def test_a_correlation_matrix_passed_as_data(rng):
 @pytest.mark.parametrize("model", [pm.GraphicalLasso("cv"), pm.MixedGraphicalModel("cv", alphas=5)])
 def test_a_column_that_is_constant_in_a_resample(rng, model):
     X = pd.DataFrame(factor(rng, 50, 4, 1, 0.5)).assign(rare=0.1 + np.eye(50)[0]).rename(columns=str)
-    (fit,) = model.graph_data(X).problem(np.arange(1, 50)).path(np.array([0.01]), Limits())
+    (fit,) = model.problem(X).on(np.arange(1, 50)).solve(0.01, Limits()).coefs
     assert len(fit.edges) and 4 not in fit.edges
     assert np.isfinite(model.fit(X).scores_).all()
 

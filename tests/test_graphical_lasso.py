@@ -15,7 +15,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import parsimon as pm
 from parsimon.engine.solution import Limits
 from parsimon.graphs.gaussian import definite
-from parsimon.inference.graph_certificate import certify_graph
 
 
 def chain(rng, n, p):
@@ -76,7 +75,7 @@ def test_agrees_with_cvxpy(rng, nodes, weighted, standardize):
     expected, value = oracle(S, 0.15, nodes, weights)
     np.testing.assert_allclose(T, expected, atol=1e-3)
     assert objective(S, T, 0.15, nodes, weights) == pytest.approx(value, abs=1e-6)
-    certificate = certify_graph(*model.restore(X))
+    certificate = pm.certify(model, X)
     assert certificate.unique and certificate.gap <= 1e-8
 
 
@@ -113,7 +112,7 @@ def test_the_gap_is_a_true_bound(rng, options):
     rough, exact = (pm.GraphicalLasso(0.05, covariance="precomputed", **o).fit(S) for o in (options, {"tol": 1e-12}))
     excess = (objective(S, rough.precision_, 0.05, range(25)) - objective(S, exact.precision_, 0.05, range(25))) / 25
     assert np.linalg.eigvalsh(rough.precision_)[0] > 0
-    assert 0 < excess <= min(rough.gap_, certify_graph(*rough.restore(S)).gap)
+    assert 0 < excess <= min(rough.gap_, pm.certify(rough, S).gap)
 
 
 def test_stopping_short_warns(rng):
@@ -151,20 +150,18 @@ def test_edges_are_partial_correlations_by_name(rng, tmp_path):
 def test_a_refit_is_the_constrained_maximum_likelihood(rng, nodes):
     X = chain(rng, 60, 6)
     problem, edges = (
-        pm.GraphicalLasso(nodes=nodes).graph_data(X).problem(),
+        pm.GraphicalLasso(nodes=nodes).problem(X).engine,
         np.array([[0, 1], [1, 2], [0, 2]][: nodes[-1]]),
     )
     weights = np.full((nodes[-1] + 1,) * 2, np.inf)
     weights[*edges.T] = weights[*edges.T[::-1]] = 0
-    deviance, dimension = problem.refit(edges)
-    assert deviance == pytest.approx(60 * oracle(np.corrcoef(X.T), 1, nodes, weights)[1], abs=1e-3)
-    assert dimension == len(edges) * (6 // len(weights)) ** 2
+    assert problem.deviance(edges) == pytest.approx(60 * oracle(np.corrcoef(X.T), 1, nodes, weights)[1], abs=1e-3)
 
 
 def test_a_refit_that_does_not_exist_has_infinite_deviance(rng):
-    problem = pm.GraphicalLasso().graph_data(rng.normal(size=(4, 8))).problem()
-    assert problem.refit(np.column_stack(np.triu_indices(5, 1))).deviance == np.inf
-    assert problem.refit(np.array([[0, j] for j in range(1, 8)])).deviance < np.inf
+    problem = pm.GraphicalLasso().problem(rng.normal(size=(4, 8))).engine
+    assert problem.deviance(np.column_stack(np.triu_indices(5, 1))) == np.inf
+    assert problem.deviance(np.array([[0, j] for j in range(1, 8)])) < np.inf
 
 
 def test_cross_validation_scores_held_out_rows(rng):
@@ -197,7 +194,7 @@ def test_weights_repeat_rows_and_storage_does_not_matter(rng):
 def test_the_certificate_matches_refits(rng):
     X = chain(rng, 100, 8)
     model = pm.GraphicalLasso(0.3).fit(X)
-    certificate = certify_graph(*model.restore(X))
+    certificate = pm.certify(model, X)
     excess = np.abs(model.covariance_ / np.outer(X.std(0), X.std(0)) - np.corrcoef(X.T))
     assert certificate.margin == pytest.approx(1 - excess[model.precision_ == 0].max() / 0.3, abs=1e-6)
     low, high = certificate.alpha_interval
@@ -206,9 +203,9 @@ def test_the_certificate_matches_refits(rng):
     ]
     assert same == [False, True, True, False]
     assert "for each variable" in str(certificate)
-    other = certify_graph(*model.restore(chain(rng, 100, 8)[:, ::-1][:, rng.permutation(8)]))
+    other = pm.certify(model, chain(rng, 100, 8)[:, ::-1][:, rng.permutation(8)])
     assert not other.unique and other.margin < 0 and other.gap > 1e-3
-    assert certify_graph(*pm.GraphicalLasso(2).fit(X).restore(X)).alpha_interval[1] == np.inf
+    assert pm.certify(pm.GraphicalLasso(2).fit(X), X).alpha_interval[1] == np.inf
 
 
 def test_determinants_and_inverses_in_panels(rng, monkeypatch):
@@ -263,5 +260,5 @@ def test_scikit_learn_conventions():
 
 def test_paths_on_resampled_rows(rng):
     X, rows = chain(rng, 60, 10), rng.integers(60, size=60)
-    (fit,) = pm.GraphicalLasso().graph_data(X).problem(rows).path(np.array([0.2]), Limits())
+    (fit,) = pm.GraphicalLasso().problem(X).on(rows).solve(0.2, Limits()).coefs
     assert list(map(tuple, fit.edges.tolist())) == sorted(pm.GraphicalLasso(0.2).fit(X[rows]).structure_)

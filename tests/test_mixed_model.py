@@ -12,7 +12,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import parsimon as pm
 from parsimon.graphs.mixed import joint, pseudo
 from parsimon.graphs.mixed.softmax import mixture_entropy, softmax_rows
-from parsimon.inference.graph_certificate import certify_graph
 
 both = pytest.mark.parametrize("likelihood", ["pseudo", "exact"])
 
@@ -113,12 +112,13 @@ def test_the_exact_mixed_fit_matches_moments_to_within_its_penalty(rng):
 
 
 def test_value_t9(rng):
-    problem = pm.MixedGraphicalModel(likelihood="exact").graph_data(frame(rng, 50, [3, 3])).problem()
+    problem = pm.MixedGraphicalModel(likelihood="exact").problem(frame(rng, 50, [3, 3])).engine
     fisher = problem.objective.everything.model(np.zeros(8)).gram
     assert problem.objective.size == np.linalg.matrix_rank(fisher) == 8
     X = frame(rng, 50, [0, 2])
     model, row = pm.MixedGraphicalModel(0.1).fit(X), pd.DataFrame({"v0": [1.0], "v1": ["a"]})
-    model._matrix = model._coding.from_user(np.array([[-2, 1, -1], [1, 0, 0], [-1, 0, 0]]), np.array([0.5, 0.3, -0.3]))
+    couplings, fields = np.array([[-2, 1, -1], [1, 0, 0], [-1, 0, 0]]), np.array([0.5, 0.3, -0.3])
+    model._matrix = model._coding.from_centred(couplings, fields + couplings @ model.result_.means)
     assert -model.score(row, likelihood="exact") == pytest.approx(0.922200, abs=1e-6)
     assert -model.score(row) == pytest.approx(0.706510, abs=1e-6)
     assert 0.3 - model.score(row.assign(v0=0.0), likelihood="exact") == pytest.approx(1.722200, abs=1e-6)  # log Z
@@ -128,9 +128,8 @@ def test_value_t9(rng):
 def test_gradient_and_hessian_by_differences(rng, likelihood):
     objective = (
         pm.MixedGraphicalModel(likelihood=likelihood)
-        .graph_data(frame(rng, 40, [0, 3, 2, 0, 4]), rng.random(40))
-        .problem()
-        .objective
+        .problem(frame(rng, 40, [0, 3, 2, 0, 4]), sample_weight=rng.random(40))
+        .engine.objective
     )
     whole, coef = objective.everything, 0.1 * rng.normal(size=objective.size)
     ups, downs = ([whole.evaluate(coef + sign * step) for step in 1e-5 * np.eye(len(coef))] for sign in (1, -1))
@@ -181,7 +180,7 @@ def test_paths_weights_and_units(rng, likelihood):
     moved = X.loc[X.index.repeat(weights)].assign(v0=lambda X: X.v0 * 1e-7, v2=lambda X: X.v2 * 1e5 + 1e9)
     cold = model.set_params(alpha=path.alphas[5]).fit(moved)
     pd.testing.assert_frame_equal(path[5].edges_, cold.edges_, atol=1e-6)
-    assert certify_graph(*cold.restore(moved)).unique and certify_graph(*cold.restore(moved[::-1])).unique
+    assert pm.certify(cold, moved).unique and pm.certify(cold, moved[::-1]).unique
 
 
 def test_a_thinned_hessian_reaches_the_same_fit(rng, monkeypatch):
@@ -195,11 +194,11 @@ def test_a_thinned_hessian_reaches_the_same_fit(rng, monkeypatch):
 def test_a_refit_of_every_edge_is_the_fit_at_alpha_zero(rng, likelihood):
     X = frame(rng, 400, [0, 2, 0, 3])
     model = pm.MixedGraphicalModel(0, likelihood=likelihood).fit(X)
-    problem, empty = model.graph_data(X).problem(), pm.MixedGraphicalModel(9, likelihood=likelihood).fit(X)
-    full, none = problem.refit(np.column_stack(np.triu_indices(4, 1))), problem.refit(np.empty((0, 2), dtype=int))
+    problem, empty = model.problem(X).engine, pm.MixedGraphicalModel(9, likelihood=likelihood).fit(X)
+    full, none = problem.deviance(np.column_stack(np.triu_indices(4, 1))), problem.deviance(np.empty((0, 2), dtype=int))
     halving = 2 if likelihood == "pseudo" else 1
-    assert none.deviance - full.deviance == pytest.approx(800 * (model.score(X) - empty.score(X)) / halving, abs=0.05)
-    assert (none.dimension, full.dimension) == (0, 9) and certify_graph(*model.restore(X)).unique
+    assert none - full == pytest.approx(800 * (model.score(X) - empty.score(X)) / halving, abs=0.05)
+    assert problem.count == 9 and pm.certify(model, X).unique
     with pytest.raises(ValueError, match="no finite fit"):
         model.fit(X.assign(v1=X.v3 == "a"))
 
@@ -237,7 +236,7 @@ def test_the_default_recovers_the_graph_behind_its_own_samples(rng, likelihood):
     X = truth.sample(8000)
     model = pm.MixedGraphicalModel(likelihood=likelihood).fit(X)
     assert {*truth.structure_[:4]} <= {*model.structure_} <= {*truth.structure_}
-    low, high = certify_graph(*model.restore(X)).alpha_interval
+    low, high = pm.certify(model, X).alpha_interval
     assert low <= model.alpha_ <= high and {*model.path(X, [high])[0].structure_} == {*model.structure_}
 
 
@@ -251,7 +250,7 @@ def test_columns_that_are_functions_of_others(rng, likelihood):
 
 def test_the_certificate_fails_on_other_data(rng):
     model = pm.MixedGraphicalModel(0.3).fit(frame(rng, 100, [0, 3, 0, 2]))
-    certificate = certify_graph(*model.restore(frame(rng, 100, [0, 3, 0, 2]).assign(v0=rng.normal(size=100))))
+    certificate = pm.certify(model, frame(rng, 100, [0, 3, 0, 2]).assign(v0=rng.normal(size=100)))
     assert not certificate.unique and certificate.gap > 1e-3
 
 

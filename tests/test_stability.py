@@ -9,7 +9,7 @@ from sklearn.linear_model import lars_path
 
 import parsimon as pm
 from parsimon.engine.solution import Limits
-from parsimon.inference.selectable import first_to_enter, linear_selectable
+from parsimon.inference.selectable import Selectable, first_to_enter
 from parsimon.inference.stability import chance_bound, complementary_halves
 
 LASSO = pm.SparseRegressor()
@@ -26,7 +26,7 @@ def test_the_first_columns_are_those_of_lars(seed, intercept, standardize, most)
     )
     model = pm.SparseRegressor(pm.L1(weights), fit_intercept=intercept, standardize=standardize)
     rows = np.arange(0, 40, 2)
-    found = first_to_enter(linear_selectable(model._study(X, y, counts), None), rows, most, Limits(), 0.0)
+    found = first_to_enter(Selectable(model.problem(X, y, sample_weight=counts), None), rows, most, Limits(), 0.0)
     A, b = X[rows].repeat(counts[rows], axis=0), y[rows].repeat(counts[rows])
     A = (A - intercept * A.mean(axis=0)) / weights / A.std(axis=0) ** standardize
     knots = lars_path(A, b - intercept * b.mean(), method="lasso")[2]

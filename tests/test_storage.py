@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import datetime as dt
 import io
@@ -79,7 +80,7 @@ CASES = {
 def state(value):
     """Everything that an object holds, but for what it computes on demand and the levels that it withholds."""
     if isinstance(value, R | C):
-        value = linear_for_file(value)
+        value = copy.copy(value).adopt(linear_for_file(value.result_)) if hasattr(value, "alpha_") else value
     cached = {"covariance_", "notes_"} if isinstance(value, BaseEstimator) else set()
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -315,8 +316,8 @@ HUGE = json.dumps({"range": {"start": 0, "stop": 10**9, "step": 1}})
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format":1', '"format":2', "has format 2, from a newer parsimon"),
-        ('"format":1', '"format":"1"', "damaged"),
+        ('"format":2', '"format":3', "has format 3, from a newer parsimon"),
+        ('"format":2', '"format":"2"', "damaged"),
         ('{"SparseRegressor"', '{"sklearn.linear_model.Lasso"', "unknown type"),
         ('"gap":', '"predict":', "has no gap"),
         ('"<f8"', '"|O"', "array of type object"),

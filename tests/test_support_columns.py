@@ -12,11 +12,11 @@ from scipy import stats
 
 import parsimon as pm
 from parsimon.inference.support.assess import assess
-from parsimon.inference.support.finding import FEW_ROWS, support_record
+from parsimon.inference.support.finding import FEW_ROWS, Fitted, support_record
 
 
 def support(model, X, y, sample_weight=None, level=0.05):
-    return assess(model.fit(X, y, sample_weight), X, y, level).support
+    return assess(Fitted.of(model.fit(X, y, sample_weight), X, y), level).support
 
 
 def planted(seed, n=150, p=40, size=1.0):

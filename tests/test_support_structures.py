@@ -9,11 +9,11 @@ import scipy.sparse as sp
 
 import parsimon as pm
 from parsimon.inference.support.assess import assess
-from parsimon.inference.support.finding import support_record
+from parsimon.inference.support.finding import Fitted, support_record
 
 
 def support(model, X, y=None, sample_weight=None):
-    return assess(model.fit(X, y, sample_weight=sample_weight), X, y).support
+    return assess(Fitted.of(model.fit(X, y, sample_weight=sample_weight), X, y), 0.05).support
 
 
 def assert_located(found, truth):

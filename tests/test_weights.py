@@ -1,7 +1,5 @@
 """Weights are relative, unless `frequency_weights` says that they are counts."""
 
-import json
-import zipfile
 
 import dask.array as da
 import numpy as np
@@ -11,7 +9,7 @@ import scipy.sparse as sp
 from pytest import approx
 
 import parsimon as pm
-from parsimon.problems.weights import effective_rows
+from parsimon.data.noise import effective_rows
 
 R, C = pm.SparseRegressor, pm.SparseClassifier
 
@@ -117,19 +115,3 @@ def test_dask_counts_weighted_rows_as_memory_does(rng):
     here, there = (R(alpha="ebic", alphas=10).fit(each, y, weights) for each in (X, chunks))
     assert there.scores_ == approx(here.scores_, rel=1e-4)
     assert pm.certify(there, chunks, y).supported.tolist() == [0]
-
-
-@pytest.mark.parametrize(("weight", "are_counts"), [(3, True), (1.5, False)])
-def test_a_file_from_before_the_parameter_reads_whole_weights_as_counts(base, tmp_path, weight, are_counts):
-    model = R(alpha=0.1).fit(*base)
-    model._sample_weight = np.full(100, float(weight))
-    pm.save(model, tmp_path / "new")
-    with zipfile.ZipFile(tmp_path / "new") as new, zipfile.ZipFile(tmp_path / "old", "w") as old:
-        for name in new.namelist():
-            content = new.read(name)
-            if name.endswith(".json"):
-                del (tree := json.loads(content))["model"]["SparseRegressor"]["parameters"]["dict"]["frequency_weights"]
-                content = json.dumps(tree)
-            old.writestr(name, content)
-    assert pm.load(tmp_path / "old").frequency_weights is are_counts
-    assert pm.load(tmp_path / "new").frequency_weights is False

@@ -1,5 +1,6 @@
 """Sums over the rows that folds or subsamples can share."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class SharedMoments(NamedTuple):
         return merge([self.parts[part] for part in np.flatnonzero(np.bincount(self.part_of[rows])).tolist()])
 
 
-def parts_of_folds(folds: list[Fold], weights: Array, columns: int) -> Indices | None:
+def parts_of_folds(folds: Sequence[Fold], weights: Array, columns: int) -> Indices | None:
     """Rows that every fold treats alike form a part. None if the folds overlap in too many ways, or repeat rows."""
     part_of = (weights > 0).astype(np.int64)
     most = min(max(64, len(weights) // 50), _MOST_PARTS, _SHARED_ENTRIES // columns**2)

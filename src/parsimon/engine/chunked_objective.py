@@ -37,18 +37,18 @@ class ChunkedObjective(RowObjective):
 
     @cached_property
     def response(self) -> Any:
-        return self.matrix.place(self.loss.targets, self.loss.weights)
+        return self.matrix.place(*self.loss.row_values)
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "ChunkedRestriction":
         return ChunkedRestriction(self, coords)
 
 
 def _restrict(
-    kind: type[Loss], coords: Indices, units: Units, matrix: Matrix, targets: Array, weights: Array
+    loss: Loss, coords: Indices, units: Units, matrix: Matrix, targets: Array, weights: Array, *rest: Array
 ) -> tuple[float, RowRestriction]:
     """On some rows, with their share of the weight."""
     design = Design(matrix, units, len(targets))
-    return weights.sum(), RowRestriction(kind(targets.T, weights), coords, design.block(coords), design)
+    return weights.sum(), RowRestriction(loss.on(targets.T, weights, *rest), coords, design.block(coords), design)
 
 
 def _without_design(restrict: Callable[..., Any], *given: Any) -> tuple[float, RowRestriction]:
@@ -60,7 +60,7 @@ def _without_design(restrict: Callable[..., Any], *given: Any) -> tuple[float, R
 class ChunkedRestriction(Restriction):
     def __init__(self, objective: ChunkedObjective, coords: Indices) -> None:
         self.coords, self._objective = coords, objective
-        self._restrict = partial(_restrict, type(objective.loss), coords, objective.design.units)
+        self._restrict = partial(_restrict, objective.loss.unbound(), coords, objective.design.units)
         self._fixed_model: Model | None = None
         self._held: Prepared | None = None
         self._latest: tuple[Array, Array] | None = None  # a point, and the Hessian there
@@ -76,7 +76,7 @@ class ChunkedRestriction(Restriction):
 
     def _mean(self, function: Callable[..., tuple[Any, ...]], *shares: Any, needs_design: bool = False) -> Any:
         """One pass. `function` gives means over the rows of a restriction, and `shares` are rows' terms of a mean."""
-        restrict = self._restrict
+        restrict, count = self._restrict, 1 + len(self._objective.loss.row_values)
 
         def weighted(rows: tuple[float, RowRestriction], *shares: Any) -> tuple[Any, ...]:
             return tuple(rows[0] * mean for mean in function(rows[1], *(terms / rows[0] for terms in shares)))
@@ -84,7 +84,7 @@ class ChunkedRestriction(Restriction):
         if self._held is not None and not (needs_design or shares):
             return self._held.total(weighted)
         return self._objective.matrix.total(
-            lambda *given: weighted(restrict(*given[:3]), *given[3:]), self._objective.response, *shares
+            lambda *given: weighted(restrict(*given[:count]), *given[count:]), self._objective.response, *shares
         )
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:

@@ -8,13 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.data.block import Curvature
 from parsimon.data.design import Design, Units
 from parsimon.engine.absolute import AbsoluteSplitting
 from parsimon.engine.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
 from parsimon.engine.objective import Objective
-from parsimon.engine.row_objective import RowObjective, RowRestriction
-from parsimon.losses.absolute import Absolute
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Term
@@ -78,11 +75,7 @@ class Composite:
         null = self.term.null
         if not 0 < null.dimension <= DIMENSION_LIMIT:
             return
-        if isinstance(self.objective, RowObjective):
-            even = Curvature(np.tile(self.loss.weights, (self.loss.outputs, 1)))
-            model = Model.of(self.objective.design, null.coords, even)
-        else:
-            model = self.objective.restrict(null.coords).model(np.zeros(len(null.coords)))
+        model = self.objective.design_model(null.coords)
         if len(loose := np.unique(self.features[null.coords[model.loose(null)]])):
             columns = listing(repr(names[j]) if j < len(names) else "the intercept" for j in loose.tolist())
             raise ValueError(
@@ -93,10 +86,10 @@ class Composite:
     def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:
         """The least loss on `start` plus the subspace. `scale` is a typical loss."""
         restriction, scale = self.objective.restrict(subspace.coords), self.empty.scale if scale is None else scale
-        if self.loss.is_smooth or not isinstance(restriction, RowRestriction):
+        if (kinks := restriction.kinks()) is None:
             return fit_subspace(restriction, subspace, start, scale)
         values, goal = start.copy(), Goal(1e-11, 0.0, 0.0, 2000, len(start), 1e-11 * scale)
-        splitting = AbsoluteSplitting(restriction.block, self.loss, subspace, goal, Effort())
+        splitting = AbsoluteSplitting(*kinks, subspace, goal, Effort())
         splitting.solve(values, 0.0)
         dual = splitting.multipliers.reshape(1, *self.loss.targets.shape)
         return FaceFit(values, float(restriction.values(values[None])[0]), True, dual)
@@ -168,7 +161,7 @@ class Composite:
                     "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
                     "finite value. Penalise them, with a weight and an alpha above zero."
                 )
-        elif isinstance(loss, Absolute):
+        elif not loss.is_smooth:
             dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
         is_exact = is_plain and loss.is_smooth and not loss.is_residual  # its closed form leaves no step to take
         free = Subspace(coords[:0]) if is_exact else null.within(coords)
@@ -187,16 +180,30 @@ class Composite:
         point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
         return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual, least)
 
+    def slopes(self, coef: Array) -> Array:
+        """The loss's derivative in each row's predictors: (outputs, rows)."""
+        return self.loss.evaluate(self.objective.predict(coef))[1][0]
+
+    def at_zero(self) -> tuple[Model, Array]:
+        """The Hessian and the gradient in all coefficients."""
+        zero = np.zeros(self.objective.size)
+        restriction = self.objective.restrict(np.arange(len(zero)))
+        return restriction.model(zero), restriction.evaluate(zero)[1]
+
     def capped_loss(self, coef: Array) -> float:
-        assert isinstance(self.objective, RowObjective) and isinstance(self.loss, Absolute)
         return float(self.loss.capped(self.objective.predict(coef))[0])
 
     @cached_property
     def typical_loss(self) -> float:
         """The empty model's, less gross outliers under absolute loss: a gain is slight only if it is beside this."""
-        if isinstance(self.loss, Absolute):  # the outliers still leave their rounding in any difference of losses
+        if self.objective.has_kinks:  # the outliers still leave their rounding in any difference of losses
             return max(self.capped_loss(self.empty.point.dense(self.objective.size)), 1e-6 * self.empty.scale)
         return self.empty.scale
+
+    @property
+    def rows(self) -> Design:
+        assert self.design is not None
+        return self.design
 
     @cached_property
     def features(self) -> Indices:
@@ -261,21 +268,27 @@ class Composite:
         coords = np.flatnonzero(coef)
         return float(self.objective.restrict(coords).values(coef[None, coords])[0]), float(self.term.value(coef))
 
-    def is_same(self, point: Point, coef: Array, intercept: Array) -> bool:
-        """Whether, in the user's units, the point is this fit to rounding. `coef` is (features, outputs)."""
-        indices, slopes, intercepts = self.to_user(point.coords, point.values[None])
-        indices, slopes = self.add_copies(indices, slopes)
-        ours = np.bincount(indices, slopes[0], coef.size)
-        reach = 1e-11 * (0.0 if self.units.shift is None else np.abs(self.units.shift).max() * np.abs(ours).sum())
-        return np.allclose(ours, coef.ravel(), 1e-11, 0) and np.allclose(intercepts[0], intercept, 1e-9, reach + 1e-300)
+    def penalised(self, point: Point) -> Array | None:
+        """What the penalty sees, as (features, outputs), if that is not the user's coefficients."""
+        if self.copies is None and not self.units.is_standardized:
+            return None
+        return point.dense(self.objective.size).reshape(-1, self.loss.outputs)[: self.units.features]
 
-    def from_user(self, coef: Array, intercept: Array, alpha: float) -> Point:
-        """`coef` is (features, outputs)."""
+    def _gives(self, penalised: Array, coef: Array) -> bool:
+        """Whether these are the user's coefficients to rounding."""
+        flat = np.append(penalised, np.zeros(self.loss.outputs * self.units.intercept))
+        indices, slopes = self.add_copies(*self.to_user(np.arange(len(flat)), flat[None])[:2])
+        return np.allclose(np.bincount(indices, slopes[0], coef.size), coef.ravel(), 1e-11, 0)
+
+    def from_user(self, coef: Array, intercept: Array, alpha: float, penalised: Array | None = None) -> Point:
+        """`coef` is (columns, outputs). `penalised` has the exact ties and latent shares that those units lose."""
         units = self.units
-        if self.copies is not None:
-            coef = (coef / np.bincount(self.copies)[:, None])[self.copies]
-        intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ coef)
-        if units.is_standardized and units.scale is not None:
-            coef = np.divide(coef.T, units.scale, out=np.zeros(coef.T.shape), where=units.scale > 0).T
+        scale = units.scale[:, None] if units.is_standardized and units.scale is not None else np.ones((1, 1))
+        if penalised is not None and self._gives(penalised, coef):
+            coef, slopes = penalised, penalised * scale
+        else:
+            slopes = coef if self.copies is None else (coef / np.bincount(self.copies)[:, None])[self.copies]
+            coef = np.divide(slopes, scale, out=np.zeros(slopes.shape), where=scale > 0)
+        intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ slopes)
         flat = np.concatenate([coef.ravel(), intercept]) if units.intercept else coef.ravel()
         return self.point(flat, alpha)

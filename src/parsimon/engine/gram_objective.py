@@ -5,6 +5,7 @@ import numpy as np
 from parsimon.engine.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 
@@ -27,6 +28,9 @@ class GramObjective(Objective):
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> "GramRestriction":
         return GramRestriction(self, coords)
+
+    def expected_hessian(self, coef: Array) -> "GramHessian":
+        return GramHessian(self)
 
     def gradients(self, coords: Indices, coefs: Array) -> Array:
         """Of the quadratic part alone, in all coefficients."""
@@ -103,3 +107,20 @@ class GramRestriction(Restriction):
             return (1 - factors) ** 2 * values + factors * (1 - factors) * cross + factors**2 * square / 2
 
         return DualPoints(values, gradients, divergence)
+
+
+class GramHessian(HessianOperator):
+    def __init__(self, objective: GramObjective) -> None:
+        self._objective, self.size, self.copies = objective, objective.size, objective.outputs
+
+    @classmethod
+    def of(cls, gram: Array, outputs: int = 1) -> "GramHessian":
+        return cls(GramObjective(np.pad(gram, (0, outputs)), outputs))
+
+    def times(self, coords: Indices, vectors: Array) -> Array:
+        if not vectors.any():
+            return np.zeros((self.size, vectors.shape[1]))
+        return self._objective.gradients(coords, vectors.T).T
+
+    def model(self, coords: Indices) -> Model:
+        return self._objective.model(coords)

@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.data.block import Block
+from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.types import Array, Indices
 
 FEW_COEFFICIENTS = 100
@@ -53,6 +56,10 @@ class Restriction(ABC):
             coef[None], Subspace(np.arange(0)), None, None if dual is None else dual[None]
         ).gradients[0]
 
+    def kinks(self) -> tuple[Block, Loss] | None:
+        """If the loss is not smooth, the columns and the loss itself, since no model stands for it."""
+        return None
+
     def reach(self, step: Array) -> float:
         """The largest change that a step makes to a linear predictor, where the loss is not quadratic."""
         return 0.0
@@ -69,6 +76,22 @@ class Objective(ABC):
     is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them
     resolution: float  # values below this fraction of the one at zero are rounding
+
+    def predict(self, coef: Array) -> Array:
+        """The predictors of each row at one point, from all of its coefficients."""
+        raise TypeError("This objective has no rows.")
+
+    def column_norms(self, coef: Array) -> Array:
+        """The size of each coefficient's column, or of its curvature at `coef`."""
+        return self.restrict(np.arange(self.size)).model(coef).norms
+
+    def design_model(self, coords: Indices) -> Model:
+        """A Hessian with the null space of the design, whatever the loss makes of it."""
+        return self.restrict(coords).model(np.zeros(len(coords)))
+
+    def expected_hessian(self, coef: Array) -> HessianOperator:
+        """Were `coef` the truth."""
+        raise TypeError("This objective has no law to take an expectation under.")
 
     @abstractmethod
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:

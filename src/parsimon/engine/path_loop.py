@@ -11,7 +11,6 @@ from parsimon.engine.composite import Composite, Point
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.engine.working_set import WorkingSetPath
 from parsimon.penalties.base import Term
-from parsimon.penalties.constraints.term import ConstrainedTerm, constrain
 from parsimon.penalties.l1.term import L1Term
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
@@ -73,9 +72,7 @@ def without_penalty(problem: Composite) -> Composite:
     """The problem at alpha zero, where only an infinite weight still has an effect."""
     term, size = problem.term, problem.objective.size
     free: Term = L1Term(np.where(term.allowed(size), 0.0, np.inf), 1.0)
-    if isinstance(term, ConstrainedTerm):
-        free = constrain(free, term.rows, term.right, norms=term.norms)
-    return replace(problem, term=free, scale=problem.empty.scale)
+    return replace(problem, term=term.around(free), scale=problem.empty.scale)
 
 
 def least_alpha(problem: Composite) -> float:

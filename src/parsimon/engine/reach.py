@@ -10,9 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.engine.composite import Composite, Point
-from parsimon.engine.row_objective import RowObjective
 from parsimon.numerics.subspace import Subspace
-from parsimon.penalties.constraints.term import ConstrainedTerm
 from parsimon.runtime.types import Array
 
 _UNEVEN = 10  # sizes, or pulls, that differ by less are ordinary
@@ -36,23 +34,15 @@ class Reach:
     @cached_property
     def _sizes(self) -> Array:
         """Of each coefficient's column, and infinite where the coefficient cannot move."""
-        problem, objective, units = self._problem, self._problem.objective, self._problem.units
-        if not isinstance(objective, RowObjective):
-            sizes = objective.restrict(np.arange(objective.size)).model(problem.empty.point.dense(objective.size)).norms
-        elif units.is_standardized and units.intercept:
-            sizes = np.ones(objective.size)
-        else:
-            centre, _, sd = objective.design.matrix.summarise(problem.loss.weights, True)
-            assert sd is not None
-            sizes = np.hypot(sd, centre * (not units.intercept)) * (1.0 if units.scale is None else units.scale)
-            sizes = np.append(sizes, [1.0] * units.intercept).repeat(problem.loss.outputs)
+        problem, objective = self._problem, self._problem.objective
+        sizes = objective.column_norms(problem.empty.point.dense(objective.size))
         return np.where(problem.term.allowed(objective.size) & (sizes > 1e-140), sizes, np.inf)
 
     def _pull(self, gradient: Array) -> float:
         """The strongest, less what constraints hold back."""
         pulls, term = gradient / self._sizes, self._problem.term
-        if isinstance(term, ConstrainedTerm):
-            normals = np.linalg.qr((term.rows / self._sizes).T)[0]
+        if term.equations is not None:
+            normals = np.linalg.qr((term.equations.rows / self._sizes).T)[0]
             pulls -= normals @ (pulls @ normals)
         return float(np.abs(pulls).max())
 

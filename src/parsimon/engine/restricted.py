@@ -13,7 +13,6 @@ from parsimon.engine.composite import Composite, Point
 from parsimon.engine.gap import Checked, GapCheck
 from parsimon.engine.newton import ProximalNewton
 from parsimon.engine.objective import Restriction
-from parsimon.engine.row_objective import RowRestriction
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import Barrier
 from parsimon.penalties.base import Term
@@ -54,8 +53,8 @@ class RestrictedProblem:
             coefs = term.solver(model, goal, effort).follow(coef, restriction.evaluate(coef)[1], alphas)
             norms = model.norms
             effort.steps += len(coefs)
-        elif isinstance(restriction, RowRestriction) and not restriction.loss.is_smooth:
-            splitting = AbsoluteSplitting(restriction.block, restriction.loss, term, goal, effort)
+        elif kinks := restriction.kinks():
+            splitting = AbsoluteSplitting(*kinks, term, goal, effort)
             (coefs, duals), norms = splitting.follow(coef, alphas), splitting.norms
         else:
             newton = ProximalNewton(restriction, term, coef, goal, effort)

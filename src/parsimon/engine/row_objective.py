@@ -13,6 +13,7 @@ from parsimon.losses.base import Loss
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
+from parsimon.quadratic.products import DesignHessian
 from parsimon.runtime.types import Array, Indices
 
 
@@ -67,8 +68,20 @@ class RowObjective(Objective):
         used = np.union1d(np.flatnonzero(coef), [0])
         return self.design.predict(used, coef[None, used])
 
-    def curvature(self, coef: Array) -> Curvature:
-        return _curvature(self.loss, lambda: self.predict(coef))
+    def column_norms(self, coef: Array) -> Array:
+        units = self.design.units
+        if units.is_standardized and units.intercept:
+            return np.ones(self.size)
+        centre, _, sd = self.design.matrix.summarise(self.loss.weights, True)
+        norms = np.hypot(np.asarray(sd), centre * (not units.intercept)) * (1.0 if units.scale is None else units.scale)
+        return np.append(norms, [1.0] * units.intercept).repeat(self.loss.outputs)
+
+    def design_model(self, coords: Indices) -> Model:
+        return Model.of(self.design, coords, Curvature(np.tile(self.loss.weights, (self.loss.outputs, 1))))
+
+    def expected_hessian(self, coef: Array) -> DesignHessian:
+        eta = np.zeros((1, *self.loss.targets.shape)) if self.loss.is_residual else self.predict(coef)
+        return DesignHessian(self.design, self.loss.information(eta))
 
 
 class _ExtendedModel(Model):
@@ -114,6 +127,9 @@ class RowRestriction(Restriction):
         if self.loss.is_quadratic:
             self.fixed_model = model
         return model
+
+    def kinks(self) -> tuple[Block, Loss] | None:
+        return None if self.loss.is_smooth else (self.block, self.loss)
 
     def reach(self, step: Array) -> float:
         return 0.0 if self.loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())

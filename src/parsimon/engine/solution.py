@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from parsimon.engine.composite import Point
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.types import Array, Indices
@@ -28,6 +30,11 @@ class Stretch(NamedTuple):
     steps: int
     duals: Array | None = None  # under absolute loss, each solution's subgradient in the predictors
     factors: Array | None = None  # by which each solution's residuals were scaled to make its dual point
+
+    @classmethod
+    def of(cls, point: Point) -> "Stretch":
+        coefs = point.values[None] if isinstance(point.values, np.ndarray) else [point.values]
+        return cls(np.array([point.alpha]), point.coords, coefs, np.zeros(1), 1)
 
     @property
     def dual(self) -> Array | None:

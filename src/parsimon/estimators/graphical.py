@@ -1,26 +1,32 @@
 """`GraphicalLasso`."""
 
 import math
-import warnings
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.data.layout import Layout, as_input, as_inputs, header_of, read_design
+from parsimon.data.data import as_weights
+from parsimon.data.layout import Layout, as_inputs, header_of, read_design
+from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
-from parsimon.graphs.base import GraphData, GraphFit, GraphProblem
-from parsimon.graphs.gaussian.chunked import ChunkedGaussianData, moment_loss, moments_of
-from parsimon.graphs.gaussian.data import VARIABLE_LIMIT, GaussianData, mean_loss, read_edge_weights, read_nodes
+from parsimon.estimators.result import GaussianResult
+from parsimon.graphs.gaussian.chunked import ChunkedGaussian, moment_loss, moments_of
 from parsimon.graphs.gaussian.definite import inverse_of
-from parsimon.graphs.gaussian.problem import GaussianProblem
-from parsimon.problems.inputs import as_weights
+from parsimon.graphs.gaussian.problem import (
+    VARIABLE_LIMIT,
+    GaussianProblem,
+    Precomputed,
+    mean_loss,
+    read_edge_weights,
+    read_nodes,
+)
+from parsimon.penalties.items import membership
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
-from parsimon.runtime.types import Array, Sparse
+from parsimon.runtime.types import Array
 
 
 class GraphicalLasso(GraphModel):
@@ -69,6 +75,10 @@ class GraphicalLasso(GraphModel):
         As in `SparseRegressor`.
     """
 
+    mirrored = GraphModel.mirrored | {"precision_": "precision", "location_": "location"}
+    precision_: Array
+    location_: Array
+
     def __init__(
         self,
         alpha: float | str = "ebic",
@@ -107,9 +117,10 @@ class GraphicalLasso(GraphModel):
         tags.input_tags.sparse = True
         return tags
 
-    def graph_data(self, X: Any, sample_weight: Any = None) -> GaussianData:
+    def problem(self, X: Any, y: Any = None, **row_values: Any) -> GaussianProblem:
         check_choice("covariance", self.covariance, (None, "precomputed"))
-        if (X := as_input(X)) is None:
+        X, *values = as_inputs(X, *row_values.values())
+        if X is None:
             raise ValueError("X must be an array or a data frame; got None.")
         if X.shape[1] > VARIABLE_LIMIT:
             raise ValueError(f"X has {X.shape[1]:,} columns; the limit for a graph is {VARIABLE_LIMIT:,}.")
@@ -121,99 +132,82 @@ class GraphicalLasso(GraphModel):
             )
         if matrix.is_chunked and self.covariance:
             raise ValueError('With covariance="precomputed", X must be in memory. Pass X.compute().')
-        kind, values = (ChunkedGaussianData, matrix) if matrix.is_chunked else (GaussianData, dense_values(X, matrix))
+        data = self._data(
+            matrix.shape[0], dict(zip(row_values, values, strict=True)), matrix if matrix.is_chunked else None
+        )
         node_of, names = read_nodes(self.nodes, variables := list(layout.names))
-        are_counts = check_flag("frequency_weights", self.frequency_weights)
-        data = kind(
-            names, as_weights(sample_weight, matrix.shape[0], are_counts), values, variables, node_of,
-            read_edge_weights(self.weights, names), check_flag("standardize", self.standardize), are_counts=are_counts,
-        )  # fmt: skip
-        if self.covariance is None:
-            _check_rows(data)
-            return data
-        if sample_weight is not None:
-            raise ValueError('sample_weight needs rows of data, but covariance="precomputed".')
-        _check_covariance(X, data)
-        data.is_precomputed = True
-        if self.n_samples is not None:
-            data.given_observations = check_number("n_samples", self.n_samples, 2)
-        return data
-
-    def _warn_about(self, data: GaussianData) -> None:
-        values = data.values
-        is_square = not (data.is_precomputed or data.is_chunked) and len(values) == values.shape[1]
-        if is_square and (values.diagonal() > 0).all() and np.allclose(values, values.T, rtol=1e-5, atol=0):
-            warnings.warn(
-                "X is square and symmetric, but is being read as rows of data. If it is a covariance or correlation "
-                'matrix, pass covariance="precomputed".',
-                stacklevel=3,
+        settings: dict[str, Any] = {
+            "data": data, "names": names, "variables": variables, "node_of": node_of,
+            "edge_weights": read_edge_weights(self.weights, names),
+            "standardize": check_flag("standardize", self.standardize),
+        }  # fmt: skip
+        if self.covariance:
+            if data.is_weighted:
+                raise ValueError('sample_weight needs rows of data, but covariance="precomputed".')
+            n_samples = np.nan if self.n_samples is None else check_number("n_samples", self.n_samples, 2)
+            return Precomputed(
+                values=_covariance(X, dense_values(X, matrix), variables), n_samples=n_samples, **settings
             )
+        if matrix.is_chunked:
+            moments = moments_of(matrix, data.weights, data.rows)
+            return _without_constants(ChunkedGaussian(values=matrix, moments=moments, **settings))
+        return _without_constants(GaussianProblem(values=dense_values(X, matrix), **settings))
 
-    def _select(self, data: GraphData, problem: GraphProblem, *rest: Any) -> Any:
-        if self.covariance and self.alpha in ("cv", "cv-1se"):
-            raise ValueError(
-                f"alpha={self.alpha!r} needs rows of data. For a precomputed matrix, use 'ebic' with n_samples."
+    def _found(self, problem: GaussianProblem, point: Point, **common: Any) -> GaussianResult:
+        (pairs, parameters), basis = point.values, problem.engine.basis
+        precision = basis @ parameters @ basis.T
+        precision = sp.csr_array((precision + precision.T) / 2)
+        dense, scale, (first, second) = precision.toarray(), 1 / np.sqrt(precision.diagonal()), pairs.T
+        if len(problem.names) == len(scale):
+            weights = -dense[first, second] * scale[first] * scale[second]
+        else:
+            member, sizes = membership(problem.node_of, len(problem.names)), np.bincount(problem.node_of)
+            partial = -precision * scale * scale[:, None]
+            sums, squares = (
+                (member @ entries @ member.T).toarray()[first, second] for entries in (partial, partial**2)
             )
-        if isinstance(self.alpha, str) and math.isnan(problem.observations):
-            raise ValueError(
-                f"alpha={self.alpha!r} on a precomputed matrix needs n_samples. Or give alpha as a number."
-            )
-        return super()._select(data, problem, *rest)
+            weights = np.where(sizes[first] * sizes[second] == 1, sums, np.sqrt(squares))
+        fields = self._graph_fields(problem, pairs, weights)
+        return GaussianResult(precision=dense, location=problem.engine.mean, **fields, **common)
 
-    def _store(self, data: GaussianData, problem: GaussianProblem, fit: GraphFit) -> Array:
-        precision = problem.basis @ fit.parameters @ problem.basis.T
-        self._precision = precision = sp.csr_array((precision + precision.T) / 2)
-        self.precision_, self.location_ = precision.toarray(), problem.mean
+    def adopt(self, result: Any) -> Self:
         self.__dict__.pop("covariance_", None)
-        scale, (first, second) = 1 / np.sqrt(precision.diagonal()), fit.edges.T
-        if len(data.names) == len(scale):
-            return -self.precision_[first, second] * scale[first] * scale[second]
-        member = sp.csr_array((np.ones(len(scale)), data.node_of, np.arange(len(scale) + 1)))
-        partial = -precision * scale * scale[:, None]
-        sums, squares = ((member.T @ entries @ member).toarray()[first, second] for entries in (partial, partial**2))
-        sizes = np.bincount(data.node_of)
-        return np.where(sizes[first] * sizes[second] == 1, sums, np.sqrt(squares))
-
-    def _parameters_in(self, data: GaussianData, problem: GaussianProblem) -> Sparse:
-        # The basis is a scaling times an orthogonal matrix.
-        spread = sp.diags_array(1 / sp.linalg.norm(problem.basis, axis=1))
-        inverse = (spread @ problem.basis).T @ spread
-        precision = inverse @ sp.csr_array(self.precision_) @ inverse.T
-        return sp.csr_array((precision + precision.T) / 2)
+        return super().adopt(result)
 
     @cached_property
     def covariance_(self) -> Array:
-        return inverse_of(self._precision)
+        return inverse_of(sp.csr_array(self.precision_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of rows of data. After a precomputed matrix, their mean is taken to be zero."""
-        check_is_fitted(self)
         X, sample_weight = as_inputs(X, sample_weight)
-        validate_data(self, header_of(X), skip_check_array=True, reset=False)
+        self._check_columns(X)
+        precision = sp.csr_array(self.precision_)
         matrix = Layout(size := len(self.location_), list(getattr(header_of(X), "columns", ())) or None).encode(X)
         weights = as_weights(sample_weight, matrix.shape[0])
         if matrix.is_chunked:
             moments = moments_of(matrix, weights, np.flatnonzero(weights))
-            loss = moment_loss(moments, self.location_, sp.eye_array(size))(self._precision)
+            loss = moment_loss(moments, self.location_, sp.eye_array(size))(precision)
         else:
-            loss = mean_loss(self._precision, dense_values(X, matrix) - self.location_, weights)
+            loss = mean_loss(precision, dense_values(X, matrix) - self.location_, weights)
         return -(loss + size * math.log(2 * math.pi)) / 2
 
 
-def _check_rows(data: GaussianData) -> None:
-    if len(constant := np.flatnonzero(data.spreads() == 0)):
-        names = listing(repr(data.variables[j]) for j in constant)
+def _without_constants(problem: GaussianProblem) -> GaussianProblem:
+    if len(constant := np.flatnonzero(problem.spreads() == 0)):
+        names = listing(repr(problem.variables[j]) for j in constant)
         raise ValueError(
             f"X has {counted(len(constant), 'constant column')}, whose precision is infinite. Drop {names}."
         )
+    return problem
 
 
-def _check_covariance(X: Any, data: GaussianData) -> None:
-    if data.values.shape[0] != data.values.shape[1]:
-        raise ValueError(f'With covariance="precomputed", X must be a square matrix; got shape {data.values.shape}.')
+def _covariance(X: Any, values: Array, variables: list[Any]) -> Array:
+    if values.shape[0] != values.shape[1]:
+        raise ValueError(f'With covariance="precomputed", X must be a square matrix; got shape {values.shape}.')
     if isinstance(X, pd.DataFrame) and set(X.index) == set(X.columns) and not X.index.equals(X.columns):
-        data.values = data.values[X.index.get_indexer(X.columns)]
-    if len(bad := np.flatnonzero(data.values.diagonal() <= 1e-280)):
-        name, variance = data.variables[bad[0]], data.values[bad[0], bad[0]]
+        values = values[X.index.get_indexer(X.columns)]
+    if len(bad := np.flatnonzero(values.diagonal() <= 1e-280)):
+        name, variance = variables[bad[0]], values[bad[0], bad[0]]
         raise ValueError(f"Column {name!r} has variance {variance:g}; it must be positive. Drop a constant column.")
-    data.values = np.require(data.values.T if data.values.flags.f_contiguous else data.values, requirements=["C", "W"])
+    return np.require(values.T if values.flags.f_contiguous else values, requirements=["C", "W"])

@@ -10,12 +10,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
+from parsimon.data.data import as_target
 from parsimon.data.layout import as_inputs
 from parsimon.engine.solution import Limits
 from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.losses import LOSSES
 from parsimon.losses.base import as_numbers
 from parsimon.penalties.base import Penalty
-from parsimon.problems.inputs import as_target
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.types import Array
 
@@ -24,7 +25,7 @@ def _one_column(y: Any) -> Array:
     y = as_target(y)
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warnings.warn(message, DataConversionWarning, stacklevel=7)
         return y[:, 0]
     return y
 
@@ -127,22 +128,24 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self.loss != "poisson"
-        tags.target_tags.positive_only = self.loss == "poisson"
+        is_positive = isinstance(self.loss, str) and self.loss in LOSSES and not LOSSES[self.loss].is_residual
+        tags.target_tags.multi_output = not is_positive
+        tags.target_tags.positive_only = is_positive
         return tags
 
-    def _read_target(self, y: Any) -> tuple[Any, str]:
+    def read_target(self, y: Any) -> tuple[Any, Any]:
         if isinstance(self.loss, str):
-            check_choice("loss", self.loss, ("squared", "absolute", "poisson"))
+            check_choice("loss", self.loss, [name for name, loss in LOSSES.items() if not loss.for_classes])
         if self.noise_bound is not None:
             check_number("noise_bound", self.noise_bound)
             check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))
-        return _one_column(y) if self.loss == "poisson" and not sp.issparse(y) else y, self.loss
+        has_one_output = self.__sklearn_tags__().target_tags.positive_only if self.loss != "squared" else False
+        return _one_column(y) if has_one_output and not sp.issparse(y) else y, self.loss
 
     def predict(self, X: Any = None) -> Array:
         """The fitted mean of y. After completion, a sparse X asks for its stored entries alone, in COO order."""
         predictor = self._predictor(X)
-        return np.exp(predictor) if self.loss == "poisson" else predictor
+        return self.result_.loss.mean(predictor)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared."""
@@ -156,7 +159,7 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
     stratified, and scored by the log loss. `coef_` is (1, features) for two classes, and else (classes, features).
     """
 
-    def _read_target(self, y: Any) -> tuple[Any, str]:
+    def read_target(self, y: Any) -> tuple[Any, Any]:
         y = _one_column(y)
         if y.dtype.kind == "f":
             check_classification_targets(as_numbers(y)[:, 0])

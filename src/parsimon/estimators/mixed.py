@@ -1,24 +1,27 @@
 """`MixedGraphicalModel`."""
 
 import math
-import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from parsimon.data.data import as_weights
 from parsimon.data.layout import Layout, in_memory, read_design
+from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
-from parsimon.graphs.base import GraphFit, check_spread, true_range
+from parsimon.estimators.result import MixedResult
+from parsimon.graphs.base import check_spread
+from parsimon.graphs.mixed.coding import Coding
+from parsimon.graphs.mixed.engine import LIKELIHOODS
 from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
-from parsimon.graphs.mixed.problem import LIKELIHOODS, MixedData, MixedProblem
-from parsimon.problems.inputs import as_weights
+from parsimon.graphs.mixed.problem import MixedProblem
 from parsimon.quadratic.model import GRAM_LIMIT
-from parsimon.runtime.errors import check_choice, check_count, check_flag, listing
+from parsimon.runtime.errors import check_choice, check_count
 from parsimon.runtime.types import Array
 
 LEVEL_LIMIT = 100
@@ -63,6 +66,8 @@ class MixedGraphicalModel(GraphModel):
         As in `GraphicalLasso`.
     """
 
+    mirrored = GraphModel.mirrored | {"couplings_": "couplings", "fields_": "fields"}
+
     def __init__(
         self,
         alpha: float | str = "ebic",
@@ -98,7 +103,7 @@ class MixedGraphicalModel(GraphModel):
             return np.flatnonzero(named).tolist()
         return Layout(frame.shape[1], frame.columns.tolist()).positions(named, "categorical").tolist()
 
-    def graph_data(self, X: Any, sample_weight: Any = None) -> MixedData:
+    def problem(self, X: Any, y: Any = None, **row_values: Any) -> MixedProblem:
         check_choice("likelihood", self.likelihood, LIKELIHOODS)
         frame = _as_frame(X).copy(deep=False)
         is_signed = np.array([dtype.kind in "biuf" or getattr(dtype, "ordered", False) for dtype in frame.dtypes])
@@ -108,41 +113,33 @@ class MixedGraphicalModel(GraphModel):
         matrix, layout = read_design(frame)
         _check_size(layout, self.likelihood)
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
-        are_counts = check_flag("frequency_weights", self.frequency_weights)
-        data = MixedData(
-            frame.columns.tolist(), as_weights(sample_weight, len(frame), are_counts), dense_values(frame, matrix),
-            layout, self.likelihood, is_signed, are_counts=are_counts,
+        data, indicators = self._data(len(frame), row_values), dense_values(frame, matrix)
+        check_spread(indicators, data.rows, layout.names)
+        return MixedProblem(
+            data=data, names=frame.columns.tolist(), indicators=indicators, layout=layout, likelihood=self.likelihood,
+            is_signed=is_signed,
         )  # fmt: skip
-        check_spread(data.indicators, data.rows, layout.names)
-        return data
 
-    def _warn_about(self, data: MixedData) -> None:
-        varies = np.bincount(data.layout.sources, true_range(data.indicators[data.rows]) > 0)
-        if constant := [data.names[j] for j in np.flatnonzero(varies == 0)]:
-            warnings.warn(f"Constant, and so left with no edges: {listing(map(repr, constant))}.", stacklevel=3)
-
-    def _store(self, data: MixedData, problem: MixedProblem, fit: GraphFit) -> Array:
-        self._layout, self._coding, self._matrix = layout, coding, matrix = data.layout, problem.coding, fit.parameters
+    def _found(self, problem: MixedProblem, point: Point, **common: Any) -> MixedResult:
+        (pairs, matrix), layout, coding = point.values, problem.layout, problem.engine.coding
         couplings, fields = coding.to_user(matrix)
-        self.couplings_, self.fields_ = (
-            pd.DataFrame(couplings, layout.names, layout.names),
-            pd.Series(fields, layout.names),
-        )
-        self.levels_ = {data.names[j]: levels for j, levels in layout.levels.items()}
-        scale, squares = problem.likelihood.moments.diagonal()[:-1].copy(), np.zeros((layout.count,) * 2)
+        scale, squares = problem.engine.likelihood.moments.diagonal()[:-1].copy(), np.zeros((layout.count,) * 2)
         scale[coding.continuous] = -1 / matrix.diagonal()[coding.continuous]
         np.add.at(squares, (coding.node_of[:, None], coding.node_of), matrix[:-1, :-1] ** 2 * scale * scale[:, None])
-        last, (first, second) = np.bincount(layout.sources).cumsum() - 1, fit.edges.T
-        is_negative = (couplings[last[first], last[second]] < 0) & data.is_signed[first] & data.is_signed[second]
-        return np.sqrt(squares[first, second]) * np.where(is_negative, -1, 1)
+        last, (first, second) = np.bincount(layout.sources).cumsum() - 1, pairs.T
+        is_negative = (couplings[last[first], last[second]] < 0) & problem.is_signed[first] & problem.is_signed[second]
+        weights = np.sqrt(squares[first, second]) * np.where(is_negative, -1, 1)
+        return MixedResult(
+            couplings=pd.DataFrame(couplings, layout.names, layout.names), fields=pd.Series(fields, layout.names),
+            means=coding.mean, sds=coding.sds, centred_fields=coding.transform @ matrix[:-1, -1], layout=layout,
+            **self._graph_fields(problem, pairs, weights), **common,
+        )  # fmt: skip
 
-    def _parameters_in(self, data: MixedData, problem: MixedProblem) -> Array:
-        coding = problem.coding
-        if data.layout.levels != self._layout.levels or not np.array_equal(coding.node_of, self._coding.node_of):
-            raise ValueError("X does not have the levels, or the constant columns, that the model was fitted on.")
-        if np.array_equal(coding.mean, self._coding.mean) and not (coding.transform != self._coding.transform).nnz:
-            return self._matrix  # the way back from the user's units would lose digits to a large mean
-        return coding.from_user(self.couplings_.to_numpy(), self.fields_.to_numpy())
+    def adopt(self, result: Any) -> Self:
+        self._layout, self._coding = result.layout, Coding.of_moments(result.means, result.sds, result.layout)
+        self._matrix = self._coding.from_centred(result.couplings.to_numpy(), result.centred_fields)
+        self.levels_ = {result.names[j]: levels for j, levels in result.layout.levels.items()}
+        return super().adopt(result)
 
     def _features(self, X: Any, unknown: int | None = None) -> Array:
         """The column at `unknown` is not read, and need not be there."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
 from parsimon.runtime.types import Array, Indices
@@ -23,6 +24,7 @@ class FitResult:
     alphas: Array  # that the rule tried
     scores: Array | None = None
     score_errors: Array | None = None
+    noise: float | None = None  # the standard deviation that the rule "theory" found
     layout: Layout | None = None  # of X
     row_values: Mapping[str, Array] = field(default_factory=dict)  # what `fit` was given, such as `sample_weight`
 
@@ -31,8 +33,8 @@ class FitResult:
 class LinearResult(FitResult):
     coef: Array | None  # outputs first, as `coef_`. Completion keeps only its factors, in `structure`
     intercept: Any  # a number, or one for each output
+    loss: Any  # its parameter object
     classes: Array | None = None
-    noise: float | None = None  # the standard deviation that the rule "theory" found
     # What the penalty saw, if that is not `coef`: standardized, or split among latent groups. (features, outputs)
     penalised: Array | None = None
 
@@ -49,6 +51,17 @@ class LinearResult(FitResult):
         """(columns, outputs)."""
         coef = self.structure.dense() if self.coef is None else self.coef
         return coef.reshape(self.outputs, -1).T
+
+    def fitted_values(self, at: Any) -> Array:
+        """Of a signal or a matrix: all of them, or those at the stored entries of a sparse matrix."""
+        if at is None:
+            coef = self.structure.dense() if self.coef is None else self.coef
+            return (np.moveaxis(coef, 0, -1) if np.ndim(self.intercept) else coef) + self.intercept
+        if not (sp.issparse(at) and hasattr(self.structure, "at")):
+            raise ValueError(
+                "The model was fitted with X=None: pass None, or for completion a sparse matrix of entries."
+            )
+        return self.structure.at(at.tocoo()) + self.intercept
 
     @cached_property
     def selected(self) -> Indices:
@@ -84,3 +97,18 @@ class LinearResult(FitResult):
 class GraphResult(FitResult):
     edges: pd.DataFrame  # as `edges_`
     pairs: Indices  # (edges, 2): the nodes at their ends, the smaller first, in order
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GaussianResult(GraphResult):
+    precision: Array
+    location: Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MixedResult(GraphResult):
+    couplings: pd.DataFrame
+    fields: pd.Series
+    means: Array  # of the continuous columns and the levels' indicators
+    sds: Array  # of the continuous columns
+    centred_fields: Array  # `fields + couplings @ means`, with the digits that a large mean would cost

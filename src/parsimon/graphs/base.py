@@ -1,47 +1,49 @@
 """What a rule for alpha, a resample or a certificate may ask of either graphical model."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from parsimon.data.matrix import LARGEST, rounding_of
-from parsimon.engine.solution import Limits
-from parsimon.problems.study import Fold
-from parsimon.problems.weights import effective_rows
-from parsimon.runtime.types import Array, Indices
+from parsimon.data.noise import Noise, effective_rows
+from parsimon.engine.composite import Point
+from parsimon.engine.interval import NEAR
+from parsimon.engine.solution import Limits, Stretch
+from parsimon.engine.witness import ZERO_MARGIN
+from parsimon.graphs.grid import USUAL_DEPTH, GraphGrid
+from parsimon.penalties.items import Chosen, Items, membership
+from parsimon.problems.base import Candidate, HeldOut, Interval, NullModel, Problem, Proof, Scorer
+from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array, Indices, Mask
 
 # A refit adds this share to each variance. Else a column that copies another would leave every graph but the empty
 # one without a refit, and so without a score.
 REFIT_RIDGE = 1e-7
+_UNEVEN = 10  # on equal scales, alpha_max is at most the noise of one row
+_THREADED_NODES = 100
+_BRACKET_SWEEPS = 500
 
 
 class GraphFit(NamedTuple):
-    alpha: float
+    """The `values` of a graph's point."""
+
     edges: Indices  # (edges, 2): pairs of nodes, the smaller first, in order
-    parameters: Any  # in the problem's own units
-    gap: float  # for each variable
-    steps: int
+    parameters: Any  # in the engine's own units
 
 
-class Refit(NamedTuple):
-    """The unpenalised fit on an edge set."""
-
-    deviance: (
-        float  # up to a constant, and halved for a pseudolikelihood; infinite if there is no fit, or none in reach
-    )
-    dimension: int  # of the edges' parameters
-
-
-class GraphProblem(ABC):
+class GraphEngine(ABC):
     """`loss + alpha * penalty` on some rows. A variable that is constant there is an isolated node."""
 
     observations: float
     count: int  # how many parameters selection chooses among
     alpha_max: float  # the smallest alpha that leaves no penalised edge
     noise: float  # at most the usual size of the gradient of an absent edge, as an alpha, times sqrt(observations)
+    node_of: Indices  # of each of its variables
 
     @property
     def noise_in_reach(self) -> float:
@@ -49,44 +51,180 @@ class GraphProblem(ABC):
         return self.noise
 
     @abstractmethod
-    def path(self, alphas: Array, limits: Limits) -> Iterator[GraphFit]:
-        """Warm-started fits at descending `alphas`, each computed when it is asked for."""
+    def path(self, alphas: Array, limits: Limits) -> Iterator[Stretch]:
+        """Warm-started fits at descending `alphas`, each computed when it is asked for. Gaps are for each variable."""
 
     @abstractmethod
-    def refit(self, edges: Indices) -> Refit:
-        """`edges` is (edges, 2). The refit has these edges and no others."""
+    def deviance(self, edges: Indices) -> float:
+        """Of the refit on these edges, halved for a pseudolikelihood. Infinite if there is none, or none in reach."""
 
     @abstractmethod
-    def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:
-        """Whether two fits have the same edges, and the same sign on each edge that is a single number."""
+    def refit(self, edges: Indices) -> tuple[Stretch, bool]:
+        """The unpenalised fit with these edges and no others, and whether it is finite without help."""
+
+    @abstractmethod
+    def pattern(self, fit: GraphFit) -> bytes:
+        """The edges, and the sign of each that is a single number."""
+
+    @abstractmethod
+    def witness(self, point: Point) -> tuple[float, float, Indices, bool]:
+        """The gap, the margin, the edges in the way of uniqueness, and whether the witness could be solved for."""
 
 
-@dataclass
-class GraphData(ABC):
-    """The user's data, checked. Nodes and levels come from all of it, so edges mean the same on any rows."""
+class EdgeItems(Items):
+    """Item `g * nodes + h`, for g below h, is that edge. The labels are the nodes'."""
+
+    kind, noun = "edges", "edge"
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self.labels = labels
+
+
+class Nodewise(NamedTuple):
+    """Rows on which each node can be regressed on the others."""
+
+    values: Array
+    node_of: Indices  # of each column
+    weights: Array
+    noise: Noise | None  # None if the rows only stand for a covariance matrix
+    observations: float
+    categorical: Collection[int] = ()  # the nodes whose columns are indicators
+
+
+@dataclass(eq=False, kw_only=True)
+class GraphProblem(Problem):
+    """Nodes and levels come from all the user's rows, so edges mean the same on any of them."""
+
+    kind = "graph"
+    default_count = 50
+    can_deepen = False
+    largest_dimension = np.inf
 
     names: list[Any]  # of the nodes
-    weights: Array  # of the rows
-    are_counts: bool = field(default=False, kw_only=True)  # whether a weight is a number of identical rows
-    is_chunked = False  # whether Dask holds the rows
+    edge_weights: Array | None = None
 
     @property
-    def rows(self) -> Indices:
-        return np.flatnonzero(self.weights)
-
-    def observations(self, rows: Indices) -> float:
-        return float(self.weights[rows].sum()) if self.are_counts else effective_rows(self.weights[rows])
-
-    def expect(self, folds: list[Fold]) -> None:  # noqa: B027
-        """From now on, only these subsets of the rows are asked for."""
+    @abstractmethod
+    def engine(self) -> Any:
+        """A `GraphEngine`."""
 
     @abstractmethod
-    def problem(self, rows: Indices | None = None) -> GraphProblem:
-        """On these rows, which may repeat, standardized afresh. The default is all of them."""
+    def held_out_loss(self, rows: Indices) -> Callable[[Any], float]:
+        """As a function of a fit's parameters."""
 
     @abstractmethod
-    def held_out(self, problem: Any, rows: Indices) -> Callable[[GraphFit], float] | None:
-        """The mean loss on `rows` of a fit to `problem`, or None if none of them can be scored."""
+    def nodewise(self) -> Nodewise: ...
+
+    @abstractmethod
+    def point_of(self, result: Any) -> Point:
+        """A `GraphResult`, as a point of this problem."""
+
+    @property
+    def used(self) -> Indices:
+        """The rows in use, among the user's."""
+        return self.data.rows if self.part.indices is None else self.part.indices
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.names) < _THREADED_NODES
+
+    def top_alpha(self) -> float:
+        return self.engine.alpha_max
+
+    @property
+    def depth(self) -> float:
+        """Deeper where large variables or small weights set the first alpha."""
+        top, noise = self.engine.alpha_max, self.engine.noise_in_reach
+        return USUAL_DEPTH if top <= _UNEVEN * noise else USUAL_DEPTH * noise / top
+
+    def path(
+        self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
+    ) -> Iterator[Stretch]:
+        return self.engine.path(alphas, limits)
+
+    def grid(self, alphas: int | Array) -> GraphGrid:
+        return GraphGrid(self, alphas)
+
+    def held_out(self, rows: Indices) -> Scorer:
+        loss = self.held_out_loss(rows)
+        weight = float(self.data.weights[rows].sum())
+        return Scorer(lambda stretch: HeldOut(np.array([loss(stretch.coefs[0].parameters)])), weight)
+
+    @property
+    def parameters(self) -> int:
+        return self.engine.count
+
+    def candidate(self, point: Point) -> Candidate:
+        edges = point.values.edges
+        sizes = np.bincount(self.engine.node_of, minlength=len(self.names))
+        return Candidate(
+            edges.tobytes(), int(sizes[edges[:, 0]] @ sizes[edges[:, 1]]), lambda: self.engine.deviance(edges)
+        )
+
+    @property
+    def items(self) -> EdgeItems:
+        return EdgeItems(self.names)
+
+    def open_items(self, items: Items) -> Mask:
+        is_open = np.triu(np.ones((len(self.names),) * 2, dtype=bool), 1)
+        if self.edge_weights is not None:
+            is_open &= (self.edge_weights > 0) & (self.edge_weights < np.inf)
+        return is_open.ravel()
+
+    def chosen(self, items: Items, point: Point) -> Chosen:
+        (edges, parameters), nodes, node_of = point.values, len(self.names), self.engine.node_of
+        if not len(edges):
+            return Chosen(np.arange(0), np.empty(0))
+        member = membership(node_of, nodes)
+        squares = member @ (parameters[: len(node_of), : len(node_of)] ** 2) @ member.T
+        return Chosen(edges @ [nodes, 1], squares[*edges.T])
+
+    def pattern(self, point: Point) -> bytes:
+        return self.engine.pattern(point.values)
+
+    def prove(self, point: Point, tol: float) -> Proof:
+        alpha, top = point.alpha, self.engine.alpha_max
+        gap, margin, dependent, is_checked = self.engine.witness(point)
+        margin = margin if abs(margin) > ZERO_MARGIN else 0.0
+
+        def interval() -> tuple[Interval, str]:
+            if alpha >= top * (1 - ZERO_MARGIN):
+                return (min(top, alpha), np.inf), "exact"
+            return self.bracket(point, Limits(max_iter=_BRACKET_SWEEPS), NEAR) if alpha else ((0.0, 0.0), "bracket")
+
+        return Proof(
+            gap,
+            margin,
+            margin >= 0 and is_checked and not len(dependent),
+            interval,
+            [(self.names[g], self.names[h]) for g, h in dependent.tolist()],
+            margin_kind="exact" if is_checked else "estimate",
+            gap_unit="for each variable",
+        )
+
+
+class Shuffled(NullModel):
+    """Shuffling each node's rows by itself keeps every margin and breaks every edge, so no distribution is assumed.
+
+    `build` makes a problem from shuffled values. The real data are worth `observations`.
+    """
+
+    def __init__(
+        self, rows: Nodewise, build: Callable[[Array], GraphProblem], observations: float, setup: float
+    ) -> None:
+        self._rows, self._build = rows, build
+        self._factor = math.sqrt(effective_rows(rows.weights) / observations)
+        self.cost = setup + rows.values.size * (40 + rows.values.shape[1] / 20)
+
+    def alphas(self, rng: np.random.Generator, count: int) -> list[float]:
+        values, node_of = self._rows.values, self._rows.node_of
+        order = np.tile(np.arange(len(values)), (node_of.max() + 1, 1))
+
+        def draw() -> float:
+            checkpoint()
+            return self._build(np.take_along_axis(values, rng.permuted(order, axis=1)[node_of].T, axis=0)).top_alpha()
+
+        return [self._factor * draw() for _ in range(count)]
 
 
 def check_rows(rows: Indices) -> None:

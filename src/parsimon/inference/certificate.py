@@ -27,18 +27,19 @@ class Certificate(Support):
     """
 
     alpha: float
-    gap: float  # the objective is at most this far above the best, as a fraction of the empty model's loss
+    gap: float  # the objective is at most this far above the best, in `gap_unit`
     unique: bool  # true only when proved
     margin: float  # how far, in proportion, everything left out is from entering; below 0, no solution has this pattern
     alpha_interval: tuple[float, float]  # where the solution keeps this pattern; NaN if it does not have it
-    dependent: list[Any]  # the columns that stand in the way of uniqueness
+    dependent: list[Any]  # the columns, or a graph's edges, that stand in the way of uniqueness
     kinds: dict[str, str]
+    gap_unit: str = "of the empty model's loss"
     doubt: str = ""  # why else uniqueness may be unproved
     diagnosis: Diagnosis | None = None  # of the design, were the supported structure the truth; a pass is no evidence
     notes: Sequence[str] = ()  # on how the data were read, where that bears on the verdict
 
     def __str__(self) -> str:
-        lines = [f"Duality gap: {self.gap:.1e} of the empty model's loss.", self._uniqueness()]
+        lines = [f"Duality gap: {self.gap:.1e} {self.gap_unit}.", self._uniqueness()]
         if self.margin >= 0:
             low, high = self.alpha_interval
             how = "exact" if self.kinds["alpha_interval"] == "exact" else "found numerically; it may be wider"
@@ -90,6 +91,9 @@ class Certificate(Support):
     def _uniqueness(self) -> str:
         if self.unique:
             return "The solution is unique."
+        if self.dependent and self.noun == "edge":
+            edges = listing(map(word, self.dependent), 20)
+            return f"The solution is not unique, or not provably: these edges can stand in for each other: {edges}."
         if self.dependent:
             names = listing(map(printable, self.dependent), 20)
             return f"The solution is not unique, or not provably: these columns are linearly dependent: {names}."

@@ -7,14 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.data.layout import as_inputs
+from parsimon.data.layout import as_input
 from parsimon.engine.solution import Limits
-from parsimon.estimators.graph_base import GraphModel
-from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.inference.selectable import first_to_enter, graph_selectable, linear_selectable, suits_blocks
-from parsimon.penalties.nuclear.penalty import Nuclear
-from parsimon.problems.signal import SignalStudy
-from parsimon.problems.task import Task
+from parsimon.estimators.base import check_estimator
+from parsimon.inference.selectable import Selectable, first_to_enter
 from parsimon.runtime.errors import check_count, check_flag, check_number, counted, listing, printable
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
@@ -25,7 +21,6 @@ from parsimon.tuning.selection import SELECTION_TOL
 
 _AIM = 0.85  # the threshold for which the cap is chosen
 _BLOCKS = 64
-_THREADED_NODES = 100
 _UNEVEN = 2.0  # the largest scale of a column over the median
 
 
@@ -170,29 +165,25 @@ def stability(
         raise ValueError("threshold must be above 0.5.")
     most = None if max_selected is None else check_count("max_selected", max_selected)
     resolution = None if resolution is None else check_count("resolution", resolution)
-    if not isinstance(model, SparseLinearModel | GraphModel):
-        raise ValueError(f"stability takes a parsimon estimator; got {type(model).__name__}.")
-    sample_weight = getattr(model, "_sample_weight", None) if sample_weight is None else sample_weight
-    X, y, sample_weight, groups = as_inputs(X, y, sample_weight, groups)
-    classes, notes, is_signal, data = None, [], X is None, _read(model, X, y, sample_weight)
-    if isinstance(data, Task | SignalStudy):
-        selectable, is_small = linear_selectable(data, resolution), data.is_small
-        classes, notes = None if data.classes is None else data.labels, _notes(data, selectable.noun)
-    else:
-        selectable, is_small = graph_selectable(data), len(data.names) < _THREADED_NODES
-    if groups is not None and np.shape(groups := np.asarray(groups)) != data.weights.shape:
-        raise ValueError(f"groups has shape {groups.shape}, but there are {len(data.weights)} rows.")
+    row_values = check_estimator(model, "stability").remembered({"sample_weight": sample_weight, "groups": groups})
+    problem = model.problem(as_input(X), y, **row_values)
+    problem.check_rows("stability")
+    if problem.items.kind == "rank":
+        raise ValueError("stability counts features, groups, knots or edges; the nuclear norm selects none of those.")
+    selectable, data = Selectable(problem, resolution), problem.data
+    notes = _notes(problem, selectable.noun)
     if (candidates := int(selectable.is_open.sum())) < 2:
         raise ValueError(f"stability needs at least 2 penalised {selectable.noun}s to choose among; got {candidates}.")
     # Past half of a subsample's rows, a regression only interpolates.
-    room = len(data.rows) / 4 if isinstance(data, Task) else math.inf
+    room = len(data.rows) / 4 if problem.kind == "regression" else math.inf
     most, votes = _settings(budget, candidates, room, subsamples, check_flag("unimodal", unimodal), most, threshold)
     rng, rows = generator(random_state), data.rows
-    units = _units(rows, groups, _BLOCKS if (by_blocks := suits_blocks(data)) else None, rng)
-    if by_blocks and not selectable.shortcut:
+    units = _units(rows, data.groups, _BLOCKS if problem.suits_blocks else None, rng)
+    if problem.suits_blocks:
         with thread_limit(n_jobs):
-            data.share_moments(np.bincount(rows, units, len(data.weights)))
-    strata = None if classes is None or groups is not None else classes[rows]
+            is_shared = selectable.shortcut is None
+            selectable.problem = problem.sharing(np.bincount(rows, units, data.size)) if is_shared else problem
+    strata = None if data.classes is None or groups is not None else data.labels[rows]
     halves = complementary_halves(int(units.max()) + 1, strata, subsamples // 2, rng)
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
@@ -202,10 +193,12 @@ def stability(
 
     with Progress("Resampling", verbose) as progress, serial_blas():
         progress.expect(subsamples)
-        chosen = map_jobs(select, halves, n_jobs, is_small=is_small, is_chunked=data.is_chunked, progress=progress)
+        chosen = map_jobs(
+            select, halves, n_jobs, is_small=problem.is_small, is_chunked=problem.is_chunked, progress=progress
+        )
     counts = np.bincount(np.concatenate(chosen), minlength=len(selectable.is_open))
     selected, labels = np.flatnonzero(counts >= votes), selectable.labels
-    if isinstance(model, GraphModel):
+    if problem.kind == "graph":
         ends, counts = np.divmod(selected, len(labels)), counts.reshape(len(labels), -1)
         selected, counts = np.column_stack(ends), counts + counts.T
         names = [(labels[g], labels[h]) for g, h in zip(*ends, strict=True)]
@@ -218,31 +211,17 @@ def stability(
         notes.append("The cap is nearly full, so more may be real: raise false_positives to look further.")
     return Stability(
         counts / subsamples, selected, names, labels, votes / subsamples, most, candidates, subsamples, bound, budget,
-        selectable.noun, {"frequencies": "exact", "bound": "estimate" if is_signal else "bound"}, notes,
+        selectable.noun, {"frequencies": "exact", "bound": "estimate" if X is None else "bound"}, notes,
     )  # fmt: skip
 
 
-def _read(model: SparseLinearModel | GraphModel, X: Any, y: Any, sample_weight: Any) -> Any:
-    if isinstance(model, GraphModel):
-        if getattr(model, "covariance", None):
-            raise ValueError("stability needs the rows, and not only their covariance matrix.")
-        return model.graph_data(X, sample_weight)
-    if not isinstance(getattr(model, "loss", ""), str):
-        raise ValueError("stability needs rows to resample, but a custom loss holds its own data.")
-    if isinstance(model.penalty, Nuclear):
-        raise ValueError(
-            "stability counts features, groups, knots or edges, and the nuclear norm selects none of those."
-        )
-    return model._study(X, y, sample_weight)
-
-
-def _notes(study: Task | SignalStudy, noun: str) -> list[str]:
+def _notes(problem: Any, noun: str) -> list[str]:
     """On what the bound's idea of chance leaves out."""
-    if isinstance(study, SignalStudy) or study.is_signal:
+    if problem.places() is not None:
         return ["The points of a signal are not interchangeable draws, so the bound is a guide and not a theorem."]
-    if study.standardize or noun not in ("feature", "group") or study.layout.levels:
+    if noun not in ("feature", "group") or problem.standardize or problem.data.layout.levels:
         return []
-    scales = study.matrix.summarise(np.ones(len(study.weights)), True).sd
+    scales = problem.data.matrix.summarise(np.ones(problem.data.size), True).sd
     if scales is None or not scales.any() or scales.max() <= _UNEVEN * np.median(scales[scales > 0]):
         return []
     return ["The columns differ in scale, and the bound does not cover the large ones. Use standardize=True."]

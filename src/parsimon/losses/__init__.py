@@ -7,10 +7,4 @@ from parsimon.losses.multinomial import Multinomial
 from parsimon.losses.poisson import Poisson
 from parsimon.losses.squared import Squared
 
-LOSSES: dict[str, type[Loss]] = {
-    "squared": Squared,
-    "absolute": Absolute,
-    "logistic": Logistic,
-    "multinomial": Multinomial,
-    "poisson": Poisson,
-}
+LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Absolute(), Logistic(), Multinomial(), Poisson())}

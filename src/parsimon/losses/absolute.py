@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import Loss
+from parsimon.losses.base import Loss, ResidualLoss
 from parsimon.runtime.types import Array
 
 _LEAST_ROOM = 1e-9  # of a row's weight, so that the metric stays definite
@@ -24,10 +24,10 @@ def _tie_step(y: Array) -> float:
     return float(gaps.min()) if is_tied and len(gaps) else 0.0
 
 
-class Absolute(Loss):
+class Absolute(ResidualLoss):
     name = "absolute"
+    description = "the mean absolute error"
     is_smooth = False
-    is_residual = True
 
     def best_constant(self) -> Array:
         """Weighted medians; where they fill an interval, its middle."""
@@ -47,10 +47,10 @@ class Absolute(Loss):
     def _tie_steps(self) -> Array:
         return np.array([[_tie_step(y)] for y in self.targets])
 
-    def untied(self) -> "Absolute":
+    def untied(self) -> Loss:
         """With tied values spread over the interval that they were rounded from."""
         spread = self._tie_steps * (np.arange(1, len(self.weights) + 1) * _GOLDEN % 1 - 0.5)
-        return Absolute((self.targets + spread).T, self.weights)
+        return self.on((self.targets + spread).T, self.weights)
 
     def capped(self, eta: Array) -> Array:
         """The value at each point, with a gross outlier counted only up to where it becomes one."""
@@ -80,3 +80,33 @@ class Absolute(Loss):
 
     def deviance(self, value: float, observations: float) -> float:
         return 2 * observations * self.outputs * math.log(max(value, 1e-300))
+
+    def smoothed(self, eta: Array) -> Loss:
+        spread = np.median(np.abs(self.targets)) or np.abs(self.targets).mean() or 1.0
+        sizes = np.abs(eta[0] - self.targets)
+        is_met = sizes <= 1e-4 * spread  # the more rows a fit passes through, the less the others say of the noise
+        typical = 0.0 if is_met.all() else 1.5 * np.median(sizes[~is_met])
+        width = max(typical, is_met.mean() * spread, 1e-3 * spread)
+        return _Rounded(width).on(self.targets.T, self.weights)
+
+
+class _Rounded(Absolute):
+    """`hypot(r, width)`: absolute loss with its kink rounded off."""
+
+    is_smooth = True
+
+    def __init__(self, width: float) -> None:
+        self.width = width
+
+    def evaluate(self, eta: Array) -> tuple[Array, Array]:
+        sizes = np.hypot(eta - self.targets, self.width)
+        return (sizes - self.width).sum(axis=1) @ self.weights, self.weights * (eta - self.targets) / sizes
+
+    def curvature(self, eta: Array, derivative: Array) -> Curvature:
+        return Curvature(self.weights * self.width**2 / np.hypot(eta[0] - self.targets, self.width) ** 3)
+
+    def confine(self, dual: Array) -> Array:
+        return dual
+
+    def smoothed(self, eta: Array) -> Loss:
+        return self

@@ -1,44 +1,82 @@
 """What the solvers ask of a loss."""
 
+import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from parsimon.data.block import Curvature
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices
 
+_LEAST_SQUARES = 1e-8  # of the slopes: a perfect fit still leaves a dispersion to divide by
 
-class Loss(ABC):
+
+class Loss(BaseEstimator, ABC):
     """A weighted mean over rows, measured above a perfect fit, as a function of the predictors `eta`.
 
-    `eta` has shape (points, outputs, rows): several candidate fits are evaluated in one call.
+    A loss is a parameter object, and `on` gives a copy that holds some rows. `eta` has shape (points, outputs, rows):
+    several candidate fits are evaluated in one call.
     """
 
     name: ClassVar[str]
+    description: ClassVar[str]  # for a methods paragraph
     is_quadratic: ClassVar[bool] = False
     is_smooth: ClassVar[bool] = True
     is_residual: ClassVar[bool] = False  # a function of `y - eta`, so that y can be centred
     for_classes: ClassVar[bool] = False
     is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
+    # For `diagnose`. Without the first it gives no window of alpha, and without the second that window is asymptotic.
+    curvature_growth: ClassVar[float | None] = None  # a bound on the third derivative over the second
+    largest_curvature: ClassVar[float | None] = None  # where it also bounds the tails of a row's slope
+    largest_third_derivative: ClassVar[float] = np.inf
+    has_unit_dispersion: ClassVar[bool] = False  # whether a row's slope has its curvature as its variance
 
-    def __init__(self, targets: Array, weights: Array) -> None:
+    targets: Array  # (outputs, rows)
+    weights: Array  # they sum to 1
+    outputs: int
+
+    def on(self, targets: Array, weights: Array) -> "Loss":
         """`targets` is (rows, outputs), as `encode` gives it, and the weights are positive."""
-        self.targets = np.array(targets.T, order="C")
-        self.weights = weights / weights.sum()
-        self.outputs = len(self.targets)
+        bound = self.unbound()
+        bound.targets = np.array(targets.T, order="C")
+        bound.weights = weights / weights.sum()
+        bound.outputs = len(bound.targets)
+        return bound
 
-    @classmethod
-    def encode(cls, y: Array) -> tuple[Array, Any]:
+    def reweighted(self, weights: Array) -> "Loss":
+        targets, _, *rest = self.row_values
+        return self.on(targets.T, weights, *(values.T for values in rest))
+
+    def unbound(self) -> "Loss":
+        """The parameters alone."""
+        return type(self)(**{name: getattr(self, name) for name in _parameters(type(self))})
+
+    @property
+    def row_values(self) -> tuple[Array, ...]:
+        """The arguments of `on`, with the rows along their last axis."""
+        return self.targets, self.weights
+
+    def encode(self, y: Array) -> tuple[Array, Any]:
         """The targets as a (rows, outputs) array of numbers, and the classes if there are any."""
         return as_numbers(y), None
 
-    @classmethod
-    def usable(cls, targets: Array, train: Indices, test: Indices) -> tuple[Indices | slice, Indices]:
+    def usable(self, targets: Array, train: Indices, test: Indices) -> tuple[Indices | slice, Indices]:
         """The outputs that a fold can fit, and the held-out rows that it can then score."""
         return slice(None), test
+
+    @abstractmethod
+    def mean(self, eta: Array) -> Array:
+        """The prediction of the targets, for predictors with the outputs last: the inverse of the link."""
+
+    @abstractmethod
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+        """A y drawn at these predictors, which are (rows, outputs). `noise()` is the user's, of that shape."""
 
     @abstractmethod
     def best_constant(self) -> Array:
@@ -64,13 +102,78 @@ class Loss(ABC):
         """A nearby multiple of each dual point that lies in the conjugate's domain, if that domain is a box."""
         return dual
 
+    @abstractmethod
+    def deviance(self, value: float, observations: float) -> float:
+        """Minus twice the log-likelihood, up to a constant, of a fit with this loss."""
+
     def slope_spread(self, value: float) -> float:
         """About the standard deviation of one row's derivative, at a fit with this loss."""
         return (max(value, 0) / self.outputs / 2) ** 0.5
 
+    def information(self, eta: Array) -> Curvature:
+        """The expected Hessian at one point, were that the truth."""
+        expected = self.on(self.mean(eta[0].T), self.weights)
+        return expected.curvature(eta, expected.evaluate(eta)[1])
+
+    def dispersion(self, derivative: Array, curvature: Curvature, used: float, observations: float) -> float:
+        """By how much a likelihood ratio runs high, judged at a fit that has used this many columns."""
+        squares = (derivative[0] ** 2 / self.weights).sum() * observations / max(observations - used, 1.0)
+        return float(max(squares, _LEAST_SQUARES) / curvature.diagonal.sum())
+
+    def within_reach(self, eta: Array, limit: float) -> Array:
+        """Predictors that ran off to infinity, brought back to where the rows still have some curvature."""
+        return np.maximum(eta, eta.max() - limit)
+
+    def smoothed(self, eta: Array) -> "Loss":
+        """With any kink rounded over about the size of the residuals at `eta`, so that refits have a Hessian."""
+        return self
+
+    def capped(self, eta: Array) -> Array:
+        """The value at each point, less gross outliers if the loss is meant to withstand them."""
+        return self.evaluate(eta)[0]
+
+    def untied(self) -> "Loss":
+        """With tied targets spread out, if ties mislead this loss's deviance."""
+        return self
+
+    def balanced_subgradient(self, eta: Array, intercept: bool) -> Array | None:
+        """At a kink, the subgradient that sums to zero if there is an intercept. A smooth loss needs none."""
+        return None
+
+
+class ResidualLoss(Loss):
+    """A function of `y - eta`."""
+
+    is_residual = True
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+        return eta + noise()
+
+    def information(self, eta: Array) -> Curvature:
+        return Curvature(np.tile(self.weights, (self.outputs, 1)))
+
+
+class ClassLoss(Loss):
+    """Minus the log probability of each row's class."""
+
+    for_classes = has_unit_dispersion = True
+
     def deviance(self, value: float, observations: float) -> float:
-        """Minus twice the log-likelihood, up to a constant."""
         return 2 * observations * value
+
+    def dispersion(self, derivative: Array, curvature: Curvature, used: float, observations: float) -> float:
+        """Likelihood ratios run high where a parameter has few cases of the rarer classes."""
+        shares = self.targets @ self.weights
+        rare = min(shares[0], 1 - shares[0]) if self.outputs == 1 else (1 - shares.max()) / (self.outputs - 1)
+        return float(1 + used / (rare * observations))
+
+
+@cache
+def _parameters(kind: Any) -> list[str]:
+    return list(inspect.signature(kind).parameters)  # once, since a small fit would notice
 
 
 def as_numbers(y: Array) -> Array:

@@ -1,9 +1,13 @@
 """The logistic loss, `log(1 + exp(eta)) - y * eta` for y in {0, 1}."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
+from scipy.special import expit
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import Loss, class_codes, relative_entropy
+from parsimon.losses.base import ClassLoss, class_codes, relative_entropy
 from parsimon.numerics.elementary import exp, log1p
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
@@ -22,16 +26,30 @@ def _evaluate(eta: Array, signs: Array, weights: Array, values: Array, derivativ
         values[point] = total
 
 
-class Logistic(Loss):
+class Logistic(ClassLoss):
     name = "logistic"
-    for_classes = True
+    description = "the mean logistic loss"
+    curvature_growth = 1.0
+    largest_curvature = 0.25
+    largest_third_derivative = 1 / (6 * 3**0.5)
 
-    def __init__(self, targets: Array, weights: Array) -> None:
-        super().__init__(targets, weights)
-        self._signs = 1 - 2 * self.targets[0]
+    @cached_property
+    def _signs(self) -> Array:
+        return 1 - 2 * self.targets[0]
 
-    @classmethod
-    def encode(cls, y: Array) -> tuple[Array, Array]:
+    def mean(self, eta: Array) -> Array:
+        return expit(eta)
+
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+        return rng.random(len(eta)) < self.mean(eta[:, 0])
+
+    def within_reach(self, eta: Array, limit: float) -> Array:
+        return np.clip(eta, -limit, limit)
+
+    def information(self, eta: Array) -> Curvature:
+        return self.curvature(eta, eta)
+
+    def encode(self, y: Array) -> tuple[Array, Array]:
         codes, classes = class_codes(y)
         if len(classes) > 2:
             raise ValueError(f"The logistic loss needs two classes, but y has {len(classes)}. Use 'multinomial'.")

@@ -1,9 +1,12 @@
 """The multinomial loss, `logsumexp(eta) - eta[y]`, with one output for each class."""
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.special import softmax
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import Loss, class_codes, relative_entropy
+from parsimon.losses.base import ClassLoss, class_codes, relative_entropy
 from parsimon.numerics.elementary import exp, log1p
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
@@ -43,20 +46,30 @@ def _evaluate(eta: Array, targets: Array, weights: Array, values: Array, derivat
         values[point] = total
 
 
-class Multinomial(Loss):
+class Multinomial(ClassLoss):
     name = "multinomial"
-    for_classes = True
+    description = "the mean multinomial log loss"
     is_shift_invariant = True
 
-    @classmethod
-    def encode(cls, y: Array) -> tuple[Array, Array]:
+    def mean(self, eta: Array) -> Array:
+        return softmax(eta, axis=-1)
+
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+        return (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
+
+    def within_reach(self, eta: Array, limit: float) -> Array:
+        return np.maximum(eta, eta.max(axis=1, keepdims=True) - limit)
+
+    def information(self, eta: Array) -> Curvature:
+        return self.curvature(eta, self.evaluate(eta)[1])
+
+    def encode(self, y: Array) -> tuple[Array, Array]:
         codes, classes = class_codes(y)
         if len(classes) > max(100, len(y) // 2):
             raise ValueError(f"y has {len(classes)} classes in {len(y)} rows. Is it a measurement or an identifier?")
         return (codes[:, None] == np.arange(len(classes))).astype(float), classes
 
-    @classmethod
-    def usable(cls, targets: Array, train: Indices, test: Indices) -> tuple[Indices, Indices]:
+    def usable(self, targets: Array, train: Indices, test: Indices) -> tuple[Indices, Indices]:
         seen = np.flatnonzero(targets[train].any(axis=0))
         return seen, test[targets[test][:, seen].any(axis=1)]
 

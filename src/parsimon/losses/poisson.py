@@ -1,5 +1,8 @@
 """The Poisson loss, `exp(eta) - y * eta`, less its value at `eta = log(y)`."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 
 from parsimon.data.block import Curvature
@@ -17,14 +20,33 @@ def _exp(eta: Array) -> Array:
 
 class Poisson(Loss):
     name = "poisson"
+    description = "the mean Poisson loss, with a log link"
+    curvature_growth = 1.0
+    has_unit_dispersion = True
 
-    def __init__(self, targets: Array, weights: Array) -> None:
-        super().__init__(targets, weights)
-        self._log_targets = np.log(np.where(self.targets > 0, self.targets, 1.0))
-        self._weighted_targets = self.targets * self.weights
+    @cached_property
+    def _log_targets(self) -> Array:
+        return np.log(np.where(self.targets > 0, self.targets, 1.0))
 
-    @classmethod
-    def encode(cls, y: Array) -> tuple[Array, None]:
+    @cached_property
+    def _weighted_targets(self) -> Array:
+        return self.targets * self.weights
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+        return rng.poisson(self.mean(eta))
+
+    def deviance(self, value: float, observations: float) -> float:
+        return 2 * observations * value
+
+    def dispersion(self, derivative: Array, curvature: Curvature, used: float, observations: float) -> float:
+        """Counts may vary more than Poisson's law allows."""
+        pearson = (derivative[0] ** 2 / self.weights / (curvature.diagonal + 1e-300)).mean(axis=0) @ self.weights
+        return max(1.0, float(pearson) * observations / max(observations - used, 1.0))
+
+    def encode(self, y: Array) -> tuple[Array, None]:
         counts = as_numbers(y)
         if (counts < 0).any():
             row, output = np.argwhere(counts < 0)[0]

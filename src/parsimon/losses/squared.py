@@ -6,14 +6,15 @@ import numpy as np
 
 from parsimon.data.block import Curvature
 from parsimon.data.moments import exact_mean
-from parsimon.losses.base import Loss
+from parsimon.losses.base import ResidualLoss
 from parsimon.runtime.types import Array
 
 
-class Squared(Loss):
+class Squared(ResidualLoss):
     name = "squared"
+    description = "half the mean squared error"
     is_quadratic = True
-    is_residual = True
+    curvature_growth = 0.0
 
     def best_constant(self) -> Array:
         return exact_mean(self.targets.T, self.weights)
@@ -24,7 +25,7 @@ class Squared(Loss):
         return np.einsum("kqn,kqn->k", residuals, derivative) / 2, derivative
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
-        return Curvature(np.tile(self.weights, (self.outputs, 1)))
+        return self.information(eta)
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return np.einsum("kqn,kqn->k", change, change / self.weights) / 2

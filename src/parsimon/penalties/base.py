@@ -1,6 +1,7 @@
 """A `Penalty` is what the user writes; a `Term` is that penalty on the coefficients of one problem."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,8 +13,10 @@ from parsimon.data.layout import Layout
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import Barrier, NormBarrier
 from parsimon.penalties.face import Face, Optimality
+from parsimon.penalties.items import Items
 from parsimon.penalties.presentation import Presentation
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.types import Array, Indices, Mask
 
 
@@ -48,6 +51,13 @@ class Reduced(NamedTuple):
     offsets: Array | float
 
 
+class Equations(NamedTuple):
+    """`rows @ coef == right`, with orthonormal rows."""
+
+    rows: Array
+    right: Array
+
+
 class Term(ABC):
     """`coefs` and `gradients` have one row for each point of a path; `value` also takes a single point."""
 
@@ -60,12 +70,36 @@ class Term(ABC):
     is_whole: bool = False  # whether it ties the coefficients together, so that there can be no working set
     can_snap: bool = True  # whether a short step within a face's subspace stays on the face
     has_barrier: bool = True  # whether `barrier` gives its smoothed form
+    differences: Any = None  # the `Differences` whose l1 norm it is in each output, if it is one
+    equations: Equations | None = None  # the constraints
+    lasso_weights: Array | None = None  # the reciprocals of its weights, if it is a plain weighted l1 norm
     needs_multipliers: bool = False  # whether its dual points come from its solver
 
     @cached_property
     def null(self) -> Subspace:
         """The directions in which the penalty does not change."""
         return Subspace(self.free)
+
+    @property
+    def bare(self) -> "Term":
+        """Without constraints."""
+        return self
+
+    def around(self, term: "Term") -> "Term":
+        """Another penalty, under this one's constraints."""
+        return term
+
+    def items(self, coefficients: Coefficients) -> Items:
+        """What the penalty selects among. There is no default: a verdict on the wrong items would be false."""
+        raise Unsupported(f"{type(self).__name__} does not say what it selects")
+
+    def specialised(self, coefficients: Coefficients) -> "Term":
+        """The same penalty, with a quicker solver if its form has one."""
+        return self
+
+    def closed_refit(self, at_zero: Callable[[], tuple[Model, Array]]) -> Callable[[Any], float] | None:
+        """For least squares, given its Hessian and gradient: a formula for what a face's refit gains, if any."""
+        return None
 
     def anchor(self, size: int, is_empty: bool = True) -> Array:
         """A feasible point that predicts little; with `is_empty`, in `null` if there is one there."""
@@ -162,10 +196,23 @@ class Penalty(BaseEstimator, ABC):
     """Parameters only, so that `clone` and `set_params` work, and so `penalty__name` in a grid search."""
 
     must_be_pinned: ClassVar[bool] = False  # whether a direction that neither X nor it sees is an error
+    is_in_noise_units: ClassVar[bool] = False  # whether alpha is meant to be the standard deviation of a score
+
+    def term(self, coefficients: Coefficients) -> Term:
+        return self.bind(coefficients).specialised(coefficients)
+
+    def items(self, coefficients: Coefficients, term: Term) -> Items:
+        """`term` is this penalty on those coefficients."""
+        return term.items(coefficients)
+
+    def differences(self, layout: Layout) -> Any:
+        """Its `Differences`, if it is the l1 norm of differences that a direct solver knows. Else None."""
+        return self.term(Coefficients(layout, 1, False, self.copies(layout))).differences
 
     def leaves_constant(self, layout: Layout) -> bool:
         """Whether adding one number to all coefficients is free, so that a signal needs no intercept."""
-        return False
+        found = self.differences(layout)
+        return found is not None and found.leaves_constant
 
     def copies(self, layout: Layout) -> Indices | None:
         """The column of X behind each feature, if the penalty needs some columns more than once."""
@@ -178,17 +225,3 @@ class Penalty(BaseEstimator, ABC):
     def presentation(self) -> type[Presentation]:
         """How a fit under this penalty is printed, tabulated and drawn."""
         return Presentation
-
-
-def weight_vector(name: str, weights: Any, *, allow_infinite: bool = True) -> Array:
-    try:
-        values = np.array(weights, dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must be numbers; got {weights!r}.") from None
-    if values.ndim != 1:
-        raise ValueError(f"{name} must be a flat list of numbers; got shape {values.shape}.")
-    bad = ~(values >= 0) | (np.isinf(values) & (not allow_infinite))
-    if bad.any():
-        wanted = "zero or more" if allow_infinite else "finite, and zero or more"
-        raise ValueError(f"{name}[{bad.argmax()}] is {values[bad.argmax()]:g}; weights must be {wanted}.")
-    return values

@@ -6,6 +6,7 @@ One object serves the refit, the degrees of freedom and the witness. See docs/ce
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.subspace import Subspace
@@ -32,6 +33,19 @@ class Face(ABC):
     @abstractmethod
     def centre(self, values: Array) -> Array:
         """The penalty's gradient along the face, at and on `subspace.coords`."""
+
+    def absorb(self, excess: Array) -> Array:
+        """Less what the best multipliers of any constraints take up."""
+        return excess
+
+    def holds(self, other: Any) -> bool:
+        """Whether this structure includes another's, judged by a vector in general position in its subspace."""
+        coords = np.union1d(other.subspace.coords, self.subspace.coords)
+        inner, outer = other.subspace.within(coords), self.subspace.within(coords)
+        vector = np.zeros(len(coords))
+        vector[inner.coords] = inner.expand(np.random.default_rng(0).uniform(1, 2, inner.dimension))
+        vector[outer.coords] -= outer.expand(outer.reduce(vector[outer.coords]))
+        return bool(np.abs(vector).max(initial=0) < 1e-8)
 
     def optimality(self, values: Array, alpha: float) -> Optimality:
         return Optimality(self.subspace, alpha * self.centre(values))

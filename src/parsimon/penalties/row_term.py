@@ -9,19 +9,22 @@ import scipy.sparse as sp
 
 from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace
 from parsimon.penalties.analysis.solver import RowSolver
-from parsimon.penalties.base import Reduced, Term, WholeTerm
+from parsimon.penalties.base import Coefficients, Reduced, Term, WholeTerm
 from parsimon.penalties.constraints.solver import Multipliers
 from parsimon.penalties.constraints.term import constrain
+from parsimon.penalties.differences.items import ChangeItems, Differences
+from parsimon.penalties.differences.recognise import recognise
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import Rows, least_gauge
 from parsimon.penalties.group.solver import group_curvature
+from parsimon.penalties.items import ROW_ROUNDING, ContrastItems, Items
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 Describe = Callable[[Mask, Array], Any]  # from which of the given groups are active, and the coefficients
 
 
-def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe) -> Term:
+def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe, differences: Any = None) -> Term:
     """`weights` has an entry for each group. One of 0 lifts its group, and one of infinity holds it at zero."""
     order = np.argsort(labels, kind="stable")
     matrix, labels = sp.csr_array(matrix)[order], labels[order]
@@ -33,11 +36,13 @@ def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe
         return describe(np.bincount(labels[kept], is_active, len(weights)) > 0, coef)
 
     term, held = RowTerm(rows.take(kept), describe_kept), matrix[rows.weights == np.inf]
+    term.given, term.differences = rows, differences
     return constrain(term, held.toarray(), np.zeros(held.shape[0])) if held.nnz else term
 
 
 class RowTerm(WholeTerm):
     needs_multipliers = True
+    given: Rows  # as the penalty's author numbered them
 
     def __init__(self, rows: Rows, describe: Describe) -> None:
         self.rows, self.describe, self.size = rows, describe, rows.matrix.shape[1]
@@ -69,7 +74,40 @@ class RowTerm(WholeTerm):
     def fresh(self) -> "RowTerm":
         twin = RowTerm(self.rows, self.describe)
         twin.null, twin._row_space = self.null, self._row_space
+        twin.given, twin.differences = self.given, self.differences
         return twin
+
+    def items(self, coefficients: Coefficients) -> Items:
+        if self.differences is not None:
+            return ChangeItems(self.differences, coefficients.layout.names)
+        matrix, labels, _ = self.given
+        count = int(labels.max(initial=-1)) + 1
+        holders = sp.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), shape=(count, len(labels)))
+        return ContrastItems("row" if self.rows.is_scalar else "group", range(count), matrix, holders, is_flat=True)
+
+    def specialised(self, coefficients: Coefficients) -> Term:
+        """Rows that take the same differences in every output are those of `Fused` or `Trend`."""
+        from parsimon.penalties.differences.term import DifferenceTerm  # its faces are built on ours
+
+        outputs, slopes = coefficients.outputs, coefficients.features * coefficients.outputs
+        matrix, weights = self.rows.matrix, self.rows.weights
+        if not self.rows.is_scalar or not self.count or matrix.indices.max() >= slopes:
+            return self
+        output_of = matrix.indices[matrix.indptr[:-1]] % outputs
+        each = [matrix[output_of == k][:, k:slopes:outputs] for k in range(outputs)]
+        are_alike = sum(own.nnz for own in each) == matrix.nnz and all(
+            np.array_equal(weights[output_of == k], weights[output_of == 0]) and not (own != each[0]).nnz
+            for k, own in enumerate(each)
+        )
+        if not are_alike or (found := recognise(each[0], weights[output_of == 0])) is None:
+            return self
+
+        def describe(values: Array, names: Any) -> Any:
+            coef = np.append(values, np.zeros(self.size - len(values)))
+            return self.face(coef).describe(np.arange(self.size), names)
+
+        self.differences = Differences(found[0], describe, gain=found[1])
+        return DifferenceTerm(self.differences, coefficients) if outputs == 1 else self
 
     def value(self, coefs: Array) -> Any:
         if coefs.ndim > 1:
@@ -110,7 +148,9 @@ class RowTerm(WholeTerm):
 
     def face(self, coef: Array) -> Face:
         matrix = self.rows.matrix
-        rounding = 3e-13 * self.rows.lengths(np.abs(matrix).sum(axis=1)) * np.abs(coef[matrix.indices]).max(initial=0)
+        rounding = (
+            ROW_ROUNDING * self.rows.lengths(np.abs(matrix).sum(axis=1)) * np.abs(coef[matrix.indices]).max(initial=0)
+        )
         return RowFace(
             self.rows, coef, self.rows.lengths(matrix @ coef) > rounding, self.subspace_without, self.describe
         )

@@ -9,8 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
+from parsimon.data.data import Data
 from parsimon.data.layout import as_input, read_design
 from parsimon.engine.composite import Composite
+from parsimon.engine.gram_objective import GramHessian
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
@@ -19,12 +21,12 @@ from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.examine import examine
 from parsimon.planning.family import QUICK, THOROUGH, Budget
 from parsimon.planning.graph import diagnose_supposed_graph
-from parsimon.planning.hessian import GramHessian, Hessian, hessian_of
+from parsimon.planning.hessian import hessian_of
 from parsimon.planning.losses import with_loss
 from parsimon.planning.supposed import finite_array, in_solver_units, read_truth, semidefinite
 from parsimon.planning.window import Conditions, everywhere
-from parsimon.problems.inputs import make_study
-from parsimon.problems.task import Task
+from parsimon.problems.inputs import Settings, make_problem
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.types import Array, Indices
 
@@ -92,15 +94,15 @@ def diagnose(
         if any(option is not None for option in (penalty, hessian, constraints, noise)):
             raise ValueError("A graph has its own penalty, Hessian and noise, and takes no constraints.")
         return diagnose_supposed_graph(coef, X, graph, intercept, sample_weight, conditions)
-    are_counts = False
+    are_counts, row_values = False, {"sample_weight": sample_weight}
     if isinstance(coef, SparseLinearModel):
         check_is_fitted(model := coef)
         if penalty is not None or constraints is not None or hessian is not None:
             raise ValueError("A fitted estimator brings its own penalty and constraints, and needs X, not hessian.")
-        if (X is None) == hasattr(model, "n_features_in_") or (X is None and hasattr(model.structure_, "rank")):
+        if (X is None) == model.result_.has_design or (X is None and hasattr(model.structure_, "rank")):
             raise ValueError("Give X just if the model was fitted with one. Matrix completion has no design to judge.")
         coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
-        loss = getattr(model, "loss", "logistic" if len(coef) == 1 else "multinomial")
+        loss = model.result_.loss.name
         fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights
     check_choice("loss", loss, LOSSES)
     if noise is not None and loss != "squared":
@@ -117,29 +119,26 @@ def diagnose(
             X = gram
     layout = None if X is None else read_design(X := as_input(X))[1]
     truth = read_truth(coef, layout.names if layout else None, penalty)
-    task = make_study(
-        X, _any_target(loss, len(truth) if X is None else X.shape[0], truth.shape[1], sample_weight), penalty=penalty,
-        loss=loss, fit_intercept=fit_intercept, standardize=standardize, sample_weight=sample_weight,
-        frequency_weights=are_counts, constraints=constraints, is_general=True,
-    )  # fmt: skip
-    assert isinstance(task, Task)
-    problem, levels = task.problem(task.rows), finite_array("intercept", np.atleast_1d(intercept))
+    y = _any_target(loss, len(truth) if X is None else X.shape[0], truth.shape[1], sample_weight)
+    settings = Settings(penalty, loss, fit_intercept, standardize, constraints, are_counts)
+    supposed = make_problem(X, y, settings, row_values, is_general=True)
+    problem, levels = supposed.engine, finite_array("intercept", np.atleast_1d(intercept))
     if levels.shape not in ((1,), truth.shape[1:]) or (levels.any() and not fit_intercept):
         raise ValueError("intercept must be one number, or one for each output, and needs fit_intercept=True.")
-    flat = in_solver_units(task, problem, truth, np.broadcast_to(levels, truth.shape[1]))
+    flat = in_solver_units(supposed, truth, np.broadcast_to(levels, truth.shape[1]))
     if hessian is None and n_samples is None:
-        conditions = replace(conditions, samples=task.observations)
+        conditions = replace(conditions, samples=supposed.observations)
     given = None if hessian is None else GramHessian.of(gram, truth.shape[1])
-    found = _diagnose(problem, flat, task.names, THOROUGH, with_loss(conditions, problem, flat), given)
-    if X is not None and hessian is None and not fit_intercept and _is_off_centre(task):
+    found = _diagnose(problem, flat, supposed.names, THOROUGH, with_loss(conditions, problem, flat), given)
+    if X is not None and hessian is None and not fit_intercept and _is_off_centre(supposed.data):
         found.notes.append("The columns were not centred. If the model has an intercept, pass fit_intercept=True.")
     return found
 
 
-def _is_off_centre(task: Task) -> bool:
-    if len(task.rows) < len(task.weights) or len(task.rows) < _ROWS_FOR_MEANS:
+def _is_off_centre(data: Data) -> bool:
+    if len(data.rows) < max(data.size, _ROWS_FOR_MEANS):
         return False
-    centre, _, spread = task.matrix.summarise(task.weights, True)
+    centre, _, spread = data.matrix.summarise(data.weights, True)
     return bool((np.abs(centre) > spread).any())
 
 
@@ -156,7 +155,7 @@ def diagnose_face(problem: Composite, coef: Array, names: Sequence[Any] | None =
 
 def _diagnose(
     problem: Composite, coef: Array, names: Sequence[Any], budget: Budget, conditions: Conditions,
-    hessian: Hessian | None = None,
+    hessian: HessianOperator | None = None,
 ) -> Diagnosis:  # fmt: skip
     def name(coords: Indices) -> list[Any]:
         return [names[j] if j < len(names) else "the intercept" for j in problem.features[coords].tolist()]

@@ -9,17 +9,17 @@ import numpy as np
 from parsimon.numerics.linalg import null_vectors
 from parsimon.numerics.subspace import Subspace, complement
 from parsimon.penalties.base import Term
-from parsimon.penalties.constraints.term import ConstrainedTerm
 from parsimon.penalties.group.term import GroupTerm
 from parsimon.penalties.l1.term import L1Term
 from parsimon.penalties.nuclear.term import NuclearTerm
 from parsimon.penalties.owl.term import OwlTerm
 from parsimon.planning.diagnosis import TIE, Diagnosis, Figure, exact_if
 from parsimon.planning.family import Budget, Family
-from parsimon.planning.hessian import FaceInverse, Hessian, IterativeInverse
+from parsimon.planning.hessian import FaceInverse, IterativeInverse
 from parsimon.planning.ranks import NuclearFamily, OwlFamily
 from parsimon.planning.rows import RowFamily
 from parsimon.planning.window import Conditions, guarantees
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.types import Array, Indices
 
 Namer = Callable[[Indices], list[Any]]  # the variable behind each of some coefficients
@@ -28,10 +28,16 @@ _LEAST_SHARE = 0.15  # of the largest contribution, for a variable to be named a
 
 
 def examine(
-    term: Term, coef: Array, hessian: Hessian, name: Namer, budget: Budget, conditions: Conditions, classes: int = 0
+    term: Term,
+    coef: Array,
+    hessian: HessianOperator,
+    name: Namer,
+    budget: Budget,
+    conditions: Conditions,
+    classes: int = 0,
 ) -> Diagnosis:
     """With `classes`, the loss ignores a shift common to that many consecutive coefficients."""
-    bare = term.inner if isinstance(term, ConstrainedTerm) else term
+    bare = term.bare
     family = _FAMILIES.get(type(bare), RowFamily)(term, coef, hessian, budget)
     subspace = family.face.subspace
     dimension = subspace.dimension - hessian.profiled

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.penalties.base import Term
-from parsimon.penalties.constraints.term import ConstrainedFace, ConstrainedTerm
 from parsimon.planning.diagnosis import Figure
-from parsimon.planning.hessian import FaceInverse, Hessian
+from parsimon.planning.hessian import FaceInverse
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.types import Array, Indices
 
 
@@ -31,10 +31,10 @@ class Family(ABC):
     norm: str
     reach: float = 1.0  # how far a move of length 1 can change the signal
 
-    def __init__(self, term: Term, coef: Array, hessian: Hessian, budget: Budget) -> None:
+    def __init__(self, term: Term, coef: Array, hessian: HessianOperator, budget: Budget) -> None:
         self.coef, self.hessian, self.budget, self.face = coef, hessian, budget, term.face(coef)
-        self.constraints = term.rows if isinstance(term, ConstrainedTerm) else np.empty((0, len(coef)))
-        self.term = term.inner if isinstance(term, ConstrainedTerm) else term
+        self.constraints = np.empty((0, len(coef))) if term.equations is None else term.equations.rows
+        self.term = term.bare
         self.bare_face = self.term.face(coef) if len(self.constraints) else self.face
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Family(ABC):
     def culprits(self, excess: Array, least: float) -> Indices:
         """The coefficients in the parts of the gauge that reach `least`, worst first. See `absorbed`."""
 
-    def score_bound(self, noise: Hessian, level: float) -> float:
+    def score_bound(self, noise: HessianOperator, level: float) -> float:
         """The dual norm that a sub-Gaussian vector with variance proxy `noise` passes with probability `level`."""
         variances = noise.diagonal()[: noise.size - self.hessian.profiled]
         return math.sqrt(2 * variances.max() * math.log(2 * len(variances) / level))
@@ -60,7 +60,7 @@ class Family(ABC):
 
     def absorbed(self, excess: Array) -> Array:
         """Less what the constraints' best multipliers take up."""
-        return self.face.absorb(excess) if isinstance(self.face, ConstrainedFace) else excess
+        return self.face.absorb(excess)
 
     def responses(self, inverse: FaceInverse, vectors: Array) -> Array:
         """`G @ vectors`, less the least multipliers of the constraints that leave nothing on the bare face."""

@@ -8,27 +8,29 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
+from parsimon.data.layout import as_input
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
-from parsimon.graphs.gaussian.data import read_edge_weights, read_nodes
-from parsimon.graphs.mixed.problem import MixedData, MixedProblem
+from parsimon.graphs.gaussian.problem import read_edge_weights, read_nodes
+from parsimon.graphs.mixed.engine import MixedEngine
+from parsimon.graphs.mixed.problem import MixedProblem
 from parsimon.penalties.base import Term
 from parsimon.penalties.group.term import GroupTerm
 from parsimon.penalties.l1.term import L1Term
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.examine import examine
 from parsimon.planning.family import QUICK, THOROUGH, Budget
-from parsimon.planning.hessian import Hessian
 from parsimon.planning.supposed import finite_array, read_precision
 from parsimon.planning.window import RADII, Conditions
 from parsimon.quadratic.model import Model
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
 _CHUNK_ENTRIES = 2**21
 
 
-class KroneckerHessian(Hessian):
+class KroneckerHessian(HessianOperator):
     """Of `-logdet`, in all the entries of the precision matrix, row by row."""
 
     def __init__(self, covariance: Array) -> None:
@@ -57,11 +59,11 @@ class KroneckerHessian(Hessian):
         return np.outer(self._covariance.diagonal(), self._covariance.diagonal()).ravel()
 
 
-class MixedHessian(Hessian):
+class MixedHessian(HessianOperator):
     """A sum of dense blocks, which are made afresh for each product."""
 
-    def __init__(self, problem: MixedProblem, matrix: Array) -> None:
-        self._objective, self._matrix, self.size = problem.objective, matrix, problem.objective.size
+    def __init__(self, engine: MixedEngine, matrix: Array) -> None:
+        self._objective, self._matrix, self.size = engine.objective, matrix, engine.objective.size
 
     def _blocks(self, coords: Indices | slice) -> Any:
         objective = self._objective
@@ -87,13 +89,15 @@ class MixedHessian(Hessian):
         return Model(None, None, gram)
 
 
-def diagnose_fitted_graph(model: GraphModel, X: Any = None, sample_weight: Any = None) -> Diagnosis:
-    """As `diagnose_face`, for a graph: a costly figure is left unavailable. Only the mixed model reads X."""
-    return diagnose_supposed_graph(model, X, None, 0.0, sample_weight, Conditions(), QUICK)
+def diagnose_fitted_graph(model: Any, problem: Any) -> Diagnosis:
+    """As `diagnose_face`, for a graph and a problem from its `restore`: a costly figure is left unavailable."""
+    if isinstance(model, GraphicalLasso):
+        return _gaussian(model.precision_, problem.variables, model, Conditions(), QUICK)
+    return _mixed(problem, problem.point_of(model.result_).values.parameters, Conditions(), QUICK)
 
 
 def diagnose_supposed_graph(
-    truth: Any, X: Any, graph: Any, fields: Any, sample_weight: Any, conditions: Conditions, budget: Budget = THOROUGH
+    truth: Any, X: Any, graph: Any, fields: Any, sample_weight: Any, conditions: Conditions
 ) -> Diagnosis:
     if is_fitted := isinstance(truth, GraphModel):
         check_is_fitted(truth)
@@ -101,19 +105,19 @@ def diagnose_supposed_graph(
     if not isinstance(graph, GraphModel) or (is_fitted and type(graph) is not type(truth)):
         raise ValueError(f"graph must be a GraphicalLasso or a MixedGraphicalModel, to suit coef; got {graph!r}.")
     if isinstance(graph, GraphicalLasso):
-        if math.isnan(conditions.samples) and budget is not QUICK:
+        if math.isnan(conditions.samples):
             samples = graph.n_samples if X is None or graph.covariance else len(X)
             conditions = replace(conditions, samples=math.nan if samples is None else samples)
         names = getattr(truth, "feature_names_in_" if is_fitted else "columns", None)
         precision = truth.precision_ if is_fitted else read_precision(truth)
-        return _gaussian(precision, list(range(len(precision)) if names is None else names), graph, conditions, budget)
+        return _gaussian(
+            precision, list(range(len(precision)) if names is None else names), graph, conditions, THOROUGH
+        )
     if X is None:
         raise ValueError("The mixed model's Hessian needs rows of data as X. A fitted model's `sample` can draw them.")
-    data = graph.graph_data(X, sample_weight)
-    assert isinstance(data, MixedData)
-    problem = data.problem()
+    problem = graph.problem(as_input(X), sample_weight=sample_weight)
     given = (truth.couplings_, truth.fields_) if is_fitted else (truth, fields)
-    return _mixed(data, problem, _mixed_matrix(problem, *given), conditions, budget)
+    return _mixed(problem, _mixed_matrix(problem.engine, *given), conditions, THOROUGH)
 
 
 def _gaussian(
@@ -155,34 +159,35 @@ def _gaussian(
     return examine(term, precision.ravel(), KroneckerHessian(covariance), name, budget, conditions)
 
 
-def _mixed_matrix(problem: MixedProblem, couplings: Any, fields: Any) -> Array:
-    coding, couplings = problem.coding, finite_array("coef", couplings)
+def _mixed_matrix(engine: MixedEngine, couplings: Any, fields: Any) -> Array:
+    coding, couplings = engine.coding, finite_array("coef", couplings)
     width, fields = len(coding.mean), finite_array("intercept", np.atleast_1d(fields))
     if couplings.shape != (width, width) or fields.shape not in ((1,), (width,)):
         raise ValueError(
             f"The couplings need a row and a column, and the fields an entry, for each of the {width} continuous "
             f"columns and levels of X; got shapes {couplings.shape} and {fields.shape}."
         )
-    matrix = coding.from_user(couplings, np.broadcast_to(fields, width))
+    matrix = coding.from_centred(couplings, fields + couplings @ coding.mean)
     if not np.allclose(coding.to_user(matrix)[0], couplings, rtol=1e-6, atol=1e-9 * np.abs(couplings).max()):
         raise ValueError("The couplings must be symmetric, and sum to zero over the levels that each column has in X.")
-    if not problem.likelihood.evaluate(matrix)[0] < math.inf:
+    if not engine.likelihood.evaluate(matrix)[0] < math.inf:
         raise ValueError("The continuous columns' couplings must be minus a precision matrix, so negative definite.")
     return matrix
 
 
-def _mixed(data: MixedData, problem: MixedProblem, matrix: Array, conditions: Conditions, budget: Budget) -> Diagnosis:
-    objective, nodes = problem.objective, len(data.names)
+def _mixed(problem: MixedProblem, matrix: Array, conditions: Conditions, budget: Budget) -> Diagnosis:
+    engine, names = problem.engine, problem.names
+    objective, nodes = engine.objective, len(names)
     coef = objective.everything.coefficients(matrix)
     if objective.size * len(matrix) > 4 * budget.entries:
         return Diagnosis.of("unknown", int(np.count_nonzero(coef)), {}, notes=["The graph is too large to examine."])
-    node_of = np.append(problem.coding.node_of, nodes)
+    node_of = np.append(engine.coding.node_of, nodes)
 
     def name(coords: Indices) -> list[Any]:
         ends = zip(node_of[objective.first[coords]].tolist(), node_of[objective.second[coords]].tolist(), strict=True)
-        return [data.names[g] if h in (g, nodes) else (data.names[g], data.names[h]) for g, h in ends]
+        return [names[g] if h in (g, nodes) else (names[g], names[h]) for g, h in ends]
 
     # A pseudolikelihood counts each edge twice, so its score has about twice the variance of its Hessian.
     samples = problem.observations if math.isnan(conditions.samples) and budget is not QUICK else conditions.samples
-    conditions = replace(conditions, sigma=math.sqrt(problem.likelihood.counting), samples=samples, is_asymptotic=True)
-    return examine(problem.engine.term, coef, MixedHessian(problem, matrix), name, budget, conditions)
+    conditions = replace(conditions, sigma=math.sqrt(engine.likelihood.counting), samples=samples, is_asymptotic=True)
+    return examine(engine.composite.term, coef, MixedHessian(engine, matrix), name, budget, conditions)

@@ -8,9 +8,9 @@ import numpy as np
 from parsimon.data.block import Curvature
 from parsimon.data.design import Design
 from parsimon.engine.composite import Composite
-from parsimon.engine.row_objective import RowObjective
-from parsimon.planning.hessian import DesignHessian, hessian_of
+from parsimon.planning.hessian import hessian_of
 from parsimon.planning.window import RADII, Conditions, everywhere
+from parsimon.quadratic.products import DesignHessian
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array
 
@@ -24,29 +24,26 @@ def _longest_row(design: Design) -> float:
 
 
 def with_loss(conditions: Conditions, problem: Composite, coef: Array) -> Conditions:
-    loss, objective = problem.loss, problem.objective
+    loss = problem.loss
     if loss.is_quadratic:
         is_quadratic = conditions.balls is None or not conditions.balls(1.0)[2].any()
         return replace(conditions, balls=conditions.balls or everywhere(0.0), is_quadratic=is_quadratic)
-    if not loss.is_smooth:
+    conditions = replace(conditions, sigma=1.0, is_asymptotic=True) if loss.has_unit_dispersion else conditions
+    if (growth := loss.curvature_growth) is None:
         return conditions
-    assert isinstance(objective, RowObjective)
-    if loss.name == "multinomial":
-        return replace(conditions, sigma=1.0, is_asymptotic=True)
-    longest = objective.design.total(_longest_row, combine=max)
+    longest = problem.rows.total(_longest_row, combine=max)
+    if (largest := loss.largest_curvature) is None:
 
-    if loss.name == "logistic":
-        gram = DesignHessian(objective.design, Curvature(loss.weights[None]))
+        def exponential(convexity: float) -> tuple[Array, Array, Array]:
+            """A move of length t changes no row's curvature by more than the factor `exp(t * longest * growth)`."""
+            factors, rate = np.exp(RADII), longest * growth
+            return RADII / rate, convexity / factors, rate * hessian_of(problem, coef).largest_eigenvalue() * factors
 
-        def logistic(convexity: float) -> tuple[Array, Array, Array]:
-            lipschitz = longest * gram.largest_eigenvalue() / (6 * math.sqrt(3))
-            return RADII * convexity / lipschitz, convexity * (1 - RADII), np.full(len(RADII), lipschitz)
+        return replace(conditions, balls=conditions.balls or exponential)
+    gram = DesignHessian(problem.rows, Curvature(loss.weights[None]))
 
-        return replace(conditions, balls=conditions.balls or logistic, sigma=0.5, proxy=gram)
+    def bounded(convexity: float) -> tuple[Array, Array, Array]:
+        lipschitz = longest * gram.largest_eigenvalue() * min(growth * largest, loss.largest_third_derivative)
+        return RADII * convexity / lipschitz, convexity * (1 - RADII), np.full(len(RADII), lipschitz)
 
-    def poisson(convexity: float) -> tuple[Array, Array, Array]:
-        """A move of length t changes no mean by more than the factor `exp(t * longest)`."""
-        growth = np.exp(RADII)
-        return RADII / longest, convexity / growth, longest * hessian_of(problem, coef).largest_eigenvalue() * growth
-
-    return replace(conditions, balls=conditions.balls or poisson, sigma=1.0, is_asymptotic=True)
+    return replace(conditions, balls=conditions.balls or bounded, sigma=largest**0.5, proxy=gram, is_asymptotic=False)

@@ -12,7 +12,8 @@ from parsimon.penalties.nuclear.term import NuclearFace, NuclearTerm
 from parsimon.penalties.owl.term import OwlTerm, dual_ratios
 from parsimon.planning.diagnosis import Figure, exact_if
 from parsimon.planning.family import Family
-from parsimon.planning.hessian import FaceInverse, Hessian
+from parsimon.planning.hessian import FaceInverse
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.types import Array, Indices
 
 
@@ -75,7 +76,7 @@ class NuclearFamily(Family):
         """A false direction belongs to no one variable."""
         return np.arange(0)
 
-    def score_bound(self, noise: Hessian, level: float) -> float:
+    def score_bound(self, noise: HessianOperator, level: float) -> float:
         """For Gaussian noise."""
         rows, columns = self.term.shape
         tail = math.sqrt(2 * math.log(1 / level))

@@ -1,27 +1,26 @@
 """One simulated study: draw data from a supposed truth, fit the model, and compare the structures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from parsimon.data.layout import Layout, as_input, in_memory, read_design
 from parsimon.engine.solution import Limits
+from parsimon.estimators.base import Estimator
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
-from parsimon.estimators.linear import SparseClassifier, SparseRegressor
+from parsimon.estimators.linear import SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.base import pairs
-from parsimon.graphs.gaussian.data import read_edge_weights, read_nodes
+from parsimon.graphs.gaussian.problem import read_edge_weights, read_nodes
 from parsimon.penalties.face import Face
-from parsimon.penalties.nuclear.term import NuclearFace
 from parsimon.planning.supposed import (
     finite_array,
     in_solver_units,
@@ -29,17 +28,14 @@ from parsimon.planning.supposed import (
     read_truth,
     semidefinite,
 )
-from parsimon.problems.regression import RegressionFitter
-from parsimon.problems.signal import SignalStudy
-from parsimon.problems.study import Fitter, solutions_along
-from parsimon.problems.task import Task
+from parsimon.problems.inputs import as_loss
 from parsimon.runtime.errors import NoSolutionError, check_number
 from parsimon.runtime.types import Array
-from parsimon.tuning.graph_rules import graph_grid
 
 Generator = np.random.Generator
 _PATH_ALPHAS = 100
 _PATH_DEPTH = 1e-4
+_STRIDE = 8  # alphas that are solved together
 
 
 class Outcome(NamedTuple):
@@ -65,23 +61,9 @@ def _of_sets(found: Array, true: Array, has_signs: bool = True) -> Outcome:
     return Outcome(is_clean and is_complete and has_signs, is_clean, is_complete)
 
 
-def _holds(face: Face, other: Face) -> bool:
-    """Whether a face's subspace holds another's, by a vector in general position."""
-    inner, outer = other.subspace, face.subspace
-    coords = np.union1d(inner.coords, outer.coords)
-    inner, outer = inner.within(coords), outer.within(coords)
-    vector = np.zeros(len(coords))
-    vector[inner.coords] = inner.expand(np.random.default_rng(0).uniform(1, 2, inner.dimension))
-    vector[outer.coords] -= outer.expand(outer.reduce(vector[outer.coords]))
-    return bool(np.abs(vector).max(initial=0) < 1e-8)
-
-
 def _of_faces(found: Face, true: Face) -> Outcome:
-    if isinstance(found, NuclearFace) and isinstance(true, NuclearFace):
-        return _of_sets(np.arange(found.factors.rank), np.arange(true.factors.rank))
-    if found.pattern == true.pattern:
-        return Outcome(True, True, True)
-    return Outcome(False, _holds(true, found), _holds(found, true))
+    is_clean, is_complete = true.holds(found), found.holds(true)
+    return Outcome(found.pattern == true.pattern, is_clean, is_complete)
 
 
 def _root(covariance: Array) -> Array:
@@ -98,11 +80,11 @@ class Trial(ABC):
 
 def make_trial(coef: Any, X: Any, model: Any, covariance: Any, signal: bool, intercept: Any, noise: Any) -> Trial:
     if model is None:
-        model = coef if isinstance(coef, GraphModel | SparseLinearModel) else SparseRegressor(alpha="ebic")
-    if not isinstance(model, GraphModel | SparseLinearModel):
+        model = coef if isinstance(coef, Estimator) else SparseRegressor(alpha="ebic")
+    if not isinstance(model, Estimator):
         raise ValueError(f"model must be a parsimon estimator; got {type(model).__name__}.")
     model = clone(model).set_params(n_jobs=1, verbose=False)
-    if isinstance(coef, GraphModel | SparseLinearModel):
+    if isinstance(coef, Estimator):
         check_is_fitted(coef)
     if isinstance(model, GraphModel):
         if X is not None or covariance is not None or signal:
@@ -119,16 +101,11 @@ class LinearTrial(Trial):
     def __init__(
         self, coef: Any, X: Any, model: SparseLinearModel, covariance: Any, signal: bool, intercept: Any, noise: Any
     ) -> None:
-        self._model, self._loss = (
-            model,
-            "classes" if isinstance(model, SparseClassifier) else getattr(model, "loss", ""),
-        )
-        if self._loss not in ("squared", "absolute", "poisson", "classes"):
-            raise ValueError(
-                f"recovery can simulate squared, absolute or Poisson loss, or classes; got {self._loss!r}."
-            )
-        self._noise = noise if callable(noise) else check_number("noise", noise)
-        if signal and self._loss not in ("squared", "absolute"):
+        self._model, self._noise = model, noise if callable(noise) else check_number("noise", noise)
+        self._loss = as_loss(getattr(model, "loss", "logistic"))
+        if not hasattr(self._loss, "sample"):
+            raise ValueError(f"recovery can simulate only a built-in loss; got {getattr(model, 'loss', None)!r}.")
+        if signal and not self._loss.is_residual:
             raise ValueError("A signal is simulated under squared or absolute loss only.")
         layout: Layout | None = None
         self._design: Callable[[int, Generator], Any] | None = None
@@ -147,7 +124,9 @@ class LinearTrial(Trial):
         self._layout, self.width = layout or Layout(len(self._truth)), len(self._truth)
         if layout is None and not signal:
             self._design = lambda n, rng: rng.standard_normal((n, self.width))
-        if self._loss == "classes" and self._truth.shape[1] == 2:
+        if self._loss.for_classes and self._truth.shape[1] > 2:
+            self._loss = as_loss("multinomial")
+        if self._loss.for_classes and self._truth.shape[1] == 2:
             raise ValueError("For two classes, coef has one row: the log odds of the second.")
         self._intercept = finite_array("intercept", np.atleast_1d(intercept))
         if self._intercept.shape not in ((1,), self._truth.shape[1:]):
@@ -163,54 +142,40 @@ class LinearTrial(Trial):
     def _draw(self, n: int, rng: Generator) -> tuple[Any, Array]:
         X, outputs = None if self._design is None else as_input(self._design(n, rng)), self._truth.shape[1]
         eta = (self._truth if X is None else self._layout.encode(X).predict(self._truth)) + self._intercept
-        eta = eta[:, 0] if outputs == 1 else eta
+        shape = eta.shape[: 1 + (outputs > 1)]
         if X is None:
             is_gaussian = not callable(self._noise)  # then one draw does for the mean of all the copies
-            copies = (self._noisy(eta.shape, rng) for _ in range(1 if is_gaussian else n))
-            return None, eta + sum(copies) / (np.sqrt(n) if is_gaussian else n)
-        if self._loss == "poisson":
-            return X, rng.poisson(np.exp(eta))
-        if self._loss != "classes":
-            return X, eta + self._noisy(eta.shape, rng)
-        y = rng.random(len(eta)) < expit(eta) if outputs == 1 else (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
-        if len(np.unique(y)) < max(outputs, 2):
+            copies = (self._noisy(shape, rng) for _ in range(1 if is_gaussian else n))
+            return None, eta.reshape(shape) + sum(copies) / (np.sqrt(n) if is_gaussian else n)
+        y = self._loss.sample(eta, rng, lambda: self._noisy(shape, rng).reshape(eta.shape))
+        if self._loss.for_classes and len(np.unique(y)) < max(outputs, 2):
             raise NoSolutionError("A class was never drawn.")
-        return X, y
+        return X, y.ravel() if y.size == len(eta) else y
 
     def run(self, n: int, rng: Generator, is_oracle: bool) -> Outcome:
         X, y = self._draw(n, rng)
         model = clone(self._model).set_params(random_state=int(rng.integers(2**31)))
-        study = model._study(X, y, None) if is_oracle else model.fit(X, y).study(X, y)
-        if self._layout.levels and study.names != self._layout.names:
+        if is_oracle:
+            problem = model.problem(X, y).expecting(_PATH_ALPHAS)
+            alphas = (problem.top_alpha() or 1.0) * np.geomspace(1, min(problem.depth, _PATH_DEPTH), _PATH_ALPHAS)
+            points = problem.walk(alphas, Limits(model.tol, model.max_iter), _STRIDE)
+        else:
+            problem, *points = model.fit(X, y).restore(X, y)
+        if self._layout.levels and problem.names != self._layout.names:
             raise NoSolutionError("A level was never drawn.")
-        fitter = study.fitter(_PATH_ALPHAS if is_oracle else 0)
-        if isinstance(study, SignalStudy):
-            places, structure = study.found.places, study.found.structure
-            points = slice(None) if places is None else np.unique(places, return_index=True)[1]
-            true = structure.signs(np.array(self._truth[points, 0]))
-            fits = (values for _, (values, _) in _path(fitter, model)) if is_oracle else [model.coef_.ravel()[points]]
+        if problem.kind == "signal":
+            true = problem.structure.signs(self._truth[problem.found.firsts, 0])
             return _best(
                 _of_sets(np.flatnonzero(signs), np.flatnonzero(true), np.array_equal(signs, true))
-                for signs in map(structure.signs, fits)
+                for signs in (problem.structure.signs(point.values[0]) for point in points)
             )
-        assert isinstance(study, Task) and isinstance(fitter, RegressionFitter)
-        problem, size = fitter.problem, fitter.problem.objective.size
-        face = problem.term.face(in_solver_units(study, problem, self._truth, np.ones(self._truth.shape[1])))
-        if not is_oracle:
-            return _of_faces(problem.term.face(model.as_point(problem).dense(size)), face)
-        solutions = _path(fitter, model)
-        return _best(
-            _of_faces(problem.term.face(np.bincount(coords, values, size)), face) for coords, values in solutions
-        )
+        term = problem.engine.term
+        face = term.face(in_solver_units(problem, self._truth, np.ones(self._truth.shape[1])))
+        return _best(_of_faces(term.face(problem.dense(point)), face) for point in points)
 
 
 def _framed(values: Array, columns: Any) -> Any:
     return values if columns is None else pd.DataFrame(values, columns=columns)
-
-
-def _path(fitter: Fitter, model: SparseLinearModel) -> Iterator[tuple[Any, Any]]:
-    alphas = (fitter.top_alpha() or 1.0) * np.geomspace(1, min(fitter.depth, _PATH_DEPTH), _PATH_ALPHAS)
-    return solutions_along(fitter, alphas, Limits(model.tol, model.max_iter))
 
 
 class GraphTrial(Trial):
@@ -221,9 +186,8 @@ class GraphTrial(Trial):
         if isinstance(truth, MixedGraphicalModel):
             if not isinstance(model, MixedGraphicalModel):
                 raise ValueError("A mixed graph as the truth needs a MixedGraphicalModel as the model.")
-            position = {name: j for j, name in enumerate(truth.nodes_)}
-            edges = np.array([[position[end] for end in edge] for edge in truth.structure_], dtype=int).reshape(-1, 2)
-            self.width = self._nodes = len(position)
+            edges = truth.result_.pairs
+            self.width = self._nodes = len(truth.nodes_)
             self._is_free = np.zeros(self._nodes**2, dtype=bool)
         else:
             is_fitted = isinstance(truth, GraphicalLasso)
@@ -251,11 +215,11 @@ class GraphTrial(Trial):
             X = _framed(rng.standard_normal((n, self.width)) @ self._root, self._columns)
         model = clone(self._model).set_params(random_state=int(rng.integers(2**31)))
         if not is_oracle:
-            return _of_sets(self._codes(model.fit(X)._edges), self._edges)
-        problem = model.graph_data(X).problem()
-        fits = problem.path(graph_grid(problem, _PATH_ALPHAS), Limits(model.tol, model.max_iter))
+            return _of_sets(self._codes(model.fit(X).result_.pairs), self._edges)
+        problem = model.problem(X)
+        fits = problem.path(problem.grid(_PATH_ALPHAS).alphas, Limits(model.tol, model.max_iter))
         # Dense graphs cost the most, and a path does not come back from far past the truth's size.
         near = takewhile(
-            lambda codes: len(codes) <= 3 * len(self._edges) + 10, (self._codes(fit.edges) for fit in fits)
+            lambda codes: len(codes) <= 3 * len(self._edges) + 10, (self._codes(fit.coefs[0].edges) for fit in fits)
         )
         return _best(_of_sets(codes, self._edges) for codes in near)

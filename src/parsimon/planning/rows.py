@@ -14,7 +14,8 @@ from parsimon.penalties.l1.term import L1Term
 from parsimon.penalties.row_term import RowFace
 from parsimon.planning.diagnosis import Figure, exact_if
 from parsimon.planning.family import Family
-from parsimon.planning.hessian import FaceInverse, Hessian
+from parsimon.planning.hessian import FaceInverse
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 
@@ -207,7 +208,7 @@ class RowFamily(Family):
         worst = np.argsort(-ratios, kind="stable")[: np.count_nonzero(ratios >= least)]
         return rows.matrix[worst].indices
 
-    def score_bound(self, noise: Hessian, level: float) -> float:
+    def score_bound(self, noise: HessianOperator, level: float) -> float:
         rows = self._norm_rows
         starts, variances = _starts(rows), noise.diagonal()[rows.matrix.indices]
         tail = math.log(2 * len(starts) / level)

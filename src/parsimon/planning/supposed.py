@@ -9,13 +9,12 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.data.repeated import RepeatedColumns
-from parsimon.engine.composite import Composite
 from parsimon.engine.solution import Limits
 from parsimon.numerics.linalg import null_vectors
-from parsimon.penalties.constraints.term import ConstrainedTerm
-from parsimon.problems.inputs import make_study
-from parsimon.problems.task import Task
-from parsimon.runtime.types import EPS, Array
+from parsimon.penalties.base import Coefficients
+from parsimon.problems.inputs import Settings, make_problem
+from parsimon.problems.regression import Regression
+from parsimon.runtime.types import EPS, Array, Indices
 
 ROUNDING = 1e-14  # of the largest entry: what inverting a matrix leaves in place of a zero
 
@@ -91,37 +90,35 @@ def _with_exact_ties(coef: Array) -> Array:
     return tied
 
 
-def in_solver_units(task: Task, problem: Composite, truth: Array, intercept: Array) -> Array:
-    """The truth as the problem's flat coefficients, once it is checked to be something that a fit could return."""
-    coef = _with_exact_ties(problem.from_user(truth, intercept, 1.0).dense(problem.objective.size))
-    if task.copies is not None and truth.any():  # so far, the copies of a column share it evenly
-        factors = _latent_shares(task, truth) * np.bincount(task.copies)[task.copies, None]
+def in_solver_units(problem: Regression, truth: Array, intercept: Array) -> Array:
+    """The truth as the engine's flat coefficients, once it is checked to be something that a fit could return."""
+    engine, copies = problem.engine, problem.coefficients.copies
+    coef = _with_exact_ties(problem.dense(engine.from_user(truth, intercept, 1.0)))
+    if copies is not None and truth.any():  # so far, the copies of a column share it evenly
+        factors = _latent_shares(problem, copies, truth) * np.bincount(copies)[copies, None]
         coef[: factors.size] *= factors.ravel()
-    term = problem.term
-    if (is_barred := (coef != 0) & ~term.allowed(len(coef))).any():
-        column = task.names[problem.features[is_barred.argmax()]]
+    if (is_barred := (coef != 0) & ~engine.term.allowed(len(coef))).any():
+        column = problem.names[engine.features[is_barred.argmax()]]
         raise ValueError(f"coef is not zero in column {column!r}, which an infinite weight excludes.")
-    if isinstance(term, ConstrainedTerm):
-        miss = np.abs(term.rows @ coef - term.right).max()
-        if miss > 1e-8 * (np.abs(term.rows) @ np.abs(coef) + np.abs(term.right)).max():
+    if engine.term.equations is not None:
+        rows, right = engine.term.equations
+        miss = np.abs(rows @ coef - right).max()
+        if miss > 1e-8 * (np.abs(rows) @ np.abs(coef) + np.abs(right)).max():
             raise ValueError(f"coef does not meet the constraints: it is {miss:.3g} away from them.")
     return coef
 
 
-def _latent_shares(task: Task, truth: Array) -> Array:
+def _latent_shares(problem: Regression, copies: Indices, truth: Array) -> Array:
     """Each copy's share of its column in the split with the least penalty, as a fit at a tiny alpha finds it."""
-    assert task.copies is not None
-    direct = make_study(
-        None, truth, penalty=None, loss="squared", fit_intercept=False, standardize=False, sample_weight=None
-    )
-    assert isinstance(direct, Task)
-    fitter = replace(
-        direct, matrix=RepeatedColumns(direct.matrix, task.copies), layout=task.layout, penalty=task.penalty,
-        copies=task.copies, is_signal=False,
-    ).fitter(1)  # fmt: skip
+    direct = make_problem(None, truth, Settings(fit_intercept=False), {})
+    coefficients = Coefficients(problem.coefficients.layout, truth.shape[1], False, copies)
+    direct = replace(
+        direct, data=replace(direct.data, source=RepeatedColumns(direct.data.matrix, copies)), is_signal=False,
+        penalty=problem.penalty, coefficients=coefficients, term=problem.penalty.term(coefficients),
+    ).expecting(1)  # fmt: skip
     sizes = np.abs(truth[truth != 0])
-    (fit,) = fitter.solve(np.array([1e-5 * fitter.top_alpha() * sizes.min() / sizes.max()]), Limits(tol=1e-14))
-    shares = fit.point(0).dense(fitter.problem.objective.size).reshape(len(task.copies), -1)
+    fit = direct.solve(1e-5 * direct.top_alpha() * sizes.min() / sizes.max(), Limits(tol=1e-14))
+    shares = direct.dense(fit.point(0)).reshape(len(copies), -1)
     totals = np.zeros(truth.shape)
-    np.add.at(totals, task.copies, shares)
-    return shares / np.where(totals != 0, totals, np.inf)[task.copies]
+    np.add.at(totals, copies, shares)
+    return shares / np.where(totals != 0, totals, np.inf)[copies]

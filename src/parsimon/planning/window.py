@@ -8,8 +8,9 @@ import numpy as np
 
 from parsimon.planning.diagnosis import TIE, Figure
 from parsimon.planning.family import Family
-from parsimon.planning.hessian import FaceInverse, Hessian
+from parsimon.planning.hessian import FaceInverse
 from parsimon.planning.ranks import NuclearFamily
+from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.types import Array
 
 # From the strong convexity at the truth: radii of balls, and on each the strong convexity and Lipschitz constant.
@@ -27,7 +28,7 @@ class Conditions:
 
     balls: Balls | None = None  # None if nothing is known of how the Hessian varies
     sigma: float | None = None  # the score's variance proxy is `sigma**2 * proxy / samples`
-    proxy: Hessian | None = None  # the default is Q
+    proxy: HessianOperator | None = None  # the default is Q
     samples: float = math.nan
     level: float = 0.05
     score_norm: float | None = None  # replaces sigma

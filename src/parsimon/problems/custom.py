@@ -6,24 +6,21 @@ fits stop on an optimality residual: the duality gap that the loss would have if
 """
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from parsimon.data.design import Units
-from parsimon.data.layout import Layout
 from parsimon.engine.composite import Composite, EmptyModel, Point
 from parsimon.engine.face_fit import fit_subspace
 from parsimon.engine.objective import DualPoints, Objective, Restriction
-from parsimon.engine.solution import Stretch
+from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses import LOSSES
 from parsimon.numerics.subspace import Subspace
-from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.constraints.term import constrain
-from parsimon.problems.regression import RegressionFitter
-from parsimon.problems.study import Fitter, Fold, FoldMaker, Study
+from parsimon.problems.general import GeneralProblem
 from parsimon.quadratic.model import GRAM_LIMIT, Model
 from parsimon.runtime.errors import check_count, listing
 from parsimon.runtime.threads import checkpoint
@@ -31,7 +28,6 @@ from parsimon.runtime.types import Array, Indices
 
 METHODS = ("value", "gradient", "hessian_product")
 _LARGEST_HESSIAN = 1000  # coefficients: the size of each one's column costs a product
-_NO_FOLDS = "A custom loss has no rows to hold out. Give alpha as a number, or use 'bic' or 'ebic'."
 
 
 class CustomObjective(Objective):
@@ -125,83 +121,98 @@ class _CustomRestriction(Restriction):
         return DualPoints(values, gradients, lambda factors: (1 - factors) ** 2 * self._objective.scale + gains)
 
 
-class _Traits(NamedTuple):
-    """What a `Composite` asks of a loss besides its rows."""
+class OwnLoss(NamedTuple):
+    """What the engine and the reports ask of a loss, besides its rows."""
 
-    outputs: int
+    outputs: int = 1
+    description: str = "a custom loss"
+    name: str = "custom"
     is_smooth: bool = True
     is_quadratic: bool = False
     is_shift_invariant: bool = False
+    for_classes: bool = False
+
+    def mean(self, eta: Array) -> Array:
+        return eta
 
     def slope_spread(self, value: float) -> float:
         """In units of the Hessian, which for a likelihood is the slope's variance."""
         return 1.0
 
 
-class CustomFitter(RegressionFitter):
-    @cached_property
-    def largest_dimension(self) -> float:  # type: ignore[override]
-        return min(self.observations / 2, GRAM_LIMIT)
+def read_start(loss: Any) -> Array:
+    """Check that the object is a custom loss."""
+    missing = [name for name in METHODS if not callable(getattr(loss, name, None))]
+    if missing or not hasattr(loss, "start"):
+        raise ValueError(
+            f"loss must be one of {', '.join(map(repr, LOSSES))}, or an object with `start` and the methods "
+            f"{listing(METHODS)}; got {loss!r}."
+        )
+    start = np.array(loss.start, dtype=float, ndmin=1)
+    if start.ndim > 2 or not start.size or not np.isfinite(start).all():
+        raise ValueError("loss.start must be a vector or a matrix of finite coefficients.")
+    return start
 
-    def falls_short(self, stretch: Stretch) -> bool:
-        return self.problem.objective.size <= _LARGEST_HESSIAN and super().falls_short(stretch)
 
-    def _deviance(self, loss: float) -> float:
-        return 2 * self.observations * loss
+@dataclass(eq=False, kw_only=True)
+class Custom(GeneralProblem):
+    kind = "custom"
+    gap_kind = "residual"
+    is_small = True
 
-    def least_deviance(self) -> float:
-        return -np.inf
+    loss: Any
 
+    @property
+    def loss_object(self) -> OwnLoss:
+        return OwnLoss(description=f"a custom loss ({type(self.loss).__name__})")
 
-class CustomStudy(Study):
-    def __init__(
-        self, loss: Any, penalty: Penalty, constraints: Callable[[int, int], tuple[Array, Array] | None]
-    ) -> None:
-        missing = [name for name in METHODS if not callable(getattr(loss, name, None))]
-        if missing or not hasattr(loss, "start"):
-            raise ValueError(
-                f"loss must be one of {', '.join(map(repr, LOSSES))}, or an object with `start` and the methods "
-                f"{listing(METHODS)}; got {loss!r}."
-            )
-        self._start = np.array(loss.start, dtype=float, ndmin=1)
-        if self._start.ndim > 2 or not self._start.size or not np.isfinite(self._start).all():
-            raise ValueError("loss.start must be a vector or a matrix of finite coefficients.")
-        self.loss, self.shape, self.has_outputs = loss, self._start.shape, self._start.ndim == 2
-        self.layout, self.weights = Layout(len(self._start), what="loss.start has {} entries"), np.ones(1)
-        self.names, self._penalty = self.layout.names, penalty
-        self._constraints = constraints(len(self._start), self._start.size // len(self._start))
-
-    @cached_property
+    @property
     def observations(self) -> float:
+        return getattr(self.loss, "n_samples", math.inf)
+
+    @property
+    def sample_size(self) -> float:
         if not hasattr(self.loss, "n_samples"):
             raise ValueError(
                 "An information criterion needs loss.n_samples, the number of observations behind its mean."
             )
         return check_count("loss.n_samples", self.loss.n_samples, 2)
 
-    def whole_problem(self, alphas: int = 1) -> Composite:
-        outputs, copies = self._start.size // len(self._start), self._penalty.copies(self.layout)
+    @cached_property
+    def engine(self) -> Composite:
+        outputs, copies, start = self.coefficients.outputs, self.coefficients.copies, read_start(self.loss).ravel()
         flat = None if copies is None else (copies[:, None] * outputs + np.arange(outputs)).ravel()
         objective = CustomObjective(self.loss, self.shape, flat)
-        term = self._penalty.bind(Coefficients(self.layout, outputs, False, copies))
-        if self._constraints is not None:
-            rows, right = self._constraints
-            term = constrain(term, rows if flat is None else rows[:, flat], right)
-        traits: Any = _Traits(outputs)
-        problem = Composite(objective, term, traits, Units(objective.size // outputs, False), np.zeros(outputs), copies)
-        start = self._start.ravel() if flat is None else (self._start.ravel() / np.bincount(flat))[flat]
-        problem.empty = _empty_model(problem, objective, start)
-        return problem
-
-    def fitter(self, alphas: int) -> Fitter:
-        return CustomFitter(self.whole_problem(), self.names, getattr(self.loss, "n_samples", math.inf))
-
-    def split(self, folds: list[Fold], alphas: int) -> tuple[Fitter, FoldMaker]:
-        raise ValueError(_NO_FOLDS)
+        term = self.term if self.constraints is None else constrain(self.term, *self.user_constraints())
+        traits: Any = OwnLoss(outputs)
+        engine = Composite(objective, term, traits, Units(objective.size // outputs, False), np.zeros(outputs), copies)
+        engine.empty = _empty_model(engine, objective, start if flat is None else (start / np.bincount(flat))[flat])
+        return engine
 
     @property
-    def labels(self) -> Array:
-        raise ValueError(_NO_FOLDS)
+    def largest_dimension(self) -> float:
+        return min(self.observations / 2, GRAM_LIMIT)
+
+    def falls_short(self, stretch: Stretch) -> bool:
+        return self.engine.objective.size <= _LARGEST_HESSIAN and super().falls_short(stretch)
+
+    def deviance(self, value: float) -> float:
+        return 2 * self.observations * value
+
+    def least_deviance(self) -> float:
+        return -np.inf
+
+    def check_rows(self, task: str) -> NoReturn:
+        raise ValueError(
+            f"{task} needs the rows, but a custom loss holds its own data, and has no rows to hold out. "
+            "Give alpha as a number, or use 'bic' or 'ebic'."
+        )
+
+    def held_out(self, rows: Indices) -> NoReturn:
+        self.check_rows("Cross-validation")
+
+    def null_model(self, limits: Limits) -> NoReturn:
+        self.check_rows("alpha='theory'")
 
 
 def _empty_model(problem: Composite, objective: CustomObjective, start: Array) -> EmptyModel:

@@ -1,127 +1,321 @@
-"""A problem with a design, as paths and alpha rules see it."""
+"""Any loss of a linear predictor, with any penalty: the problem that the general engine solves."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from parsimon.engine.composite import Composite, Point
+from parsimon.data.data import Data
+from parsimon.data.design import Design, Units, summary_of
+from parsimon.data.moments import Moments
+from parsimon.data.noise import Noise
+from parsimon.data.shared_moments import Fold, SharedMoments, parts_of_folds
+from parsimon.engine.chunked_objective import row_objective
+from parsimon.engine.composite import Composite
+from parsimon.engine.gram_objective import GramObjective
 from parsimon.engine.objective import Objective
-from parsimon.engine.path_loop import least_alpha, solve_path, without_penalty
-from parsimon.engine.reach import Reach, holding
 from parsimon.engine.solution import Limits, Stretch
-from parsimon.numerics.subspace import Subspace
-from parsimon.penalties.nuclear.solver import ManyOutputs
-from parsimon.penalties.nuclear.term import NuclearFace, NuclearTerm
-from parsimon.problems.study import Candidate, Fitter, HeldOut, Solution
-from parsimon.runtime.progress import Progress
+from parsimon.losses.base import Loss
+from parsimon.penalties.base import Term
+from parsimon.penalties.constraints.term import constrain
+from parsimon.penalties.differences.noise import least_variance
+from parsimon.penalties.items import Chosen, Items
+from parsimon.penalties.l1.homotopy import VECTORS, first_columns
+from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer
+from parsimon.problems.general import GeneralProblem, losses_along
+from parsimon.problems.scores import null_scores
+from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
 
-_LARGEST_REFIT = 2000
-_LARGEST_FULL_FIT = 600
-_ROWS_TO_STOP_EARLY = 300
-_FEW_COLUMNS = 50  # with fewer a deep grid is cheap, so that its end need not depend on how the rows are counted
-_OVERFITTED = 4.0  # held-out loss over training loss: in least squares, half as many parameters as rows
+_GRAM_COLUMNS = 3000
+_THREADED_ENTRIES = 100_000
+_LARGEST_COPY = 2**26  # entries
+_KINK_RESOLUTION = 1e-9  # of the empty model's loss: what a refit under a loss with kinks can tell from zero
 
 
-def _place(indices: Indices, values: Array, out: Array) -> None:
-    out.reshape(-1)[indices] = values
+@dataclass(eq=False, kw_only=True)
+class Regression(GeneralProblem):
+    kind = "regression"
 
+    loss: Loss
+    standardize: bool
+    has_design: bool = True  # whether X is the user's
+    is_signal: bool = False  # whether X is the identity
+    through_origin: bool = False  # whether the intercept is only there to centre X, and is constrained to be zero
+    by_moments: bool = False  # whether X is read once, into its Gram matrix
+    shared: SharedMoments | None = None
+    known_noise: Noise | None = None
 
-def losses_along(objective: Objective, stretch: Stretch) -> Array:
-    used = stretch.coefs.any(axis=0)
-    return objective.restrict(stretch.coords[used]).values(stretch.coefs[:, used])
+    def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
+        if not self._prefers_moments(alphas):
+            return self.by_rows
+        part_of = parts_of_folds(folds, self.data.weights, self.data.matrix.shape[1]) if folds else None
+        if part_of is not None:
+            return self.sharing(part_of)
+        return self if self.by_moments else replace(self, by_moments=True)
 
+    def _prefers_moments(self, alphas: int) -> bool:
+        """Whether one product of X with itself costs less than the passes that solving at this many alphas takes."""
+        matrix = self.data.matrix
+        n, p = matrix.shape
+        if not self.loss.is_quadratic or self.is_signal:
+            return False
+        if matrix.is_chunked:
+            return p <= min(n, _GRAM_COLUMNS)
+        most = 500 if matrix.is_sparse else min(150 + 12 * alphas, _GRAM_COLUMNS)
+        return alphas > 0 and p <= min(n, most)
 
-def held_out_along(objective: Objective, stretch: Stretch) -> HeldOut:
-    return HeldOut(losses_along(objective, stretch))
+    def sharing(self, part_of: Indices) -> Self:
+        """X is read once. After that, `on` takes only rows that are whole parts."""
+        data, part_of = self.data, part_of.astype(np.uint8)
+        parts = data.matrix.part_moments(part_of, data.y, data.weights, self.intercept or self.standardize)
+        return replace(self, by_moments=True, shared=SharedMoments(part_of, parts))
 
+    @property
+    def by_rows(self) -> Self:
+        """With an engine that reads the rows themselves."""
+        return replace(self, by_moments=False, shared=None) if self.by_moments else self
 
-class RegressionFitter(Fitter):
-    def __init__(self, problem: Composite, names: Sequence[Any], observations: float) -> None:
-        self.problem, self._names, self.observations = problem, names, observations
-        self.parameters = problem.term.count
-        is_wide = problem.units.features >= max(observations, _FEW_COLUMNS)
-        self.depth = (1e-2 if is_wide else 1e-3) * (1 if problem.term.empties else 1e-3)
-        self.depth *= problem.term.extra_depth
-        self._reach = Reach(problem, observations, 1e-2 if is_wide else 1e-3)
+    @property
+    def with_design(self) -> Self:
+        """With an engine that has the rows at hand, whatever it solves from."""
+        return self.by_rows if self.engine.design is None else self
+
+    @property
+    def source(self) -> str:
+        return self.kind if self.has_design else "signal"
+
+    @property
+    def loss_object(self) -> Loss:
+        return self.loss
+
+    def on(self, rows: Indices) -> Self:
+        return replace(self, rows=rows, known_noise=None)
+
+    @property
+    def noise(self) -> Noise:
+        return self.known_noise or self.part.noise
+
+    @property
+    def precisions(self) -> Array:
+        """Of the rows in use. A signal's are judged by its neighbours."""
+        found, data = self.term.differences, self.data
+        if self.is_signal and self.noise.is_uneven and self.loss.is_residual and found is not None:
+            return found.precisions(data.y[:, 0], data.weights)[data.rows]
+        return self.noise.precisions
+
+    def places(self) -> Indices | None:
+        return np.arange(self.data.size) if self.is_signal else None
+
+    @property
+    def is_small(self) -> bool:
+        return self.data.matrix.entries < _THREADED_ENTRIES * (1 if self.loss.is_quadratic else 5)
+
+    # In the solvers' units
+
+    def _moments(self, part: Data) -> Moments | None:
+        if self.shared:
+            return self.shared.of(self.data.rows if part.indices is None else part.indices)
+        if self.by_moments:
+            return part.matrix.moments(part.y, part.weights, self.intercept or self.standardize)
+        return None
 
     @cached_property
-    def largest_dimension(self) -> float:  # type: ignore[override]
-        problem = self.problem
-        half = min(self.observations / 2, len(problem.loss.weights) - 1) * problem.loss.outputs
-        return max(half if self._many_outputs else min(half, _LARGEST_REFIT), problem.term.null.dimension)
+    def _outputs(self) -> Indices | slice:
+        """Those that these rows can fit."""
+        return slice(None) if self.rows is None else self.loss.usable(self.data.y, self.rows, self.rows[:0])[0]
+
+    def _units(self, moments: Moments | None) -> Units:
+        part = self.part
+        with_sd = self.standardize or self.constraints is not None or self.through_origin
+        if not (self.intercept or with_sd):
+            return Units(self.coefficients.features, False)
+        if moments:
+            return Units.of(summary_of(moments, self.data.matrix, with_sd), self.intercept, self.standardize)
+        return Units.of(part.matrix.summarise(part.weights, with_sd), self.intercept, self.standardize)
+
+    def _objective(self, part: Data, moments: Moments | None, units: Units, centre: Array) -> tuple[Objective, Loss]:
+        loss = self.loss.on(part.y[:, self._outputs] - centre, part.weights)
+        if moments:
+            return GramObjective(units.gram(moments, centre), loss.outputs), loss
+        return row_objective(Design(part.matrix, units, loss.outputs), loss), loss
 
     @cached_property
-    def _many_outputs(self) -> ManyOutputs | None:
-        """Under the nuclear norm, multivariate least squares has its refit in closed form."""
-        problem, size = self.problem, self.problem.objective.size
-        if not (isinstance(problem.term, NuclearTerm) and problem.loss.is_quadratic and problem.loss.outputs > 1):
-            return None
-        restriction, zero = problem.objective.restrict(np.arange(size)), np.zeros(size)
-        return ManyOutputs(restriction.model(zero), problem.term.shape, zero, restriction.evaluate(zero)[1])
+    def engine(self) -> Composite:
+        """Shifts and scales come from these rows alone."""
+        part, moments = self.part, self._moments(self.part)
+        units, targets = self._units(moments), part.y[:, self._outputs]
+        centre = np.zeros(targets.shape[1])
+        if self.intercept and self.loss.is_residual and not self.through_origin:
+            centre = moments.mean[units.features :] if moments else self.loss.on(targets, part.weights).best_constant()
+        objective, loss = self._objective(part, moments, units, centre)
+        term = self.term.fresh()
+        kept: Indices | slice = slice(None)
+        if loss.outputs != part.y.shape[1]:
+            if term.is_whole:
+                raise NoSolutionError("These rows lack a class.")
+            kept = np.arange(self.coefficients.size).reshape(units.width, -1)[:, self._outputs].ravel()
+            term = term.take(kept)
+        engine = Composite(
+            objective, self._constrained(term, units, kept), loss, units, centre, self.coefficients.copies
+        )
+        engine.through_origin = self.through_origin
+        if self.rows is None and not (moments and part.matrix.is_sparse):  # centring as moments do would fill it
+            engine.design = Design(part.matrix, units, loss.outputs)
+        if self.rows is None and self.penalty.must_be_pinned and not self.is_signal:
+            engine.check_pinned(self.names)
+        return engine
 
-    def top_alpha(self) -> float:
-        return least_alpha(self.problem)
+    def _constrained(self, term: Term, units: Units, kept: Indices | slice) -> Term:
+        """With the user's constraints and our own, on the `kept` coefficients."""
+        if units.norms is None:
+            return term
+        layout, outputs, spread = self.coefficients, self.coefficients.outputs, self.coefficients.spread
+        is_fixed = units.is_standardized & (units.norms == 0)  # the penalty sees `sd * coef`, which is 0
+        blocks = []
+        if self.through_origin and units.shift is not None:  # first, since only the first row is kept exactly
+            seen = np.diff(np.eye(outputs), axis=0) if self.loss.is_shift_invariant else np.eye(outputs)
+            blocks.append((np.kron(np.append(-units.shift * ~is_fixed, 1.0), seen), np.zeros(len(seen))))
+        if self.constraints is not None:
+            rows, right = self.user_constraints()
+            blocks.append((rows * ~spread(is_fixed, False), right))
+        if term.is_whole and is_fixed.any():  # any other penalty leaves such a coefficient at 0 anyway
+            fixed = np.flatnonzero(spread(is_fixed, False))
+            blocks.append((fixed[:, None] == np.arange(layout.size), np.zeros(len(fixed))))
+        if not blocks:
+            return term
+        rows, right = map(np.concatenate, zip(*blocks, strict=True))
+        sds = None
+        if units.is_standardized and units.scale is not None:
+            sds = 1 / spread(np.where(is_fixed, 1.0, units.scale), 1.0)[kept]
+        return constrain(term, rows[:, kept] * 1.0, right, sds, spread(units.norms, 1.0)[kept])
 
-    def alpha_max(self) -> float:
-        return self.top_alpha() if self.problem.term.empties or not self.problem.empty.scale else np.inf
+    # The rules for alpha
 
-    def solve(
-        self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
-    ) -> Iterator[Stretch]:
-        return solve_path(self.problem, alphas, limits, start, progress)
+    def held_out(self, rows: Indices) -> Scorer:
+        assert self.rows is not None
+        rows = self.loss.usable(self.data.y, self.rows, rows)[1]
+        if not len(rows):
+            raise NoSolutionError("No held-out row has a class that the fit has seen.")
+        part, engine = self.data.take(rows), self.engine
+        objective, loss = self._objective(part, self._moments(part), engine.units, engine.offset)
 
-    def falls_short(self, stretch: Stretch) -> bool:
-        problem, point = self.problem, stretch.point(-1)
-        if not (problem.empty.scale and problem.term.count):
-            return False
-        dimension = problem.term.face(point.dense(problem.objective.size)).subspace.dimension
-        is_saturated = 2 * dimension > self.observations * problem.loss.outputs
-        if is_saturated and problem.term.empties and problem.units.features >= self.observations:
-            return False
-        dual = None if stretch.dual is None else stretch.dual[None]
-        return self._reach.falls_short(point, dual, may_refit=not is_saturated and dimension <= _LARGEST_REFIT)
+        def score(stretch: Stretch) -> HeldOut:
+            if loss.is_smooth:
+                return HeldOut(losses_along(objective, stretch))
+            eta = Design(part.matrix, engine.units, loss.outputs).predict(stretch.coords, stretch.coefs)
+            return HeldOut(loss.evaluate(eta)[0], loss.capped(eta))
 
-    def overfitted(self, stretch: Stretch, held_out: Array) -> Mask:
-        # With fewer columns than rows the noise runs out of them, and a faint signal may still enter after that.
-        # With few rows, the held-out loss can rise by chance before a dense truth is found.
-        if not self.problem.objective.is_wide or self.observations < _ROWS_TO_STOP_EARLY:
-            return super().overfitted(stretch, held_out)
-        return _OVERFITTED * losses_along(self.problem.objective, stretch) < held_out
+        return Scorer(score, float(part.weights.sum()))
 
-    def _deviance(self, loss: float) -> float:
-        problem = self.problem
-        rounding = max(problem.objective.resolution, 1e-20) * 100
-        return problem.loss.deviance(max(loss, rounding * problem.empty.scale), self.observations)
+    @property
+    def _has_neighbours(self) -> bool:
+        return self.is_signal and self.loss.is_residual and self.term.bare.is_whole and self.penalty.must_be_pinned
 
-    def _least_on(self, subspace: Subspace, start: Array) -> float:
-        return self.problem.refit(subspace, start).loss
+    @cached_property
+    def _untied(self) -> Composite:
+        """Among ties, chance moves a median by a whole step, and gains far more than a parameter's price."""
+        loss = self.engine.loss.untied()
+        return replace(self.engine, objective=row_objective(self.engine.rows, loss), loss=loss)
 
-    def _refit(self, subspace: Subspace, coef: Array) -> float:
-        subspace = holding(subspace, coef)
-        return self._deviance(self._least_on(subspace, coef[subspace.coords]))
+    def least_loss(self, subspace: Any, start: Array) -> float:
+        """Under a loss with kinks the deviance is the log of the loss, in which one outlier would drown every gain."""
+        if self.loss.is_smooth:
+            return super().least_loss(subspace, start)
+        values = self._untied.refit(subspace, start, self.engine.empty.scale).values
+        return self._untied.capped_loss(Point(0.0, subspace.coords, values).dense(self.engine.objective.size))
+
+    @cached_property
+    def _signal_floor(self) -> float:
+        """The least loss that the noise of a signal with ties is taken to have."""
+        is_needed = self._has_neighbours and self.loss.is_quadratic
+        return sum(map(least_variance, self.engine.loss.targets)) / 2 if is_needed else 0.0
+
+    def deviance(self, value: float) -> float:
+        engine, loss = self.engine, self.engine.loss
+        if floor := self._signal_floor:
+            return loss.deviance(max(value, floor), self.observations) + self.observations * loss.outputs * min(
+                value / floor - 1, 0
+            )
+        rounding = 100 * max(engine.objective.resolution, 1e-20) if loss.is_smooth else _KINK_RESOLUTION
+        return loss.deviance(max(value, rounding * engine.typical_loss), self.observations)
+
+    @cached_property
+    def _outlier_alpha(self) -> float:
+        """Under a loss with kinks: below it, a lone point pulls a signal's fit to itself, however far out it lies."""
+        if self.loss.is_smooth or not self._has_neighbours:
+            return 0.0
+        size = self.engine.objective.size
+        some = np.linspace(0, size - 1, 9).astype(int)[1:-1]
+        price = max(self.engine.term.value(np.eye(1, size, j)[0]) for j in some.tolist())
+        return min(float(np.median(self.engine.loss.weights) / price), self.top_alpha()) if price else 0.0
 
     def candidate(self, point: Point) -> Candidate:
-        face = self.problem.term.face(coef := point.dense(self.problem.objective.size))
-        key = face.pattern if face.is_fixed else None
-        if isinstance(face, NuclearFace) and (closed := self._many_outputs):
-            loss = self.problem.empty.scale - closed.refit_gain(face.factors)
-            return Candidate(key, face.subspace.dimension, lambda: self._deviance(loss))
-        return Candidate(key, face.subspace.dimension, lambda: self._refit(face.subspace, coef))
+        candidate = super().candidate(point)
+        if point.alpha < self._outlier_alpha:  # among ties it has few pieces, but it is the saturated fit
+            return candidate._replace(key=None, dimension=self.engine.objective.size)
+        return candidate
 
-    def least_deviance(self) -> float:
-        size = self.problem.objective.size
-        if size > min(self.largest_dimension, _LARGEST_FULL_FIT):
-            return self._deviance(0.0)
-        return self._refit(without_penalty(self.problem).term.null, self.problem.empty.point.dense(size))
+    def weighed(self, pilot: Callable[[Self], float], limits: Limits) -> Self:
+        if not (self.noise.is_uneven and self.loss.is_smooth) or self.is_signal:  # at a kink only signs count
+            return self
+        by_rows = self.by_rows
+        engine = by_rows.engine
 
-    def export(self, stretch: Stretch) -> list[Solution]:
-        indices, slopes, intercepts = self.problem.to_user(stretch.coords, stretch.coefs)
-        indices, slopes = self.problem.add_copies(indices, slopes)
-        return [Solution(partial(_place, indices, row), level) for row, level in zip(slopes, intercepts, strict=True)]
+        def noise_at(point: Point) -> Noise:
+            slopes = engine.slopes(point.dense(engine.objective.size)) / engine.loss.weights
+            return self.noise.given((slopes**2).sum(axis=0))
 
-    def describe(self, point: Point) -> Any:
-        problem = self.problem
-        return problem.term.face(point.dense(problem.objective.size)).describe(problem.features, self._names)
+        cautious = min(self.noise, noise_at(engine.empty.point), key=lambda noise: noise.observations)
+        alpha = pilot(replace(self, known_noise=cautious))
+        return replace(self, known_noise=noise_at(by_rows.solve(alpha, limits).point(0)))
+
+    def null_model(self, limits: Limits) -> NullModel:
+        return null_scores(self.by_rows, limits)
+
+    # Resampling
+
+    def open_items(self, items: Items) -> Mask:
+        layout, term = self.coefficients, self.term
+        is_penalised = term.allowed(layout.size)
+        is_penalised[term.free] = False
+        return items.is_open(is_penalised[: layout.features * layout.outputs : layout.outputs])
+
+    def chosen(self, items: Items, point: Point) -> Chosen:
+        return items.chosen(point.coords, point.values, self.engine.loss.outputs, self.rows if self.is_signal else None)
+
+    @property
+    def suits_blocks(self) -> bool:
+        is_tall = self.data.matrix.shape[1] <= 500 and self.part.size >= 4000
+        return is_tall and self.loss.is_quadratic and not self.is_signal
+
+    def homotopy(self, depth: float) -> Callable[[Indices, int, float], Indices | None] | None:
+        """The first columns to enter on some rows, for the plain lasso on a dense design small enough to copy."""
+        matrix, weights, reciprocals = self.data.matrix, self.data.weights, self.term.lasso_weights
+        n, p = matrix.shape
+        if reciprocals is None or len(self.term.free) != self.intercept:
+            return None
+        if (
+            not self.loss.is_quadratic
+            or self.data.y.shape[1] > 1
+            or self.constraints is not None
+            or self.through_origin
+        ):
+            return None
+        if matrix.is_sparse or matrix.is_chunked or n * p > (2**21 if self.suits_blocks else _LARGEST_COPY):
+            return None
+        centre = matrix.summarise(weights, False).centre if self.intercept else None
+        X, y = np.ascontiguousarray(matrix.columns(np.arange(p), centre).T), self.data.y[:, 0].copy()
+
+        def first(rows: Indices, most: int, floor: float) -> Indices | None:
+            most, shares = min(most, p, len(rows) - self.intercept), weights[rows] / weights[rows].sum()
+            active, work = np.empty(most, dtype=np.int64), np.empty((VECTORS, max(p, len(rows), 2 * most + 2)))
+            size = first_columns(
+                X, y, rows, shares, reciprocals[:p].copy(), self.intercept, self.standardize, floor,
+                0.0 if floor else depth, work, np.empty((most, p)), np.empty((most, most)), active, np.arange(most),
+            )  # fmt: skip
+            return active[:size] if size == most or floor else None  # only a walk can tell whether to go deeper
+
+        return first

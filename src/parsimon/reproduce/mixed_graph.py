@@ -35,14 +35,14 @@ class Ladder:
         adjacency = networkx.to_numpy_array(graph, range(2 * rungs))
         self.couplings = self._values.T @ (strength * adjacency - np.diag(np.repeat([1, 0], rungs))) @ self._values
         balanced = self._frame(np.outer([-1.0, 1.0], np.ones(2 * rungs)))
-        self._coding = MixedGraphicalModel().graph_data(balanced).problem().coding
+        self._coding = MixedGraphicalModel().problem(balanced).engine.coding
 
     def _frame(self, values: Array) -> pd.DataFrame:
         return pd.DataFrame({j: column if j < self.rungs else column > 0 for j, column in enumerate(values.T)})
 
     def sample(self, n: int, rng: np.random.Generator) -> pd.DataFrame:
         coding = self._coding
-        joint = Joint.of(coding, coding.from_user(self.couplings, np.zeros(len(self.couplings))))
+        joint = Joint.of(coding, coding.from_centred(self.couplings, self.couplings @ coding.mean))
         assert joint is not None
         features = sample_features(coding, joint, n, 0, rng)
         return self._frame((features[:, :-1] @ coding.inverse + coding.mean) @ self._values.T)

@@ -6,6 +6,10 @@ from numbers import Integral, Real
 from typing import Any
 
 
+class Unsupported(ValueError):
+    """An object was asked for something that it cannot do. The message is a clause that says why."""
+
+
 class NoSolutionError(ValueError):
     """The objective has no minimiser on these rows."""
 

@@ -15,8 +15,8 @@ from parsimon.runtime.errors import printable
 from parsimon.runtime.files import MODEL, atomic_write
 from parsimon.storage.models import ESTIMATOR_KINDS
 from parsimon.storage.tree import Decoder, Encoder
+from parsimon.storage.upgrades import FORMAT
 
-FORMAT = 1
 _TREE, _ARRAYS = "parsimon.json", "arrays.bin"
 _ESTIMATORS = {kind.cls for kind in ESTIMATOR_KINDS}
 # How much larger than the file each member may be. Deflate cannot pass 1,032, and parsed JSON outgrows its text.
@@ -67,11 +67,11 @@ def load(file: str | os.PathLike[str]) -> Any:
                 f"This release reads up to format {FORMAT}: upgrade parsimon."
             )
         with _reading(file), _open_member(archive, _ARRAYS, size) as arrays:
-            decoder = Decoder(arrays, archive.getinfo(_ARRAYS).file_size)
+            decoder = Decoder(arrays, archive.getinfo(_ARRAYS).file_size, tree["format"])
             notes, model = decoder.decode(tree["notes"]), decoder.decode(tree["model"])
             if arrays.read(1):  # the checksum is compared at the end
                 raise ValueError("it has bytes left over")
-            if tree["format"] != FORMAT or type(model) not in _ESTIMATORS or not isinstance(notes, dict):
+            if tree["format"] < 1 or type(model) not in _ESTIMATORS or not isinstance(notes, dict):
                 raise ValueError("it holds no model")
     model.notes_ = notes
     return model

@@ -1,34 +1,33 @@
 """Keeping levels and row labels, which can be people's names, out of a file that has no need of them."""
 
-import copy
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from parsimon.data.layout import Layout
-from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.estimators.result import GraphResult, LinearResult
 from parsimon.penalties.trend.penalty import Trend
 from parsimon.runtime.errors import listing
 
 
-def linear_for_file(model: SparseLinearModel) -> SparseLinearModel:
-    """A copy without the levels that play no part in its predictions."""
-    layout = vars(model).get("_layout")
+def linear_for_file(result: LinearResult) -> LinearResult:
+    """Without the levels that play no part in its predictions."""
+    layout = result.layout
     if layout is None or not layout.levels:
-        return model
-    is_used = model._slopes().any(axis=1)
+        return result
+    is_used = np.any(result.slopes != 0, axis=1)
     _refuse_identifiers(layout, set(layout.sources[is_used].tolist()))
-    shared = copy.copy(model)
-    shared._layout = layout.withholding(is_used)
-    shared.coef_names_ = shared._layout.names
-    return shared
+    layout = layout.withholding(is_used)
+    return replace(result, layout=layout, names=layout.names)
 
 
-def graph_for_file(model: Any) -> Any:
+def graph_for_file(result: GraphResult) -> GraphResult:
     """A mixed graph has a parameter for every level, even of a column with no edges."""
-    if (layout := vars(model).get("_layout")) is not None:
-        _refuse_identifiers(layout, set(layout.levels))
-    return model
+    if result.layout is not None:
+        _refuse_identifiers(result.layout, set(result.layout.levels))
+    return result
 
 
 def trend_for_file(penalty: Trend) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from parsimon.runtime.errors import printable
 from parsimon.storage.foreign import FAMILIES, FOREIGN_KINDS, stand_in
 from parsimon.storage.models import OWN_KINDS
+from parsimon.storage.upgrades import RETIRED, STEPS
 
 _BY_NAME = {kind.name: kind for kind in (*FOREIGN_KINDS, *OWN_KINDS)}
 _BY_TYPE = {kind.cls: kind for kind in _BY_NAME.values()}
@@ -61,8 +62,9 @@ class Encoder:
 class Decoder:
     """Reads the arrays in the order in which they were written, so no byte is used twice."""
 
-    def __init__(self, stream: IO[bytes], size: int) -> None:
-        self._stream, self._size = stream, size
+    def __init__(self, stream: IO[bytes], size: int, version: int) -> None:
+        self._stream, self._size, self._steps = stream, size, STEPS[version - 1 :]
+        self._plain = {"dict"} | (RETIRED if version == 1 else set())
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -72,11 +74,13 @@ class Decoder:
         ((name, fields),) = node.items()
         if name == "array":
             return self._array(**fields)
-        if name != "dict" and name not in _BY_NAME:
+        if name not in self._plain and name not in _BY_NAME:
             raise ValueError(f"it holds an unknown type, {name!r}")
         parts = {key: self.decode(part) for key, part in fields.items()}
-        if name == "dict":
+        if name in self._plain:
             return parts
+        for step in self._steps:
+            step(name, parts)
         kind = _BY_NAME[name]
         if wrong := [key for key, part in parts.items() if not isinstance(part, kind.types.get(key, object))]:
             raise ValueError(f"{name}.{wrong[0]} has the wrong type")

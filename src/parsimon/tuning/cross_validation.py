@@ -1,27 +1,37 @@
 """Choosing alpha by the loss on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.data.shared_moments import Fold
 from parsimon.engine.composite import Point
 from parsimon.engine.path_loop import warn_if_short
-from parsimon.engine.solution import Limits
-from parsimon.problems.study import Fold, Study
+from parsimon.engine.solution import Limits, Stretch
+from parsimon.problems.base import Problem, Scorer
+from parsimon.problems.grid import Grid, grid_size
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Mask
-from parsimon.tuning.grid import GrowingGrid, grid_size
-from parsimon.tuning.selection import Selection, choose_by_loss, summarise_folds
+from parsimon.tuning.selection import Selection
 
 _RISEN = 1.05  # times the least held-out loss
 _PAST = 5  # alphas
+_FALLING = 0.97  # of the score ten alphas before
+
+
+class _Walk(NamedTuple):
+    problem: Problem
+    scorer: Scorer
+    stretches: Iterator[Stretch]
 
 
 @dataclass
-class _Run:
+class _FoldPath:
     """One fold's path so far."""
 
     fold: Fold
@@ -29,11 +39,58 @@ class _Run:
     losses: list[float] = field(default_factory=list)
     capped: list[float] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)
-    weight: float = 0.0  # of the held-out rows; none if the fold is useless
-    is_saturated: bool = False
+    weight: float = 0.0  # of the held-out rows
+    is_over: bool = False  # whether it can go no further
     is_scout: bool = False  # one fold is enough to say whether the grid falls short
     falls_short: bool = False
     wanted: int = 0  # how many alphas it needed; unlike how many it solved, that does not depend on rounding
+    walk: _Walk | None = None  # while it waits for the other folds in the middle of the grid
+
+    def __getstate__(self) -> dict[str, Any]:
+        """On another machine it starts afresh from `last`."""
+        return vars(self) | {"walk": None}
+
+    def advance(
+        self, whole: Problem, grid: Grid, stop: int, may_stop: bool, limits: Limits, progress: Progress
+    ) -> "_FoldPath":
+        """To `stop` alphas or, with `may_stop`, until the fold overfits and its loss has risen."""
+        if self.is_over or len(self.losses) >= stop:
+            return self
+        try:
+            problem, scorer, stretches = self.walk = self.walk or self._start(whole, grid.alphas, limits)
+            for stretch in stretches:
+                losses = self._record(stretch, scorer)
+                progress.advance(len(losses))
+                self.is_over = grid.is_ours and problem.is_saturated(stretch.point(-1))
+                has_risen = _risen(self.losses)[-len(losses) :]
+                if may_stop and has_risen.any() and (is_end := has_risen & problem.overfitted(stretch, losses)).any():
+                    self.wanted -= len(losses) - int(is_end.argmax()) - 1
+                    self.walk = None
+                if self.is_over or self.walk is None or len(self.losses) >= stop:
+                    break
+        except NoSolutionError:
+            self.is_over, self.walk = True, None
+            return self
+        if len(self.losses) == len(grid.alphas):
+            self.falls_short = grid.may_grow and self.is_scout and problem.falls_short(stretch)
+            self.walk = None
+        return self
+
+    def _start(self, whole: Problem, alphas: Array, limits: Limits) -> _Walk:
+        if not (len(self.fold.train) and len(self.fold.test)):
+            raise NoSolutionError("A fold is empty.")
+        problem = whole.on(self.fold.train)
+        return _Walk(
+            problem, problem.held_out(self.fold.test), problem.path(alphas[len(self.losses) :], limits, self.last)
+        )
+
+    def _record(self, stretch: Stretch, scorer: Scorer) -> Array:
+        losses, capped = scorer.score(stretch)
+        self.gaps += stretch.gaps.tolist()
+        self.losses += losses.tolist()
+        self.capped += (losses if capped is None else capped).tolist()
+        self.last, self.weight, self.wanted = stretch.point(-1), scorer.weight, len(self.losses)
+        return losses
 
 
 def _risen(losses: Sequence[float] | Array) -> Mask:
@@ -42,68 +99,58 @@ def _risen(losses: Sequence[float] | Array) -> Mask:
     return np.convolve(is_above, np.ones(_PAST))[: len(losses)] == _PAST
 
 
+def _summarise(losses: list[list[float]], weights: list[float]) -> tuple[Array, Array]:
+    """The mean over the folds at each alpha, and its standard error."""
+    mean = np.average(losses, axis=0, weights=weights)
+    variance = np.average((np.asarray(losses) - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(variance / max(1, len(weights) - 1))
+
+
+def _still_falls(scores: Array) -> bool:
+    return bool(scores.argmin() == len(scores) - 1 > 10 and scores[-1] < _FALLING * scores[-10])
+
+
 def cross_validate(
-    study: Study, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits, jobs: int | None,
+    problem: Problem, alphas: int | Array, folds: list[Fold], one_error: bool, limits: Limits, jobs: int | None,
     progress: Progress,
 ) -> Selection:  # fmt: skip
     """With `one_error`, choose the largest alpha within a standard error of the best.
 
     The end of a path costs the most, so our own grid stops once the folds overfit and their loss has risen.
     """
-    whole, make_fold = study.split(folds, 2 * grid_size(alphas))
-    growing = GrowingGrid(whole, alphas)
-    grid, is_ours, may_grow, may_stop = growing.alphas, growing.is_ours, growing.may_grow, growing.is_ours
-
-    def advance(run: _Run) -> _Run:
-        if run.is_saturated or len(run.losses) == len(grid):
-            return run
-        try:
-            fitter, score, run.weight = make_fold(run.fold)
-            for stretch in fitter.solve(grid[len(run.losses) :], limits, run.last):
-                run.gaps += stretch.gaps.tolist()
-                losses, capped = score(stretch)
-                run.losses += losses.tolist()
-                run.capped += (losses if capped is None else capped).tolist()
-                run.last = stretch.point(-1)
-                progress.advance(len(losses))
-                run.is_saturated, ends = is_ours and fitter.is_saturated(run.last), np.arange(0)
-                if may_stop and (has_risen := _risen(run.losses)[-len(losses) :]).any():
-                    ends = np.flatnonzero(has_risen & fitter.overfitted(stretch, losses))
-                run.wanted = len(run.losses) - (len(losses) - int(ends[0]) - 1 if len(ends) else 0)
-                if run.is_saturated or len(ends):
-                    break
-            run.falls_short = may_grow and run.is_scout and len(run.losses) == len(grid) and fitter.falls_short(stretch)
-        except NoSolutionError:
-            run.weight = 0.0
-        return run
-
-    runs = list(map(_Run, folds))
-    progress.expect(len(grid) * len(runs))
+    problem = problem.expecting(2 * grid_size(alphas), folds)
+    grid, paths = problem.grid(alphas), list(map(_FoldPath, folds))
+    template = problem.on(problem.data.rows)  # without the whole problem's engine, which need not travel
+    count, may_stop = 0, grid.is_ours
+    progress.expect(grid.planned * len(paths))
     while True:
-        max(runs, key=lambda run: len(run.fold.train)).is_scout = True
-        runs = map_jobs(advance, runs, jobs, is_small=study.is_small, is_chunked=study.is_chunked)
-        if not (runs := [run for run in runs if run.weight]):
+        stop = grid.next_stop(count)
+        max(paths, key=lambda path: len(path.fold.train)).is_scout = True
+        advance = partial(
+            _FoldPath.advance, whole=template, grid=grid, stop=stop, may_stop=may_stop, limits=limits, progress=progress
+        )
+        paths = map_jobs(advance, paths, jobs, is_small=problem.is_small, is_chunked=problem.is_chunked)
+        if not (paths := [path for path in paths if path.losses]):
             raise ValueError(
                 "No fold can be both fitted and scored: there are too few rows, or too few of some class. "
-                "Give alpha as a number, or use 'bic'."
+                "Give alpha as a number, or use 'bic' or 'ebic'."
             )
-        count = min(run.wanted if may_stop else len(run.losses) for run in runs)
-        weights = [run.weight for run in runs]
-        scores = summarise_folds([run.losses[:count] for run in runs], weights)[0]
-        capped, errors = summarise_folds([run.capped[:count] for run in runs], weights)
-        if count < len(grid):
-            if not may_stop or _risen(scores)[-1]:
-                break
-            may_stop = False  # one fold's rise was its own
-        # While the score still falls at the end of our own grid, the best alpha lies beyond it.
-        elif growing.grow(any(run.falls_short for run in runs), _still_falls(capped)):
-            grid = growing.alphas
-            progress.expect(growing.third * len(runs))
-        else:
+        checked, count = count, min(path.wanted if may_stop else len(path.losses) for path in paths)
+        weights = [path.weight for path in paths]
+        scores = _summarise([path.losses[:count] for path in paths], weights)[0]
+        # However far the folds went at once, the grid is asked at the same alphas.
+        if end := next((end for end in range(checked + 2, count + 1, 2) if grid.is_over(scores[:end])), 0):
+            count, scores = end, scores[:end]
+        capped, errors = _summarise([path.capped[:count] for path in paths], weights)
+        if end or (count < stop and (not may_stop or _risen(scores)[-1])):
             break
-    warn_if_short(grid[:count], np.max([run.gaps[:count] for run in runs], axis=0), limits)
-    return Selection(whole, grid[:count], scores, errors, choose_by_loss(scores, errors, one_error))
-
-
-def _still_falls(scores: Array) -> bool:
-    return bool(scores.argmin() == len(scores) - 1 > 10 and scores[-1] < 0.97 * scores[-10])
+        if count < stop:
+            may_stop = False  # one fold's rise was its own
+        elif count == len(grid.alphas):  # while the score still falls at the end, the best alpha lies beyond it
+            if not grid.grow(any(path.falls_short for path in paths), _still_falls(capped)):
+                break
+            progress.expect(grid.third * len(paths))
+    warn_if_short(grid.alphas[:count], np.max([path.gaps[:count] for path in paths], axis=0), limits)
+    best = int(scores.argmin())
+    chosen = int(np.argmax(scores <= scores[best] + one_error * errors[best]))
+    return Selection(problem, grid.alphas[:count], scores, errors, chosen)

@@ -7,28 +7,27 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from parsimon.problems.study import Fold, Sample
+from parsimon.data.shared_moments import Fold
+from parsimon.problems.base import Problem
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Indices
 
 
-def make_folds(sample: Sample, cv: Any, groups: Any, random_state: Any) -> list[Fold]:
+def make_folds(problem: Problem, cv: Any, random_state: Any) -> list[Fold]:
     """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs. Rows of weight 0 are left out."""
-    n = len(sample.weights)
-    labels = sample.labels
-    if groups is not None and len(groups := np.asarray(groups)) != n:
-        raise ValueError(f"groups has {len(groups)} entries, but X has {n} rows.")
+    data = problem.data
+    n, labels, groups = data.size, data.labels, data.groups
     if cv is None or isinstance(cv, Integral):
-        rows = sample.rows
+        rows = data.rows
         count = check_count("cv", 5 if cv is None else cv, 2)
         groups = None if groups is None else groups[rows]
-        splitter = _default_splitter(count, labels[rows] if sample.classes is not None else None, groups, random_state)
+        splitter = _default_splitter(count, labels[rows] if data.classes is not None else None, groups, random_state)
         if len(rows) < count:
             raise ValueError(
                 f"Cross-validation with cv={count} needs at least {count} rows; got n_samples={len(rows)}. "
                 "Lower cv, or give alpha as a number."
             )
-        if groups is None and (places := sample.places()) is not None:  # so that a held-out point keeps its neighbours
+        if groups is None and (places := problem.places()) is not None:  # so that a held-out point keeps its neighbours
             return [Fold(rows[places[rows] % count != i], rows[places[rows] % count == i]) for i in range(count)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")  # such a fold scores the classes it has
@@ -39,7 +38,7 @@ def make_folds(sample: Sample, cv: Any, groups: Any, random_state: Any) -> list[
             train, test = (np.sort(np.arange(n)[np.asarray(part)]) if len(part) else np.arange(0) for part in split)
         except IndexError as error:
             raise ValueError(f"cv gave rows that X does not have: {error}.") from None
-        folds.append(Fold(train[sample.weights[train] > 0], test[sample.weights[test] > 0]))
+        folds.append(Fold(train[data.weights[train] > 0], test[data.weights[test] > 0]))
     return folds
 
 

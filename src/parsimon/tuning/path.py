@@ -1,7 +1,7 @@
 """`path` and `alpha_max`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +10,11 @@ import numpy as np
 from parsimon.engine.path_loop import warn_if_short
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.penalties.base import Penalty
-from parsimon.problems.inputs import make_study
-from parsimon.problems.study import Fitter, Solution
+from parsimon.problems.base import Problem, Solution
+from parsimon.problems.grid import default_grid, grid_size, lowest_alpha, read_alphas
+from parsimon.problems.inputs import Settings, make_problem
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
-from parsimon.tuning.grid import default_grid, grid_size, lowest_alpha, read_alphas
 
 _DENSE_ENTRIES = 2**22
 
@@ -85,54 +85,44 @@ def path(
     "logistic", "multinomial", "poisson", or an object of your own. `X=None` is the identity. The other parameters are
     those of `SparseRegressor`.
     """
-    limits, grid = Limits(tol, max_iter), read_alphas(alphas)
-    study = make_study(
-        X,
-        y,
-        penalty=penalty,
-        loss=loss,
-        fit_intercept=fit_intercept,
-        standardize=standardize,
-        sample_weight=sample_weight,
-        constraints=constraints,
-    )
-    fitter, is_ours = study.fitter(grid_size(grid)), isinstance(grid, int)
-    grid = default_grid(fitter, grid) if isinstance(grid, int) else grid
-    order = np.argsort(-grid, kind="stable")
-    with Progress("Fitting the path", verbose) as progress:
-        solutions, gaps, end = _follow(fitter, grid[order], is_ours, limits, progress)
-        if is_ours and len(grid) > 1 and (lowest := lowest_alpha(fitter, end, limits)) < end.alphas[-1]:
-            grid = np.geomspace(grid[0], lowest, len(grid))
-            solutions, gaps, _ = _follow(fitter, grid, is_ours, limits, progress)
-    back = np.argsort(order[: len(gaps)])
-    grid, solutions = grid[: len(gaps)], [solutions[i] for i in back.tolist()]
-    warn_if_short(grid, np.array(gaps)[back], limits)
-    lazy, intercepts = LazyCoefs(solutions, study.shape), np.array([solution.intercept for solution in solutions])
+    limits, settings = Limits(tol, max_iter), Settings(penalty, loss, fit_intercept, standardize, constraints)
+    wanted = read_alphas(alphas)
+    problem = make_problem(X, y, settings, {"sample_weight": sample_weight}).expecting(grid_size(wanted))
+    grid, gaps, solutions = follow_path(problem, wanted, problem.export, limits, verbose)
+    lazy = LazyCoefs(solutions, problem.shape)
     coefs = lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy
-    return Path(
-        grid,
-        coefs,
-        intercepts if study.has_outputs else intercepts[:, 0],
-        np.array(gaps)[back],
-        study.names,
-        study.classes,
-    )
+    intercepts = np.array([solution.intercept for solution in solutions])
+    intercepts = intercepts if problem.has_outputs else intercepts[:, 0]
+    return Path(grid, coefs, intercepts, gaps, problem.names, problem.data.classes)
 
 
-def _follow(
-    fitter: Fitter, alphas: Array, may_stop: bool, limits: Limits, progress: Progress
-) -> tuple[list[Solution], list[float], Stretch]:
-    """The solutions, their gaps, and the last stretch."""
-    solutions: list[Solution] = []
-    gaps: list[float] = []
-    progress.expect(len(alphas))
-    for stretch in fitter.solve(alphas, limits, None, progress):
-        solutions += fitter.export(stretch)
-        gaps += stretch.gaps.tolist()
-        progress.advance(len(stretch.alphas))
-        if may_stop and fitter.is_saturated(stretch.point(-1)):
-            break
-    return solutions, gaps, stretch
+def follow_path(
+    problem: Problem, wanted: int | Array, keep: Callable[[Stretch], list[Any]], limits: Limits, verbose: bool | None
+) -> tuple[Array, Array, list[Any]]:
+    """The alphas in the order wanted, their gaps, and what `keep` makes of their solutions."""
+    is_ours = isinstance(wanted, int)
+    grid = default_grid(problem, wanted) if isinstance(wanted, int) else wanted
+    order = np.argsort(-grid, kind="stable")
+
+    def follow(alphas: Array) -> tuple[list[Any], list[float], Stretch]:
+        kept, gaps = [], []
+        progress.expect(len(alphas))
+        for stretch in problem.path(alphas, limits, None, progress):
+            kept += keep(stretch)
+            gaps += stretch.gaps.tolist()
+            progress.advance(len(stretch.alphas))
+            if is_ours and problem.is_saturated(stretch.point(-1)):
+                break
+        return kept, gaps, stretch
+
+    with Progress("Fitting the path", verbose) as progress:
+        kept, gaps, end = follow(grid[order])
+        if is_ours and len(grid) > 1 and (lowest := lowest_alpha(problem, end, limits)) < end.alphas[-1]:
+            grid = np.geomspace(grid[0], lowest, len(grid))
+            kept, gaps, _ = follow(grid)
+    back, grid = np.argsort(order[: len(gaps)]), grid[: len(gaps)]
+    warn_if_short(grid, np.array(gaps)[back], limits)
+    return grid, np.array(gaps)[back], [kept[i] for i in back.tolist()]
 
 
 def alpha_max(
@@ -147,14 +137,5 @@ def alpha_max(
     sample_weight: Any = None,
 ) -> float:
     """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
-    study = make_study(
-        X,
-        y,
-        penalty=penalty,
-        loss=loss,
-        fit_intercept=fit_intercept,
-        standardize=standardize,
-        sample_weight=sample_weight,
-        constraints=constraints,
-    )
-    return study.fitter(0).alpha_max()
+    settings = Settings(penalty, loss, fit_intercept, standardize, constraints)
+    return make_problem(X, y, settings, {"sample_weight": sample_weight}).expecting(0).alpha_max()

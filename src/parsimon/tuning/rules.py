@@ -1,11 +1,34 @@
-"""What `alpha` may be."""
+"""What `alpha` may be, and the rule that each name stands for."""
 
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
+
+from parsimon.engine.solution import Limits
+from parsimon.problems.base import Problem
+from parsimon.problems.grid import read_alphas
 from parsimon.runtime.errors import check_choice, check_number
-from parsimon.tuning.criteria import GAMMAS
+from parsimon.runtime.progress import Progress
+from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
+from parsimon.tuning.cross_validation import cross_validate
+from parsimon.tuning.folds import make_folds
+from parsimon.tuning.selection import SELECTION_TOL, Selection
+from parsimon.tuning.theory import choose_by_theory
 
 RULES = ("cv", "cv-1se", *GAMMAS, "theory")
+_PILOT_ALPHAS = 20
+
+
+class Tuned(Protocol):
+    """An estimator's settings."""
+
+    alpha: float | str
+    alphas: Any
+    cv: Any
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+    random_state: Any
 
 
 def check_alpha(alpha: Any) -> None:
@@ -13,3 +36,24 @@ def check_alpha(alpha: Any) -> None:
         check_choice("alpha, if not a number,", alpha, RULES)
     else:
         check_number("alpha", alpha)
+
+
+def choose_alpha(problem: Problem, settings: Tuned, progress: Progress) -> Selection:
+    rule = settings.alpha
+    if not isinstance(rule, str):
+        return Selection(problem.expecting(1), np.array([rule], dtype=float))
+    limits = Limits(max(settings.tol, SELECTION_TOL), settings.max_iter)
+    alphas = read_alphas(settings.alphas, problem.default_count)
+    if rule in ("cv", "cv-1se"):
+        problem.check_rows(f"alpha={rule!r}")
+        folds = make_folds(problem, settings.cv, settings.random_state)
+        return cross_validate(problem, alphas, folds, rule == "cv-1se", limits, settings.n_jobs, progress)
+
+    def pilot(cautious: Problem) -> float:
+        found = choose_by_criterion(cautious, _PILOT_ALPHAS, GAMMAS["ebic"], limits, progress)
+        return found.alphas[found.chosen]
+
+    problem = problem.weighed(pilot, limits)
+    if rule == "theory":
+        return choose_by_theory(problem, limits, settings.random_state)
+    return choose_by_criterion(problem, alphas, GAMMAS[rule], limits, progress)

@@ -1,18 +1,17 @@
 """Rows that Dask holds. The graphical lasso needs only their moments."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments
-from parsimon.data.shared_moments import SharedMoments, parts_of_folds
-from parsimon.graphs.base import GraphFit, check_rows
-from parsimon.graphs.gaussian.data import GaussianData
+from parsimon.data.shared_moments import Fold, SharedMoments, parts_of_folds
+from parsimon.graphs.base import check_rows
 from parsimon.graphs.gaussian.definite import log_determinant
-from parsimon.graphs.gaussian.problem import GaussianProblem
-from parsimon.problems.study import Fold
+from parsimon.graphs.gaussian.problem import WithoutRows
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 
@@ -33,33 +32,31 @@ def _varies(moments: Moments) -> Mask:
     return np.sqrt(np.maximum(moments.scatter.diagonal(), 0) / moments.weight) > Matrix.rounding * np.abs(moments.mean)
 
 
-class ChunkedGaussianData(GaussianData):
-    values: Matrix
-    is_chunked = True
-    _shared: SharedMoments | None = None
+@dataclass(eq=False, kw_only=True)
+class ChunkedGaussian(WithoutRows):
+    """`values` is a `Matrix`."""
 
-    @cached_property
-    def moments(self) -> Moments:
-        return moments_of(self.values, self.weights, self.rows)
+    moments: Moments  # of all the rows
+    shared: SharedMoments | None = None
 
-    def expect(self, folds: list[Fold]) -> None:
-        if (part_of := parts_of_folds(folds, self.weights, len(self.variables))) is None:
-            return
-        nothing, weights = np.empty((len(part_of), 0)), self.weights / self.weights.max()
-        self._shared = SharedMoments(part_of, self.values.part_moments(part_of, nothing, weights, centred=True))
+    def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
+        weights = self.data.weights
+        if not folds or (part_of := parts_of_folds(folds, weights, len(self.variables))) is None:
+            return self
+        parts = self.values.part_moments(part_of, np.empty((len(part_of), 0)), weights / weights.max(), centred=True)
+        return replace(self, shared=SharedMoments(part_of, parts))
 
     def _moments_of(self, rows: Indices) -> Moments:
-        return self._shared.of(rows) if self._shared else moments_of(self.values, self.weights, rows)
+        return self.shared.of(rows) if self.shared else moments_of(self.values, self.data.weights, rows)
 
-    def _scaled_covariance(self, rows: Indices) -> tuple[Array, Array, Array]:
-        moments = self.moments if np.array_equal(rows, self.rows) else self._moments_of(rows)
+    def _scaled_covariance(self) -> tuple[Array, Array, Array]:
+        moments = self.moments if self.rows is None else self._moments_of(self.used)
         varies = _varies(moments)
         return moments.mean, moments.scatter / moments.weight * varies * varies[:, None], varies * 1.0
 
     def spreads(self) -> Array:
-        check_rows(self.rows)
+        check_rows(self.used)
         return self.moments.scatter.diagonal() * _varies(self.moments)
 
-    def held_out(self, problem: GaussianProblem, rows: Indices) -> Callable[[GraphFit], float]:
-        loss = moment_loss(self._moments_of(rows), problem.mean, problem.basis)
-        return lambda fit: loss(fit.parameters)
+    def held_out_loss(self, rows: Indices) -> Callable[[Sparse], float]:
+        return moment_loss(self._moments_of(rows), self.engine.mean, self.engine.basis)

@@ -1,223 +1,264 @@
-"""The graphical lasso on one covariance matrix: split into components, and followed along a path."""
+"""From the user's rows or covariance matrix, nodes and weights, to the graphical lasso's problem."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
+from parsimon.data.data import Data
+from parsimon.data.moments import exact_mean
+from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
-from parsimon.graphs.base import REFIT_RIDGE, GraphFit, GraphProblem, Refit, pairs
-from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
-from parsimon.graphs.gaussian.descent import DualAscent, Solved, solve_from_afar, solve_unpenalised
-from parsimon.graphs.gaussian.gap import block_norms, trace_product
-from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
-from parsimon.graphs.gaussian.pieces import assemble, bundle, components
-from parsimon.graphs.gaussian.state import RowMatrix, Thresholds
-from parsimon.numerics.cholesky import copy_submatrix
-from parsimon.runtime.errors import NoSolutionError
+from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, check_spread, true_range
+from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.engine import GaussianEngine
+from parsimon.graphs.gaussian.passes import scale_symmetric
+from parsimon.graphs.gaussian.state import Thresholds
+from parsimon.problems.base import single
+from parsimon.runtime.errors import NoSolutionError, Unsupported
+from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Sparse
 
-_REFIT_SWEEPS = 300
+VARIABLE_LIMIT = 30_000  # a few dense matrices of this size are held at once
+_PANEL_WORK = 2**34
+_SIMULATED_ROWS = 500  # past this the rule "theory" only scales, as one over the root of the rows
+_ASYMMETRY = 1e-6  # in a correlation: what single precision or a printed table leaves
 
 
-class _Piece(NamedTuple):
-    variables: Indices
-    dual: Array
-    regressions: RowMatrix
+def read_nodes(nodes: Any, variables: list[Any]) -> tuple[Indices, list[Any]]:
+    """Each variable's node, and the names of the nodes."""
+    if nodes is None:
+        return np.arange(len(variables)), variables
+    if isinstance(nodes, dict):
+        if missing := [name for name in variables if name not in nodes]:
+            raise ValueError(f"nodes has no label for column {missing[0]!r}.")
+        nodes = [nodes[name] for name in variables]
+    if not pd.api.types.is_list_like(nodes) or len(nodes) != len(variables):
+        raise ValueError(f"nodes must have one label for each of the {len(variables)} variables.")
+    try:
+        node_of, names = pd.factorize(pd.Series(list(nodes)))
+    except TypeError:
+        raise ValueError("nodes must be a flat list of labels, one for each variable.") from None
+    if (node_of < 0).any():
+        raise ValueError(f"nodes has a missing label for column {variables[node_of.argmin()]!r}.")
+    return node_of, names.tolist()
 
 
-@dataclass
+def read_edge_weights(weights: Any, names: list[Any]) -> Array | None:
+    if weights is None:
+        return None
+    if isinstance(weights, pd.DataFrame) and set(weights.index) == set(weights.columns) == set(names):
+        weights = weights.loc[names, names]
+    try:
+        values = np.array(weights, dtype=float, order="C")
+    except (TypeError, ValueError):
+        raise ValueError("weights must be a square matrix of numbers.") from None
+    if values.shape != (len(names),) * 2:
+        raise ValueError(
+            f"weights must have a row and a column for each of the {len(names)} nodes; got {values.shape}."
+        )
+    np.fill_diagonal(values, 0.0)
+    if not (values >= 0).all():
+        g, h = np.argwhere(~(values >= 0))[0]
+        raise ValueError(f"weights[{g}, {h}] is {values[g, h]:g}; weights must be zero or more.")
+    if not (is_even := np.isclose(values, values.T, rtol=1e-8, atol=0)).all():
+        g, h = np.argwhere(~is_even)[0]
+        raise ValueError(f"weights must be symmetric, but weights[{g}, {h}] is not weights[{h}, {g}].")
+    values = (values + values.T) / 2
+    np.fill_diagonal(values, values.any())  # never used, so it should not look like a free edge
+    return values
+
+
+def _cross_products(rows: Array) -> Array:
+    size = rows.shape[1]
+    out = np.empty((size, size))
+    for panel in slices(size, max(64, _PANEL_WORK // rows.size)):
+        out[panel, panel] = rows[:, panel].T @ rows[:, panel]
+        out[panel, panel.stop :] = rows[:, panel].T @ rows[:, panel.stop :]
+        out[panel.stop :, panel] = out[panel, panel.stop :].T
+    return out
+
+
+def mean_loss(precision: Sparse, centred: Array, weights: Array) -> float:
+    """`trace(S @ precision) - logdet(precision)`, where S is the mean outer product of the rows."""
+    squares = np.einsum("ij,ij->i", centred @ precision, centred)
+    return float(weights @ squares / weights.sum()) - log_determinant(precision)
+
+
+@dataclass(eq=False, kw_only=True)
 class GaussianProblem(GraphProblem):
-    """Variables are ordered by node, rotated to be uncorrelated within it, and scaled to a mean variance of 1 there.
+    values: Any  # the rows, or their covariance matrix
+    variables: list[Any]
+    node_of: Indices
+    standardize: bool
 
-    A fit's parameters are its sparse precision matrix in these variables.
-    """
+    def warn_of_oddities(self) -> None:
+        values = self.values
+        if len(values) == values.shape[1] and (values.diagonal() > 0).all() and np.allclose(values, values.T, 1e-5, 0):
+            warnings.warn(
+                "X is square and symmetric, but is being read as rows of data. If it is a covariance or correlation "
+                'matrix, pass covariance="precomputed".',
+                stacklevel=4,
+            )
 
-    sample: Array
-    thresholds: Thresholds  # at alpha 1
-    basis: Sparse  # the variables are `(x - mean) @ basis`
-    mean: Array
-    observations: float
-
-    def __post_init__(self) -> None:
-        sizes, weights = np.diff(self.thresholds.starts), self.thresholds.weights
-        self._node_of, self._sizes = self.thresholds.node_of, sizes
-        if len(weights) == 1:
-            self.count = int(sizes.sum() ** 2 - sizes @ sizes) // 2
+    @cached_property
+    def engine(self) -> GaussianEngine:
+        mean, covariance, extent = self._scaled_covariance()
+        sample, spread = self._room_for(covariance), np.sqrt(covariance.diagonal())
+        spread, scale = spread * extent, _reciprocal(spread)
+        if not scale_symmetric(covariance, scale, sample) <= _ASYMMETRY**2:
+            self._check_symmetry(covariance * scale * scale[:, None])
+        np.fill_diagonal(sample, 1.0)
+        size = len(spread)
+        unit = np.ones(size) if self.standardize else 1 / np.where(spread > 0, spread, spread.max() or 1.0)
+        basis, starts = sp.csr_array((_reciprocal(spread), np.arange(size), np.arange(size + 1))), np.arange(size + 1)
+        if len(self.names) < size:
+            rotation, sample, unit, starts = self._rotate(sample, unit)
+            basis = basis @ rotation
+        if self.edge_weights is None:
+            thresholds = Thresholds(starts, unit * np.sqrt(np.diff(starts)), np.ones((1, len(unit))))
         else:
-            self.count = int(sizes @ np.triu((weights > 0) & (weights < np.inf), 1) @ sizes)
+            thresholds = Thresholds(starts, unit, self.edge_weights)
+        return GaussianEngine(sample, thresholds, basis, mean, self.observations)
 
-    @cached_property
-    def _norms(self) -> Array:
-        return block_norms(self.sample, self.thresholds)
+    def _room_for(self, covariance: Array) -> Array:
+        """For the correlations."""
+        return covariance
 
-    @cached_property
-    def _largest_ratio(self) -> float:
-        return largest_ratio(self._norms, self.thresholds)
+    def _scaled_covariance(self) -> tuple[Array, Array, Array]:
+        """The mean, the covariance of each column over its extent, and the extents. So no square underflows."""
+        centred, weights = self.values[self.used], self.part.weights / self.part.weights.max()
+        extent = true_range(centred)
+        centred -= (mean := exact_mean(centred, weights))
+        centred /= np.where(extent > 0, extent, np.inf)
+        centred *= np.sqrt(weights / weights.sum())[:, None]
+        return mean, _cross_products(centred), extent
 
-    @cached_property
-    def _has_free_edges(self) -> bool:
-        return not self.thresholds.weights.all()
+    def spreads(self) -> Array:
+        """Of each column: zero just if it is constant."""
+        return check_spread(self.values, self.used, self.variables)
 
-    @cached_property
-    def alpha_max(self) -> float:  # type: ignore[override]
-        if not (self._has_free_edges or np.isinf(self.thresholds.weights).any()):
-            return self._largest_ratio
-        weights = np.where(self.thresholds.weights > 0, np.inf, 0.0)
-        empty = GaussianProblem(self.sample, self.thresholds._replace(weights=weights), self.basis, self.mean, 0)
-        covariance = inverse_of(next(empty.path(np.ones(1), Limits(1e-12))).parameters)
-        return largest_ratio(block_norms(self.sample - covariance, self.thresholds), self.thresholds)
+    def _check_symmetry(self, scaled: Array) -> None:
+        skew = np.abs(scaled - scaled.T)
+        i, j = np.unravel_index(skew.argmax(), skew.shape)
+        if not skew[i, j] <= _ASYMMETRY:
+            first, second = self.variables[i], self.variables[j]
+            raise ValueError(f"The covariance matrix is not symmetric: see the entries for {first!r} and {second!r}.")
 
-    @cached_property
-    def noise(self) -> float:  # type: ignore[override]
-        weights = self.thresholds.weights
-        heaviest = weights[weights < np.inf].max(initial=0.0) or 1.0
-        return float(1 / (heaviest * (self.thresholds.unit**2 / self._sizes).max()))
+    def _rotate(self, correlation: Array, unit: Array) -> tuple[Sparse, Array, Array, Indices]:
+        """The change to variables that are uncorrelated within each node, their covariance, and the nodes' units."""
+        order, sizes = np.argsort(self.node_of, kind="stable"), np.bincount(self.node_of)
+        starts, node_unit = np.append(0, sizes.cumsum()), 1 / np.sqrt(np.bincount(self.node_of, unit**-2.0) / sizes)
+        variances, entries = np.empty(len(order)), []
+        for size in np.unique(sizes):
+            nodes = np.flatnonzero(sizes == size)
+            places = starts[nodes, None] + np.arange(size)
+            members = order[places]
+            scale, own = node_unit[nodes, None] / unit[members], correlation[members[:, :, None], members[:, None]]
+            variances[places], vectors = np.linalg.eigh(own * scale[:, :, None] * scale[:, None])
+            if (is_singular := variances[places[:, 0]] < 1e-11).any():
+                raise NoSolutionError(
+                    f"The variables of node {self.names[nodes[is_singular.argmax()]]!r} are linearly dependent, or of "
+                    "very different scales. Their own block is not penalised, so their covariance must be definite."
+                )
+            entries.append(np.broadcast_arrays(vectors * scale[:, :, None], members[:, :, None], places[:, None]))
+        values, rows, columns = (
+            np.concatenate([part.ravel() for part in parts]) for parts in zip(*entries, strict=True)
+        )
+        rotation = sp.csr_array((values, (rows, columns)))
+        sample = np.ascontiguousarray(rotation.T @ (rotation.T @ correlation).T)
+        scale_symmetric(sample, np.ones(len(sample)), sample)
+        sample[np.argsort(order)[rows], columns] = 0.0
+        np.fill_diagonal(sample, variances)
+        return rotation, sample, node_unit, starts
 
-    @cached_property
-    def noise_in_reach(self) -> float:
-        """With few rows, the other edges would use them all up before those of the smallest variables could enter."""
-        if self.observations > len(self.sample):
-            return self.noise
-        weights = self.thresholds.weights
-        weights = weights[(weights > 0) & (weights < np.inf)]
-        typical = np.median(weights) if len(weights) else 1.0
-        return float(1 / (typical * np.quantile(self.thresholds.unit**2 / self._sizes, 0.75)))
+    def held_out_loss(self, rows: Indices) -> Callable[[Sparse], float]:
+        centred = (self.values[rows] - self.engine.mean) @ self.engine.basis
+        return partial(mean_loss, centred=centred, weights=self.data.weights[rows])
 
-    def _variables(self, nodes: Indices) -> Indices:
-        return np.flatnonzero(np.isin(self._node_of, nodes)) if self.thresholds.is_grouped else nodes
+    def nodewise(self) -> Nodewise:
+        return Nodewise(self.values[self.used], self.node_of, self.part.weights, self.noise, self.observations)
 
-    def _take(self, variables: Indices) -> Array:
-        if len(variables) == len(self.sample):
-            return self.sample
-        part = np.empty((len(variables),) * 2)
-        copy_submatrix(self.sample, variables, part)
-        return part
+    def null_model(self, limits: Limits) -> Shuffled:
+        return self._shuffled(self.values[self.used], self.part.weights / self.part.weights.max())
 
-    def edges(self, precision: Sparse) -> Indices:
-        rows, columns = precision.nonzero()
-        upper = rows < columns
-        return pairs(self._node_of[rows[upper]], self._node_of[columns[upper]], len(self._sizes))
+    def _shuffled(self, values: Array, weights: Array) -> Shuffled:
+        settings = {
+            name: getattr(self, name) for name in ("names", "edge_weights", "variables", "node_of", "standardize")
+        }
+        plain = GaussianProblem(data=Data(len(values), {"sample_weight": weights}), values=values, **settings)
+        return Shuffled(plain.nodewise(), lambda values: replace(plain, values=values), self.observations, 5e6)
 
-    def path(self, alphas: Array, limits: Limits) -> Iterator[GraphFit]:
-        size, labels = len(self.sample), np.empty(len(self._sizes), dtype=np.int64)
-        pieces: list[_Piece] = []
-        last_alpha = np.inf
-        for alpha in alphas.tolist():
-            thresholds, earlier, pieces = self.thresholds.at(alpha), pieces, []
-            link_components(self._norms, thresholds, labels)
-            parts, gap, sweeps = [], 0.0, 0
-            for nodes in bundle(labels):
-                variables = self._variables(nodes)
-                shrinkage = alpha / last_alpha if 0 < last_alpha < np.inf else 0.0
-                try:
-                    solved, regressions = self._solve(variables, thresholds.take(nodes), earlier, shrinkage, limits)
-                except NoSolutionError as error:
-                    what = "alpha, or an edge weight," if self._has_free_edges else f"alpha={alpha:g}"
-                    raise NoSolutionError(f"{what} is too small for this covariance matrix: {error}.") from None
-                parts.append((variables, solved.precision))
-                pieces.append(_Piece(variables, solved.dual, regressions))
-                gap, sweeps = gap + solved.gap, max(sweeps, solved.sweeps)
-            del earlier, solved
-            precision, last_alpha = assemble(parts, size), alpha
-            yield GraphFit(alpha, self.edges(precision), precision, gap / size, sweeps)
-
-    def _solve(
-        self, variables: Indices, thresholds: Thresholds, earlier: list[_Piece], shrinkage: float, limits: Limits
-    ) -> tuple[Solved, RowMatrix]:
-        sample, nothing = self._take(variables), RowMatrix.empty(len(variables))
-        if not thresholds.weights.any():
-            return solve_unpenalised(sample), nothing
-        tolerance = 0.02 * min(1.0, float(np.median(thresholds.unit)) ** 2)
-        # Failures come from loose steps or a start that is not definite, so each attempt is more careful than the last.
-        for is_careful in (False, True):
-            if shrinkage and not is_careful:
-                dual, regressions = _warm_start(sample, variables, earlier, shrinkage)
-            else:
-                dual, regressions = self._cold_start(sample, thresholds), nothing
-            descent = DualAscent(sample, thresholds, dual, regressions)
-            if solved := descent.finish(limits, 0.0 if is_careful else tolerance):
-                return solved, descent.state.old
-        return solve_from_afar(sample, thresholds, limits), nothing
-
-    def _cold_start(self, sample: Array, thresholds: Thresholds) -> Array:
-        """As far from the sample towards its diagonal as the thresholds allow: definite, if it is semidefinite."""
-        ratio = largest_ratio(self._norms if sample is self.sample else block_norms(sample, thresholds), thresholds)
-        dual = sample * (1.0 if not thresholds.weights.all() else 1 - 1 / max(ratio, 1.0))
-        np.fill_diagonal(dual, sample.diagonal())
-        return dual
-
-    def is_same_pattern(self, first: GraphFit, second: GraphFit) -> bool:
-        """An edge of weight 0 is always free to be anything."""
-        rows, columns = (first.parameters.sign() - second.parameters.sign()).nonzero()
-        g, h = self._node_of[rows], self._node_of[columns]
-        is_flip, nodes = (g < h) & (self._sizes[g] * self._sizes[h] == 1), len(self._sizes)
-        moves = np.setxor1d(first.edges @ [nodes, 1], second.edges @ [nodes, 1])
-        changes = np.append(g[is_flip] * nodes + h[is_flip], moves)
-        return not self.thresholds.at(first.alpha).between(*np.divmod(changes, nodes)).any()
-
-    def refit(self, edges: Indices) -> Refit:
-        first, second = np.reshape(edges, (-1, 2)).T
-        nodes, size = len(self._sizes), len(self.sample)
-        linked = sp.coo_array((np.ones(len(first)), (first, second)), shape=(nodes, nodes))
-        linked = linked + linked.T + sp.eye_array(nodes)
-        member = sp.csr_array((np.ones(size), self._node_of, np.arange(size + 1)))
-        pattern = sp.csr_array(member @ linked @ member.T)
-        # With about as many neighbours as rows, a perfect fit says nothing, and is not to be rescued.
-        loss, ridge = 0.0, 0.0 if np.diff(pattern.indptr).max() > self.observations / 2 else REFIT_RIDGE
-        # The loss is then within a fraction of `size * change**2`, and so the deviance within a fraction of 1.
-        change = min(1e-3, (self.observations * size) ** -0.5) if self.observations > 0 else 1e-4
-        for part in components(linked):
-            variables = self._variables(part)
-            loss += _refit_loss(self._take(variables), pattern[variables][:, variables], ridge, change)
-            if loss == np.inf:
-                break
-        return Refit(self.observations * loss, int(self._sizes[first] @ self._sizes[second]))
+    def point_of(self, result: Any) -> Point:
+        basis = self.engine.basis  # a scaling times an orthogonal matrix
+        spread = sp.diags_array(1 / sp.linalg.norm(basis, axis=1))
+        inverse = (spread @ basis).T @ spread
+        precision = inverse @ sp.csr_array(result.precision) @ inverse.T
+        return single(result.alpha, GraphFit(result.pairs, sp.csr_array((precision + precision.T) / 2))).point(0)
 
 
-def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrinkage: float) -> tuple[Array, RowMatrix]:
-    """The last solution, moved towards the sample until it is within the new thresholds. It stays definite."""
-    size = len(variables)
-    for piece in earlier:
-        if np.array_equal(piece.variables, variables):
-            dual = piece.dual
-            dual -= sample
-            dual *= shrinkage
-            dual += sample
-            return dual, piece.regressions
-    dual, parts = sample * (1 - shrinkage), [(np.arange(0), sp.csr_array((0, 0)))]
-    position = np.full(max(piece.variables[-1] for piece in earlier) + 1, -1)
-    position[variables] = np.arange(size)
-    for piece in earlier:
-        if len(taken := np.flatnonzero(position[piece.variables] >= 0)):
-            placed = position[piece.variables[taken]]
-            add_submatrix(piece.dual, taken, shrinkage, dual, placed)
-            parts.append((placed, piece.regressions.matrix()[taken][:, taken]))
-    np.fill_diagonal(dual, sample.diagonal())
-    return dual, RowMatrix.of(assemble(parts, size))
+class WithoutRows(GaussianProblem):
+    """Only the covariance matrix is at hand, so rows that have it stand in for the real ones."""
+
+    def warn_of_oddities(self) -> None:
+        pass
+
+    def nodewise(self) -> Nodewise:
+        if math.isnan(self.observations):
+            raise Unsupported("a precomputed matrix needs n_samples")
+        sizes, vectors = np.linalg.eigh(self.engine.sample)
+        if sizes[0] < -1e-5 * sizes[-1]:
+            raise Unsupported("no data have this covariance matrix, which is indefinite")
+        root = (vectors * np.sqrt(np.maximum(sizes, 0) * len(sizes))).T
+        return Nodewise(root, self.engine.node_of, np.ones(len(root)), None, self.observations - 1)  # one for the mean
+
+    def null_model(self, limits: Limits) -> Shuffled:
+        """Gaussian rows whose sample covariance within each node is the given one."""
+        covariance, sizes = self._scaled_covariance()[1], np.bincount(self.node_of)
+        rows = max(min(round(self.sample_size), _SIMULATED_ROWS), int(sizes.max()) + 1)
+        values = np.random.default_rng(0).standard_normal((rows, len(self.node_of)))
+        values -= values.mean(axis=0)
+        for own in np.split(np.argsort(self.node_of, kind="stable"), sizes.cumsum()[:-1]):
+            root = np.linalg.cholesky(covariance[np.ix_(own, own)])
+            values[:, own] = math.sqrt(rows) * np.linalg.qr(values[:, own])[0] @ root.T
+        return self._shuffled(values, np.ones(rows))
 
 
-def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> float:
-    """The least loss of a precision matrix that is zero outside `pattern`."""
-    size, dual = len(sample), sample.copy()
-    dual.flat[:: size + 1] *= 1 + ridge
-    if pattern.nnz == size**2:
-        try:
-            return size - log_determinant(solve_unpenalised(dual).precision)
-        except NoSolutionError:
-            return np.inf
-    pattern.setdiag(0)
-    pattern.eliminate_zeros()
-    pattern.data[:] = 0.0
-    free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
-    descent = DualAscent(sample, free, dual, RowMatrix.of(pattern), may_grow=False)
-    if not descent.settle(change, _REFIT_SWEEPS, 1e-12):
-        return np.inf
-    precision = descent.precision()
-    if descent.sweeps == _REFIT_SWEEPS or (log_volume := log_determinant(precision)) == -np.inf:
-        log_volume = -log_determinant(dual)  # when nearly singular, the dual converges long before the primal
-        return size - log_volume if log_volume < np.inf else np.inf
-    return trace_product(precision, sample) + ridge * precision.diagonal() @ sample.diagonal() - log_volume
+@dataclass(eq=False, kw_only=True)
+class Precomputed(WithoutRows):
+    """`values` is the covariance matrix."""
+
+    n_samples: float = np.nan
+
+    @property
+    def observations(self) -> float:
+        return self.n_samples
+
+    @property
+    def sample_size(self) -> float:
+        if math.isnan(self.n_samples):
+            raise ValueError("On a precomputed matrix, a rule for alpha needs n_samples. Or give alpha as a number.")
+        return self.n_samples
+
+    def check_rows(self, task: str) -> None:
+        raise ValueError(
+            f"{task} needs rows of data, and not only their covariance matrix. To choose alpha, use 'ebic' with "
+            "n_samples."
+        )
+
+    def _scaled_covariance(self) -> tuple[Array, Array, Array]:
+        return np.zeros(len(self.values)), self.values, np.ones(len(self.values))
+
+    def _room_for(self, covariance: Array) -> Array:
+        return np.empty(covariance.shape)  # the matrix is the user's
+
+
+def _reciprocal(values: Array) -> Array:
+    """Zero for a constant variable, which then stands alone."""
+    return 1 / np.where(values > 0, values, np.inf)

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import helmert
 
+from parsimon.data.layout import Layout
 from parsimon.data.moments import exact_mean
 from parsimon.graphs.base import true_range
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
@@ -36,20 +37,32 @@ class Coding:
     continuous: Indices  # features
     categoricals: list[Categorical]
     absent: Mask  # indicators of levels that those rows do not have
+    sds: Array  # of the continuous columns, and zero for indicators and constants
 
     @classmethod
-    def of(cls, indicators: Array, weights: Array, sources: Indices, is_categorical: Mask) -> "Coding":
-        mean, blocks, continuous, categoricals, count = exact_mean(indicators, weights), [], [], [], 0
-        absent = is_categorical[sources] & ~indicators.any(axis=0)
+    def of(cls, indicators: Array, weights: Array, layout: Layout) -> "Coding":
+        mean, sds = exact_mean(indicators, weights), np.zeros(len(layout.sources))
+        is_level = np.isin(layout.sources, list(layout.levels))
+        mean[is_level] = weights @ indicators[:, is_level] / weights.sum()
+        for j in np.flatnonzero(~is_level & (true_range(indicators) > 0)):
+            centred = indicators[:, j] - mean[j]
+            extent = np.abs(centred).max()  # so that no square underflows
+            sds[j] = extent * np.sqrt(weights @ (centred / extent) ** 2 / weights.sum())
+        return cls.of_moments(mean, sds, layout)
+
+    @classmethod
+    def of_moments(cls, mean: Array, sds: Array, layout: Layout) -> "Coding":
+        sources, blocks, continuous, categoricals, count = layout.sources, [], [], [], 0
+        absent = np.isin(sources, list(layout.levels)) & (mean == 0)
         for node, columns in enumerate(np.split(np.arange(len(sources)), np.flatnonzero(np.diff(sources)) + 1)):
             present = columns[~absent[columns]]
-            if not is_categorical[node]:
-                block = _standardizer(indicators[:, columns[0]], mean[columns[0]], weights)
+            if node not in layout.levels:
+                block = 1 / sds[None, columns[sds[columns] > 0]]
                 continuous += [count] * block.shape[1]
             elif len(present) == 1:
                 block = np.zeros((len(columns), 0))
             else:
-                shares = mean[present] = weights @ indicators[:, present] / weights.sum()
+                shares = mean[present]
                 block = np.zeros((len(columns), len(present) - 1))
                 block[~absent[columns]] = contrasts = _contrasts(shares)
                 features = slice(count, count + block.shape[1])
@@ -58,7 +71,7 @@ class Coding:
             count += block.shape[1]
         node_of = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
         transform = sp.csr_array(sp.block_diag(blocks))
-        return cls(mean, transform, node_of, np.array(continuous, dtype=int), categoricals, absent)
+        return cls(mean, transform, node_of, np.array(continuous, dtype=int), categoricals, absent, sds)
 
     @property
     def size(self) -> int:
@@ -104,18 +117,12 @@ class Coding:
         couplings = (couplings + couplings.T) / 2
         return couplings, self.transform @ matrix[:-1, -1] - couplings @ self.mean
 
-    def from_user(self, couplings: Array, fields: Array) -> Array:
+    def from_centred(self, couplings: Array, fields: Array) -> Array:
+        """The matrix, from J and the fields of the centred indicators: `h + J @ mean`, with all its digits."""
         matrix = np.zeros((self.size, self.size))
         matrix[:-1, :-1] = self.inverse @ (self.inverse @ couplings).T
-        matrix[:-1, -1] = matrix[-1, :-1] = self.inverse @ (fields + couplings @ self.mean)
+        matrix[:-1, -1] = matrix[-1, :-1] = self.inverse @ fields
         return (matrix + matrix.T) / 2
-
-
-def _standardizer(column: Array, mean: float, weights: Array) -> Array:
-    if not true_range(column):
-        return np.zeros((1, 0))
-    extent = np.abs(centred := column - mean).max()
-    return np.full((1, 1), 1 / (extent * np.sqrt(weights @ (centred / extent) ** 2 / weights.sum())))
 
 
 def _contrasts(shares: Array) -> Array:

@@ -11,11 +11,11 @@ import scipy.sparse as sp
 from parsimon.data.block import Block, Curvature
 from parsimon.data.design import Design
 from parsimon.data.matrix import side_by_side
+from parsimon.data.noise import Noise, effective_rows
 from parsimon.engine.arrow import MANY_LEVELS, is_arrow, sparse_gram
 from parsimon.inference.support.likelihoods import Likelihood
 from parsimon.inference.support.sweep import Fit, Pool
 from parsimon.inference.support.wide import narrow
-from parsimon.problems.weights import effective_rows
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
@@ -41,7 +41,7 @@ class Candidates:
     membership: Sparse  # (parts, columns), in CSR format
     is_eligible: Mask
     fixed: Indices  # the columns that are in every model
-    counts: Array | None  # the observations in each row; None if rows are not observations that repeat one law
+    noise: Noise | None  # None if rows are not observations that repeat one law
     known_squares: dict[bytes, Array] = field(default_factory=dict)
 
     def columns(self, part: int) -> Indices:
@@ -139,12 +139,8 @@ class Candidates:
 
     def _hidden_leverage(self, likelihood: Likelihood, fit: Fit) -> float:
         """What a narrowed part leaves out of an observation's leverage, on average."""
-        assert self.counts is not None
-        return float(fit.hidden.sum() / (self.counts.sum() * likelihood.design.outputs))
-
-    def is_uneven(self, likelihood: Likelihood) -> bool:
-        """Whether some observations weigh more than others."""
-        return self.counts is not None and bool(self.counts.max() == 1 and np.ptp(likelihood.weights))
+        assert self.noise is not None
+        return float(fit.hidden.sum() / (self.noise.counts.sum() * likelihood.design.outputs))
 
     def effective_rows(self, likelihood: Likelihood, fit: Fit) -> float:
         """What unevenly weighted rows are worth, by each one's residual from the fit to the others."""
@@ -161,7 +157,7 @@ class Candidates:
 
     def unevenness(self, likelihood: Likelihood, fit: Fit) -> list[Unevenness]:
         """For each member, along its fitted effect. Outliers and unequal variances show here, and in no deviance."""
-        if self.counts is None or not (likelihood.has_free_noise or self.is_uneven(likelihood)) or not fit.members:
+        if self.noise is None or not (likelihood.has_free_noise or self.noise.is_uneven) or not fit.members:
             return [Unevenness(1.0, np.inf)] * len(fit.members)
         noise, (coords, spans) = likelihood.noise(fit.squares, fit.dimension), fit.coefficients()
         owns = map(fit.own_directions, range(len(fit.members)))
@@ -171,9 +167,9 @@ class Candidates:
             _influence, coords, spans, fit.effects.T @ spans, directions @ spans, self._hidden_leverage(likelihood, fit)
         )
         leverage, jackknife, shares, squares = likelihood.design.total(
-            influence, likelihood.curvature, likelihood.pulls, self.counts
+            influence, likelihood.curvature, likelihood.pulls, self.noise.counts
         )
-        bias = 1 - leverage / self.counts.sum()  # with even noise, the jackknife runs high by this
+        bias = 1 - leverage / self.noise.counts.sum()  # with even noise, the jackknife runs high by this
         rows = (shares**2 + 1e-300) / (squares + 1e-300)
         return [Unevenness(*pair) for pair in zip((bias * jackknife / variances).tolist(), rows.tolist(), strict=True)]
 

@@ -1,68 +1,20 @@
 """Support for penalties that select columns or groups of them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from parsimon.data.design import Design
+from parsimon.data.noise import Noise
 from parsimon.engine.composite import Composite
-from parsimon.engine.face_fit import FaceFit
+from parsimon.engine.refit import balanced_refit
 from parsimon.inference.support.candidates import Candidates
-from parsimon.inference.support.finding import NOISE, Assessment, Support, reason
+from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, Support, reason, refitted
 from parsimon.inference.support.judge import Doubt, Judgement, judge
 from parsimon.inference.support.likelihoods import likelihood_of
-from parsimon.inference.support.refit import balanced_refit
 from parsimon.numerics.subspace import Subspace
-from parsimon.penalties.base import Term
-from parsimon.penalties.constraints.term import ConstrainedTerm
-from parsimon.penalties.group.penalty import ByColumn, Group
-from parsimon.penalties.group.term import GroupTerm
-from parsimon.problems.task import Task
+from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
-
-
-class Parts(NamedTuple):
-    """What is tested, and what is reported: the same, except where groups overlap under a sum of norms."""
-
-    labels: Indices  # the part of each column, or -1
-    names: Sequence[Any] | None  # of the groups; None if parts are reported as indices of columns
-    holders: Sparse | None = None  # (parts, groups): the groups that hold each part
-
-
-def bare(term: Term) -> Term:
-    """Without constraints. A truth that meets them is also a truth without them, so tests may leave them out."""
-    return term.inner if isinstance(term, ConstrainedTerm) else term
-
-
-def design_of(problem: Composite) -> Design:
-    assert problem.design is not None
-    return problem.design
-
-
-def membership(labels: Indices, count: int) -> Sparse:
-    held = np.flatnonzero(labels >= 0)
-    return sp.csr_array((np.ones(len(held)), (labels[held], held)), shape=(count, len(labels)))
-
-
-def _parts(task: Task, problem: Composite) -> Parts:
-    features, layout = problem.units.features, task.layout
-    if isinstance(task.penalty, ByColumn):
-        return Parts(layout.sources, layout.labels or range(layout.count))
-    if not isinstance(task.penalty, Group):
-        return Parts(np.arange(features), None)
-    names, group_of, columns, _, _ = task.penalty.memberships(layout)
-    labels = np.full(features, -1)
-    if isinstance(bare(problem.term), GroupTerm):
-        labels[columns if task.copies is None else np.arange(len(columns))] = group_of
-        return Parts(labels, names)
-    holders = sp.csr_array((np.ones(len(columns)), (columns, group_of)), shape=(features, len(names)))
-    kinds: dict[bytes, int] = {}
-    for column in np.unique(columns).tolist():
-        key = holders.indices[holders.indptr[column] : holders.indptr[column + 1]].tobytes()
-        labels[column] = kinds.setdefault(key, len(kinds))
-    return Parts(labels, names, membership(labels, len(kinds)) @ holders)
 
 
 def judge_columns(
@@ -70,15 +22,15 @@ def judge_columns(
     coef: Array,
     labels: Indices,
     is_free: Mask,
-    counts: Array | None,
+    noise: Noise | None,
     observations: float,
     level: float,
 ) -> tuple[Judgement, list[int], Candidates]:
     """`labels` and `is_free` are for each column, the intercept's too. Columns in no part are in every model."""
-    design, outputs = design_of(problem), problem.loss.outputs
+    design, outputs = problem.rows, problem.loss.outputs
     parts = membership(labels, labels.max(initial=-1) + 1)
-    is_allowed = bare(problem.term).allowed(len(coef)).reshape(-1, outputs).any(axis=1)
-    candidates = Candidates(parts, parts @ is_allowed > 0, np.flatnonzero((labels < 0) & is_allowed), counts)
+    is_allowed = problem.term.bare.allowed(len(coef)).reshape(-1, outputs).any(axis=1)
+    candidates = Candidates(parts, parts @ is_allowed > 0, np.flatnonzero((labels < 0) & is_allowed), noise)
     likelihood = likelihood_of(design, problem.loss, observations, coef)
     sizes = (coef.reshape(-1, outputs) ** 2).sum(axis=1)
     used = np.flatnonzero(sizes)
@@ -92,25 +44,26 @@ def judge_columns(
     return judge(likelihood, candidates, selected, level, tests, tuple(kept.tolist())), sorted(selected), candidates
 
 
-def assess_columns(task: Task, problem: Composite, coef: Array, level: float) -> Assessment:
-    parts, outputs = _parts(task, problem), problem.loss.outputs
-    labels = np.append(parts.labels, np.full(int(task.intercept), -1))
-    is_free = np.isin(np.arange(len(labels)), bare(problem.term).free // outputs)
-    counts = None if task.is_signal else task.counts
-    found, selected, candidates = judge_columns(problem, coef, labels, is_free, counts, task.observations, level)
+def assess_columns(fitted: Fitted, level: float) -> Assessment:
+    problem = fitted.problem.with_design
+    engine, items, size = problem.engine, problem.items, problem.observations
+    outputs, labels = engine.loss.outputs, np.append(items.part_of, np.full(int(problem.intercept), -1))
+    is_free = np.isin(np.arange(len(labels)), engine.term.free // outputs)
+    noise = None if problem.is_signal else problem.noise
+    found, selected, candidates = judge_columns(
+        engine, problem.dense(fitted.point), labels, is_free, noise, size, level
+    )
 
-    def refit(with_twins: bool) -> FaceFit:
+    def refit(with_twins: bool) -> Refitted:
         chosen = [*found.firm, *found.twins] if with_twins else [part for part in found.firm if part in selected]
         columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
         coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
-        return balanced_refit(problem, Subspace(coords), task.observations, level)
+        return refitted(balanced_refit(engine, Subspace(coords), size, level))
 
-    if parts.holders is not None:
-        return Assessment(_overlapping(found, selected, parts.holders, parts.names or (), level), refit)
-    if parts.names is None:
-        return Assessment(report(found, selected, level, "column", None, task.names), refit)
-    noun = "column" if isinstance(task.penalty, ByColumn) else "group"
-    return Assessment(report(found, selected, level, noun, parts.names, parts.names), refit)
+    if items.holders is not None:
+        return Assessment(_overlapping(found, selected, items.holders, items.labels, level), refit)
+    listed = None if items.by_index else items.labels
+    return Assessment(report(found, selected, level, items.noun, listed, items.labels), refit)
 
 
 def report(

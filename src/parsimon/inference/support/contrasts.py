@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.data.noise import Noise
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.composite import Composite
-from parsimon.inference.support.columns import bare, design_of
-from parsimon.inference.support.likelihoods import smoothed
-from parsimon.inference.support.noise import flips, upper_quantile
+from parsimon.inference.support.noise import upper_quantile
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.differences.noise import noise_level
@@ -44,7 +43,7 @@ def firm_boundaries(graph: Graph, y: Array, weights: Array, is_cut: Mask, level:
     is_cut = _merged(graph, y, weights, is_cut, lam)
     if is_cut.any():  # what is left over shows outliers and unequal variances, which raise the bound
         residuals = np.where(weights > 0, y - graph.refit(y, weights, is_cut * np.int8(1)), 0.0)
-        lam = max(lam, bound(lambda rng: residuals * flips(rng, np.ones(len(y)))))
+        lam = max(lam, bound(lambda rng: residuals * Noise(np.ones(len(y))).flips(rng)))
         # An outlier may be a region of its own, and then leaves no residual.
         is_cut = _merged(graph, y, weights, is_cut, lam, fewest=3)
     return is_cut
@@ -71,20 +70,20 @@ def _merged(graph: Graph, y: Array, weights: Array, is_cut: Mask, lam: float, fe
         is_cut[cut[weak[leading[: 1 + len(leading) // 4]]]] = False
 
 
-def firm_rows(problem: Composite, coef: Array, counts: Array, level: float) -> Mask:
+def firm_rows(problem: Composite, coef: Array, noise: Noise, level: float) -> Mask:
     """Which rows of the penalty stay nonzero, once those that may be zero have been set to it, the weakest first."""
-    term: Any = bare(problem.term).fresh()
+    term: Any = problem.term.bare.fresh()
     rows: Rows = term.rows
-    is_active, design, everything = term.face(coef).is_active.copy(), design_of(problem), np.arange(len(coef))
-    eta, values = design.predict(everything, coef[None]), problem.loss.outputs * counts.sum()
-    loss, used = smoothed(problem.loss, eta), term.subspace_without(~is_active).dimension
+    is_active, design, everything = term.face(coef).is_active.copy(), problem.rows, np.arange(len(coef))
+    eta, values = design.predict(everything, coef[None]), problem.loss.outputs * noise.counts.sum()
+    loss, used = problem.loss.smoothed(eta), term.subspace_without(~is_active).dimension
     if used >= values or not is_active.any():
         return np.zeros(len(is_active), dtype=bool)
     restriction, derivative = row_objective(design, loss).restrict(everything), loss.evaluate(eta)[1]
 
     def draw(rng: np.random.Generator) -> float:
-        noise = derivative * flips(rng, counts)
-        return float(term.empty_alpha(restriction.dual_points(coef[None], term.null, None, noise).gradients[0])[0])
+        flipped = derivative * noise.flips(rng)
+        return float(term.empty_alpha(restriction.dual_points(coef[None], term.null, None, flipped).gradients[0])[0])
 
     lam = upper_quantile(draw, level / 2) * np.sqrt(values / (values - used))
     sizes, most = np.abs(rows.matrix @ coef), min(_LARGEST_FACE, max(values / 2, term.null.dimension))
@@ -97,7 +96,8 @@ def firm_rows(problem: Composite, coef: Array, counts: Array, level: float) -> M
         loss.curvature(eta, derivative).times(eta) - derivative,
     )
     # A direction that the data do not see gets a huge variance, and so goes first.
-    hessian = hessian + 1e-10 * hessian.diagonal().max(initial=0) * np.eye(len(hessian))
+    sizes = hessian.diagonal()
+    hessian = hessian + np.diag(1e-10 * np.maximum(sizes, np.median(sizes) if len(sizes) else 0.0))
     on_face = rows.matrix[is_active] @ basis
     # The edges along one boundary are one contrast.
     on_face, kind = np.unique(on_face.toarray() if sp.issparse(on_face) else on_face, axis=0, return_inverse=True)

@@ -1,5 +1,6 @@
 """`SupportedModel`: the part of a fit that the data support, refitted without shrinkage."""
 
+import warnings
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
@@ -7,8 +8,10 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from parsimon.estimators.base import check_estimator
 from parsimon.estimators.linear import SparseRegressor
-from parsimon.inference.support.assess import assess, check_estimator
+from parsimon.inference.support.assess import assess
+from parsimon.inference.support.finding import Fitted
 from parsimon.runtime.errors import check_flag, check_number
 from parsimon.runtime.threads import thread_limit
 
@@ -17,6 +20,20 @@ _REFITTED = {
     "classes_", "coef_", "coef_names_", "couplings_", "covariance_", "edges_", "feature_names_in_", "fields_",
     "intercept_", "levels_", "location_", "n_features_in_", "nodes_", "precision_", "structure_",
 }  # fmt: skip
+
+
+class SeparationWarning(UserWarning):
+    """A fit without a penalty has no finite coefficients."""
+
+
+def warn_of_separation() -> None:
+    warnings.warn(
+        "The supported structure predicts some rows perfectly (separation), so the data set no upper limit on its "
+        "coefficients. One observation's worth of the empty model was added, to keep them finite. Rely on their signs, "
+        "not on their sizes.",
+        SeparationWarning,
+        stacklevel=2,
+    )
 
 
 def _has(method: str) -> Any:
@@ -61,18 +78,20 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
     def _check(self) -> None:
         check_number("level", self.level, 0, 1, strict=True)
         check_flag("keep_twins", self.keep_twins)
-        check_estimator(self._base())
+        check_estimator(self._base(), "SupportedModel")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         self._check()
-        return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups), X, y, None)
+        return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups), X, y)
 
-    def _keep(self, fitted: Any, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _keep(self, fitted: Any, X: Any, y: Any, **row_values: Any) -> Self:
         with thread_limit(fitted.n_jobs):
-            support, refit, _ = assess(fitted, X, y, self.level, sample_weight)
-            if support.untested:
-                raise ValueError(f"There is no supported model, as the structure cannot be tested: {support.untested}.")
-            self.refit_, self.estimator_, self.support_ = refit(self.keep_twins), fitted, support
+            restored = Fitted.of(fitted, X, y, **row_values)
+            support, refit = assess(restored, self.level)
+            solution, is_bounded = refit(self.keep_twins)
+        if not is_bounded:
+            warn_of_separation()
+        self.refit_, self.estimator_, self.support_ = fitted.with_solution(restored.problem, solution), fitted, support
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -110,4 +129,4 @@ def supported_model(
     """A fitted `SupportedModel`, from a model that is already fitted on these data. The model is left as it is."""
     result = SupportedModel(model, level=level, keep_twins=keep_twins)
     result._check()
-    return result._keep(model, X, y, sample_weight)
+    return result._keep(model, X, y, sample_weight=sample_weight)

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from parsimon.engine.composite import Composite
+from parsimon.engine.composite import Point
+from parsimon.engine.face_fit import FaceFit
+from parsimon.engine.solution import Stretch
 from parsimon.runtime.errors import counted, listing, printable
 
 NOISE = "within noise"
@@ -99,10 +101,31 @@ class Support:
         return lines
 
 
+class Fitted(NamedTuple):
+    """What every test starts from."""
+
+    problem: Any
+    point: Point
+    structure: Any  # as `structure_`
+
+    @classmethod
+    def of(cls, model: Any, X: Any, y: Any = None, **row_values: Any) -> "Fitted":
+        problem, point = model.restore(X, y, **row_values)
+        return cls(problem, point, model.structure_)
+
+
+Refitted = tuple[Stretch, bool]  # a solution at alpha 0, and whether it is finite without help
+
+
 class Assessment(NamedTuple):
     support: Support
-    refit: Callable[[bool], Any]  # the supported model without shrinkage; if true, with `missed` and the best twins
-    problem: Composite | None = None  # that the refit solves, if there is a design
+    refit: Callable[
+        [bool], Refitted
+    ]  # the supported model without shrinkage; if true, with `missed` and the best twins
+
+
+def refitted(fit: FaceFit) -> Refitted:
+    return Stretch(np.zeros(1), np.arange(len(fit.values)), fit.values[None], np.zeros(1), 1), fit.is_bounded
 
 
 def word(item: Any) -> str:

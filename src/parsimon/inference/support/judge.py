@@ -74,7 +74,7 @@ def _search(likelihood: Likelihood, candidates: Candidates, selected: list[int],
     for remaining in reversed(range(_SEARCHES)):
         search = Search(likelihood, candidates, tail, kept)
         search.run(selected)
-        if not (remaining and candidates.is_uneven(likelihood)):
+        if not (remaining and candidates.noise and candidates.noise.is_uneven):
             break
         observations = candidates.effective_rows(likelihood, search.fit)
         if math.isclose(observations, likelihood.observations, rel_tol=_SAME_SIZE):

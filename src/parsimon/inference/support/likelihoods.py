@@ -12,7 +12,6 @@ from parsimon.data.design import Design
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.face_fit import fit_subspace
 from parsimon.inference.support.sweep import inverse_root
-from parsimon.losses.absolute import Absolute
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.runtime.types import Array, Indices
@@ -42,6 +41,13 @@ class Likelihood(ABC):
 
     def coords(self, columns: Indices) -> Indices:
         return columns
+
+    def move_to(self, coords: Indices) -> None:  # noqa: B027
+        """Expand about the refit on these coefficients, unless the expansion is exact."""
+
+    def refit_deviance(self, coords: Indices) -> float:
+        """Asked only where the expansion is not exact."""
+        raise NotImplementedError
 
     @abstractmethod
     def whitener(self, squares: Array) -> Array:
@@ -105,37 +111,6 @@ class LeastSquares(Likelihood):
         return (squares + _ROUNDING * self.total) * self.observations / max(self.observations - dimension, 1e-9)
 
 
-class _RoundedAbsolute(Absolute):
-    """`hypot(r, width)`: absolute loss with its kink rounded off, so that refits have a Hessian."""
-
-    is_smooth = True
-
-    def __init__(self, loss: Loss, width: float) -> None:
-        super().__init__(loss.targets.T, loss.weights)
-        self._width = width
-
-    def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        sizes = np.hypot(eta - self.targets, self._width)
-        return (sizes - self._width).sum(axis=1) @ self.weights, self.weights * (eta - self.targets) / sizes
-
-    def curvature(self, eta: Array, derivative: Array) -> Curvature:
-        return Curvature(self.weights * self._width**2 / np.hypot(eta[0] - self.targets, self._width) ** 3)
-
-    def confine(self, dual: Array) -> Array:
-        return dual
-
-
-def smoothed(loss: Loss, eta: Array) -> Loss:
-    """The loss itself if it is smooth. A kink is rounded over about the size of the residuals at `eta`."""
-    if loss.is_smooth:
-        return loss
-    spread = np.median(np.abs(loss.targets)) or np.abs(loss.targets).mean() or 1.0
-    sizes = np.abs(eta[0] - loss.targets)
-    is_met = sizes <= 1e-4 * spread  # the more rows a fit passes through, the less the others say of the noise
-    typical = 0.0 if is_met.all() else 1.5 * np.median(sizes[~is_met])
-    return _RoundedAbsolute(loss, max(typical, is_met.mean() * spread, 1e-3 * spread))
-
-
 class Generalized(Likelihood):
     """Any other loss. The quadratic proposes models, and refits decide: the test is the likelihood ratio's."""
 
@@ -157,7 +132,7 @@ class Generalized(Likelihood):
         return (columns[:, None] * self._loss.outputs + np.arange(self._outputs)).ravel()
 
     def _round_at(self, eta: Array) -> None:
-        self._loss = smoothed(self._given, eta)
+        self._loss = self._given.smoothed(eta)
         self._objective = row_objective(self.design, self._loss)
         self._refits: dict[bytes, tuple[Array, float, bool]] = {}
 
@@ -165,17 +140,7 @@ class Generalized(Likelihood):
         loss, derivative = self._loss, self._loss.evaluate(eta)[1]
         self.curvature = loss.curvature(eta, derivative)
         self.pulls = self.curvature.times(eta) - derivative
-        if loss.for_classes:  # likelihood ratios run high where a parameter has few cases of the rarer classes
-            shares = loss.targets @ loss.weights
-            rare = min(shares[0], 1 - shares[0]) if loss.outputs == 1 else (1 - shares.max()) / self._outputs
-            self._dispersion = 1 + columns / (rare * self.observations)
-            return
-        squares, own = derivative[0] ** 2 / loss.weights, self.curvature.diagonal
-        inflation = self.observations / max(self.observations - columns, 1.0)
-        if isinstance(loss, Absolute):
-            self._dispersion = max(inflation * squares.sum(), 1e-8) / own.sum()
-        else:  # counts may vary more than Poisson's law allows
-            self._dispersion = max(1.0, inflation * float((squares / (own + 1e-300)).mean(axis=0) @ loss.weights))
+        self._dispersion = loss.dispersion(derivative, self.curvature, columns, self.observations)
 
     def _refit(self, coords: Indices) -> tuple[Array, float, bool]:
         if (key := coords.tobytes()) not in self._refits:
@@ -194,7 +159,6 @@ class Generalized(Likelihood):
         return 2 * self.observations * self._refit(coords)[1] / self._dispersion
 
     def move_to(self, coords: Indices) -> None:
-        """Expand about the refit on these coefficients."""
         values, _, is_bounded = self._refit(coords)
         eta = self.design.predict(coords, values[None]) if len(coords) else 0 * self._loss.targets[None]
         pull = min(1.0, _SURE / (np.median(np.abs(eta)) + 1e-300)) if self._loss.for_classes and not is_bounded else 1.0
@@ -202,15 +166,9 @@ class Generalized(Likelihood):
         self._coef[coords] = pull * values
         if not self._given.is_smooth:
             self._round_at(eta)
-        self._expand(eta if is_bounded else self._within_reach(pull * eta), len(coords) / self._outputs)
-
-    def _within_reach(self, eta: Array) -> Array:
-        """Rows that are separated keep some curvature. Else the column that separates them would look constant."""
-        if not self._loss.for_classes:
-            return np.maximum(eta, eta.max() - 2 * _SURE)
-        if self._loss.outputs == 1:
-            return np.clip(eta, -2 * _SURE, 2 * _SURE)
-        return np.maximum(eta, eta.max(axis=1, keepdims=True) - 2 * _SURE)
+        if not is_bounded:  # separated rows keep some curvature, or the column that separates them would look constant
+            eta = self._loss.within_reach(pull * eta, 2 * _SURE)
+        self._expand(eta, len(coords) / self._outputs)
 
     def whitener(self, squares: Array) -> Array:
         return np.full((1, 1), self._dispersion**-0.5)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from parsimon.runtime.types import Array
-
 _DRAWS = 24
 
 
@@ -16,8 +14,3 @@ def upper_quantile(draw: Callable[[np.random.Generator], float], tail: float) ->
     draws = np.array([draw(rng) for _ in range(_DRAWS)])
     reach = (-math.log(-math.log1p(-tail)) - np.euler_gamma) * math.sqrt(6) / math.pi
     return float(draws.mean() + reach * draws.std(ddof=1) * math.sqrt(1 + 1 / _DRAWS)) * (1 + 1e-9)
-
-
-def flips(rng: np.random.Generator, counts: Array) -> Array:
-    """Random signs, which turn residuals into noise like them. A repeated row gets the size of their mean."""
-    return (2.0 * rng.integers(2, size=counts.shape) - 1) / np.sqrt(counts)

@@ -5,27 +5,27 @@ The noise to compare with is those residuals under random signs, so outputs may 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.block import Curvature
 from parsimon.data.design import Design
+from parsimon.data.noise import Noise
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.composite import Composite
 from parsimon.engine.face_fit import FaceFit
-from parsimon.inference.support.columns import bare, design_of
-from parsimon.inference.support.finding import NOISE, Assessment, Support
-from parsimon.inference.support.likelihoods import smoothed
-from parsimon.inference.support.noise import flips, upper_quantile
-from parsimon.inference.support.refit import refit_on
+from parsimon.engine.refit import refit_on
+from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, Support, refitted
+from parsimon.inference.support.noise import upper_quantile
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.nuclear.factors import Factors, decompose, spectral_norm
 from parsimon.penalties.nuclear.lanczos import leading
 from parsimon.penalties.nuclear.term import NuclearFace, NuclearTerm
-from parsimon.problems.completion import CompletionStudy
-from parsimon.problems.task import Task
+from parsimon.problems.base import single
+from parsimon.problems.completion import MatrixCompletion
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
@@ -44,35 +44,34 @@ def _supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float
     )
 
 
-def _exceeds(norm: Callable[[Array | float], float], counts: Array, spare: float, level: float) -> bool:
+def _exceeds(
+    norm: Callable[[Array | float], float], flips: Callable[[np.random.Generator], Array], spare: float, level: float
+) -> bool:
     """`norm` is that of the gradient, with each residual multiplied. `spare` is their share of the noise's variance."""
-    return norm(1.0) * np.sqrt(spare) > upper_quantile(lambda rng: norm(flips(rng, counts)), level / 2)
+    return norm(1.0) * np.sqrt(spare) > upper_quantile(lambda rng: norm(flips(rng)), level / 2)
 
 
 def _leading_factors(factors: Factors, rank: int) -> Factors:
     return Factors(factors.left[:, :rank], factors.values[:rank], factors.right[:, :rank])
 
 
-def assess_rank(task: Task, problem: Composite, coef: Array, level: float) -> Assessment:
-    term, counts = bare(problem.term), task.counts
-    assert isinstance(term, NuclearTerm)
-    factors = NuclearFace(term, coef).factors
-    if problem.loss.is_quadratic and problem.loss.outputs > 1 and not task.is_signal:
-        many = _ManyOutputs(problem, counts)
-        support = _supported_rank(factors.rank, lambda rank: many.stands_out(rank, level), level)
-        if problem.term is term:
-            return Assessment(
-                support, lambda _: FaceFit(many.refit(_leading_factors(factors, len(support.supported))), np.nan, True)
-            )
+def assess_rank(fitted: Fitted, level: float) -> Assessment:
+    problem = fitted.problem.with_design
+    engine, term, coef = problem.engine, problem.engine.term.bare, problem.dense(fitted.point)
+    factors, many = NuclearFace(term, coef).factors, None
+    if engine.loss.is_quadratic and engine.loss.outputs > 1 and not problem.is_signal:
+        many = _ManyOutputs(engine, problem.noise)
+        stands_out = partial(many.stands_out, level=level)
+        support = _supported_rank(factors.rank, stands_out, level)
     else:
-        support = _supported_rank(
-            factors.rank, _tests_by_refit(problem, term, coef, counts, task.is_signal, level), level
-        )
+        by_refit = _tests_by_refit(engine, term, coef, problem.noise, problem.is_signal, level)
+        support = _supported_rank(factors.rank, by_refit, level)
 
-    def refit(_: bool) -> FaceFit:
-        return _alternate(
-            problem, term, _leading_factors(factors, len(support.supported)), coef[term.count :], task.observations
-        )
+    def refit(_: bool) -> Refitted:
+        kept = _leading_factors(factors, len(support.supported))
+        if many and engine.term.equations is None:
+            return refitted(FaceFit(many.refit(kept), np.nan, True))
+        return refitted(_alternate(engine, term, kept, coef[term.count :], problem.observations))
 
     return Assessment(support, refit)
 
@@ -80,14 +79,14 @@ def assess_rank(task: Task, problem: Composite, coef: Array, level: float) -> As
 class _ManyOutputs:
     """Least squares. If the rank is `r`, singular value `r + 1` of `X'Y` is at most the norm of `X' noise`."""
 
-    def __init__(self, problem: Composite, counts: Array) -> None:
-        design, self._loss, self._counts = design_of(problem), problem.loss, counts
+    def __init__(self, problem: Composite, noise: Noise) -> None:
+        design, self._loss, self._noise = problem.rows, problem.loss, noise
         self._design, self._features = Design(design.matrix, design.units, 1), design.units.features
         self._means = (
             self._design.correlate(self._loss.weights[None, None])[0, : self._features] * design.units.intercept
         )
         self._whitener = None
-        if self._features <= min(len(counts) / 2, GRAM_LIMIT):
+        if self._features <= min(len(noise.counts) / 2, GRAM_LIMIT):
             gram = self._design.gram(np.arange(self._features), Curvature(self._loss.weights[None]))
             gram -= np.outer(self._means, self._means)
             scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
@@ -107,7 +106,7 @@ class _ManyOutputs:
         rest = targets - known @ (known.T @ targets)
         if (rest**2).sum() <= _PERFECT * (targets**2).sum():
             return False
-        return _exceeds(lambda signs: spectral_norm(self._correlate(rest * signs)), self._counts, 1.0, level)
+        return _exceeds(lambda signs: spectral_norm(self._correlate(rest * signs)), self._noise.flips, 1.0, level)
 
     def refit(self, factors: Factors) -> Array:
         """Reduced-rank regression; with too many columns for that, regression on the fit's own leading combinations."""
@@ -144,37 +143,38 @@ def _alternate(problem: Composite, term: NuclearTerm, factors: Factors, free: Ar
 
 
 def _tests_by_refit(
-    problem: Composite, term: NuclearTerm, coef: Array, counts: Array, is_signal: bool, level: float
+    problem: Composite, term: NuclearTerm, coef: Array, noise: Noise, is_signal: bool, level: float
 ) -> Callable[[int], bool]:
-    design, factors = design_of(problem), NuclearFace(term, coef).factors
-    loss = smoothed(problem.loss, design.predict(np.arange(term.size), coef[None]))
+    design, factors = problem.rows, NuclearFace(term, coef).factors
+    loss = problem.loss.smoothed(design.predict(np.arange(term.size), coef[None]))
     objective = row_objective(design, loss)
     problem = replace(problem, objective=objective, loss=loss, term=term)
-    values = counts.sum() * (loss.outputs - loss.is_shift_invariant)
+    values = noise.counts.sum() * (loss.outputs - loss.is_shift_invariant)
     # With no design, the sign of a whole row changes no singular value, so each entry gets its own.
-    sizes = np.tile(counts, (loss.outputs, 1)) if is_signal else counts
+    flips = partial(noise.flips, outputs=loss.outputs if is_signal else None)
 
     def stands_out(rank: int) -> bool:
         used = rank * (sum(term.shape) - rank - loss.is_shift_invariant) + len(term.free)
         if used > 0.8 * values:
             return False
-        best, least, _, _ = _alternate(problem, term, _leading_factors(factors, rank), coef[term.count :], counts.sum())
+        best, least, _, _ = _alternate(
+            problem, term, _leading_factors(factors, rank), coef[term.count :], noise.counts.sum()
+        )
         if least <= _PERFECT * problem.empty.scale:
             return False
         face, derivative = NuclearFace(term, best), loss.evaluate(objective.predict(best))[1]
         return _exceeds(
-            lambda signs: face.gauge(design.correlate(derivative * signs)[0]), sizes, 1 - used / values, level
+            lambda signs: face.gauge(design.correlate(derivative * signs)[0]), flips, 1 - used / values, level
         )
 
     return stands_out
 
 
 class _Completion:
-    def __init__(self, study: CompletionStudy) -> None:
-        self._at, self._y = (study.at[0][study.rows], study.at[1][study.rows]), study.y[study.rows]
-        self._shape, self._intercept = study.shape, study.intercept
-        self.counts, self._weights = study.counts, study.weights[study.rows]
-        self._weights = self._weights / self._weights.mean()
+    def __init__(self, problem: MatrixCompletion) -> None:
+        self._at, self._y, self._noise = problem.entries, problem.part.y[:, 0], problem.noise
+        self._shape, self._intercept = problem.shape, problem.intercept
+        self._weights = problem.part.weights / problem.part.weights.mean()
         self._scale = self._loss(self._y - self._level(self._y))
 
     def _matrix(self, entries: Array) -> sp.csr_array:
@@ -218,7 +218,7 @@ class _Completion:
         def norm(signs: Array | float) -> float:
             return float(leading(self._matrix(self._weights * residuals * signs), factors).bound)
 
-        return _exceeds(norm, self.counts, 1 - used / len(self._y), level)
+        return _exceeds(norm, self._noise.flips, 1 - used / len(self._y), level)
 
     def refit(self, start: Factors) -> tuple[Factors, float]:
         """The directions come from `_alternate`, and their sizes from plain least squares."""
@@ -230,9 +230,7 @@ class _Completion:
         return Factors.of(np.diag(sizes)).within(left, right) if sizes else start, float(level)
 
 
-def assess_completion(study: CompletionStudy, factors: Factors, level: float) -> Assessment:
-    completion = _Completion(study)
-    support = _supported_rank(
-        factors.rank, lambda rank: completion.stands_out(_leading_factors(factors, rank), level), level
-    )
-    return Assessment(support, lambda _: completion.refit(_leading_factors(factors, len(support.supported))))
+def assess_completion(fitted: Fitted, level: float) -> Assessment:
+    completion, first = _Completion(fitted.problem), partial(_leading_factors, factors := fitted.point.values[0])
+    support = _supported_rank(factors.rank, lambda rank: completion.stands_out(first(rank), level), level)
+    return Assessment(support, lambda _: (single(0.0, completion.refit(first(len(support.supported)))), True))

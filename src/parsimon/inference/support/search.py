@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.inference.support.candidates import Candidates
-from parsimon.inference.support.likelihoods import Generalized, Likelihood
+from parsimon.inference.support.likelihoods import Likelihood
 from parsimon.inference.support.sweep import Fit, Members, Remainder
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
@@ -107,7 +107,7 @@ class Search:
 
     def _move(self, members: Members, is_new_pool: bool = False) -> None:
         checkpoint()
-        if isinstance(self.likelihood, Generalized):
+        if not self.likelihood.is_exact:
             self.likelihood.move_to(np.unique(self.candidates.coords(self.likelihood, members)))
         if is_new_pool or not self.likelihood.is_exact:
             self.pool = self.candidates.pool(self.likelihood, sorted(self._parts))
@@ -116,7 +116,6 @@ class Search:
         self._best, self._additions = self._criterion(self.fit), self.profits(self.fit.remainder)
 
     def _refit_deviance(self, members: Members) -> float:
-        assert isinstance(self.likelihood, Generalized)
         return self.likelihood.refit_deviance(np.unique(self.candidates.coords(self.likelihood, members)))
 
     def _charge(self, fit: Fit) -> float:

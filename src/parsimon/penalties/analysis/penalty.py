@@ -6,17 +6,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
-from parsimon.numerics.subspace import simple_rows
 from parsimon.penalties.base import Coefficients, Penalty, Term
-from parsimon.penalties.differences.structure import Structure
-from parsimon.penalties.differences.term import DifferencePenalty, Differences
-from parsimon.penalties.fused.chain import Chain
-from parsimon.penalties.fused.graph import Graph
+from parsimon.penalties.differences.items import ChangeItems, Differences
+from parsimon.penalties.differences.recognise import recognise
+from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.group.penalty import Group
+from parsimon.penalties.items import ContrastItems, Items
 from parsimon.penalties.l1.penalty import L1
 from parsimon.penalties.presentation import PiecesPresentation, Presentation
 from parsimon.penalties.row_term import row_term
-from parsimon.penalties.trend.spline import Spline
 from parsimon.runtime.types import Array, Mask, Sparse
 
 
@@ -69,18 +67,25 @@ class Analysis(DifferencePenalty):
         """The differences of a graph, and plain higher differences, get the solvers of `Fused` and `Trend`."""
         matrix = self._matrix(layout)
         weights = self._l1_weights(matrix.shape[0])
-        if weights is None or not np.isfinite(weights).all() or not matrix.nnz:
-            return None
-        weighted = sp.csr_array(sp.diags_array(weights) @ matrix)
-        weighted.sort_indices()
-        if (found := _as_graph(weighted) or _as_spline(weighted)) is None:
+        if weights is None or (found := recognise(matrix, weights)) is None:
             return None
         reach = 1e-14 * np.abs(matrix).sum(axis=1)
-        return Differences(
-            found[0],
-            lambda values, _: np.flatnonzero(np.abs(matrix @ values) > reach * np.abs(values).max()).tolist(),
-            gain=found[1],
-        )
+
+        def describe(values: Array, names: Any) -> list[int]:
+            return np.flatnonzero(np.abs(matrix @ values) > reach * np.abs(values).max()).tolist()
+
+        numbers = np.flatnonzero((np.diff(matrix.indptr) > 1) & (weights > 0))
+        return Differences(found[0], describe, gain=found[1], matrix=matrix, numbers=numbers)
+
+    def items(self, coefficients: Coefficients, term: Term) -> Items:
+        matrix, layout = self._matrix(coefficients.layout), coefficients.layout
+        if found := self.differences(layout):
+            return ChangeItems(found, layout.names)
+        if not isinstance(self.penalty, Group):
+            return ContrastItems.each(matrix)
+        names, group_of, rows, _, _ = self.penalty.memberships(Layout(matrix.shape[0], what="D has {} rows"))
+        holders = sp.csr_array((np.ones(len(rows)), (group_of, rows)), shape=(len(names), matrix.shape[0]))
+        return ContrastItems("group", names, matrix, holders)
 
     def bind(self, coefficients: Coefficients) -> Term:
         if coefficients.outputs == 1 and self.differences(coefficients.layout):
@@ -101,29 +106,6 @@ class Analysis(DifferencePenalty):
 
     def presentation(self) -> type[Presentation]:
         return AnalysisPresentation
-
-
-def _as_graph(matrix: Sparse) -> tuple[Structure, float] | None:
-    is_single, is_tie = simple_rows(matrix)
-    size, firsts = matrix.shape[1], matrix.indptr[:-1]
-    pulls = np.bincount(matrix.indices[firsts[is_single]], np.abs(matrix.data[firsts[is_single]]), size)
-    if not (is_single | is_tie | (np.diff(matrix.indptr) == 0)).all() or not is_tie.any() or np.ptp(pulls):
-        return None
-    edges = np.column_stack([matrix.indices[firsts[is_tie]], matrix.indices[firsts[is_tie] + 1]])
-    weights = np.abs(matrix.data[firsts[is_tie]])
-    if not np.ptp(weights) and np.array_equal(edges, Chain(size).edges):
-        return Chain(size, float(pulls[0] / weights[0])), float(weights[0])
-    return Graph(size, edges, weights, float(pulls[0])), 1.0
-
-
-def _as_spline(matrix: Sparse) -> tuple[Structure, float] | None:
-    rows, size = matrix.shape
-    order = size - rows - 1
-    if not 1 <= order <= 8 or matrix.nnz != rows * (order + 2):
-        return None
-    spline = Spline(np.arange(size), order)
-    ratio = matrix[0, 0] / spline.matrix[0, 0]
-    return (spline, abs(float(ratio))) if abs(matrix - ratio * spline.matrix).max() <= 1e-15 * abs(ratio) else None
 
 
 class AnalysisPresentation(PiecesPresentation):

@@ -11,10 +11,11 @@ from scipy.optimize import minimize
 from parsimon.numerics.equations import Restricted
 from parsimon.numerics.subspace import Subspace, complement, is_uneven
 from parsimon.penalties.barrier import Barrier
-from parsimon.penalties.base import Reduced, Term
+from parsimon.penalties.base import Coefficients, Equations, Reduced, Term
 from parsimon.penalties.constraints.solver import ConstrainedSolver, Multipliers
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import least_gauge, least_on_line
+from parsimon.penalties.items import Items
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
@@ -26,8 +27,8 @@ def constrain(term: Term, rows: Array, right: Array, sds: Array | None = None, n
     `rows` spans all coefficients, and `norms` gives the sizes of their columns.
     """
     sds = np.ones(rows.shape[1]) if sds is None else sds
-    if isinstance(term, ConstrainedTerm):
-        return constrain(term.inner, np.vstack([term.rows * sds, rows]), np.append(term.right, right), sds, norms)
+    if (own := term.equations) is not None:
+        return constrain(term.bare, np.vstack([own.rows * sds, rows]), np.append(own.right, right), sds, norms)
     rows = rows * term.allowed(rows.shape[1])
     lengths = np.linalg.norm(rows, axis=1)
     lengths[lengths == 0] = 1.0
@@ -59,6 +60,7 @@ class ConstrainedTerm(Term):
         self, inner: Term, rows: Array, right: Array, norms: Array, multipliers: Multipliers | None = None
     ) -> None:
         self.inner, self.rows, self.right, self.norms = inner, rows, right, norms
+        self.equations, self.differences = Equations(rows, right), inner.differences
         self.multipliers = multipliers or Multipliers(len(rows))
         self.free, self.count, self.threshold = inner.free, inner.count, inner.threshold
         self.extra_depth, self.has_barrier = inner.extra_depth, inner.has_barrier
@@ -72,6 +74,16 @@ class ConstrainedTerm(Term):
     @cached_property
     def null(self) -> Subspace:
         return self.inner.null.where_zero(self.rows)
+
+    @property
+    def bare(self) -> Term:
+        return self.inner
+
+    def around(self, term: Term) -> Term:
+        return constrain(term, self.rows, self.right, norms=self.norms)
+
+    def items(self, coefficients: Coefficients) -> Items:
+        return self.inner.items(coefficients)
 
     @cached_property
     def _costs(self) -> Array:
@@ -89,10 +101,10 @@ class ConstrainedTerm(Term):
         coef = np.zeros(size)
         if self.right.any():
             subspace = self.inner.null if is_empty and self._meets_null else Subspace(self._pivots)
-            self._project(coef, subspace, self._costs)
+            self.project(coef, subspace, self._costs)
         return coef
 
-    def _project(self, coef: Array, subspace: Subspace, norms: Array) -> None:
+    def project(self, coef: Array, subspace: Subspace, norms: Array) -> None:
         restricted = Restricted(self.rows, subspace, norms)
         for _ in range(2):  # the second step removes the rounding of the first
             coef[subspace.coords] += restricted.least_step(self.right - self.rows @ coef)
@@ -178,7 +190,7 @@ class ConstrainedTerm(Term):
         before, sizes = coefs.copy(), np.linalg.norm(self.rows, axis=0)
         if is_uneven(norms[sizes > 0] / sizes[sizes > 0]):
             for coef in coefs:
-                self._project(coef, self.movable(coef), norms)
+                self.project(coef, self.movable(coef), norms)
             rounding = 0.0
         else:
             coefs += self._even_steps(coefs)

@@ -1,9 +1,9 @@
 """What the fused lasso and trend filtering have in common: an l1 norm of differences with a known structure."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from parsimon.data.layout import Layout
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Coefficients, Penalty, Term, WholeTerm
+from parsimon.penalties.differences.items import ChangeItems, Differences
 from parsimon.penalties.differences.solver import SignalSolver
-from parsimon.penalties.differences.structure import Structure
 from parsimon.penalties.face import Face
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.solver import RegionSolver
@@ -25,19 +25,6 @@ from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticS
 from parsimon.runtime.types import Array, Indices, Mask
 
 
-class Differences(NamedTuple):
-    """`gain` times the structure's penalty, on the values at its points."""
-
-    structure: Structure
-    describe: Callable[[Array, Sequence[Any]], Any]  # from those values and the columns' names
-    places: Indices | None = None  # each column's point, if not its own; columns at one point are equal
-    gain: float = 1.0
-
-    @property
-    def leaves_constant(self) -> bool:
-        return not getattr(self.structure, "sparsity", 0)
-
-
 class DifferencePenalty(Penalty):
     must_be_pinned = True
 
@@ -45,28 +32,27 @@ class DifferencePenalty(Penalty):
     def differences(self, layout: Layout) -> Differences | None:
         """None if the penalty has no structure that a direct solver knows."""
 
-    def leaves_constant(self, layout: Layout) -> bool:
-        found = self.differences(layout)
-        return found is not None and found.leaves_constant
-
     def bind(self, coefficients: Coefficients) -> Term:
         found, outputs, features = self.differences(coefficients.layout), coefficients.outputs, coefficients.features
         assert found is not None
         if outputs == 1 and found.structure.size == features:
             return DifferenceTerm(found, coefficients)
         # Several outputs, or columns that share a point, need the general solver.
-        places = np.arange(features) if found.places is None else found.places
-        firsts = np.unique(places, return_index=True)[1]
+        firsts = found.firsts
+        leaders = found.on_columns(firsts)
+        tied = np.flatnonzero(leaders != np.arange(features))
         pick = sp.eye_array(features, features + coefficients.intercept, format="csr")
-        tied = np.flatnonzero(firsts[places] != np.arange(features))
-        rows = sp.vstack([found.structure.matrix @ pick[firsts], pick[tied] - pick[firsts[places[tied]]]])
+        rows = sp.vstack([found.structure.matrix @ pick[firsts], pick[tied] - pick[leaders[tied]]])
         weights = np.repeat([found.gain, np.inf], [found.structure.rows * outputs, len(tied) * outputs])
 
         def describe(is_active: Mask, coef: Array) -> Any:
             each = [found.describe(column[firsts], coefficients.layout.names) for column in coef.reshape(-1, outputs).T]
             return each if outputs > 1 else each[0]
 
-        return row_term(sp.kron(rows, sp.eye_array(outputs)), np.arange(len(weights)), weights, describe)
+        return row_term(sp.kron(rows, sp.eye_array(outputs)), np.arange(len(weights)), weights, describe, found)
+
+    def term(self, coefficients: Coefficients) -> Term:
+        return self.bind(coefficients)
 
 
 class DifferenceTerm(WholeTerm):
@@ -74,14 +60,14 @@ class DifferenceTerm(WholeTerm):
 
     def __init__(self, found: Differences, coefficients: Coefficients) -> None:
         self.structure, self.gain, self.size = found.structure, found.gain, coefficients.size
-        self._describe, self._coefficients = found.describe, coefficients
+        self.differences, self._coefficients = found, coefficients
         points = self.structure.size
         # The coefficient at each point, and then the intercept.
         self.order = np.arange(self.size)
         self.order[:points] = self.order[:points] if found.places is None else np.argsort(found.places)
         self.points, self.free = self.order[:points], self.order[points:]
         self.count, self.threshold = self.structure.rows, found.gain
-        self.extra_depth = (10 / max(points, 10)) ** (getattr(self.structure, "order", 0) / 2)
+        self.extra_depth = (10 / max(points, 10)) ** (self.structure.order / 2)
 
     @cached_property
     def rows(self) -> Rows:
@@ -94,13 +80,16 @@ class DifferenceTerm(WholeTerm):
 
     def _subspace(self, basis: Any) -> Subspace:
         basis = sp.block_diag([basis, sp.eye_array(len(self.free))], format="csr")[np.argsort(self.order)]
-        return Subspace(np.arange(self.size), basis.toarray() if isinstance(self.structure, Spline) else basis)
+        return Subspace(np.arange(self.size), basis.toarray() if self.structure.order else basis)
 
     def subspace_without(self, is_zero: Mask) -> Subspace:
         basis = self.structure.basis(~is_zero * np.int8(1))
-        if isinstance(self.structure, Spline):
+        if self.structure.order:
             return self._subspace(np.linalg.qr(basis.toarray())[0])
         return self._subspace(basis @ sp.diags_array(1 / np.sqrt(basis.sum(axis=0))))
+
+    def items(self, coefficients: Coefficients) -> ChangeItems:
+        return ChangeItems(self.differences, coefficients.layout.names)
 
     def value(self, coefs: Array) -> Any:
         if coefs.ndim > 1:
@@ -137,13 +126,13 @@ class DifferenceTerm(WholeTerm):
             return KnotSolver(model, self.structure, self._synthesis, self.gain, goal)
 
         ordered = build if (np.diff(self.order) == 1).all() else partial(_Reordered, build, self.order)
-        if is_signal or isinstance(self.structure, Graph):
+        if is_signal or not self.structure.order:
             return ordered(model, goal)
         return capped(ordered, model, goal, lambda coef: self.face(coef).subspace)
 
     def face(self, coef: Array) -> Face:
         return _DifferenceFace(
-            self, coef, lambda _, coef: self._describe(coef[self.points], self._coefficients.layout.names)
+            self, coef, lambda _, coef: self.differences.describe(coef[self.points], self._coefficients.layout.names)
         )
 
 

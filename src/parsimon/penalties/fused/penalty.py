@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
-from parsimon.penalties.differences.term import DifferencePenalty, Differences
+from parsimon.penalties.differences.items import Differences
+from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.fused.chain import Chain
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation, TableFormat

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from parsimon.data.data import weight_vector
 from parsimon.data.layout import Layout
-from parsimon.penalties.base import Coefficients, Penalty, Term, weight_vector
+from parsimon.penalties.base import Coefficients, Penalty, Term
 from parsimon.penalties.group.term import GroupTerm
+from parsimon.penalties.items import ROW_ROUNDING, ColumnItems, membership
 from parsimon.penalties.l1.penalty import L1, L1Presentation
 from parsimon.penalties.presentation import Presentation, TableFormat
 from parsimon.penalties.row_term import row_term
@@ -98,6 +100,21 @@ class Group(Penalty):
             coefficients.spread(labels, len(names) + 1), np.append(weights, [0, 0]), l1, [*names, None, None]
         )
 
+    def items(self, coefficients: Coefficients, term: Term) -> ColumnItems:
+        names, group_of, columns, _, _ = self.memberships(coefficients.layout)
+        part_of = np.full(coefficients.features, -1)
+        if not term.is_whole:
+            part_of[columns if coefficients.copies is None else np.arange(len(columns))] = group_of
+            return ColumnItems("group", names, part_of)
+        # Under a sum of norms, the columns that lie in the same groups are tested together.
+        holders = sp.csr_array((np.ones(len(columns)), (columns, group_of)), shape=(len(part_of), len(names)))
+        kinds: dict[bytes, int] = {}
+        for column in np.unique(columns).tolist():
+            key = holders.indices[holders.indptr[column] : holders.indptr[column + 1]].tobytes()
+            part_of[column] = kinds.setdefault(key, len(kinds))
+        held = membership(part_of, len(kinds)) @ holders
+        return ColumnItems("group", names, part_of, holders=held, columns=coefficients.layout.names)
+
     def on_rows(self, matrix: Sparse, layout: Layout, outputs: int) -> Term:
         """This penalty on `matrix @ coef`, as a sum of norms of copies of its rows; l1 adds a group for each row."""
         names, group_of, features, weights, ratio = self.memberships(layout)
@@ -106,7 +123,7 @@ class Group(Penalty):
         labels = np.append(np.repeat(group_of, outputs), len(names) + np.arange(count))
 
         def describe(is_active: Mask, coef: Array) -> list[Any]:
-            is_nonzero = np.abs(matrix @ coef) > 3e-13 * np.abs(matrix).sum(axis=1) * np.abs(coef).max()
+            is_nonzero = np.abs(matrix @ coef) > ROW_ROUNDING * np.abs(matrix).sum(axis=1) * np.abs(coef).max()
             return [
                 names[g] for g in np.unique(group_of[is_nonzero.reshape(-1, outputs).any(axis=1)[features]]).tolist()
             ]
@@ -119,6 +136,10 @@ class Group(Penalty):
 
 class ByColumn(Penalty):
     """The default penalty: l1, with one group for each categorical column."""
+
+    def items(self, coefficients: Coefficients, term: Term) -> ColumnItems:
+        layout = coefficients.layout
+        return ColumnItems("column", layout.labels or range(layout.count), layout.sources)
 
     def bind(self, coefficients: Coefficients) -> Term:
         layout = coefficients.layout

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from parsimon.data.data import weight_vector
 from parsimon.data.layout import Layout
-from parsimon.penalties.base import Coefficients, Penalty, weight_vector
+from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.l1.term import L1Term
 from parsimon.penalties.presentation import Presentation
 from parsimon.runtime.errors import check_number

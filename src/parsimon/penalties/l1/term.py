@@ -8,9 +8,10 @@ import scipy.sparse as sp
 from parsimon.numerics.operator import Operator, gradient_change, move
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import NormBarrier
-from parsimon.penalties.base import Term
+from parsimon.penalties.base import Coefficients, Term
 from parsimon.penalties.face import Face, selected_names
 from parsimon.penalties.gauges import Rows
+from parsimon.penalties.items import ColumnItems
 from parsimon.penalties.l1.active_set import ActiveSetSolver
 from parsimon.penalties.l1.ridge import WideRidgeSolver
 from parsimon.quadratic.descent import Descent, DescentSolver
@@ -51,9 +52,13 @@ class L1Term(Term):
         self.empties = ratio > 0
         self.l1, self.l2, self.reciprocals = parts = np.empty((3, len(weights)))
         self.threshold = self.count / (_split_weights(np.ascontiguousarray(weights, float), float(ratio), parts) or 1.0)
+        self.lasso_weights = self.reciprocals if ratio == 1 else None
 
     def allowed(self, size: int) -> Mask:
         return self.weights < np.inf
+
+    def items(self, coefficients: Coefficients) -> ColumnItems:
+        return ColumnItems.each(coefficients.layout.names)
 
     def take(self, coords: Indices) -> "L1Term":
         return L1Term(self.weights[coords], self.ratio)

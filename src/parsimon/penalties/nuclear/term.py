@@ -1,5 +1,6 @@
 """The nuclear norm on a problem's coefficients, and its faces."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -8,10 +9,11 @@ from scipy.linalg import block_diag
 
 from parsimon.numerics.subspace import Subspace, complement
 from parsimon.penalties.barrier import Barrier, Smoothed, angles
-from parsimon.penalties.base import WholeTerm
+from parsimon.penalties.base import Coefficients, WholeTerm
 from parsimon.penalties.face import Face
+from parsimon.penalties.items import RankItems
 from parsimon.penalties.nuclear.factors import Factors, decompose, spectral_norm
-from parsimon.penalties.nuclear.solver import NuclearSolver
+from parsimon.penalties.nuclear.solver import ManyOutputs, NuclearSolver
 from parsimon.quadratic.capped import capped
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask
@@ -28,6 +30,12 @@ class LowRank(NamedTuple):
     @classmethod
     def of(cls, factors: Factors) -> "LowRank":
         return cls(factors.rank, *factors)
+
+    def at(self, entries: Any) -> Array:
+        """The values at the stored entries of a COO matrix."""
+        if entries.shape != (shape := (len(self.left), len(self.right))):
+            raise ValueError(f"The entries are of a matrix of shape {entries.shape}, but the model's is {shape}.")
+        return Factors(self.left, self.values, self.right).at(entries.row, entries.col)
 
     def dense(self) -> Array:
         return Factors(self.left, self.values, self.right).dense()
@@ -54,6 +62,16 @@ class NuclearTerm(WholeTerm):
         if model.can_share:  # its decomposition keeps small columns accurate
             return NuclearSolver(self.shape, model, goal)
         return capped(partial(NuclearSolver, self.shape), model, goal, lambda coef: self.face(coef).subspace)
+
+    def items(self, coefficients: Coefficients) -> RankItems:
+        return RankItems()
+
+    def closed_refit(self, at_zero: Callable[[], tuple[Model, Array]]) -> Callable[[Any], float] | None:
+        hessian, gradient = at_zero()
+        if not hessian.can_share:
+            return None
+        outputs = ManyOutputs(hessian, self.shape, np.zeros(self.size), gradient)
+        return lambda face: outputs.refit_gain(face.factors)
 
     def barrier(self, size: int) -> "SpectralBarrier":
         return SpectralBarrier(self)
@@ -129,6 +147,9 @@ class NuclearFace(Face):
         rank = np.count_nonzero(values > 1e-12 * values[:1])
         self.factors = Factors(left[:, :rank], values[:rank], right[:, :rank])
         self.subspace = Tangent(self.factors, term.size)
+
+    def holds(self, other: Any) -> bool:
+        return self.factors.rank >= other.factors.rank
 
     def centre(self, values: Array) -> Array:
         return np.append(self.factors.left @ self.factors.right.T, np.zeros(len(self._term.free)))

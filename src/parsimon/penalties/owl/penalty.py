@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from parsimon.penalties.base import Coefficients, Penalty, weight_vector
+from parsimon.data.data import weight_vector
+from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.owl.solver import owl_prox, owl_value
 from parsimon.penalties.owl.term import Cluster, OwlTerm, dual_ratios
 from parsimon.penalties.presentation import Presentation, TableFormat
@@ -111,6 +112,8 @@ class SLOPE(OrderedPenalty):
     `q` bounds the false discovery rate only at `alpha = sigma / sqrt(n)`, on standardized, orthogonal columns. At any
     other alpha it is just a shape.
     """
+
+    is_in_noise_units = True
 
     def __init__(self, q: float = 0.1) -> None:
         self.q = q

@@ -7,8 +7,9 @@ import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from parsimon.numerics.subspace import Subspace
-from parsimon.penalties.base import Term
+from parsimon.penalties.base import Coefficients, Term
 from parsimon.penalties.face import Face
+from parsimon.penalties.items import ColumnItems
 from parsimon.penalties.owl.solver import ClusterSolver, OwlDescent, owl_value, rank_clusters
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask
@@ -37,6 +38,9 @@ class OwlTerm(Term):
         self.count = len(self.penalised)
         self.weights, self._totals = weights[: self.count], weights[: self.count].cumsum()
         self.threshold = float(weights.mean())
+
+    def items(self, coefficients: Coefficients) -> ColumnItems:
+        return ColumnItems.each(coefficients.layout.names)
 
     def take(self, coords: Indices) -> "OwlTerm":
         return OwlTerm(self._all_weights, self._is_penalised[coords])

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from parsimon.data.layout import Layout
-from parsimon.penalties.differences.term import DifferencePenalty, Differences
+from parsimon.penalties.differences.items import Differences
+from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.fused.chain import Chain
 from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation
 from parsimon.penalties.trend.spline import Spline
@@ -52,7 +53,7 @@ class Trend(DifferencePenalty):
             points = np.flatnonzero(structure.signs(values)) + order // 2 + 1
             return [names[j] for j in points.tolist()] if labels is None else labels[points].tolist()
 
-        return Differences(structure, knots, places)
+        return Differences(structure, knots, places, positions=labels)
 
     def presentation(self) -> type[Presentation]:
         return TrendPresentation

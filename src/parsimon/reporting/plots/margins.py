@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from parsimon.engine.witness import find_witness
 from parsimon.estimators.display import presentation_of
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.inference.witness import find_witness
 from parsimon.reporting.fit import has_margins
 from parsimon.reporting.plots import style
 from parsimon.reporting.plots.style import GREY, MOST_BARS, ORANGE
@@ -25,8 +25,8 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
             "plot_margins needs an l1, OWL or group penalty with no overlap and no constraints, an alpha above zero, "
             "and a smooth loss that is not custom. certify gives the least margin of any model."
         )
-    problem = model.study(X, y).whole_problem(1)
-    coef = model.as_point(problem).dense(problem.objective.size)
+    restored, point = model.restore(X, y)
+    problem, coef = restored.engine, restored.dense(point)
     witness, ax = find_witness(problem, coef, model.alpha_), style.axes(ax)
     if witness.margin < 0:
         return style.nothing(ax, "No exact solution on these data has this structure.")

@@ -6,17 +6,12 @@ import numpy as np
 from scipy.optimize import brentq
 
 from parsimon.engine.composite import Composite
-from parsimon.engine.path_loop import solve_path
-from parsimon.engine.solution import Limits
-from parsimon.inference.witness import ZERO_MARGIN, Witness, excess_of
+from parsimon.engine.witness import ZERO_MARGIN, Witness, excess_of
 from parsimon.numerics.linalg import solve_semidefinite
-from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array
 
-_FAR = 14.0  # how far a bracket looks, in log alpha
+FAR = 14.0  # how far a bracket looks, in log alpha
 NEAR = 3.0  # the same, where a much smaller alpha is a much harder problem
-_NEAR_STEPS = 500
-_LARGEST_TANGENT = 1000  # dimensions
 
 
 def tangent_interval(problem: Composite, witness: Witness) -> tuple[float, float]:
@@ -55,29 +50,8 @@ def linear_interval(
     return low, high
 
 
-def bracket_interval(problem: Composite, witness: Witness) -> tuple[float, float]:
-    """By refitting. Where a refit fails, the pattern was not seen to hold, and the bracket ends."""
-    is_costly = not (witness.face.is_fixed or problem.loss.is_quadratic)
-    limits, reach = (Limits(max_iter=_NEAR_STEPS), NEAR) if is_costly else (Limits(), _FAR)
-    known, pattern = [witness.point], witness.face.pattern
-
-    def keeps_pattern(alpha: float) -> bool:
-        start = min(known, key=lambda point: abs(np.log(point.alpha / alpha)))
-        try:
-            (stretch,) = solve_path(problem, np.array([alpha]), limits, start)
-        except (NoSolutionError, np.linalg.LinAlgError):  # far below the fit's alpha, classes may all but separate
-            return False
-        known.append(stretch.point(0))
-        return problem.term.face(known[-1].dense(problem.objective.size)).pattern == pattern
-
-    guess = None
-    if problem.loss.is_smooth and witness.face.is_fixed and not problem.term.needs_multipliers:
-        guess = tangent_interval(problem, witness) if witness.face.subspace.dimension <= _LARGEST_TANGENT else None
-    return bracket(witness.point.alpha, keeps_pattern, reach=reach, guess=guess)
-
-
 def bracket(
-    alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = _FAR,
+    alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = FAR,
     guess: tuple[float, float] | None = None,
 ) -> tuple[float, float]:  # fmt: skip
     """The furthest alphas at which `holds` was seen, before the first at which it was not. The rest is in log alpha."""

@@ -7,13 +7,18 @@ import numpy as np
 from parsimon.data.block import Curvature
 from parsimon.engine.composite import Composite, Point
 from parsimon.engine.face_fit import fit_subspace
+from parsimon.engine.gap import GapCheck
 from parsimon.engine.objective import Restriction
+from parsimon.engine.path_loop import solve_path
+from parsimon.engine.solution import Limits
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.face import Face
 from parsimon.quadratic.model import GRAM_LIMIT, Model
 from parsimon.runtime.types import Array, Indices
 
 ZERO_MARGIN = 1e-9
+TIGHT = 1e-7  # a subgradient this close to its limit is taken to be at it
+UNOBSERVED = "the observations do not pin down every direction that the solution could take"
 
 
 class Witness(NamedTuple):
@@ -32,6 +37,31 @@ def excess_of(face: Face, values: Array, gradient: Array, alpha: float) -> Array
     return vector
 
 
+def settled_margin(margin: float, room: Array, slack: float = 1) -> float:
+    """Minus infinity if some of `room` is negative, and zero if the margin is only rounding."""
+    if room.min(initial=0) < -1e-10 * np.abs(room).max(
+        initial=0
+    ):  # at a knot of the path, one is zero but for rounding
+        return -np.inf
+    return margin if abs(margin) > slack * ZERO_MARGIN else 0.0
+
+
+def gap_at(problem: Composite, point: Point) -> tuple[float, Array | None]:
+    """The point's duality gap, and under absolute loss a dual solution."""
+    alphas, empty = np.array([point.alpha]), problem.empty
+    if problem.term.needs_multipliers or not problem.loss.is_smooth:  # the point alone gives no dual point
+        (best,) = solve_path(problem, alphas, Limits(tol=1e-10), point)
+        sizes = (problem.measure(other.dense(problem.objective.size)) for other in (point, best.point(0)))
+        ours, least = (loss + point.alpha * penalty for loss, penalty in sizes)
+        return problem.relative(max(ours - least, 0.0)) + float(best.gaps[0]), best.dual
+    restriction, local = problem.objective.restrict(point.coords), problem.term.take(point.coords)
+    norms = restriction.model(point.values).norms
+    checked = GapCheck(restriction, problem.term, local, norms, empty.magnitude).of(
+        point.values[None], alphas, None, 0.0
+    )
+    return problem.relative(float(checked.gaps[0])), None
+
+
 def find_witness(problem: Composite, coef: Array, alpha: float, dual: Array | None = None) -> Witness:
     """For the pattern of `coef`. Past `GRAM_LIMIT` dimensions, `coef` itself stands in for the minimiser.
 
@@ -44,9 +74,7 @@ def find_witness(problem: Composite, coef: Array, alpha: float, dual: Array | No
         values = fit_subspace(restriction, face.subspace, values, problem.empty.magnitude**2, face, alpha).values
     gradient = restriction.full_gradient(values, dual)
     excess = excess_of(face, values, gradient, alpha) / alpha
-    room = face.inequalities(values)  # at a knot of the path, one of these is zero but for rounding
-    margin = 1 - face.gauge(excess) if room.min(initial=0) >= -1e-10 * np.abs(room).max(initial=0) else -np.inf
-    margin = margin if abs(margin) > (ZERO_MARGIN if dual is None else 100 * ZERO_MARGIN) else 0.0
+    margin = settled_margin(1 - face.gauge(excess), face.inequalities(values), 1 if dual is None else 100)
     return Witness(Point(alpha, coords, values), face, restriction, gradient, excess, margin)
 
 

@@ -1,24 +1,26 @@
 """Grids of alphas."""
 
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from parsimon.engine.solution import Limits, Stretch
-from parsimon.problems.study import Fitter
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array
+
+if TYPE_CHECKING:
+    from parsimon.problems.base import Problem
 
 DEFAULT_COUNT = 100
 _MOST_EXTENSIONS = 4  # of a default grid, each by a third, for a score that still falls
 _DEEPEST = 1e-30  # of the first alpha, whatever the units
 
 
-def read_alphas(alphas: Any) -> int | Array:
+def read_alphas(alphas: Any, default: int = DEFAULT_COUNT) -> int | Array:
     """A number of alphas, or the alphas themselves in the order given."""
     if alphas is None or isinstance(alphas, Integral):
-        return DEFAULT_COUNT if alphas is None else check_count("alphas", alphas)
+        return default if alphas is None else check_count("alphas", alphas)
     try:
         values = np.array(alphas, dtype=float, ndmin=1)
     except (TypeError, ValueError):
@@ -34,9 +36,9 @@ def grid_size(alphas: int | Array) -> int:
     return alphas if isinstance(alphas, int) else len(alphas)
 
 
-def default_grid(fitter: Fitter, count: int) -> Array:
+def default_grid(problem: "Problem", count: int) -> Array:
     """Even in log alpha, from the empty model down."""
-    return (fitter.top_alpha() or 1.0) * np.geomspace(1, fitter.depth, count)
+    return (problem.top_alpha() or 1.0) * np.geomspace(1, problem.depth, count)
 
 
 def continue_grid(alphas: Array, count: int) -> Array:
@@ -44,17 +46,29 @@ def continue_grid(alphas: Array, count: int) -> Array:
     return alphas[-1] * (alphas[1] / alphas[0]) ** np.arange(1, count + 1)
 
 
-class GrowingGrid:
+class Grid:
     """The alphas that a rule tries, descending. Our own grid grows by a third at a time; the user's list does not."""
 
-    def __init__(self, fitter: Fitter, alphas: int | Array) -> None:
-        self.alphas = default_grid(fitter, alphas) if isinstance(alphas, int) else np.sort(alphas)[::-1]
+    def __init__(self, problem: "Problem", alphas: int | Array) -> None:
+        self.alphas = default_grid(problem, alphas) if isinstance(alphas, int) else np.sort(alphas)[::-1]
         self.is_ours, self.third = isinstance(alphas, int), max(1, len(self.alphas) // 3)
-        self.may_grow = self.is_ours and len(self.alphas) > 1 and fitter.can_deepen and fitter.top_alpha() > 0
-        self._extensions = 0
+        self.may_grow = self.is_ours and len(self.alphas) > 1 and problem.can_deepen and problem.top_alpha() > 0
+        self.planned, self._extensions = len(self.alphas), 0
+
+    def next_stop(self, count: int) -> int:
+        """How far folds that have this many alphas go before their scores are compared."""
+        return len(self.alphas)
+
+    def is_over(self, scores: Any, price: float = 0.0) -> bool:
+        """Whether these scores make the rest of the grid pointless. A criterion gives the `price` of a parameter."""
+        return False
+
+    def split_step(self, count: int) -> bool:
+        """After `count` alphas the next structure had no score. Whether the grid now tries alphas in between."""
+        return False
 
     def grow(self, falls_short: bool, is_improving: bool) -> bool:
-        """Whether it grew. `falls_short` is the fitter's view of the last alpha, and `is_improving` the rule's."""
+        """Whether it grew. `falls_short` is the problem's view of the last alpha, and `is_improving` the rule's."""
         if not self.may_grow or self.alphas[-1] < _DEEPEST * self.alphas[0]:
             return False
         if not falls_short:
@@ -65,10 +79,10 @@ class GrowingGrid:
         return True
 
 
-def lowest_alpha(fitter: Fitter, end: Stretch, limits: Limits) -> float:
+def lowest_alpha(problem: "Problem", end: Stretch, limits: Limits) -> float:
     """Where a default grid that has come to `end` should stop: there, or a decade past where it stops falling short."""
     alpha = first = float(end.alphas[-1])
-    while alpha > _DEEPEST * fitter.top_alpha() and fitter.falls_short(end):
+    while alpha > _DEEPEST * problem.top_alpha() and problem.falls_short(end):
         alpha /= 10
-        (end,) = fitter.solve(np.array([alpha]), limits, end.point(-1))
+        end = problem.solve(alpha, limits, end.point(-1))
     return first if alpha == first else alpha / 10

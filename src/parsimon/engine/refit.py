@@ -1,6 +1,5 @@
 """The best fit on a supported subspace, with no shrinkage."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,26 +10,13 @@ from scipy.special import chdtri
 from parsimon.engine.composite import Composite
 from parsimon.engine.face_fit import FaceFit, fit_subspace
 from parsimon.engine.objective import Restriction
+from parsimon.numerics.equations import Restricted
 from parsimon.numerics.subspace import Subspace
-from parsimon.penalties.constraints.term import ConstrainedTerm
+from parsimon.penalties.base import Equations
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array
 
 _ROUNDING = 1e-9  # of the largest coefficient: what a constraint may be missed by, or leave of a coefficient it zeroes
-
-
-class SeparationWarning(UserWarning):
-    """A fit without a penalty has no finite coefficients."""
-
-
-def warn_of_separation() -> None:
-    warnings.warn(
-        "The supported structure predicts some rows perfectly (separation), so the data set no upper limit on its "
-        "coefficients. One observation's worth of the empty model was added, to keep them finite. Rely on their signs, "
-        "not on their sizes.",
-        SeparationWarning,
-        stacklevel=2,
-    )
 
 
 class _Tilt(NamedTuple):
@@ -52,19 +38,33 @@ def finite_fit(restriction: Restriction, subspace: Subspace, start: Array, probl
     return fit_subspace(restriction, subspace, start, problem.empty.scale, tilt, share).values
 
 
+def _feasible(problem: Composite, equations: Equations, subspace: Subspace, start: Array) -> Array:
+    """The point that meets the equations with the least change in the predictions, which may else overflow."""
+    rows, norms = equations.rows[:, subspace.coords], _spreads(problem)
+    restricted = Restricted(equations.rows, subspace, np.where(norms < np.inf, norms, norms.min(initial=1.0)))
+    for _ in range(2):  # the second step removes the rounding of the first
+        start = start + restricted.least_step(equations.right - rows @ start)
+    size = max(np.abs(equations.right).max(), np.abs(start).max(initial=0))
+    if np.abs(rows @ start - equations.right).max() > _ROUNDING * size:
+        raise NoSolutionError("No model with only the supported structure meets the constraints.")
+    return start
+
+
+def _spreads(problem: Composite) -> Array:
+    """Of each coefficient's column. Infinite for one that is constant."""
+    units = problem.units
+    spreads = np.asarray(problem.rows.matrix.summarise(problem.loss.weights, True).sd)
+    spreads = np.append(spreads * (1.0 if units.scale is None else units.scale), np.zeros(int(units.intercept)))
+    return np.repeat(np.where(spreads > 0, spreads, np.inf), problem.loss.outputs)
+
+
 def refit_on(problem: Composite, subspace: Subspace, observations: float, start: Array | None = None) -> FaceFit:
     """Its values are all the coefficients, are finite, and meet the constraints. `start` is a point of the subspace."""
     coef, term = np.zeros(problem.objective.size), problem.term
     start = np.zeros(len(subspace.coords)) if start is None else start
-    if isinstance(term, ConstrainedTerm):
-        rows = term.rows[:, subspace.coords]
-        start = start + subspace.expand(
-            np.linalg.lstsq(subspace.reduce(rows.T).T, term.right - rows @ start, rcond=1e-11)[0]
-        )
-        size = max(np.abs(term.right).max(), np.abs(start).max(initial=0))
-        if np.abs(rows @ start - term.right).max() > _ROUNDING * size:
-            raise NoSolutionError("No model with only the supported structure meets the constraints.")
-        subspace = subspace.where_zero(term.rows)
+    if (equations := term.equations) is not None:
+        start = _feasible(problem, equations, subspace, start)
+        subspace = subspace.where_zero(equations.rows)
     values, is_bounded = start, True
     if subspace.dimension and not problem.empty.scale:  # nothing is left to explain
         return FaceFit(problem.empty.point.dense(len(coef)), 0.0, True)
@@ -84,9 +84,9 @@ def balanced_refit(problem: Composite, subspace: Subspace, observations: float, 
 
     Then effects that are too small to support make up the balance. They are not told apart: it is spread over them all.
     """
-    if not isinstance(term := problem.term, ConstrainedTerm):
+    if (equations := problem.term.equations) is None:
         return refit_on(problem, subspace, observations)
-    wider = _with_balance(problem, term, subspace)
+    wider = _with_balance(problem, equations.rows, subspace)
     balanced = refit_on(problem, wider, observations)
     try:
         alone = refit_on(problem, subspace, observations)
@@ -95,25 +95,21 @@ def balanced_refit(problem: Composite, subspace: Subspace, observations: float, 
     if (extra := wider.dimension - subspace.dimension) <= 0:
         return alone
     kept, wanted = (np.abs(subspace.reduce(fit.values[subspace.coords])) for fit in (alone, balanced))
-    is_erased = (kept < _ROUNDING * wanted) & np.abs(subspace.reduce(term.rows[:, subspace.coords].T)).any(axis=1)
+    is_erased = (kept < _ROUNDING * wanted) & np.abs(subspace.reduce(equations.rows[:, subspace.coords].T)).any(axis=1)
     least = _ROUNDING**2 * problem.empty.scale  # below it, two perfect fits differ only by rounding
     worse, better = (problem.loss.deviance(max(fit.loss, least), observations) for fit in (alone, balanced))
-    is_refuted = worse - better > chdtri(extra, level / (2 * max(term.count, 1)))
+    is_refuted = worse - better > chdtri(extra, level / (2 * max(problem.term.count, 1)))
     return balanced if is_erased.any() or is_refuted else alone
 
 
-def _with_balance(problem: Composite, term: ConstrainedTerm, subspace: Subspace) -> Subspace:
+def _with_balance(problem: Composite, rows: Array, subspace: Subspace) -> Subspace:
     """The subspace, and for each constraint the move that changes it most for the least change in the predictions."""
-    assert problem.design is not None
-    units, everything = problem.units, np.arange(problem.objective.size)
-    spreads = np.asarray(problem.design.matrix.summarise(problem.loss.weights, True).sd)
-    spreads = np.append(spreads * (1.0 if units.scale is None else units.scale), np.zeros(int(units.intercept)))
-    spreads = np.repeat(np.where(spreads > 0, spreads, np.inf), problem.loss.outputs)
-    moves = (term.rows * term.allowed(len(everything)) / spreads**2).T
+    everything = np.arange(problem.objective.size)
+    moves = (rows * problem.term.allowed(len(everything)) / _spreads(problem) ** 2).T
     basis = subspace.widened(everything).basis
     basis = sp.eye_array(len(everything)) if basis is None else basis
     rest = moves - basis @ (basis.T @ moves)
     sizes = np.linalg.norm(rest, axis=0)
-    is_new = np.linalg.norm(term.rows.T - basis @ (basis.T @ term.rows.T), axis=0) > _ROUNDING
+    is_new = np.linalg.norm(rows.T - basis @ (basis.T @ rows.T), axis=0) > _ROUNDING
     is_new &= sizes > 0
     return Subspace(everything, sp.hstack([sp.csr_array(basis), orth(rest[:, is_new] / sizes[is_new])], format="csr"))

@@ -1,0 +1,163 @@
+"""`Data`: X, y and all else that belongs to a row, checked, and kept together when rows are taken."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from parsimon.data.layout import Layout
+from parsimon.data.matrix import Matrix
+from parsimon.data.noise import Noise
+from parsimon.runtime.types import Array, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    size: int
+    row_values: Mapping[str, Array] = field(default_factory=dict)  # by the name of the argument that gave them
+    are_counts: bool = False  # whether a weight is a number of identical rows, or only relative
+    targets: Array | None = None  # (rows, outputs)
+    classes: Array | None = None
+    layout: Layout | None = None
+    source: Matrix | None = None  # X on all the rows that the user gave
+    indices: Indices | None = None  # of these rows among those, if they are not all
+
+    @classmethod
+    def read(cls, size: int, given: Mapping[str, Any], are_counts: bool = False, **parts: Any) -> "Data":
+        """`given` holds what the user passed for each row, or None."""
+        values = {name: value for name, value in given.items() if value is not None}
+        if "sample_weight" in values:
+            values["sample_weight"] = as_weights(values["sample_weight"], size, are_counts)
+        if "groups" in values:
+            values["groups"] = _one_each("groups", np.asarray(values["groups"]), size)
+        return cls(size, values, are_counts, **parts)
+
+    def take(self, rows: Indices) -> "Data":
+        """These rows, which may repeat. X is not touched until it is asked for."""
+        return replace(
+            self,
+            size=len(rows),
+            row_values={name: values[rows] for name, values in self.row_values.items()},
+            targets=None if self.targets is None else self.targets[rows],
+            indices=rows if self.indices is None else self.indices[rows],
+        )
+
+    @cached_property
+    def used(self) -> "Data":
+        """Without the rows of weight 0, which are as good as absent."""
+        return self if not self.is_weighted or len(self.rows) == self.size else self.take(self.rows)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        assert self.source is not None
+        return self.source if self.indices is None else self.source.take_rows(self.indices)
+
+    @property
+    def y(self) -> Array:
+        assert self.targets is not None
+        return self.targets
+
+    @property
+    def is_weighted(self) -> bool:
+        return "sample_weight" in self.row_values
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.row_values["sample_weight"] if self.is_weighted else np.ones(self.size)
+
+    @property
+    def groups(self) -> Array | None:
+        return self.row_values.get("groups")
+
+    @property
+    def kept_values(self) -> dict[str, Array]:
+        """The row values that a fit remembers. Group labels may name people, so it holds none."""
+        return {name: values for name, values in self.row_values.items() if name != "groups"}
+
+    @cached_property
+    def rows(self) -> Indices:
+        """Those with positive weight."""
+        return self.weights.nonzero()[0] if self.is_weighted else np.arange(self.size)
+
+    @cached_property
+    def noise(self) -> Noise:
+        """Of `rows`."""
+        return Noise.of(self.used.weights, self.are_counts) if self.is_weighted else Noise(self.weights)
+
+    @property
+    def labels(self) -> Array:
+        """y as a splitter wants it."""
+        if self.targets is None:
+            return np.zeros(self.size)
+        if self.targets.shape[1] > 1:
+            return self.targets if self.classes is None else self.targets.argmax(axis=1)
+        return self.targets[:, 0] if self.classes is None else self.targets[:, 0].astype(int)
+
+
+def _one_each(name: str, values: Array, rows: int) -> Array:
+    if values.ndim != 1:
+        raise ValueError(f"{name} has shape {values.shape}, but needs one entry for each of the {rows} rows.")
+    if len(values) != rows:
+        raise ValueError(f"{name} has {len(values)} entries, but there are {rows} rows.")
+    return values
+
+
+def unmasked(values: Any) -> Array:
+    """An array with NaN for each masked entry, where `np.asarray` would bare whatever lies under the mask."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
+
+
+def as_target(y: Any) -> Array:
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    values = y.toarray() if sp.issparse(y) else unmasked(y)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"y must have one entry, or one row, for each sample; got shape {values.shape}.")
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y is complex.")
+    if values.dtype.kind in "fO" and (missing := (np.isnan if values.dtype.kind == "f" else pd.isna)(values)).any():
+        raise ValueError(
+            f"y contains NaN in row {np.argwhere(missing)[0, 0]}: the value is missing or masked. Drop the row or fill "
+            "the value in; in a signal, give it weight 0."
+        )
+    return values
+
+
+def as_weights(sample_weight: Any, rows: int, are_counts: bool = False) -> Array:
+    """Relative weights are scaled so that the largest is 1. Nothing after this can then depend on their unit."""
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight has masked entries. Fill them in: a weight of 0 drops its row.")
+    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = _one_each("sample_weight", weight_vector("sample_weight", np.asarray(given), allow_infinite=False), rows)
+    if not weights.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    if not are_counts:
+        return weights / weights.max()
+    if len(bad := np.flatnonzero(weights != weights.round())):
+        raise ValueError(
+            f"sample_weight[{bad[0]}] is {weights[bad[0]]}, but with frequency_weights=True a weight is a count of "
+            "rows, so it must be a whole number."
+        )
+    return weights
+
+
+def weight_vector(name: str, weights: Any, *, allow_infinite: bool = True) -> Array:
+    try:
+        values = np.array(weights, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numbers; got {weights!r}.") from None
+    if values.ndim != 1:
+        raise ValueError(f"{name} must be a flat list of numbers; got shape {values.shape}.")
+    bad = ~(values >= 0) | (np.isinf(values) & (not allow_infinite))
+    if bad.any():
+        wanted = "zero or more" if allow_infinite else "finite, and zero or more"
+        raise ValueError(f"{name}[{bad.argmax()}] is {values[bad.argmax()]:g}; weights must be {wanted}.")
+    return values
