@@ -93,15 +93,15 @@ def _model(asked: FitOptions, X: Any, loss: str, penalty: Any, standardize: bool
 
 def _loss(named: str | None, targets: pd.DataFrame) -> str:
     wants_classes = named is not None and LOSSES[named].for_classes
-    if targets.shape[1] > 1 and (wants_classes or named == "poisson"):
+    if targets.shape[1] > 1 and named and not LOSSES[named].is_residual:
         raise ValueError(f"--loss {named} takes one target.")
     if not wants_classes and (named or targets.shape[1] > 1):
         for name, y in targets.items():
             if isinstance(y.dtype, pd.CategoricalDtype):
                 raise ValueError(f"This fit needs numbers to predict, but {name!r} holds text ({y.iloc[0]!r}).")
-            if named == "poisson" and (y < 0).any():
-                row = (y < 0).idxmax()
-                raise RowError(f"{name!r} has a negative count ({y[row]:g} in row {row}).", row)
+            if named and (is_outside := LOSSES[named].is_outside(y.to_numpy())).any():
+                row = y.index[is_outside.argmax()]
+                raise RowError(f"{name!r} has {LOSSES[named].misfit} ({y[row]:g} in row {row}).", row)
         return named or "squared"
     y = targets.iloc[:, 0]
     count, is_text = y.nunique(), isinstance(y.dtype, pd.CategoricalDtype)

@@ -12,9 +12,12 @@ from sklearn.base import BaseEstimator
 from parsimon.data.block import Curvature
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
+
+Scatter = float | Callable[[], Array]  # the user's noise: its standard deviation, or what draws it in the shape of eta
 
 _LEAST_SQUARES = 1e-8  # of the slopes: a perfect fit still leaves a dispersion to divide by
+LARGEST_EXPONENT = 300.0
 
 
 class Loss(BaseEstimator, ABC):
@@ -26,6 +29,7 @@ class Loss(BaseEstimator, ABC):
 
     name: ClassVar[str]
     description: ClassVar[str]  # for a methods paragraph
+    misfit: ClassVar[str] = ""  # for messages: what a number is, if `is_outside` holds for it
     is_quadratic: ClassVar[bool] = False
     is_smooth: ClassVar[bool] = True
     is_residual: ClassVar[bool] = False  # a function of `y - eta`, so that y can be centred
@@ -51,7 +55,7 @@ class Loss(BaseEstimator, ABC):
 
     def reweighted(self, weights: Array) -> "Loss":
         targets, _, *rest = self.row_values
-        return self.on(targets.T, weights, *(values.T for values in rest))
+        return self.on(targets.T, weights, *rest)
 
     def unbound(self) -> "Loss":
         """The parameters alone."""
@@ -64,7 +68,17 @@ class Loss(BaseEstimator, ABC):
 
     def encode(self, y: Array) -> tuple[Array, Any]:
         """The targets as a (rows, outputs) array of numbers, and the classes if there are any."""
-        return as_numbers(y), None
+        targets = as_numbers(y)
+        if (is_outside := self.is_outside(targets)).any():
+            row, output = np.argwhere(is_outside)[0]
+            raise ValueError(
+                f"y has {self.misfit} ({targets[row, output]:g} in row {row}), which the {self.name} loss cannot fit."
+            )
+        return targets, None
+
+    def is_outside(self, y: Array) -> Mask:
+        """Which numbers this loss cannot fit."""
+        return np.False_  # type: ignore[return-value]
 
     def usable(self, targets: Array, train: Indices, test: Indices) -> tuple[Indices | slice, Indices]:
         """The outputs that a fold can fit, and the held-out rows that it can then score."""
@@ -75,8 +89,8 @@ class Loss(BaseEstimator, ABC):
         """The prediction of the targets, for predictors with the outputs last: the inverse of the link."""
 
     @abstractmethod
-    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
-        """A y drawn at these predictors, which are (rows, outputs). `noise()` is the user's, of that shape."""
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
+        """A y drawn at these predictors, which are (rows, outputs)."""
 
     @abstractmethod
     def best_constant(self) -> Array:
@@ -149,8 +163,8 @@ class ResidualLoss(Loss):
     def mean(self, eta: Array) -> Array:
         return eta
 
-    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
-        return eta + noise()
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
+        return eta + (noise() if callable(noise) else noise * rng.standard_normal(eta.shape))
 
     def information(self, eta: Array) -> Curvature:
         return Curvature(np.tile(self.weights, (self.outputs, 1)))
@@ -169,6 +183,11 @@ class ClassLoss(Loss):
         shares = self.targets @ self.weights
         rare = min(shares[0], 1 - shares[0]) if self.outputs == 1 else (1 - shares.max()) / (self.outputs - 1)
         return float(1 + used / (rare * observations))
+
+
+def exponential(eta: Array) -> Array:
+    """A trial step may overshoot, and its value need only be huge."""
+    return np.exp(np.minimum(eta, LARGEST_EXPONENT))
 
 
 @cache

@@ -1,13 +1,12 @@
 """The logistic loss, `log(1 + exp(eta)) - y * eta` for y in {0, 1}."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import ClassLoss, class_codes, relative_entropy
+from parsimon.losses.base import ClassLoss, Scatter, class_codes, relative_entropy
 from parsimon.numerics.elementary import exp, log1p
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
@@ -40,7 +39,7 @@ class Logistic(ClassLoss):
     def mean(self, eta: Array) -> Array:
         return expit(eta)
 
-    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
         return rng.random(len(eta)) < self.mean(eta[:, 0])
 
     def within_reach(self, eta: Array, limit: float) -> Array:

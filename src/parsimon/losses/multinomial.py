@@ -1,12 +1,10 @@
 """The multinomial loss, `logsumexp(eta) - eta[y]`, with one output for each class."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.special import softmax
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import ClassLoss, class_codes, relative_entropy
+from parsimon.losses.base import ClassLoss, Scatter, class_codes, relative_entropy
 from parsimon.numerics.elementary import exp, log1p
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
@@ -54,7 +52,7 @@ class Multinomial(ClassLoss):
     def mean(self, eta: Array) -> Array:
         return softmax(eta, axis=-1)
 
-    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
         return (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
 
     def within_reach(self, eta: Array, limit: float) -> Array:

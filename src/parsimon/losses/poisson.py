@@ -1,26 +1,20 @@
 """The Poisson loss, `exp(eta) - y * eta`, less its value at `eta = log(y)`."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from parsimon.data.block import Curvature
 from parsimon.data.moments import exact_mean
-from parsimon.losses.base import Loss, as_numbers, relative_entropy
+from parsimon.losses.base import Loss, Scatter, exponential, relative_entropy
 from parsimon.runtime.errors import NoSolutionError
-from parsimon.runtime.types import Array
-
-_LARGEST_EXPONENT = 300.0  # a trial step may overshoot; its value need only be huge
-
-
-def _exp(eta: Array) -> Array:
-    return np.exp(np.minimum(eta, _LARGEST_EXPONENT))
+from parsimon.runtime.types import Array, Mask
 
 
 class Poisson(Loss):
     name = "poisson"
     description = "the mean Poisson loss, with a log link"
+    misfit = "a negative count"
     curvature_growth = 1.0
     has_unit_dispersion = True
 
@@ -35,7 +29,7 @@ class Poisson(Loss):
     def mean(self, eta: Array) -> Array:
         return np.exp(eta)
 
-    def sample(self, eta: Array, rng: np.random.Generator, noise: Callable[[], Array]) -> Array:
+    def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
         return rng.poisson(self.mean(eta))
 
     def deviance(self, value: float, observations: float) -> float:
@@ -46,12 +40,8 @@ class Poisson(Loss):
         pearson = (derivative[0] ** 2 / self.weights / (curvature.diagonal + 1e-300)).mean(axis=0) @ self.weights
         return max(1.0, float(pearson) * observations / max(observations - used, 1.0))
 
-    def encode(self, y: Array) -> tuple[Array, None]:
-        counts = as_numbers(y)
-        if (counts < 0).any():
-            row, output = np.argwhere(counts < 0)[0]
-            raise ValueError(f"y has a negative count ({counts[row, output]:g} in row {row}); Poisson needs y >= 0.")
-        return counts, None
+    def is_outside(self, y: Array) -> Mask:
+        return y < 0
 
     def best_constant(self) -> Array:
         mean = exact_mean(self.targets.T, self.weights)
@@ -60,7 +50,7 @@ class Poisson(Loss):
         return np.log(mean)
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        derivative = _exp(eta)
+        derivative = exponential(eta)
         derivative *= self.weights
         derivative -= self._weighted_targets
         terms = self._log_targets - eta
@@ -69,10 +59,10 @@ class Poisson(Loss):
         return terms.reshape(len(eta), -1).sum(axis=1), derivative
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
-        return Curvature(self.weights * _exp(eta.min(axis=0)))
+        return Curvature(self.weights * exponential(eta.min(axis=0)))
 
     def slope_spread(self, value: float) -> float:
         return float(2 * max(value, 0) * self._weighted_targets.sum()) ** 0.5 / self.outputs
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
-        return relative_entropy(_exp(eta), change, self.weights)
+        return relative_entropy(exponential(eta), change, self.weights)

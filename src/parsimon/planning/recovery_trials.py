@@ -147,7 +147,8 @@ class LinearTrial(Trial):
             is_gaussian = not callable(self._noise)  # then one draw does for the mean of all the copies
             copies = (self._noisy(shape, rng) for _ in range(1 if is_gaussian else n))
             return None, eta.reshape(shape) + sum(copies) / (np.sqrt(n) if is_gaussian else n)
-        y = self._loss.sample(eta, rng, lambda: self._noisy(shape, rng).reshape(eta.shape))
+        drawn = (lambda: self._noisy(shape, rng).reshape(eta.shape)) if callable(self._noise) else self._noise
+        y = self._loss.sample(eta, rng, drawn)
         if self._loss.for_classes and len(np.unique(y)) < max(outputs, 2):
             raise NoSolutionError("A class was never drawn.")
         return X, y.ravel() if y.size == len(eta) else y
