@@ -12,7 +12,7 @@ from parsimon.tables.options import ReadOptions
 
 # For the help alone, which must not wait for the modules that list and check them.
 _PENALTIES = "l1, elastic-net, group, oscar, slope, fused or nuclear."
-_LOSSES = "squared, absolute, poisson, logistic or multinomial."
+_LOSSES = "squared, absolute, poisson, gamma, logistic or multinomial."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ from parsimon.cli import options
 from parsimon.cli.destinations import Destinations
 from parsimon.tables.options import ReadOptions
 
-_LOSSES = "squared, absolute (for outliers) or poisson (for counts)."
+_LOSSES = "squared, absolute (for outliers), poisson (for counts) or gamma (for positive amounts)."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -47,7 +47,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         The default is `L1()`.
     alpha : float or {"cv", "cv-1se", "bic", "ebic", "theory"}
         The penalty's strength, or the rule that chooses it.
-    loss : {"squared", "absolute", "poisson"} or object
+    loss : {"squared", "absolute", "poisson", "gamma"} or object
         An object is a custom loss, which holds its own data: fit it with `fit(None, None)`.
     constraints : C or (C, d), optional
         `C @ coef == d`, in the units of X; `d` defaults to 0.

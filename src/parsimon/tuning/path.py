@@ -82,7 +82,7 @@ def path(
     """Minimise `loss + alpha * penalty` at each of many alphas.
 
     `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "absolute",
-    "logistic", "multinomial", "poisson", or an object of your own. `X=None` is the identity. The other parameters are
+    "logistic", "multinomial", "poisson", "gamma", or an object of your own. `X=None` is the identity. The other parameters are
     those of `SparseRegressor`.
     """
     limits, settings = Limits(tol, max_iter), Settings(penalty, loss, fit_intercept, standardize, constraints)
