@@ -29,6 +29,9 @@ class FitOptions:
     penalty: Annotated[str, Option(metavar="NAME", help=_PENALTIES)] = "l1"
     alpha: Annotated[str | None, Option(metavar="A", help=options.ALPHA_HELP + " The default is cv.")] = None
     loss: Annotated[str | None, Option(metavar="NAME", help=f"{_LOSSES} By default the target decides.")] = None
+    offset: Annotated[
+        str | None, Option(metavar="COLUMN", help="A column to add to the predictor as it is, such as a log exposure.")
+    ] = None
     groups: Annotated[
         Path | None, Option(metavar="FILE", help="For --penalty group: two columns, a column's name and its group.")
     ] = None

@@ -42,22 +42,24 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     if asked.loss == "absolute":
         refuse_lazy(table, "--loss absolute")
     targets = _find_targets(asked.target or (), table)
-    identifiers = table.drop_identifiers({*targets, *table.options.categorical})
+    given = [*targets, *_find_offset(asked.offset, targets, table)]
+    identifiers = table.drop_identifiers({*given, *table.options.categorical})
     refuse_matrix(table, identifiers)
     refuse_codes(table, table.frame.columns)
     check_levels(table, targets)
     dropped = table.drop_incomplete_rows()
     note(*table.take_notes())
     y, is_sparse = table.gather(targets), table.features is not None
-    if not (table.features.size if is_sparse else table.frame.shape[1] > len(targets)):
+    if not (table.features.size if is_sparse else table.frame.shape[1] > len(given)):
         raise ValueError(f"The table has no column besides {listing(map(repr, targets))} to predict from.")
     loss = _loss(asked.loss, y)
     is_multiclass = LOSSES[loss].for_classes and y.iloc[:, 0].nunique() > 2
     if len(targets) == 1:
         y = _as_classes(y.iloc[:, 0]) if LOSSES[loss].for_classes else y.iloc[:, 0]
-    X, columns = _sparse_design(table.features) if is_sparse else _design(table, targets)
+    X, columns = _sparse_design(table.features) if is_sparse else _design(table, given)
     penalty = choice.build(columns, table.header, has_outputs=is_multiclass or len(targets) > 1)
-    model = _model(asked, X, loss, penalty, choice.kind.standardizes).fit(X, y)
+    offset = None if asked.offset is None else table.gather([asked.offset]).to_numpy()
+    model = _model(asked, X, loss, penalty, choice.kind.standardizes).fit(X, y, offset=offset)
     classes = [str(label) for label in getattr(model, "classes_", [])]
     note(
         f"Fitted {listing(map(repr, targets), 4)} on {counted(len(y), 'row')} and {counted(X.shape[1], 'column')}: "
@@ -69,11 +71,13 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     if choice.kind.unless_theory and asked.alpha != "theory":
         note(choice.kind.unless_theory)
     summary = FitSummary(model, certify(model, X, y), X, y, dropped)
-    if choice.kind.is_held_out:
+    if choice.kind.is_held_out and offset is None:
         summary.held_out = held_out_errors(model, X, y)
     details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {})
     notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers.columns.tolist()}
     notes |= {"missing": list(table.options.missing), "not_missing": list(table.options.not_missing)}
+    if asked.offset is not None:
+        notes["offset"] = asked.offset
     if is_sparse:
         notes["lowest_index"] = int(table.features.indices.min())
     asked.destinations.deliver(summary, asked.as_json, details, notes)
@@ -131,6 +135,15 @@ def _find_targets(given: Sequence[str], table: Table) -> list[str]:
             found += matches or [name]
     table.require(found, "--target")
     return list(dict.fromkeys(found))
+
+
+def _find_offset(name: str | None, targets: list[str], table: Table) -> list[str]:
+    if name is None:
+        return []
+    table.require([name], "--offset")
+    if name in targets or table.frame[name].dtype.kind not in "iuf":
+        raise ValueError(f"--offset needs a column of numbers other than the target; {name!r} is not one.")
+    return [name]
 
 
 def _design(table: Table, targets: list[str]) -> tuple[Any, Sequence[Any]]:

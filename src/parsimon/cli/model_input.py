@@ -34,6 +34,13 @@ def has_names(model: Any) -> bool:
     return model.result_.layout.labels is not None and "lowest_index" not in model.notes_
 
 
+def offset_columns(model: Any) -> list[str]:
+    """The one that the fit had as its offset, if any."""
+    if "offset" in model.result_.row_values and "offset" not in model.notes_:
+        raise ValueError("The model was fitted with an offset that has no column's name. Predict from Python.")
+    return [model.notes_["offset"]] if "offset" in model.result_.row_values else []
+
+
 def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
     """Each named column is read as numbers or as categories because it was so in the fit."""
     if not has_names(model):
@@ -41,18 +48,21 @@ def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
     layout = model.result_.layout
     names = [as_text(label) for label in layout.labels]
     numeric = [name for j, name in enumerate(names) if j not in layout.levels]
-    return replace(reading, only=names, categorical={names[j] for j in layout.levels}, numeric=numeric)
+    offset = offset_columns(model)
+    return replace(
+        reading, only=names + offset, categorical={names[j] for j in layout.levels}, numeric=numeric + offset
+    )
 
 
 def _keep_selected(model: Any, table: Table, names: list[str]) -> None:
     """The rest have no effect, so a gap in one costs no prediction. `names` are in the model's order."""
-    table.frame = table.frame[[names[j] for j in model.result_.selected_sources]]
+    table.frame = table.frame[[names[j] for j in model.result_.selected_sources] + offset_columns(model)]
 
 
 def match_names(model: Any, table: Table, file: Path) -> Encoder:
     layout = model.result_.layout
     names = [as_text(label) for label in layout.labels or ()]
-    if absent := [name for name in names if name not in table.header]:
+    if absent := [name for name in names + offset_columns(model) if name not in table.header]:
         raise ValueError(
             f"{file} lacks {counted(len(absent), 'column')} that the model needs: {listing(map(repr, absent))}. "
             + table.hint(absent[0])

@@ -10,7 +10,15 @@ import pandas as pd
 
 from parsimon.cli.cluster import table_on
 from parsimon.cli.doubts import refuse_codes
-from parsimon.cli.model_input import Encoder, as_in_fit, has_names, match_features, match_names, reading_for
+from parsimon.cli.model_input import (
+    Encoder,
+    as_in_fit,
+    has_names,
+    match_features,
+    match_names,
+    offset_columns,
+    reading_for,
+)
 from parsimon.cli.output import note, show
 from parsimon.cli.predict import PredictOptions
 from parsimon.estimators.linear_base import SparseLinearModel
@@ -85,7 +93,9 @@ def _deliver(asked: PredictOptions, results: Iterable[pd.DataFrame]) -> None:
 
 def _predict_part(model: Any, encode: Encoder, part: Table) -> pd.DataFrame:
     is_complete = ~part.incomplete_rows()
-    return _labelled(part, _predictions(model, part.frame.index[is_complete], encode(part, is_complete)))
+    rows, offset = part.frame.index[is_complete], offset_columns(model)
+    offsets = part.frame.loc[rows, offset].to_numpy() if offset else None
+    return _labelled(part, _predictions(model, rows, encode(part, is_complete), offsets))
 
 
 def _labelled(table: Table, found: pd.DataFrame) -> pd.DataFrame:
@@ -98,17 +108,17 @@ def _labelled(table: Table, found: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"row": rows} | labels | dict(found.reindex(rows).items()), rows)
 
 
-def _predictions(model: Any, rows: pd.Index, X: Any) -> pd.DataFrame:
+def _predictions(model: Any, rows: pd.Index, X: Any, offset: Any) -> pd.DataFrame:
     if model.result_.classes is not None:
         names = [f"probability_{label}" for label in model.classes_]
-        found = pd.DataFrame(model.predict_proba(X) if len(rows) else None, rows, names, dtype=float)
+        found = pd.DataFrame(model.predict_proba(X, offset) if len(rows) else None, rows, names, dtype=float)
         found.insert(0, "prediction", pd.Series(model.classes_[found.to_numpy().argmax(axis=1)], rows, dtype=object))
         return found
     count = model.result_.outputs
     targets = model.notes_.get("targets", range(count))
     names = ["prediction"] if count == 1 else [f"prediction_{target}" for target in targets]
     with np.errstate(over="ignore"):
-        return pd.DataFrame(model.predict(X) if len(rows) else None, rows, names, dtype=float)
+        return pd.DataFrame(model.predict(X, offset) if len(rows) else None, rows, names, dtype=float)
 
 
 def _printable_cell(cell: Any) -> Any:

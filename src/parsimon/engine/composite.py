@@ -60,7 +60,7 @@ class Composite:
     term: Term
     loss: Loss
     units: Units
-    offset: Array  # what was taken from y, and belongs to the intercept
+    centre: Array  # what was taken from y, and belongs to the intercept
     copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
     scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
     design: Design | None = None  # the rows, if they are at hand in these units
@@ -245,7 +245,7 @@ class Composite:
         used = used[coords[used].argsort()]
         coords, coefs = coords[used], coefs.take(used, axis=1)
         columns, output_of = np.divmod(coords, outputs)
-        count, intercepts = int(columns.searchsorted(units.features)), self.offset[None].repeat(len(coefs), axis=0)
+        count, intercepts = int(columns.searchsorted(units.features)), self.centre[None].repeat(len(coefs), axis=0)
         intercepts[:, output_of[count:]] += coefs[:, count:]
         columns, slopes = columns[:count], coefs[:, :count]
         if units.is_standardized and units.scale is not None:
@@ -289,6 +289,6 @@ class Composite:
         else:
             slopes = coef if self.copies is None else (coef / np.bincount(self.copies)[:, None])[self.copies]
             coef = np.divide(slopes, scale, out=np.zeros(slopes.shape), where=scale > 0)
-        intercept = intercept - self.offset + (0 if units.shift is None else units.shift @ slopes)
+        intercept = intercept - self.centre + (0 if units.shift is None else units.shift @ slopes)
         flat = np.concatenate([coef.ravel(), intercept]) if units.intercept else coef.ravel()
         return self.point(flat, alpha)

@@ -63,6 +63,8 @@ class GraphModel(Estimator):
     nodes_: list[Any]
 
     def _data(self, rows: int, row_values: dict[str, Any], source: Matrix | None = None) -> Data:
+        if row_values.get("offset") is not None:
+            raise ValueError("A graph takes no offset.")
         return Data.read(rows, row_values, check_flag("frequency_weights", self.frequency_weights), source=source)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from parsimon.data.data import as_target
@@ -142,14 +143,15 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         has_one_output = self.__sklearn_tags__().target_tags.positive_only if self.loss != "squared" else False
         return _one_column(y) if has_one_output and not sp.issparse(y) else y, self.loss
 
-    def predict(self, X: Any = None) -> Array:
+    def predict(self, X: Any = None, offset: Any = None) -> Array:
         """The fitted mean of y. After completion, a sparse X asks for its stored entries alone, in COO order."""
-        predictor = self._predictor(X)
+        predictor = self._predictor(X, offset)
         return self.result_.loss.mean(predictor)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R squared."""
-        return float(super().score(*_scored(X, y, sample_weight)))
+        X, y, sample_weight = _scored(X, y, sample_weight)
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
 
 class SparseClassifier(ClassifierMixin, SparseLinearModel):
@@ -165,23 +167,24 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
             check_classification_targets(as_numbers(y)[:, 0])
         return y, "classes"
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The log odds of `classes_[1]`, or with more classes a score for each."""
-        scores = self._predictor(X)
+        scores = self._predictor(X, offset)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: Any) -> Array:
-        scores = self.decision_function(X)
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        scores = self.decision_function(X, offset)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        return float(super().score(*_scored(X, y, sample_weight)))
+        X, y, sample_weight = _scored(X, y, sample_weight)
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
-    def predict_proba(self, X: Any) -> Array:
-        scores = self.decision_function(X)
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        scores = self.decision_function(X, offset)
         return expit(np.outer(scores, [-1, 1])) if scores.ndim == 1 else softmax(scores, axis=1)
 
-    def predict_log_proba(self, X: Any) -> Array:
-        scores = self.decision_function(X)
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        scores = self.decision_function(X, offset)
         return log_expit(np.outer(scores, [-1, 1])) if scores.ndim == 1 else log_softmax(scores, axis=1)

@@ -11,6 +11,7 @@ from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.estimators.base import Estimator
 from parsimon.estimators.result import LinearResult
+from parsimon.losses.offset import read_offset
 from parsimon.penalties.base import Penalty
 from parsimon.problems.inputs import Settings, make_problem
 from parsimon.runtime.progress import Progress
@@ -81,9 +82,9 @@ class SparseLinearModel(Estimator):
     def problem(self, X: Any, y: Any = None, **row_values: Any) -> Any:
         return self._problem(X, y, row_values, None)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the model. A weight of 0 drops a row. `groups` goes to the splitter."""
-        return self._fit(X, y, sample_weight=sample_weight, groups=groups)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
+        """Fit the model. A weight of 0 drops a row. `groups` goes to the splitter. `offset` is added to the predictor."""
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups, offset=offset)
 
     def _solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
         if self.noise_bound is None:
@@ -128,7 +129,17 @@ class SparseLinearModel(Estimator):
             raise ValueError("y does not have the shape or the classes that the model was fitted on.")
         return problem
 
-    def _predictor(self, X: Any) -> Array:
+    def _predictor(self, X: Any, offset: Any) -> Array:
+        eta = self._own_predictor(X)
+        if offset is None and "offset" in self.result_.row_values:
+            raise ValueError("The model was fitted with an offset, so pass offset= here too. To leave it out, pass 0.")
+        if offset is None:
+            return eta
+        outputs, offset = self.result_.outputs, as_input(offset)
+        offset = np.reshape(offset, (-1, outputs)) if np.shape(offset) == eta.shape else offset  # as for an image
+        return eta + read_offset(offset, eta.size // outputs, outputs).reshape(eta.shape)
+
+    def _own_predictor(self, X: Any) -> Array:
         check_is_fitted(self)
         result = self.result_
         if not result.has_design:

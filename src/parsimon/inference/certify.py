@@ -15,15 +15,17 @@ from parsimon.runtime.errors import NoSolutionError, check_number
 from parsimon.runtime.threads import thread_limit
 
 
-def certify(model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sample_weight: Any = None) -> Certificate:
+def certify(
+    model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sample_weight: Any = None, offset: Any = None
+) -> Certificate:
     """Check a fitted model against the data that it was fitted on. Everything is recomputed from those data.
 
     `level` is the chance allowed that `.supported` holds anything false.
-    `sample_weight` defaults to the weights given to `fit`.
+    `sample_weight` and `offset` default to those given to `fit`.
     """
     check_number("level", level, 0, 1, strict=True)
     with thread_limit(check_estimator(model, "certify").n_jobs):
-        problem, point, _ = fitted = Fitted.of(model, X, y, sample_weight=sample_weight)
+        problem, point, _ = fitted = Fitted.of(model, X, y, sample_weight=sample_weight, offset=offset)
         proof = problem.prove(point, model.tol)
         interval, interval_kind = proof.interval() if proof.margin >= 0 else ((np.nan, np.nan), "exact")
         found = assess(fitted, level)

@@ -132,6 +132,7 @@ def stability(
     resolution: int | None = None,
     sample_weight: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool | None = None,
@@ -155,8 +156,8 @@ def stability(
         Use the sharper bound, which takes the distribution of a chance selection's frequency to be unimodal.
     resolution : int, optional
         Count knots in windows of this many positions. The default is 1 for levels, and a 25th of them for trends.
-    sample_weight, groups : array, optional
-        They travel with their rows, and a group is never split. The weights default to those given to `fit`.
+    sample_weight, groups, offset : array, optional
+        They travel with their rows, and a group is never split. Weights and offset default to those of `fit`.
     """
     budget = check_number("false_positives", false_positives, strict=True)
     if check_count("subsamples", subsamples, 2) % 2:
@@ -165,7 +166,9 @@ def stability(
         raise ValueError("threshold must be above 0.5.")
     most = None if max_selected is None else check_count("max_selected", max_selected)
     resolution = None if resolution is None else check_count("resolution", resolution)
-    row_values = check_estimator(model, "stability").remembered({"sample_weight": sample_weight, "groups": groups})
+    row_values = check_estimator(model, "stability").remembered(
+        {"sample_weight": sample_weight, "groups": groups, "offset": offset}
+    )
     problem = model.problem(as_input(X), y, **row_values)
     problem.check_rows("stability")
     if problem.items.kind == "rank":

@@ -48,6 +48,7 @@ def diagnose(
     intercept: Any = 0.0,
     standardize: bool = False,
     sample_weight: Any = None,
+    offset: Any = None,
     noise: float | None = None,
     n_samples: float | None = None,
     level: float = 0.05,
@@ -65,7 +66,7 @@ def diagnose(
         The design. With neither X nor `hessian`, it is the identity, as for a signal.
     hessian : matrix, optional
         In place of X: the loss's Hessian at the truth, which for least squares is `X.T @ X / n`.
-    penalty, constraints, loss, fit_intercept, standardize, sample_weight
+    penalty, constraints, loss, fit_intercept, standardize, sample_weight, offset
         As in `path`. The columns are centred only if `fit_intercept` is true.
     graph : GraphicalLasso or MixedGraphicalModel, optional
         The graph estimator that would be fitted. `coef` is then the true precision matrix, or the mixed model's
@@ -94,7 +95,7 @@ def diagnose(
         if any(option is not None for option in (penalty, hessian, constraints, noise)):
             raise ValueError("A graph has its own penalty, Hessian and noise, and takes no constraints.")
         return diagnose_supposed_graph(coef, X, graph, intercept, sample_weight, conditions)
-    are_counts, row_values = False, {"sample_weight": sample_weight}
+    are_counts, row_values = False, {"sample_weight": sample_weight, "offset": offset}
     if isinstance(coef, SparseLinearModel):
         check_is_fitted(model := coef)
         if penalty is not None or constraints is not None or hessian is not None:
@@ -102,7 +103,7 @@ def diagnose(
         if (X is None) == model.result_.has_design or (X is None and hasattr(model.structure_, "rank")):
             raise ValueError("Give X just if the model was fitted with one. Matrix completion has no design to judge.")
         coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
-        loss = model.result_.loss.name
+        loss, row_values["offset"] = model.result_.loss.name, model.remembered({"offset": offset}).get("offset")
         fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights
     check_choice("loss", loss, LOSSES)
     if noise is not None and loss != "squared":

@@ -15,6 +15,7 @@ from parsimon.data.matrix import Matrix, first_unusable_entry
 from parsimon.data.repeated import RepeatedColumns
 from parsimon.losses import LOSSES
 from parsimon.losses.base import Loss, as_numbers
+from parsimon.losses.offset import read_offset
 from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.group.penalty import ByColumn
 from parsimon.penalties.l1.penalty import L1
@@ -29,7 +30,7 @@ from parsimon.runtime.types import Array
 
 _CONSTRAINT_ENTRIES = 2**27
 _DENSE_COMPLETION = 10**6
-_OFFSET = 1e-4  # a standard deviation over a mean: a Gram matrix keeps only half the digits of such columns
+_DISTANT = 1e-4  # a standard deviation over a mean: a Gram matrix keeps only half the digits of such columns
 
 
 class Settings(NamedTuple):
@@ -79,7 +80,7 @@ def _custom(X: Any, y: Any, settings: Settings, given: dict[str, Any]) -> Custom
     start, penalty = read_start(settings.loss), settings.penalty or L1()
     if settings.standardize or any(value is not None for value in (X, y, *given.values())):
         raise ValueError(
-            "A custom loss holds its own data: X, y and sample_weight must be None, and standardize False."
+            "A custom loss holds its own data: X, y, sample_weight and offset must be None, and standardize False."
         )
     layout, outputs = Layout(len(start), what="loss.start has {} entries"), start.size // len(start)
     coefficients = Coefficients(layout, outputs, False, penalty.copies(layout))
@@ -96,6 +97,8 @@ def _completion(y: Any, settings: Settings, loss: Any, given: dict[str, Any], is
         raise ValueError("For matrix completion, y must be a sparse matrix that stores at least one entry.")
     if settings.penalty.shape is not None and tuple(settings.penalty.shape) != shape:
         raise ValueError(f"shape is {settings.penalty.shape}, but y has shape {shape}.")
+    if given.get("offset") is not None:
+        raise ValueError("Matrix completion takes no offset. Subtract it from the entries of y.")
     at = entries.row.astype(np.int64), entries.col.astype(np.int64)
     for name, values in given.items():
         if sp.issparse(values) or np.ndim(values) == 2:
@@ -128,7 +131,7 @@ def _signal(y: Any, settings: Settings, loss: Any, given: dict[str, Any], is_dir
     if is_direct and values.ndim == 1 and (found := penalty.differences(points)):
         is_clean = values.dtype == float and first_unusable_entry(values) is None
         return Signal(
-            data=replace(data, targets=values[:, None] if is_clean else as_numbers(as_target(values))),
+            data=_with_targets(data, values[:, None] if is_clean else as_numbers(as_target(values)), loss),
             shape=shape or values.shape,
             intercept=settings.fit_intercept and not found.leaves_constant,
             found=found,
@@ -163,10 +166,10 @@ def _regression(
     if copies is not None:
         matrix = matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))
     has_outputs = y.ndim > 1 or outputs > 1
-    through_origin = not settings.fit_intercept and not is_signal and _has_offset_columns(matrix)
+    through_origin = not settings.fit_intercept and not is_signal and _has_distant_columns(matrix)
     coefficients = Coefficients(layout, outputs, settings.fit_intercept or through_origin, copies, is_signal)
     return Regression(
-        data=replace(data, targets=targets, classes=classes, source=matrix),
+        data=replace(_with_targets(data, targets, loss), classes=classes, source=matrix),
         shape=(shape or (columns,)) + (outputs,) * has_outputs,
         has_outputs=has_outputs,
         intercept=coefficients.intercept,
@@ -183,14 +186,25 @@ def _regression(
     )
 
 
-def _has_offset_columns(matrix: Matrix) -> bool:
+def _with_targets(data: Data, targets: Array, loss: Loss) -> Data:
+    """Under a loss of the residuals, any offset is taken off them."""
+    if "offset" not in data.row_values:
+        return replace(data, targets=targets)
+    offset = read_offset(data.row_values["offset"], *targets.shape)
+    if loss.is_shift_invariant and not np.ptp(offset, axis=1).any() and offset.any():
+        raise ValueError("With several classes, offset needs a column for each: one common to all changes nothing.")
+    targets = targets - offset if loss.is_residual else targets
+    return replace(data, targets=targets, row_values={**data.row_values, "offset": offset})
+
+
+def _has_distant_columns(matrix: Matrix) -> bool:
     """Whether several columns lie so far from zero that, uncentred, they are parallel to rounding. A few rows tell."""
     if matrix.is_chunked or matrix.entries < 2 * matrix.shape[0]:
         return False
     _, sample = next(matrix.tiles(np.linspace(0, matrix.shape[0] - 1, 4).astype(int)))
     centre, constant, sd = sample.summarise(np.ones(4), with_sd=True)
-    is_offset = np.asarray(sd) < _OFFSET * np.abs(centre)
-    return bool(is_offset.sum() > 1 and (is_offset & ~constant).any())
+    is_distant = np.asarray(sd) < _DISTANT * np.abs(centre)
+    return bool(is_distant.sum() > 1 and (is_distant & ~constant).any())
 
 
 def _read_constraints(constraints: Any, columns: int, outputs: int) -> tuple[Array, Array] | None:

@@ -18,6 +18,7 @@ from parsimon.engine.gram_objective import GramObjective
 from parsimon.engine.objective import Objective
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses.base import Loss
+from parsimon.losses.offset import WithOffset
 from parsimon.penalties.base import Term
 from parsimon.penalties.constraints.term import constrain
 from parsimon.penalties.differences.noise import least_variance
@@ -137,7 +138,11 @@ class Regression(GeneralProblem):
         return Units.of(part.matrix.summarise(part.weights, with_sd), self.intercept, self.standardize)
 
     def _objective(self, part: Data, moments: Moments | None, units: Units, centre: Array) -> tuple[Objective, Loss]:
-        loss = self.loss.on(part.y[:, self._outputs] - centre, part.weights)
+        targets, offsets = part.y[:, self._outputs] - centre, part.row_values.get("offset")
+        if offsets is None or self.loss.is_residual:
+            loss = self.loss.on(targets, part.weights)
+        else:
+            loss = WithOffset(self.loss).on(targets, part.weights, offsets[:, self._outputs].T)
         if moments:
             return GramObjective(units.gram(moments, centre), loss.outputs), loss
         return row_objective(Design(part.matrix, units, loss.outputs), loss), loss
@@ -200,7 +205,7 @@ class Regression(GeneralProblem):
         if not len(rows):
             raise NoSolutionError("No held-out row has a class that the fit has seen.")
         part, engine = self.data.take(rows), self.engine
-        objective, loss = self._objective(part, self._moments(part), engine.units, engine.offset)
+        objective, loss = self._objective(part, self._moments(part), engine.units, engine.centre)
 
         def score(stretch: Stretch) -> HeldOut:
             if loss.is_smooth:

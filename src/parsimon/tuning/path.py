@@ -75,6 +75,7 @@ def path(
     fit_intercept: bool = True,
     standardize: bool = False,
     sample_weight: Any = None,
+    offset: Any = None,
     tol: float = Limits.tol,
     max_iter: int = Limits.max_iter,
     verbose: bool | None = None,
@@ -87,7 +88,9 @@ def path(
     """
     limits, settings = Limits(tol, max_iter), Settings(penalty, loss, fit_intercept, standardize, constraints)
     wanted = read_alphas(alphas)
-    problem = make_problem(X, y, settings, {"sample_weight": sample_weight}).expecting(grid_size(wanted))
+    problem = make_problem(X, y, settings, {"sample_weight": sample_weight, "offset": offset}).expecting(
+        grid_size(wanted)
+    )
     grid, gaps, solutions = follow_path(problem, wanted, problem.export, limits, verbose)
     lazy = LazyCoefs(solutions, problem.shape)
     coefs = lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy
@@ -135,7 +138,8 @@ def alpha_max(
     fit_intercept: bool = True,
     standardize: bool = False,
     sample_weight: Any = None,
+    offset: Any = None,
 ) -> float:
     """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
     settings = Settings(penalty, loss, fit_intercept, standardize, constraints)
-    return make_problem(X, y, settings, {"sample_weight": sample_weight}).expecting(0).alpha_max()
+    return make_problem(X, y, settings, {"sample_weight": sample_weight, "offset": offset}).expecting(0).alpha_max()

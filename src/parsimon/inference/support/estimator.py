@@ -80,9 +80,9 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         check_flag("keep_twins", self.keep_twins)
         check_estimator(self._base(), "SupportedModel")
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **row_values: Any) -> Self:
         self._check()
-        return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups), X, y)
+        return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, **row_values), X, y)
 
     def _keep(self, fitted: Any, X: Any, y: Any, **row_values: Any) -> Self:
         with thread_limit(fitted.n_jobs):
@@ -104,23 +104,23 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         return self.refit_
 
     @_has("predict")
-    def predict(self, X: Any = None) -> Any:
-        return self._fitted().predict(X)
+    def predict(self, X: Any = None, **row_values: Any) -> Any:
+        return self._fitted().predict(X, **row_values)
 
     @_has("predict_proba")
-    def predict_proba(self, X: Any) -> Any:
-        return self._fitted().predict_proba(X)
+    def predict_proba(self, X: Any, **row_values: Any) -> Any:
+        return self._fitted().predict_proba(X, **row_values)
 
     @_has("predict_log_proba")
-    def predict_log_proba(self, X: Any) -> Any:
-        return self._fitted().predict_log_proba(X)
+    def predict_log_proba(self, X: Any, **row_values: Any) -> Any:
+        return self._fitted().predict_log_proba(X, **row_values)
 
     @_has("decision_function")
-    def decision_function(self, X: Any) -> Any:
-        return self._fitted().decision_function(X)
+    def decision_function(self, X: Any, **row_values: Any) -> Any:
+        return self._fitted().decision_function(X, **row_values)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        return float(self._fitted().score(X, y, sample_weight=sample_weight))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **row_values: Any) -> float:
+        return float(self._fitted().score(X, y, sample_weight=sample_weight, **row_values))
 
 
 def supported_model(

@@ -29,7 +29,7 @@ def _refit_path(model: Any, X: Any, y: Any) -> Path:
     """From the empty model to a little past the model's alpha, as accurately as a picture needs."""
     result = model.result_
     settings = {name: getattr(model, name) for name in _PATH_SETTINGS}
-    loss = getattr(model, "loss", None) or ("logistic" if result.outputs == 1 else "multinomial")
+    loss = getattr(model, "loss", result.loss)
     fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **result.row_values)
     if not result.alpha:
         return fit(alphas=_STEPS)
