@@ -197,7 +197,7 @@ def test_grouped_graph_against_the_kronecker_hessian(rng):
 def test_a_graph_too_large_to_factor_keeps_its_irrepresentability():
     precision = np.eye(205) + 0.3 * (np.eye(205, k=1) + np.eye(205, k=-1))
     model = pm.GraphicalLasso(0.2, covariance="precomputed").fit(np.linalg.inv(precision))
-    quick, thorough = diagnose_fitted_graph(model), pm.diagnose(model)
+    quick, thorough = diagnose_fitted_graph(model, None), pm.diagnose(model)
     assert quick.kinds["strong_convexity"] == "unavailable" and thorough.kinds["strong_convexity"] == "exact"
     assert quick.irrepresentability == approx(thorough.irrepresentability)
 

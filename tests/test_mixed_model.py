@@ -161,9 +161,10 @@ def test_the_gap_bounds_the_excess_at_any_point(seed, n, levels, log_alpha, like
     rng = np.random.default_rng(seed)
     X, alpha = frame(rng, n, levels), 10**log_alpha
     model = pm.MixedGraphicalModel(alpha, likelihood=likelihood).fit(X)
-    _, problem, fit = model.restore(X)
-    whole, term = problem.objective.everything, problem.engine.term
-    best = whole.coefficients(fit.parameters)
+    restored, point = model.restore(X)
+    problem = restored.engine
+    whole, term = problem.objective.everything, problem.composite.term
+    best = whole.coefficients(point.values.parameters)
     assert problem.gap(best, alpha) <= 1e-8
     for size in (1e-1, 1e-3, 1e-5) if term.count else ():
         coef = best + size * rng.normal(size=len(best)) * (best != 0)

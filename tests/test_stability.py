@@ -180,7 +180,7 @@ def test_edges(model, rng):
         ({"groups": [1, 2]}, "100 rows"),
         ({"random_state": "x"}, "random_state"),
         ({"model": pm.SparseRegressor(pm.Nuclear((4, 5)))}, "nuclear"),
-        ({"model": pm.GraphicalLasso(covariance="precomputed")}, "needs the rows"),
+        ({"model": pm.GraphicalLasso(covariance="precomputed"), "X": np.eye(20)}, "needs rows"),
         ({"model": pm.L1()}, "estimator"),
     ],
 )

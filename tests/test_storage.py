@@ -26,7 +26,7 @@ from parsimon.runtime.files import MODEL, atomic_write
 from parsimon.storage.levels import linear_for_file
 from parsimon.storage.models import OWN_KINDS
 
-FROZEN = Path(__file__).parent / "data" / "format1"
+FROZEN = Path(__file__).parent / "data"
 
 _rng = np.random.RandomState(0)  # whose stream NumPy has frozen, as the stored files need
 X = _rng.normal(size=(80, 6))
@@ -45,6 +45,7 @@ THIRDS = np.digitize(y, [-2, 2])
 R, C = pm.SparseRegressor, pm.SparseClassifier
 
 CASES = {
+    "gamma": (R(alpha=0.1, loss="gamma"), X, np.exp(y / 4)),
     "lasso": (R(), X, y),
     "weighted": (R(pm.L1({"a": 0, "f": np.inf}, 0.5), np.float32(0.1), standardize=True), NAMED, y, WEIGHTS),
     "theory": (R(alpha="theory", random_state=np.random.default_rng(1)), sp.csr_array(X), y),
@@ -156,11 +157,13 @@ def test_every_estimator_and_penalty_has_a_kind():
     assert {cls for cls in classes if issubclass(cls, BaseEstimator)} <= {kind.cls for kind in OWN_KINDS}
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FROZEN.glob("*.parsimon")))
-def test_files_of_format_1_still_open(name):
+@pytest.mark.parametrize(
+    "path", sorted(FROZEN.glob("*/*.parsimon")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_files_of_every_format_still_open(path):
     """These files are never to be written again: they stand for users' files."""
-    model = pm.load(FROZEN / f"{name}.parsimon")
-    with np.load(FROZEN / "expected.npz") as outputs_when_saved:
+    model, expected, name = pm.load(path), path.with_name("expected.npz"), path.stem
+    with np.load(expected) as outputs_when_saved:
         expected = outputs_when_saved[name]
     template, *data = CASES[name]
     np.testing.assert_allclose(outputs(model, data[0]), expected, rtol=1e-9, atol=1e-12)
@@ -170,8 +173,15 @@ def test_files_of_format_1_still_open(name):
 
 
 def test_the_frozen_files_use_every_kind_of_ours():
-    text = "".join(zipfile.ZipFile(path).read("parsimon.json").decode() for path in FROZEN.glob("*.parsimon"))
-    assert [kind.name for kind in OWN_KINDS if f'{{"{kind.name}":' not in text] == ["SparseSelector"]  # new
+    text = "".join(zipfile.ZipFile(path).read("parsimon.json").decode() for path in FROZEN.glob("format2/*.parsimon"))
+    assert [kind.name for kind in OWN_KINDS if f'{{"{kind.name}":' not in text] == [
+        "SparseSelector"
+    ]  # test_selector.py saves one
+
+
+def test_format_1_read_whole_weights_as_counts():
+    assert pm.load(FROZEN / "format1" / "weighted.parsimon").frequency_weights
+    assert not pm.load(FROZEN / "format2" / "weighted.parsimon").frequency_weights
 
 
 VALUES = [
@@ -319,7 +329,7 @@ HUGE = json.dumps({"range": {"start": 0, "stop": 10**9, "step": 1}})
         ('"format":2', '"format":3', "has format 3, from a newer parsimon"),
         ('"format":2', '"format":"2"', "damaged"),
         ('{"SparseRegressor"', '{"sklearn.linear_model.Lasso"', "unknown type"),
-        ('"gap":', '"predict":', "has no gap"),
+        ('"gap":', '"predict":', "no entry 'gap'"),
         ('"<f8"', '"|O"', "array of type object"),
         ('"shape":[6],"order"', '"shape":[1000000000],"order"', "does not match the bytes"),
         ('"notes":{"dict":{}}', f'"notes":{{"tuple":{{"items":{HUGE}}}}}', "wrong type"),

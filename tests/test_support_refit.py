@@ -1,5 +1,7 @@
 """The supported model where a plain refit has no answer, and verdicts on a column with many levels."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,3 +84,21 @@ def test_a_rank_is_certified_where_classes_separate_on_unequal_columns(seed):
     model = pm.SparseClassifier(pm.Nuclear(), 0.05).fit(X, y)
     low, high = pm.certify(model, X, y).alpha_interval
     assert 0.05 / 21 < low <= 0.05 <= high
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_affine_constraint_beside_a_column_of_dollars(seed):
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(120, 6))
+    X, y = Z * [2e4, 1, 1, 1, 1, 1] + [5e4, 0, 0, 0, 0, 0], rng.poisson(np.exp(Z[:, :3] @ [0.6, -0.6, 0.6]))
+    model = pm.SupportedModel(pm.SparseRegressor(alpha="ebic", loss="poisson", constraints=(np.ones((1, 6)), [1.0])))
+    with warnings.catch_warnings(action="error"):
+        model.fit(X, y)
+    assert model.coef_.sum() == pytest.approx(1) and model.predict(X).mean() == pytest.approx(y.mean(), rel=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1, 1e5, 3e7])
+def test_one_large_column_hides_no_change(rng, scale):
+    Z = rng.normal(size=(200, 10))
+    X, y = Z * np.append(np.ones(9), scale), Z @ np.repeat([1.0, 0], 5) + 0.3 * rng.normal(size=200)
+    assert pm.certify(pm.SparseRegressor(pm.Fused()).fit(X, y), X, y).supported == [5]

@@ -1,6 +1,5 @@
 """Weights are relative, unless `frequency_weights` says that they are counts."""
 
-
 import dask.array as da
 import numpy as np
 import pandas as pd

@@ -83,7 +83,7 @@ class SparseLinearModel(Estimator):
         return self._problem(X, y, row_values, None)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
-        """Fit the model. A weight of 0 drops a row. `groups` goes to the splitter. `offset` is added to the predictor."""
+        """Fit the model. A weight of 0 drops a row. `groups` goes to the splitter. `offset` joins the predictor."""
         return self._fit(X, y, sample_weight=sample_weight, groups=groups, offset=offset)
 
     def _solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:

@@ -27,7 +27,7 @@ def _evaluate(eta: Array, signs: Array, weights: Array, values: Array, derivativ
 
 class Logistic(ClassLoss):
     name = "logistic"
-    description = "the mean logistic loss"
+    description = "the mean logistic negative log-likelihood"
     curvature_growth = 1.0
     largest_curvature = 0.25
     largest_third_derivative = 1 / (6 * 3**0.5)

@@ -46,7 +46,7 @@ def _evaluate(eta: Array, targets: Array, weights: Array, values: Array, derivat
 
 class Multinomial(ClassLoss):
     name = "multinomial"
-    description = "the mean multinomial log loss"
+    description = "the mean multinomial negative log-likelihood"
     is_shift_invariant = True
 
     def mean(self, eta: Array) -> Array:

@@ -13,7 +13,7 @@ from parsimon.runtime.types import Array, Mask
 
 class Poisson(Loss):
     name = "poisson"
-    description = "the mean Poisson loss, with a log link"
+    description = "the mean Poisson negative log-likelihood with a log link"
     misfit = "a negative count"
     curvature_growth = 1.0
     has_unit_dispersion = True

@@ -207,7 +207,10 @@ class Penalty(BaseEstimator, ABC):
 
     def differences(self, layout: Layout) -> Any:
         """Its `Differences`, if it is the l1 norm of differences that a direct solver knows. Else None."""
-        return self.term(Coefficients(layout, 1, False, self.copies(layout))).differences
+        try:
+            return self.term(Coefficients(layout, 1, False, self.copies(layout))).differences
+        except ValueError:  # it needs several outputs; any other cause comes up again when it is bound to the data
+            return None
 
     def leaves_constant(self, layout: Layout) -> bool:
         """Whether adding one number to all coefficients is free, so that a signal needs no intercept."""

@@ -36,13 +36,14 @@ def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe
         return describe(np.bincount(labels[kept], is_active, len(weights)) > 0, coef)
 
     term, held = RowTerm(rows.take(kept), describe_kept), matrix[rows.weights == np.inf]
-    term.given, term.differences = rows, differences
+    term.given, term.numbers, term.differences = rows, labels[kept], differences
     return constrain(term, held.toarray(), np.zeros(held.shape[0])) if held.nnz else term
 
 
 class RowTerm(WholeTerm):
     needs_multipliers = True
     given: Rows  # as the penalty's author numbered them
+    numbers: Indices  # for each of `rows`, its label there
 
     def __init__(self, rows: Rows, describe: Describe) -> None:
         self.rows, self.describe, self.size = rows, describe, rows.matrix.shape[1]
@@ -74,7 +75,7 @@ class RowTerm(WholeTerm):
     def fresh(self) -> "RowTerm":
         twin = RowTerm(self.rows, self.describe)
         twin.null, twin._row_space = self.null, self._row_space
-        twin.given, twin.differences = self.given, self.differences
+        twin.given, twin.numbers, twin.differences = self.given, self.numbers, self.differences
         return twin
 
     def items(self, coefficients: Coefficients) -> Items:

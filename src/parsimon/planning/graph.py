@@ -90,9 +90,10 @@ class MixedHessian(HessianOperator):
 
 
 def diagnose_fitted_graph(model: Any, problem: Any) -> Diagnosis:
-    """As `diagnose_face`, for a graph and a problem from its `restore`: a costly figure is left unavailable."""
+    """As `diagnose_face`, for a graph. Only the mixed model reads the problem, which is from its `restore`."""
     if isinstance(model, GraphicalLasso):
-        return _gaussian(model.precision_, problem.variables, model, Conditions(), QUICK)
+        variables = list(getattr(model, "feature_names_in_", range(len(model.precision_))))
+        return _gaussian(model.precision_, variables, model, Conditions(), QUICK)
     return _mixed(problem, problem.point_of(model.result_).values.parameters, Conditions(), QUICK)
 
 

@@ -85,8 +85,8 @@ def _custom(X: Any, y: Any, settings: Settings, given: dict[str, Any]) -> Custom
     layout, outputs = Layout(len(start), what="loss.start has {} entries"), start.size // len(start)
     coefficients = Coefficients(layout, outputs, False, penalty.copies(layout))
     return Custom(
-        data=Data(1, layout=layout), shape=start.shape, intercept=False, has_outputs=start.ndim == 2, loss=settings.loss,
-        penalty=penalty, coefficients=coefficients, term=penalty.term(coefficients),
+        data=Data(1, layout=layout), shape=start.shape, intercept=False, has_outputs=start.ndim == 2,
+        loss=settings.loss, penalty=penalty, coefficients=coefficients, term=penalty.term(coefficients),
         constraints=_read_constraints(settings.constraints, len(start), outputs),
     )  # fmt: skip
 

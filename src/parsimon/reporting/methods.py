@@ -12,11 +12,6 @@ from parsimon.reporting.common import Summary
 from parsimon.runtime.errors import counted
 from parsimon.tuning.criteria import GAMMAS
 
-_LOSSES = {
-    "squared": "half the mean squared error",
-    "absolute": "the mean absolute error",
-    "poisson": "the mean Poisson negative log-likelihood with a log link",
-}
 _ROUNDING = 1e-12  # a gap below this is no more than rounding
 _CLAIMS = {  # by the certificate's noun
     "change point": "Support means that a stated range holds a change, not that the change is at the fitted place.",
@@ -59,11 +54,7 @@ def _objective(model: Any) -> str:
     if (bound := noise_bound(model)) is not None:
         size = "root mean squared" if model.loss == "squared" else "mean absolute"
         return f"{penalty}, subject to a {size} residual of at most {bound:g}"
-    if hasattr(model, "classes_"):
-        kind = "logistic" if len(model.classes_) == 2 else "multinomial"
-        loss = f"the mean {kind} negative log-likelihood"
-    else:
-        loss = _LOSSES[model.loss] if isinstance(model.loss, str) else f"a custom loss ({type(model.loss).__name__})"
+    loss = result.loss.description
     if result.outputs > 1 and result.classes is None:
         loss += ", summed over the outputs,"
     return f"{loss} plus alpha times {penalty}"

@@ -82,9 +82,9 @@ def path(
 ) -> Path:
     """Minimise `loss + alpha * penalty` at each of many alphas.
 
-    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is "squared", "absolute",
-    "logistic", "multinomial", "poisson", "gamma", or an object of your own. `X=None` is the identity. The other parameters are
-    those of `SparseRegressor`.
+    `alphas` is a list, in any order, or a count for the default grid (100). `loss` is one of `SparseRegressor`'s,
+    "logistic" or "multinomial". `X=None` is the identity. The other parameters are those of `SparseRegressor` and its
+    `fit`.
     """
     limits, settings = Limits(tol, max_iter), Settings(penalty, loss, fit_intercept, standardize, constraints)
     wanted = read_alphas(alphas)

@@ -10,7 +10,7 @@ from parsimon.inference.support.columns import assess_columns
 from parsimon.inference.support.edges import assess_edges
 from parsimon.inference.support.finding import Assessment, Fitted, Support
 from parsimon.inference.support.rank import assess_completion, assess_rank
-from parsimon.runtime.errors import Unsupported
+from parsimon.runtime.errors import Unsupported, check_number
 
 # By the kind of problem, and the kind of its items.
 _TESTS: dict[tuple[str, str], Callable[[Fitted, float], Assessment]] = {
@@ -28,6 +28,7 @@ _NO_ROWS = "a custom loss has no rows to measure the noise by"
 def assess(fitted: Fitted, level: float) -> Assessment:
     """What the data support of a fit. Where there can be no test, nothing is supported, and `untested` says why."""
     problem = fitted.problem
+    check_number("level", level, 0, 1, strict=True)
     try:
         if problem.kind == "custom":
             raise Unsupported(_NO_ROWS)

@@ -126,11 +126,7 @@ def assess_contrasts(fitted: Fitted, level: float) -> Assessment:
     term = engine.term.bare
     is_independent = term.rows.is_scalar and term.count + term.null.dimension == len(coef)
     if noun == "row" and is_independent and _can_synthesise(problem):
-        # Rows of weight 0 or infinity are not among the term's, so ask it for each one's number.
-        numbers, selected = (
-            term.describe(np.ones(term.count, dtype=bool), coef),
-            np.flatnonzero(term.face(coef).is_active),
-        )
+        numbers, selected = term.numbers.tolist(), np.flatnonzero(term.face(coef).is_active)
         judged = _synthesised(problem, coef, term.rows.matrix, term.null, selected, level)
 
         def refit(with_twins: bool) -> Refitted:
@@ -139,9 +135,14 @@ def assess_contrasts(fitted: Fitted, level: float) -> Assessment:
 
         return Assessment(report(judged, selected.tolist(), level, noun, numbers, numbers), refit)
     is_firm = firm_rows(engine, coef, problem.noise, level)
-    listed, firm = (
-        term.face(point).describe(engine.features, problem.names) for point in (coef, _inside(term, is_firm, len(coef)))
-    )
+
+    def active(point: Array) -> Any:
+        face = term.face(point)
+        if problem.items.is_flat:  # its author's `describe` need not give a list
+            return np.unique(term.numbers[face.is_active]).tolist()
+        return face.describe(engine.features, problem.names)
+
+    listed, firm = active(coef), active(_inside(term, is_firm, len(coef)))
     return Assessment(split(listed, firm, level, noun), lambda _: _refit(problem, is_firm, level))
 
 
