@@ -39,8 +39,8 @@ def run(asked: FitOptions) -> None:
 
 def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     note(*table.take_notes())
-    if asked.loss == "absolute":
-        refuse_lazy(table, "--loss absolute")
+    if asked.loss is not None and not LOSSES[asked.loss].is_smooth:
+        refuse_lazy(table, f"--loss {asked.loss}")
     targets = _find_targets(asked.target or (), table)
     given = [*targets, *_find_offset(asked.offset, targets, table)]
     identifiers = table.drop_identifiers({*given, *table.options.categorical})

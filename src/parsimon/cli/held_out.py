@@ -17,7 +17,7 @@ _MOST_COLUMNS = 2000  # past it, least squares would cost more than the fit
 
 def held_out_errors(model: Any, X: Any, y: Any) -> tuple[float, float] | None:
     """A least-squares model's mean squared error on held-out rows, and that with no penalty on the same folds."""
-    if getattr(model, "loss", None) != "squared" or model.noise_bound is not None:
+    if not model.result_.loss.is_quadratic or model.noise_bound is not None:
         return None
     if len(y) < 2 * model.cv or len(model.coef_names_) > _MOST_COLUMNS:
         return None

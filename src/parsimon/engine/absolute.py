@@ -142,12 +142,12 @@ class AbsoluteSplitting(Splitting):
             self.multipliers = polished
 
     def follow(self, coef: Array, alphas: Array) -> tuple[Array, Array]:
-        """The solutions and their dual points, or the first few if they pass `goal.crowd`."""
+        """The solutions and their dual points, or the first few if they pass `goal.most_nonzero`."""
         coefs, duals = [], []
         for alpha in alphas:
             self.solve(coef, alpha)
             coefs.append(coef.copy())
             duals.append(self.multipliers.reshape(self._loss.targets.shape))
-            if np.count_nonzero(coef) > self._goal.crowd:
+            if np.count_nonzero(coef) > self._goal.most_nonzero:
                 break
         return np.array(coefs), np.array(duals)

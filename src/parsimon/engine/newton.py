@@ -101,7 +101,7 @@ class ProximalNewton:
         return error if is_same_model else None
 
     def follow(self, start_alpha: float, alphas: Array) -> Array:
-        """The solution at each of `alphas`, or at the first few if it passes `goal.crowd`."""
+        """The solution at each of `alphas`, or at the first few if it passes `goal.most_nonzero`."""
         out = np.empty((len(alphas), len(self._coef)))
         start, last_distance, error = self._coef.copy(), 0.0, None
         before = start
@@ -113,6 +113,6 @@ class ProximalNewton:
             error = self._solve(alpha, guess, error * ratio if ratio and error is not None else None)
             out[i] = self._coef
             before, start, start_alpha, last_distance = start, out[i], alpha, distance
-            if np.count_nonzero(start) > self._goal.crowd:
+            if np.count_nonzero(start) > self._goal.most_nonzero:
                 return out[: i + 1]
         return out

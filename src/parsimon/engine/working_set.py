@@ -114,8 +114,8 @@ class WorkingSetPath:
         """Attempts at the first few of these alphas, and how many of them are done with."""
         checkpoint()
         with nullcontext() if self._objective.suits_threads else serial_blas():
-            coords, crowd = self._choose(batch)
-            coefs, duals, checked = self._solve(coords, crowd, batch, bool(wanted[: len(batch)].any()))
+            coords, most_nonzero = self._choose(batch)
+            coefs, duals, checked = self._solve(coords, most_nonzero, batch, bool(wanted[: len(batch)].any()))
         batch = batch[: len(coefs)]
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
         solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
@@ -144,7 +144,7 @@ class WorkingSetPath:
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 
-    def _solve(self, coords: Indices, crowd: int, batch: Array, is_wanted: bool) -> Attempt:
+    def _solve(self, coords: Indices, most_nonzero: int, batch: Array, is_wanted: bool) -> Attempt:
         objective, empty, limits = self._objective, self._empty, self._limits
         if self._restriction is None or not np.array_equal(coords, self._restriction.coords):
             self._restriction = objective.restrict(coords, self._restriction)
@@ -158,7 +158,7 @@ class WorkingSetPath:
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
         gap = accuracy * scale / (math.sqrt(self._tightening) if is_wanted else 1)
         least_norm = batch[-1] * local.threshold / math.sqrt(scale)
-        goal = Goal(accuracy, floor, free_floor, limits.max_iter, crowd, gap, least_norm)
+        goal = Goal(accuracy, floor, free_floor, limits.max_iter, most_nonzero, gap, least_norm)
         enough = limits.tol * min(scale, empty.least_scale) if is_wanted else np.inf
         restricted = RestrictedProblem(self._problem, self._restriction, local, goal, self._effort, enough)
         self._has_barrier = restricted.suits_barrier

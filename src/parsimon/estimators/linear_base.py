@@ -130,12 +130,13 @@ class SparseLinearModel(Estimator):
         return problem
 
     def _predictor(self, X: Any, offset: Any) -> Array:
+        X, offset = (X, offset) if offset is None or X is None else as_inputs(X, offset)
         eta = self._own_predictor(X)
         if offset is None and "offset" in self.result_.row_values:
             raise ValueError("The model was fitted with an offset, so pass offset= here too. To leave it out, pass 0.")
         if offset is None:
             return eta
-        outputs, offset = self.result_.outputs, as_input(offset)
+        outputs = self.result_.outputs
         offset = np.reshape(offset, (-1, outputs)) if np.shape(offset) == eta.shape else offset  # as for an image
         return eta + read_offset(offset, eta.size // outputs, outputs).reshape(eta.shape)
 

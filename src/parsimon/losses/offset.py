@@ -37,7 +37,7 @@ class WithOffset(Loss):
     def __init__(self, loss: Loss) -> None:
         self.loss = loss
         traits = (name for name, kind in Loss.__annotations__.items() if "ClassVar" in str(kind))
-        vars(self).update({name: getattr(loss, name) for name in traits})
+        self.__dict__.update({name: getattr(loss, name) for name in traits})
 
     def on(self, targets: Array, weights: Array, offsets: Any = None) -> Loss:
         bound = WithOffset(inner := self.loss.on(targets, weights))

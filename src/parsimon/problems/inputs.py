@@ -17,7 +17,7 @@ from parsimon.losses import LOSSES
 from parsimon.losses.base import Loss, as_numbers
 from parsimon.losses.offset import read_offset
 from parsimon.penalties.base import Coefficients, Penalty
-from parsimon.penalties.group.penalty import ByColumn
+from parsimon.penalties.group.penalty import default_penalty
 from parsimon.penalties.l1.penalty import L1
 from parsimon.penalties.nuclear.penalty import Nuclear
 from parsimon.problems.base import LinearProblem
@@ -161,7 +161,7 @@ def _regression(
     if matrix.is_chunked and not loss.is_smooth:
         raise ValueError(f"The {loss.name} loss needs X in memory: on a Dask collection the loss must be smooth.")
     targets, classes = loss.encode(y)
-    penalty = settings.penalty or (ByColumn() if layout.levels else L1())
+    penalty = settings.penalty or default_penalty(layout)
     copies, columns, outputs = penalty.copies(layout), len(layout.sources), targets.shape[1]
     if copies is not None:
         matrix = matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))

@@ -152,7 +152,7 @@ class Goal:
     floor: Any  # an absolute allowance, for each unit of a column's norm: rounding
     free_floor: Any  # the same for unpenalised coefficients, which have no subgradient to be in proportion to
     max_steps: int
-    crowd: int  # with more nonzeros than this the working set is probably too small, so a path ends early
+    most_nonzero: int  # with more nonzeros than this the working set is probably too small, so a path ends early
     gap: float  # for solvers that stop on a duality gap, in the objective's units
     least_norm: float = 0.0  # of a column that can enter on its own merit
 
@@ -199,7 +199,7 @@ class QuadraticSolver(ABC):
         self.solve(coef, gradient, alpha, guess)
 
     def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
-        """The minimiser at each of the descending `alphas`, or at the first few if it passes `goal.crowd`.
+        """The minimiser at each of the descending `alphas`, or at the first few if it passes `goal.most_nonzero`.
 
         Each row of `shifts` is added to the gradient before its alpha.
         """
@@ -212,6 +212,6 @@ class QuadraticSolver(ABC):
                 guess = (out[i - 1] - out[i - 2]) * ((alpha - alphas[i - 1]) / (alphas[i - 1] - alphas[i - 2]))
             self.finish(coef, gradient, alpha, guess)
             out[i] = coef
-            if np.count_nonzero(coef) > self.goal.crowd:
+            if np.count_nonzero(coef) > self.goal.most_nonzero:
                 return out[: i + 1]
         return out

@@ -24,7 +24,7 @@ _LARGEST_REFIT = 1000  # nonzero coefficients; past it, refitting for a picture 
 def has_margins(model: Any) -> bool:
     """Whether each column or group has a margin of its own. Elsewhere multipliers tie them together."""
     result = model.result_
-    is_smooth = result.kind != "custom" and getattr(model, "loss", None) != "absolute"
+    is_smooth = result.kind != "custom" and result.loss.is_smooth
     is_separate = "margins" in presentation_of(model).pictures() and model.constraints is None
     return is_separate and is_smooth and result.alpha > 0
 

@@ -52,7 +52,7 @@ def linear_sentences(model: Any, data: str) -> list[str]:
 def _objective(model: Any) -> str:
     result, penalty = model.result_, presentation_of(model).description()
     if (bound := noise_bound(model)) is not None:
-        size = "root mean squared" if model.loss == "squared" else "mean absolute"
+        size = "root mean squared" if result.loss.is_quadratic else "mean absolute"
         return f"{penalty}, subject to a {size} residual of at most {bound:g}"
     loss = result.loss.description
     if result.outputs > 1 and result.classes is None:

@@ -66,7 +66,7 @@ class SignalSummary(Summary):
 
     @property
     def _takes_medians(self) -> bool:
-        return self.model.loss == "absolute"
+        return not self.result.loss.is_smooth
 
     @cached_property
     def _fitted(self) -> pd.Series:

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from parsimon.engine.composite import Composite, EmptyModel, Point
 from parsimon.engine.face_fit import fit_subspace
 from parsimon.engine.gap import GapCheck
+from parsimon.engine.objective import Restriction
 from parsimon.engine.path_loop import solve_path
 from parsimon.engine.refit import finite_fit
 from parsimon.engine.solution import Limits, Stretch
@@ -21,6 +22,7 @@ from parsimon.graphs.mixed.exact import ExactLikelihood
 from parsimon.graphs.mixed.likelihood import MixedLikelihood
 from parsimon.graphs.mixed.objective import EdgeTerm, MixedObjective
 from parsimon.graphs.mixed.pseudo import PseudoLikelihood
+from parsimon.numerics.line_search import backtrack
 from parsimon.numerics.subspace import Subspace
 from parsimon.problems.base import single
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal
@@ -31,6 +33,13 @@ from parsimon.runtime.types import Array, Indices
 LIKELIHOODS: dict[str, type[MixedLikelihood]] = {"pseudo": PseudoLikelihood, "exact": ExactLikelihood}
 _REFIT_STEPS = 100
 _DEPENDENT = 1e-11  # of a unit diagonal: less curvature is rounding
+
+
+def _descend(restriction: Restriction, coef: Array, step: Array, loss: float, decrement: float) -> tuple[Any, float]:
+    return backtrack(
+        lambda length: restriction.evaluate(coef + length * step),
+        lambda trial, length: trial[0] <= loss - length * decrement / 10 + 1e-12,
+    )
 
 
 class MixedEngine(GraphEngine):
@@ -165,9 +174,10 @@ class MixedEngine(GraphEngine):
             term.solver(restriction.model(coef), goal, Effort()).solve(target, gradient.copy(), 0.0)
             step = target - coef
             decrement = -gradient @ step
-            while not (trial := restriction.evaluate(coef + step))[0] <= loss + gradient @ step / 10 + 1e-12:
-                step /= 2
-            coef, (loss, gradient) = coef + step, trial
+            trial, length = _descend(restriction, coef, step, loss, decrement)
+            if trial is None:
+                break
+            coef, (loss, gradient) = coef + length * step, trial
             if decrement <= 10 * precision:
                 self._last_refit = np.zeros(self.objective.size)
                 self._last_refit[coords] = coef

@@ -144,7 +144,7 @@ class ConstrainedSolver(QuadraticSolver):
             coefs = self._inner.follow(coef.copy(), start.copy(), alphas, shifts)
             alphas, updates = alphas[: len(coefs)], self._updates(coefs)
             multipliers = multipliers[: len(coefs)] + updates
-            self._inner = self._build(self._augmented, replace(self.goal, crowd=len(coef)))
+            self._inner = self._build(self._augmented, replace(self.goal, most_nonzero=len(coef)))
             if (self._excess(updates, alphas) <= 10).all():  # a further pass is dear, and the gap will tell
                 for alpha, found in zip(alphas, multipliers, strict=True):
                     self._constraints.multipliers.record(alpha, found)

@@ -58,17 +58,17 @@ class ActiveSetSolver(QuadraticSolver):
         return self._state
 
     def _run(self, coef: Array, gradient: Array, alphas: Array, shifts: Array, out: Array) -> tuple[int, float]:
-        accuracy, max_steps, crowd = self.goal.accuracy, self.goal.max_steps, self.goal.crowd
+        accuracy, max_steps, most_nonzero = self.goal.accuracy, self.goal.max_steps, self.goal.most_nonzero
         done, steps_left, first_residual = 0, max_steps, -1.0
         while True:
             state = self._factor(coef, alphas[done])
             end = np.count_nonzero(alphas >= _STALE_RIDGE * self._factored_at) if self._has_ridge else len(alphas)
             finished, steps, residual = follow_faces(
-                state, coef, gradient, alphas[done:end], shifts[done:], accuracy, steps_left, crowd, out[done:]
+                state, coef, gradient, alphas[done:end], shifts[done:], accuracy, steps_left, most_nonzero, out[done:]
             )
             done += finished
             first_residual = residual if first_residual < 0 else first_residual
-            if done == len(alphas) or (finished and state.order[-1] > crowd):
+            if done == len(alphas) or (finished and state.order[-1] > most_nonzero):
                 return done, first_residual
             steps_left = (max_steps if finished else steps_left) - steps
             checkpoint()

@@ -111,7 +111,7 @@ def follow_faces(
     shifts: Array,
     accuracy: float,
     max_steps: int,
-    crowd: int,
+    most_nonzero: int,
     out: Array,
 ) -> tuple[int, int, float]:
     """Solve at each alpha in turn, updating `coef` and the quadratic's `gradient`, and writing rows of `out`.
@@ -166,6 +166,6 @@ def follow_faces(
             work += size * (len(coef) + size * (1.0 + added + dropped))
         for j in range(len(coef)):
             out[a, j] = coef[j]
-        if order[-1] > crowd:
+        if order[-1] > most_nonzero:
             return a + 1, 0, first_residual
     return len(alphas), 0, first_residual
