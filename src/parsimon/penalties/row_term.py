@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace
+from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace, is_uneven
 from parsimon.penalties.analysis.solver import RowSolver
 from parsimon.penalties.base import Coefficients, Reduced, Term, WholeTerm
 from parsimon.penalties.constraints.solver import Multipliers
@@ -18,9 +18,11 @@ from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import Rows, least_gauge
 from parsimon.penalties.group.solver import group_curvature
 from parsimon.penalties.items import ROW_ROUNDING, ContrastItems, Items
+from parsimon.penalties.trend.solver import KnotSolver
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
+_LARGEST_SYNTHESIS = 500  # coefficients: the hinges are dense
 Describe = Callable[[Mask, Array], Any]  # from which of the given groups are active, and the coefficients
 
 
@@ -144,17 +146,31 @@ class RowTerm(WholeTerm):
         return self._ratio(multipliers), self.count + self.null.dimension == self.size
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        def snap(coef: Array, is_zero: Mask) -> Array:
+            return self._null_space(is_zero).project(coef)
+
+        if not is_uneven(model.norms) and self._synthesis is not None:
+            return KnotSolver(model, self._synthesis, self.rows.weights, goal, self._exact_rows, snap)
         rows = self.rows.matrix, None if self.rows.is_scalar else self.rows.labels, self.rows.weights
-        return RowSolver(model, rows, self._found, goal, lambda coef, zone: self._null_space(zone).project(coef))
+        return RowSolver(model, rows, self._found, goal, snap)
+
+    @cached_property
+    def _synthesis(self) -> Array | None:
+        if self.size > _LARGEST_SYNTHESIS or not self.rows.is_scalar or self.count + self.null.dimension != self.size:
+            return None
+        null = self.null.widened(np.arange(self.size)).expand(np.eye(self.null.dimension))
+        return np.hstack([null, self._row_space.lift(np.eye(self.size)).T])
+
+    def _exact_rows(self, coef: Array) -> Array:
+        """`D @ coef`, with zeros in place of rounding."""
+        matrix, lengths = self.rows.matrix, self.rows.lengths
+        rounding = ROW_ROUNDING * lengths(np.abs(matrix).sum(axis=1)) * np.abs(coef[matrix.indices]).max(initial=0)
+        values = matrix @ coef
+        return values * (lengths(values) > rounding)
 
     def face(self, coef: Array) -> Face:
-        matrix = self.rows.matrix
-        rounding = (
-            ROW_ROUNDING * self.rows.lengths(np.abs(matrix).sum(axis=1)) * np.abs(coef[matrix.indices]).max(initial=0)
-        )
-        return RowFace(
-            self.rows, coef, self.rows.lengths(matrix @ coef) > rounding, self.subspace_without, self.describe
-        )
+        is_active = self.rows.lengths(self._exact_rows(coef)) > 0
+        return RowFace(self.rows, coef, is_active, self.subspace_without, self.describe)
 
 
 class RowFace(Face):

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
-from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.subspace import Subspace, indicators
 from parsimon.penalties.base import Coefficients, Penalty, Term, WholeTerm
 from parsimon.penalties.differences.items import ChangeItems, Differences
 from parsimon.penalties.differences.solver import SignalSolver
@@ -83,10 +83,13 @@ class DifferenceTerm(WholeTerm):
         return Subspace(np.arange(self.size), basis.toarray() if self.structure.order else basis)
 
     def subspace_without(self, is_zero: Mask) -> Subspace:
-        basis = self.structure.basis(~is_zero * np.int8(1))
-        if self.structure.order:
-            return self._subspace(np.linalg.qr(basis.toarray())[0])
-        return self._subspace(basis @ sp.diags_array(1 / np.sqrt(basis.sum(axis=0))))
+        signs = ~is_zero * np.int8(1)
+        if not isinstance(self.structure, Graph):
+            return self._subspace(np.linalg.qr(self.structure.basis(signs).toarray())[0])
+        regions, is_free = self.structure.regions(signs)
+        count = int(is_free.sum())
+        labels = np.append(np.where(is_free, is_free.cumsum() - 1, -1)[regions], count + np.arange(len(self.free)))
+        return Subspace(np.arange(self.size), indicators(labels[np.argsort(self.order)], count + len(self.free)))
 
     def items(self, coefficients: Coefficients) -> ChangeItems:
         return ChangeItems(self.differences, coefficients.layout.names)
@@ -112,7 +115,11 @@ class DifferenceTerm(WholeTerm):
             raise ValueError(
                 f"With a design or constraints, Trend takes at most {GRAM_LIMIT:,} columns; got {self.size:,}."
             )
-        return spline_synthesis(self.structure)
+        return spline_synthesis(self.structure, self.size)
+
+    def _snap(self, values: Array, is_zero: Mask) -> Array:
+        points = self.structure.size
+        return np.append(self.structure.refit(values[:points], None, ~is_zero * 1.0), values[points:])
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         is_signal = self._coefficients.is_signal and model.block is not None and not model.has_extra_rows
@@ -122,8 +129,10 @@ class DifferenceTerm(WholeTerm):
                 return SignalSolver(model, self.structure, self.gain, goal)
             if isinstance(self.structure, Graph):
                 return RegionSolver(model, self.structure, self.gain, goal)
-            assert isinstance(self.structure, Spline)
-            return KnotSolver(model, self.structure, self._synthesis, self.gain, goal)
+            return KnotSolver(model, self._synthesis, self.rows.weights, goal, rows, self._snap)
+
+        def rows(values: Array) -> Array:
+            return self.structure.differences(values[: self.structure.size])
 
         ordered = build if (np.diff(self.order) == 1).all() else partial(_Reordered, build, self.order)
         if is_signal or not self.structure.order:
