@@ -4,6 +4,7 @@ import cvxpy as cp
 import differential
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
@@ -12,6 +13,7 @@ import parsimon as pm
 from parsimon.engine.restricted import RestrictedProblem
 
 ONCE_HARD = [6, 20, 29, 41, 62, 98, 155, 188, 236, 257, 270, 335, 386, 447, 554, 571, 639, 1130, 1388]
+ONCE_HARD += [1313, 10144, 10471, 10713, 10756, 10896, 11646, 12010, 12090]
 
 
 @pytest.mark.parametrize("seed", [*range(5000, 5100), *ONCE_HARD])
@@ -27,7 +29,9 @@ def test_the_barrier_method_alone_agrees_with_cvxpy(seed, monkeypatch):
 
 @pytest.mark.parametrize("loss", ["squared", "absolute", "logistic"])
 @pytest.mark.parametrize(
-    "penalty", [pm.L1(), pm.Group(np.arange(12) // 3), pm.Fused(), pm.Trend(), pm.Nuclear((3, 4))], ids=repr
+    "penalty",
+    [pm.L1(), pm.Group(np.arange(12) // 3), pm.OSCAR(), pm.Fused(), pm.Trend(), pm.Nuclear((3, 4))],
+    ids=repr,
 )
 def test_the_barrier_method_finds_the_same_structure(rng, monkeypatch, penalty, loss):
     X, y = oracle.simulate(rng, loss)
@@ -38,6 +42,7 @@ def test_the_barrier_method_finds_the_same_structure(rng, monkeypatch, penalty, 
     slow = pm.path(X, y, alphas=alphas, **options).coefs[0]
     np.testing.assert_allclose(slow, quick, atol=1e-5)
     assert ((slow == 0) == (quick == 0)).all() and ((np.diff(slow) == 0) == (np.diff(quick) == 0)).all()
+    assert len(np.unique(abs(slow))) == len(np.unique(abs(quick)))
 
 
 @pytest.mark.parametrize("penalty", [pm.L1(), pm.Group([0, 0, 1, 1, 2, 2]), pm.OSCAR(), pm.Trend()], ids=repr)
@@ -117,3 +122,60 @@ def test_a_fit_that_stops_short_is_no_worse_than_the_empty_model(seed):
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         mean = model.fit(X, y).predict(X)
     assert np.mean(mean - y * np.log(mean)) <= y.mean() - y.mean() * np.log(y.mean()) + 1e-12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_group_with_a_timestamp_closes_its_gaps(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(120, 6))
+    y = X[:, :3] @ [1, -1, 1] + 0.3 * rng.normal(size=120)
+    X[:, 5] = 1.7e9 + 3e7 * X[:, 5]
+    assert pm.path(X, y, penalty=pm.Group([0, 0, 1, 1, 2, 2])).gaps.max() <= 1e-8
+
+
+@pytest.mark.parametrize("offset", [20, 1000])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_offset_splits_no_tie_of_a_sparse_signal(seed, offset):
+    rng = np.random.default_rng(seed)
+    y = np.round(0.1 * rng.normal(size=200).cumsum() + 0.1 * rng.normal(size=200), 1) + offset
+    for alpha in 0.05 / 200, 0.1 / 200:
+        steps = abs(np.diff(pm.SparseRegressor(pm.Fused(sparsity=0.5), alpha).fit(None, y).predict(None)))
+        assert steps[steps > 0].min() > 1e-9
+
+
+def frame_with_a_single_precision_total(rng, X):
+    total = rng.dirichlet(np.ones(7), len(X)).astype(np.float32).sum(axis=1)
+    assert np.ptp(total) > 0
+    return pd.DataFrame({"total": total, "near": 1 + 1e-7 * X[:, 0], "k": np.arange(len(X)) % 2})
+
+
+@pytest.mark.parametrize("alpha", [0.01, "cv"])
+@pytest.mark.parametrize("others", [{}, {"k": "category"}, {"total": "Float32"}])
+def test_each_column_of_a_frame_has_the_rounding_of_its_type(base, rng, others, alpha):
+    frame = frame_with_a_single_precision_total(rng, base[0]).astype(others)
+    model = pm.SparseRegressor(alpha=alpha, standardize=True).fit(frame, base[0][:, 0] + 0.1 * base[0][:, 1])
+    assert model.coef_[0] == 0 and model.coef_[1] == pytest.approx(1e7, rel=0.1)
+
+
+def test_a_single_precision_total_in_chunks_is_a_constant(base, rng):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(frame_with_a_single_precision_total(rng, base[0]), 3)
+    model = pm.SparseRegressor(alpha=1e-6, standardize=True).fit(frame, base[1])
+    assert (model.coef_ != 0).tolist() == [False, True, True]
+
+
+def test_a_single_precision_total_in_parquet_is_a_constant(base, rng, run):
+    frame = frame_with_a_single_precision_total(rng, base[0])
+    frame.assign(y=base[1]).to_parquet("shares.parquet")
+    assert run("fit", "shares.parquet", "--target", "y", "--alpha", 1e-6, "--save", "model")[0] == 0
+    assert (pm.load("model").coef_ != 0).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("dtype", [float, np.float32])
+@pytest.mark.parametrize("alpha", [1e-4, "cv"])
+def test_a_remainder_of_shares_is_a_constant_but_a_tiny_column_is_not(base, rng, store, dtype, alpha):
+    x = base[0][:, 0]
+    remainder = 1 - rng.dirichlet(np.ones(7), len(x)).astype(dtype).sum(axis=1)
+    X = store(np.c_[remainder, 1e-16 * x, 1e-16 * (x > 0)].astype(dtype))
+    model = pm.SparseRegressor(alpha=alpha, standardize=True).fit(X, x + (x > 0) + 0.1 * base[0][:, 1])
+    assert remainder.any() and (model.coef_ != 0).tolist() == [False, True, True]

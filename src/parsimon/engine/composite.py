@@ -79,8 +79,9 @@ class Composite:
         if len(loose := np.unique(self.features[null.coords[model.loose(null)]])):
             columns = listing(repr(names[j]) if j < len(names) else "the intercept" for j in loose.tolist())
             raise ValueError(
-                "Neither X nor the penalty pins down some direction of the coefficients, so they could be anything "
-                f"along it. It involves {columns}. Add an l1 term (sparsity), a constraint, or rows."
+                "Neither X nor the penalty pins down some direction of the coefficients beyond rounding, so they could "
+                f"be anything along it. It involves {columns}. Drop a column that repeats another, or add an l1 term "
+                "(sparsity), a constraint, or rows."
             )
 
     def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:

@@ -65,7 +65,8 @@ class RestrictedProblem:
             slack = (
                 0.1 * goal.accuracy * alphas * term.threshold * (1.0 if duals is None else self.problem.typical_loss)
             )
-            term.tidy(coefs, slack / norms.max() ** 2, goal.effective_norms(norms))
+            sizes = goal.effective_norms(norms)  # a saturated loss has no curvature to judge by
+            term.tidy(coefs, slack / sizes.max() ** 2, sizes)
         elif duals is None:  # a column on the edge of entering may be left a hair from zero
             coefs[np.abs(coefs) * norms**2 < min(goal.accuracy, 1e-8) / 100 * alphas[-1] * term.threshold] = 0.0
         return Attempt(coefs, duals, self._check(norms).of(coefs, alphas, duals, self.enough))
@@ -73,14 +74,14 @@ class RestrictedProblem:
     @property
     def _barrier_shape(self) -> tuple[int, int]:
         loss, size = self.problem.loss, len(self.restriction.coords)
-        return 2 * size + self.term.count + (loss.targets.size if self.problem.objective.has_kinks else 0), size
+        return 2 * size + self.term.barrier_rows + (loss.targets.size if self.problem.objective.has_kinks else 0), size
 
     @property
     def suits_barrier(self) -> bool:
         """Whether the quick solver is one that can fail, and the barrier method can take over."""
         term = self.term
         can_fail = term.is_whole or term.needs_multipliers or self.problem.objective.has_kinks
-        return can_fail and term.has_barrier and math.prod(self._barrier_shape) <= _BARRIER_ENTRIES
+        return can_fail and math.prod(self._barrier_shape) <= _BARRIER_ENTRIES
 
     def patience(self, alphas: int) -> float:
         """How many checkpoints the quick solver may pass: they take a few times what the barrier method would."""

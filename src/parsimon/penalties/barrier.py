@@ -14,6 +14,8 @@ import scipy.sparse as sp
 from parsimon.numerics.subspace import NullSpace, Subspace
 from parsimon.runtime.types import Array, Indices, Mask
 
+_BISECTIONS = 24  # leave a level of OWL far nearer its best than the smoothing is wide
+
 
 class Smoothed(NamedTuple):
     """Derivatives in the rows."""
@@ -24,6 +26,11 @@ class Smoothed(NamedTuple):
 
 def angles(sizes: Array, mu: float) -> Array:
     return np.arcsinh(sizes / mu) / 2
+
+
+def _smoothed_sum(sizes: Array, mu: float) -> float:
+    angle = angles(sizes, mu)
+    return float(2 * mu * (np.sinh(angle) ** 2 - np.log(np.cosh(angle))).sum())
 
 
 class Barrier(ABC):
@@ -37,9 +44,7 @@ class Barrier(ABC):
         return self.matrix @ coef - self.offset
 
     def value(self, coef: Array, mu: float) -> float:
-        angle = angles(self.sizes(coef), mu)
-        smoothed = 2 * mu * (np.sinh(angle) ** 2 - np.log(np.cosh(angle)))
-        return float(smoothed.sum() + self.ridge @ coef**2 / 2)
+        return _smoothed_sum(self.sizes(coef), mu) + float(self.ridge @ coef**2 / 2)
 
     @abstractmethod
     def sizes(self, coef: Array) -> Array:
@@ -84,3 +89,50 @@ class NormBarrier(Barrier):
         basis = NullSpace(sp.csr_array(self.matrix[is_zero[self._labels]])).basis
         face = Subspace(np.arange(len(coef)), basis)
         return face.nearest(coef, norms) if face.dimension else np.zeros(len(coef))
+
+
+class OwlBarrier(NormBarrier):
+    """OWL adds up the k largest of `z = (x, -x)` for each k, times the drop from the kth weight to the next.
+
+    Such a sum is the least of `(k - p) t + sum(abs(z - t)) / 2` over a level `t`. With the levels solved out, the
+    Hessian is a sum of squares of each `x[i] + x[j]` and `x[i] - x[j]`, so those are the rows.
+    """
+
+    def __init__(self, picks: Array, weights: Array) -> None:
+        """`x` is `picks @ coef`."""
+        p, drops = len(weights), -np.diff(weights, append=0.0)
+        self._signed, self._ranks = np.vstack([picks, -picks]), np.flatnonzero(drops)
+        self._drops, self._tilts = drops[self._ranks, None] / 2, 2 * (self._ranks + 1 - p)
+        self._pairs = np.nonzero(np.hstack([np.tri(p, k=-1), np.tri(p)]))
+        super().__init__(self._signed[self._pairs[0]] - self._signed[self._pairs[1]], np.arange(p * p))
+
+    def _levels(self, coef: Array, mu: float) -> tuple[Array, Array]:
+        """The best levels, and the distances of `z` from each, both weighted."""
+        z = self._drops * np.sort(self._signed @ coef)[::-1]
+        high, low = (z[np.arange(len(z)), self._ranks + k] + (1 - 2 * k) * z.shape[1] * mu for k in (0, 1))
+        for _ in range(_BISECTIONS):
+            distances = z - (levels := (low + high) / 2)[:, None]
+            is_low = (distances / (mu + np.sqrt(mu**2 + distances**2))).sum(axis=1) > self._tilts
+            low, high = np.where(is_low, levels, low), np.where(is_low, high, levels)
+        return levels, self._drops * (self._signed @ coef) - levels[:, None]
+
+    def value(self, coef: Array, mu: float) -> float:
+        levels, distances = self._levels(coef, mu)
+        return _smoothed_sum(distances, mu) + float(self._tilts @ levels)
+
+    def smoothed(self, coef: Array, mu: float) -> Smoothed:
+        angle = angles(self._levels(coef, mu)[1], mu)
+        slopes, bends = np.tanh(angle), 1 / (2 * mu * np.cosh(angle) ** 2 * np.cosh(2 * angle))
+        shares = bends / bends.sum(axis=1, keepdims=True)
+        slopes -= shares * (slopes.sum(axis=1) - self._tilts)[:, None]  # a Newton step in the levels
+        (i, j), p = self._pairs, len(self._signed) // 2
+        is_own = j == i + p  # the row `2 x[i]`: it carries the slope, and unlike the others has no mirror image
+        pulls, curvature = self._drops[:, 0] @ slopes, (self._drops**2 * bends).T @ shares
+        root = np.sqrt(curvature[i, j] + curvature[i - p, j - p] * ~is_own)[:, None]
+        return Smoothed(is_own * (pulls[i] - pulls[j]) / 2, lambda columns: root * columns)
+
+    def sizes(self, coef: Array) -> Array:
+        return super().sizes(np.abs(coef))
+
+    def zeroed(self, coef: Array, is_zero: Mask, norms: Array) -> Array:
+        return np.sign(coef) * super().zeroed(np.abs(coef), is_zero, norms)

@@ -69,7 +69,6 @@ class Term(ABC):
     extra_depth: float = 1.0  # how much further than usual a default grid must reach
     is_whole: bool = False  # whether it ties the coefficients together, so that there can be no working set
     can_snap: bool = True  # whether a short step within a face's subspace stays on the face
-    has_barrier: bool = True  # whether `barrier` gives its smoothed form
     differences: Any = None  # the `Differences` whose l1 norm it is in each output, if it is one
     equations: Equations | None = None  # the constraints
     lasso_weights: Array | None = None  # the reciprocals of its weights, if it is a plain weighted l1 norm
@@ -160,6 +159,10 @@ class Term(ABC):
     def is_met(self, coef: Array, slack: float = 1e-13) -> bool:
         """Whether each constraint holds, to this fraction of the sizes in its sum."""
         return True
+
+    @property
+    def barrier_rows(self) -> int:
+        return self.count
 
     def barrier(self, size: int) -> Barrier:
         rows = self.face(np.zeros(size)).inactive_rows()

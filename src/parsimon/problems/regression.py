@@ -134,8 +134,12 @@ class Regression(GeneralProblem):
         if not (self.intercept or with_sd):
             return Units(self.coefficients.features, False)
         if moments:
-            return Units.of(summary_of(moments, self.data.matrix, with_sd), self.intercept, self.standardize)
-        return Units.of(part.matrix.summarise(part.weights, with_sd), self.intercept, self.standardize)
+            summary = summary_of(moments, self.data.matrix, with_sd)
+        else:
+            summary = part.matrix.summarise(part.weights, with_sd)
+        if self.standardize:
+            summary = summary._replace(constant=summary.constant | self.data.matrix.remainders(summary))
+        return Units.of(summary, self.intercept, self.standardize)
 
     def _objective(self, part: Data, moments: Moments | None, units: Units, centre: Array) -> tuple[Objective, Loss]:
         targets, offsets = part.y[:, self._outputs] - centre, part.row_values.get("offset")

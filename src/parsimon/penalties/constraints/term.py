@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 
 from parsimon.numerics.equations import Restricted
 from parsimon.numerics.subspace import Subspace, complement, is_uneven
+from parsimon.numerics.tolerances import SUM_ROUNDING
 from parsimon.penalties.barrier import Barrier
 from parsimon.penalties.base import Coefficients, Equations, Reduced, Term
 from parsimon.penalties.constraints.solver import ConstrainedSolver, Multipliers
@@ -63,7 +64,7 @@ class ConstrainedTerm(Term):
         self.equations, self.differences = Equations(rows, right), inner.differences
         self.multipliers = multipliers or Multipliers(len(rows))
         self.free, self.count, self.threshold = inner.free, inner.count, inner.threshold
-        self.extra_depth, self.has_barrier = inner.extra_depth, inner.has_barrier
+        self.extra_depth = inner.extra_depth
         self.grain, self.is_whole, self.can_snap = inner.grain, inner.is_whole, False
         self._on_null = inner.null.reduce(rows[:, inner.null.coords].T)
         self._to_multipliers = np.linalg.pinv(self._on_null * (np.abs(self._on_null) > 1e-13), rtol=1e-11)
@@ -142,6 +143,8 @@ class ConstrainedTerm(Term):
     def _balanced(self, gradients: Array, multipliers: Array) -> Array:
         """The nearest multipliers that leave nothing of the gradient on the unpenalised directions."""
         left = self.inner.null.reduce(gradients[:, self.inner.null.coords].T).T + multipliers @ self._on_null.T
+        # A row that barely touches those directions would magnify this rounding.
+        left[np.abs(left) <= SUM_ROUNDING * np.abs(gradients).max(axis=1, keepdims=True)] = 0.0
         return multipliers - left @ self._to_multipliers.T
 
     def reduce(self, gradients: Array, alphas: Array) -> Reduced:
@@ -179,6 +182,10 @@ class ConstrainedTerm(Term):
 
     def feasible(self, size: int) -> Subspace:
         return super().feasible(size).where_zero(self.rows)
+
+    @property
+    def barrier_rows(self) -> int:
+        return self.inner.barrier_rows
 
     def barrier(self, size: int) -> Barrier:
         return self.inner.barrier(size)

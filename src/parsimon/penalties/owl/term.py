@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.barrier import OwlBarrier
 from parsimon.penalties.base import Coefficients, Term
 from parsimon.penalties.face import Face
 from parsimon.penalties.items import ColumnItems
@@ -30,8 +31,6 @@ def dual_ratios(vector: Array, weights: Array) -> Array:
 
 
 class OwlTerm(Term):
-    has_barrier = False
-
     def __init__(self, weights: Array, is_penalised: Mask) -> None:
         self._all_weights, self._is_penalised = weights, is_penalised
         self.free, self.penalised = np.flatnonzero(~is_penalised), np.flatnonzero(is_penalised)
@@ -71,6 +70,13 @@ class OwlTerm(Term):
         if clusters > _MOST_CLUSTERS or (is_sparse and clusters > 10 * effort.sweeps_per_alpha):
             return OwlDescent(model, self.weights, self.free, goal, effort)
         return ClusterSolver(model, self.weights, self.free, goal)
+
+    @property
+    def barrier_rows(self) -> int:
+        return self.count**2
+
+    def barrier(self, size: int) -> OwlBarrier:
+        return OwlBarrier(np.eye(size)[self.penalised], self.weights)
 
     def face(self, coef: Array) -> "OwlFace":
         return OwlFace(self, coef)
