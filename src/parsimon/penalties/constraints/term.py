@@ -172,6 +172,8 @@ class ConstrainedTerm(Term):
 
     def align(self, known: Optimality, gradient: Array, alpha: float) -> None:
         multipliers, subspace = self.multipliers.at(np.array([alpha]))[0], known.subspace
+        if SUM_ROUNDING * np.abs(multipliers).max() > np.abs(gradient).max() + alpha * self.threshold:
+            multipliers[:] = 0.0  # a solver broke down, and left them too large to correct
         restricted = Restricted(self.rows, subspace, np.ones(len(gradient)))
         mixing, rows = restricted.whitened
         for _ in range(2):  # the second step removes the rounding of the first
