@@ -13,7 +13,7 @@ import parsimon as pm
 from parsimon.engine.restricted import RestrictedProblem
 
 ONCE_HARD = [6, 20, 29, 41, 62, 98, 155, 188, 236, 257, 270, 335, 386, 447, 554, 571, 639, 1130, 1388]
-ONCE_HARD += [1313, 10144, 10471, 10713, 10756, 10896, 11646, 12010, 12090, 21553]
+ONCE_HARD += [1313, 10144, 10471, 10713, 10756, 10896, 11646, 12010, 12090, 21553, 21917]
 
 
 @pytest.mark.parametrize("seed", [*range(5000, 5100), *ONCE_HARD])

@@ -31,6 +31,7 @@ from parsimon.runtime.types import Array
 _CONSTRAINT_ENTRIES = 2**27
 _DENSE_COMPLETION = 10**6
 _DISTANT = 1e-4  # a standard deviation over a mean: a Gram matrix keeps only half the digits of such columns
+_FAR = 1e-2  # the same for a column that is nearly parallel to a distant one
 
 
 class Settings(NamedTuple):
@@ -203,8 +204,8 @@ def _has_distant_columns(matrix: Matrix) -> bool:
         return False
     _, sample = next(matrix.tiles(np.linspace(0, matrix.shape[0] - 1, 4).astype(int)))
     centre, constant, sd = sample.summarise(np.ones(4), with_sd=True)
-    is_distant = np.asarray(sd) < _DISTANT * np.abs(centre)
-    return bool(is_distant.sum() > 1 and (is_distant & ~constant).any())
+    is_distant, is_far = (np.asarray(sd) < limit * np.abs(centre) for limit in (_DISTANT, _FAR))
+    return bool(is_far.sum() > 1 and (is_distant & ~constant).any())
 
 
 def _read_constraints(constraints: Any, columns: int, outputs: int) -> tuple[Array, Array] | None:
