@@ -79,6 +79,7 @@ def test_a_loss_works_everywhere(rng, tmp_path, name, has_offset):
     model = pm.SparseClassifier(alphas=20) if loss.for_classes else pm.SparseRegressor(loss=name, alphas=20)
     for rule in "cv", "theory", "ebic":
         assert {0, 1} <= set(model.set_params(alpha=rule).fit(X, y, **given).structure_)
+    assert model.n_iter_ < 100 or not loss.is_smooth
     pm.save(model, tmp_path / "model")
     model = pm.load(tmp_path / "model")
     predicted = model.predict_proba(X, **given)[:, -1] if loss.for_classes else model.predict(X, **given)
@@ -90,3 +91,12 @@ def test_a_loss_works_everywhere(rng, tmp_path, name, has_offset):
     assert pm.diagnose(model, X).verdict in ("recoverable", "borderline")
     pm.report(model, X, y, tmp_path / "report.html")
     assert loss.description in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_newtons_method_sees_the_curvature_of_a_smooth_loss_of_the_residuals(base):
+    X, y = base
+    rounded = LOSSES["absolute"].on(y[:, None], np.ones(100)).smoothed(np.zeros((1, 1, 100))).unbound()
+    engine = pm.SparseRegressor(loss=rounded).problem(X, y).engine
+    whole, coef = engine.objective.restrict(np.arange(21)), np.full(21, 0.3)
+    slopes = [whole.evaluate(coef + step)[1] - whole.evaluate(coef - step)[1] for step in 1e-6 * np.eye(21)]
+    assert whole.model(coef).gram == approx(np.array(slopes) / 2e-6, abs=1e-7)

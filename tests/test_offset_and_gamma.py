@@ -95,3 +95,27 @@ def test_the_command_fits_and_predicts_with_an_offset(run, claims):
     assert not run("predict", "rates.parsimon", "claims.csv", "--output", "out.csv")[0]
     model = pm.SparseRegressor(alpha=0.1, loss="poisson", standardize=True).fit(frame, y, offset=np.log(exposure))
     assert pd.read_csv("out.csv").prediction.to_numpy() == approx(model.predict(frame, np.log(exposure)), rel=1e-6)
+
+
+def test_a_remembered_offset_serves_only_its_own_rows(claims):
+    X, y, exposure = claims
+    model = pm.SparseRegressor(alpha=0.3, loss="poisson").fit(X, y, offset=np.log(exposure))
+    for task in pm.certify, pm.stability, pm.supported_model:
+        with pytest.raises(ValueError, match="Pass offset="):
+            task(model, X[::-1], y[::-1])
+    assert pm.certify(model, X[::-1], y[::-1], offset=np.log(exposure)[::-1]).supported.tolist() == [0]
+    with pytest.raises(ValueError, match="draws no offsets"):
+        pm.recovery(model, X, n_samples=100)
+
+
+def test_a_row_without_exposure_can_be_dropped(claims):
+    X, y, exposure = claims
+    offset, model = np.append(-np.inf, np.log(exposure[1:])), pm.SparseRegressor(alpha=0.3, loss="poisson")
+    dropped = model.fit(X, y, offset > -np.inf, offset=offset).coef_
+    assert dropped == approx(model.fit(X[1:], y[1:], offset=offset[1:]).coef_)
+
+
+def test_the_units_of_a_gamma_signal_do_not_matter(rng):
+    y = np.repeat([1.0, 4, 2], 40) * rng.gamma(5, 0.2, 120)
+    small, large = (pm.SparseRegressor(pm.Fused(), loss="gamma").fit(None, unit * y) for unit in (1, 1e12))
+    assert large.predict() == approx(1e12 * small.predict(), rel=1e-4)

@@ -66,6 +66,8 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
         f"{loss} loss, {asked.penalty} penalty on {'' if model.standardize else 'un'}standardized columns. "
         "Coefficients are in the file's units."
     )
+    if asked.offset is not None:
+        note(f"{asked.offset!r} is an offset: its coefficient is fixed at 1.")
     if len(classes) == 2:
         note(f"Coefficients are log odds of {classes[1]!r} against {classes[0]!r}.")
     if choice.kind.unless_theory and asked.alpha != "theory":

@@ -23,6 +23,7 @@ class Data:
     targets: Array | None = None  # (rows, outputs)
     classes: Array | None = None
     layout: Layout | None = None
+    checksum: int | None = None  # of y, if there is an offset: it shows whether the rows are still in that order
     source: Matrix | None = None  # X on all the rows that the user gave
     indices: Indices | None = None  # of these rows among those, if they are not all
 

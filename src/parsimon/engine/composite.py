@@ -65,6 +65,7 @@ class Composite:
     scale: float | None = None  # what gaps are fractions of, if not this problem's own empty model
     design: Design | None = None  # the rows, if they are at hand in these units
     through_origin: bool = False  # whether a constraint holds the user's intercept at zero
+    is_signal: bool = False  # whether the coefficients are the predictors
 
     def relative(self, gap: float) -> float:
         scale = self.empty.scale if self.scale is None else self.scale
@@ -146,6 +147,8 @@ class Composite:
         intercepts = loss.outputs * (self.units.intercept and not self.through_origin)
         if intercepts and not loss.is_residual:
             start[coords >= size - intercepts] = loss.best_constant()
+        elif self.is_signal and null.dimension and not loss.is_residual:  # from zero, exp(eta) may be far from y
+            start = null.expand(null.reduce(loss.best_constant()[coords % loss.outputs]))
         constant, anchor = Point(0.0, coords, start), self.term.anchor(size)
         restriction, dual = self.objective.restrict(coords), None
         is_plain = null.dimension == intercepts and not anchor.any()

@@ -18,8 +18,8 @@ from parsimon.runtime.types import Array, Indices
 
 
 def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
-    """At one point. Under a loss of the residuals it is the same everywhere, so nothing need be predicted."""
-    if loss.is_residual:
+    """At one point. For least squares and for kinks it is the same everywhere, so nothing need be predicted."""
+    if loss.is_quadratic or not loss.is_smooth:
         return loss.curvature(zero := np.zeros((1, *loss.targets.shape)), zero)
     return loss.curvature(eta := predict(), loss.evaluate(eta)[1])
 

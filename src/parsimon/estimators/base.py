@@ -119,10 +119,17 @@ class Estimator(ShowsStructure, BaseEstimator):
         kept = self._result.row_values if "_result" in vars(self) else {}
         return dict(kept) | {name: values for name, values in row_values.items() if values is not None}
 
+    def check_remembered(self, problem: Any, row_values: dict[str, Any]) -> None:
+        """An offset from `fit` serves only the rows that it came with. `row_values` are those given now."""
+        is_remembered = row_values.get("offset") is None and "offset" in problem.data.row_values
+        if is_remembered and problem.data.checksum != self._result.checksum:
+            raise ValueError("The model remembers the offset of its fit, but y is not as it was then. Pass offset=.")
+
     def restore(self, X: Any, y: Any = None, **row_values: Any) -> tuple[Any, Point]:
         """The problem that this fitted model solves on these data, and the model as a point of it."""
         check_is_fitted(self)
         problem = self._fitted_problem(as_input(X), y, self.remembered(row_values)).expecting(1)
+        self.check_remembered(problem, row_values)
         return problem, problem.point_of(self.result_)
 
     def _fitted_problem(self, X: Any, y: Any, row_values: dict[str, Any]) -> Any:

@@ -108,7 +108,7 @@ class SparseLinearModel(Estimator):
             kind=problem.source, structure=problem.describe(point), names=problem.names, coef=coef, classes=classes,
             intercept=solution.intercept if has_outputs else float(solution.intercept[0]), loss=problem.loss_object,
             layout=problem.data.layout if problem.source == "regression" else None,
-            penalised=problem.penalised(point), **common,
+            penalised=problem.penalised(point), checksum=problem.data.checksum, **common,
         )  # fmt: skip
 
     def __getattr__(self, name: str) -> Any:

@@ -35,6 +35,7 @@ class LinearResult(FitResult):
     intercept: Any  # a number, or one for each output
     loss: Any  # its parameter object
     classes: Array | None = None
+    checksum: int | None = None  # as in `Data`
     # What the penalty saw, if that is not `coef`: standardized, or split among latent groups. (features, outputs)
     penalised: Array | None = None
 

@@ -171,6 +171,7 @@ def stability(
     )
     problem = model.problem(as_input(X), y, **row_values)
     problem.check_rows("stability")
+    model.check_remembered(problem, {"offset": offset})
     if problem.items.kind == "rank":
         raise ValueError("stability counts features, groups, knots or edges; the nuclear norm selects none of those.")
     selectable, data = Selectable(problem, resolution), problem.data

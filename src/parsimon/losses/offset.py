@@ -15,15 +15,17 @@ _LONGEST_STEP = 2.0
 _SETTLED = 1e-13  # a step in the intercept, or a relative miss of y, that is only rounding
 
 
-def read_offset(offset: Any, rows: int, outputs: int) -> Array:
-    """As (rows, outputs). One number serves every row, and one column every output."""
+def read_offset(offset: Any, rows: int, outputs: int, is_dropped: Any = False) -> Array:
+    """As (rows, outputs). One number serves every row, and one column every output. Dropped rows may hold anything."""
     try:
         values = unmasked(offset).astype(float)
     except (TypeError, ValueError):
         raise ValueError("offset must hold numbers.") from None
     if values.shape not in ((), (rows,), (rows, 1), (rows, outputs)):
-        raise ValueError(f"offset has shape {values.shape}, but needs one entry for each of the {rows} rows.")
+        wanted = "one entry" if outputs == 1 else f"one entry, or {outputs},"
+        raise ValueError(f"offset has shape {values.shape}, but needs {wanted} for each of the {rows} rows.")
     values = np.broadcast_to(values.reshape(rows if values.ndim else 1, -1), (rows, outputs)).copy()
+    values[is_dropped] = 0.0
     if (bad := first_unusable_entry(values)) is not None:
         raise ValueError(f"offset contains {describe_unusable(values[*bad])} in row {bad[0]}.")
     return values

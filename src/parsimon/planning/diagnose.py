@@ -107,7 +107,7 @@ def diagnose(
         fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights
     check_choice("loss", loss, LOSSES)
     if noise is not None and loss != "squared":
-        raise ValueError(f"noise is for least squares; the {loss} loss has a noise level of its own.")
+        raise ValueError(f"noise is for least squares; under the {loss} loss, diagnose has no use for it.")
     if hessian is not None:
         if X is not None or fit_intercept or standardize or sample_weight is not None or loss != "squared":
             raise ValueError("hessian replaces X, loss, fit_intercept, standardize and sample_weight: give it alone.")
@@ -163,11 +163,11 @@ def _diagnose(
 
     classes = problem.loss.outputs * problem.loss.is_shift_invariant
     found = examine(problem.term, coef, hessian or hessian_of(problem, coef), name, budget, conditions, classes)
-    if problem.loss.is_smooth:
+    if problem.loss.is_quadratic or not problem.loss.is_residual:
         return found
     found.notes.append(
-        "Absolute loss has no Hessian. That of least squares stands in: in the limit the two differ by a factor, if "
-        "the noise has one density in every row."
+        f"The {problem.loss.name} loss has no Hessian apart from the noise. That of least squares stands in: in the "
+        "limit the two differ by a factor, if the noise has one density in every row."
     )
     kinds = {key: kind if kind == "unavailable" else "estimate" for key, kind in found.kinds.items()}
     return replace(found, kinds=kinds)

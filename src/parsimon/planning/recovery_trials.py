@@ -93,6 +93,10 @@ def make_trial(coef: Any, X: Any, model: Any, covariance: Any, signal: bool, int
     if (X is not None) + (covariance is not None) + signal > 1:
         raise ValueError("Give only one of X, covariance and signal.")
     if isinstance(coef, SparseLinearModel):
+        if "offset" in coef.result_.row_values and not coef.result_.loss.is_residual:
+            raise ValueError(
+                "recovery draws no offsets. Pass the model's coef_, and add a typical offset to intercept."
+            )
         coef, intercept = coef.coef_, coef.intercept_
     return LinearTrial(coef, X, model, covariance, signal, intercept, noise)
 

@@ -1,6 +1,7 @@
 """Checking what the user passed, and choosing the kind of problem that it is."""
 
 import math
+import zlib
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -191,11 +192,12 @@ def _with_targets(data: Data, targets: Array, loss: Loss) -> Data:
     """Under a loss of the residuals, any offset is taken off them."""
     if "offset" not in data.row_values:
         return replace(data, targets=targets)
-    offset = read_offset(data.row_values["offset"], *targets.shape)
+    offset = read_offset(data.row_values["offset"], len(targets), targets.shape[1], data.weights == 0)
     if loss.is_shift_invariant and not np.ptp(offset, axis=1).any() and offset.any():
         raise ValueError("With several classes, offset needs a column for each: one common to all changes nothing.")
+    checksum = zlib.crc32(np.ascontiguousarray(targets[data.weights > 0], float)) % 2**16
     targets = targets - offset if loss.is_residual else targets
-    return replace(data, targets=targets, row_values={**data.row_values, "offset": offset})
+    return replace(data, checksum=checksum, targets=targets, row_values={**data.row_values, "offset": offset})
 
 
 def _has_distant_columns(matrix: Matrix) -> bool:

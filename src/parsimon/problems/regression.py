@@ -170,7 +170,7 @@ class Regression(GeneralProblem):
         engine = Composite(
             objective, self._constrained(term, units, kept), loss, units, centre, self.coefficients.copies
         )
-        engine.through_origin = self.through_origin
+        engine.through_origin, engine.is_signal = self.through_origin, self.is_signal
         if self.rows is None and not (moments and part.matrix.is_sparse):  # centring as moments do would fill it
             engine.design = Design(part.matrix, units, loss.outputs)
         if self.rows is None and self.penalty.must_be_pinned and not self.is_signal:

@@ -64,8 +64,6 @@ def _rows(summary: Summary) -> list[str]:
     sentences = []
     if summary.dropped:
         sentences.append(f"Before that, we dropped {counted(summary.dropped, 'row')} with missing values.")
-    if "offset" in summary.result.row_values:
-        sentences.append("The linear predictor of each row included a given offset.")
     if (weights := summary.result.row_values.get("sample_weight")) is None:
         return sentences
     if absent := int(np.count_nonzero(weights == 0)):

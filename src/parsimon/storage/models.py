@@ -32,7 +32,7 @@ _FIT = (
     "kind", "alpha", "gap", "steps", "structure", "names", "alphas", "scores", "score_errors", "noise", "layout",
     "row_values",
 )  # fmt: skip
-_LINEAR = (*_FIT, "coef", "intercept", "classes", "penalised", "loss")
+_LINEAR = (*_FIT, "coef", "intercept", "classes", "penalised", "loss", "checksum")
 _GAUSSIAN = (*_FIT, "edges", "pairs", "precision", "location")
 _MIXED = (*_FIT, "edges", "pairs", "couplings", "fields", "means", "sds", "centred_fields")
 _COLUMNS = {"feature_names": "feature_names_in_", "features": "n_features_in_"}  # a signal has neither

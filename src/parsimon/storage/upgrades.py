@@ -30,7 +30,7 @@ def _linear_from_1(parameters: Parts, fitted: Parts) -> None:
             penalised.flat[solution["coords"]] = solution["values"]
             penalised = penalised[:-1]
     loss = LOSSES[parameters.get("loss", "logistic" if outputs == 1 else "multinomial")]
-    fitted.update(kind=kind, names=fitted["coef_names"], penalised=penalised, loss=loss)
+    fitted.update(kind=kind, names=fitted["coef_names"], penalised=penalised, loss=loss, checksum=None)
     fitted.update(
         coef=fitted.get("coef"), classes=fitted.get("classes"), layout=layout if kind == "regression" else None
     )

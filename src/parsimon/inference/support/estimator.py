@@ -36,6 +36,11 @@ def warn_of_separation() -> None:
     )
 
 
+def _given(offset: Any) -> dict[str, Any]:
+    """A graph has no such parameter."""
+    return {} if offset is None else {"offset": offset}
+
+
 def _has(method: str) -> Any:
     return available_if(lambda self: hasattr(self._base(), method))
 
@@ -80,9 +85,11 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         check_flag("keep_twins", self.keep_twins)
         check_estimator(self._base(), "SupportedModel")
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **row_values: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
         self._check()
-        return self._keep(clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, **row_values), X, y)
+        return self._keep(
+            clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, **_given(offset)), X, y
+        )
 
     def _keep(self, fitted: Any, X: Any, y: Any, **row_values: Any) -> Self:
         with thread_limit(fitted.n_jobs):
@@ -104,29 +111,36 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         return self.refit_
 
     @_has("predict")
-    def predict(self, X: Any = None, **row_values: Any) -> Any:
-        return self._fitted().predict(X, **row_values)
+    def predict(self, X: Any = None, offset: Any = None) -> Any:
+        return self._fitted().predict(X, offset)
 
     @_has("predict_proba")
-    def predict_proba(self, X: Any, **row_values: Any) -> Any:
-        return self._fitted().predict_proba(X, **row_values)
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        return self._fitted().predict_proba(X, offset)
 
     @_has("predict_log_proba")
-    def predict_log_proba(self, X: Any, **row_values: Any) -> Any:
-        return self._fitted().predict_log_proba(X, **row_values)
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        return self._fitted().predict_log_proba(X, offset)
 
     @_has("decision_function")
-    def decision_function(self, X: Any, **row_values: Any) -> Any:
-        return self._fitted().decision_function(X, **row_values)
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        return self._fitted().decision_function(X, offset)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **row_values: Any) -> float:
-        return float(self._fitted().score(X, y, sample_weight=sample_weight, **row_values))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        return float(self._fitted().score(X, y, sample_weight=sample_weight, **_given(offset)))
 
 
 def supported_model(
-    model: Any, X: Any, y: Any = None, *, level: float = 0.05, keep_twins: bool = True, sample_weight: Any = None
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    level: float = 0.05,
+    keep_twins: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
 ) -> SupportedModel:
     """A fitted `SupportedModel`, from a model that is already fitted on these data. The model is left as it is."""
     result = SupportedModel(model, level=level, keep_twins=keep_twins)
     result._check()
-    return result._keep(model, X, y, sample_weight=sample_weight)
+    return result._keep(model, X, y, sample_weight=sample_weight, offset=offset)
