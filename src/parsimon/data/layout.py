@@ -190,6 +190,12 @@ def as_inputs(X: Any, *row_values: Any) -> tuple[Any, ...]:
     return chunks, *computed
 
 
+def as_rows(X: Any, y: Any, row_values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """`as_inputs`, for values that go by name."""
+    X, y, *values = as_inputs(X, y, *row_values.values())
+    return X, y, dict(zip(row_values, values, strict=True))
+
+
 def in_memory(X: Any, owner: str) -> Any:
     if is_lazy(X) or isinstance(X, Chunks):
         raise ValueError(f"{owner} needs X in memory, and does not take a Dask collection. Pass X.compute().")

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.data.layout import as_input, header_of
+from parsimon.data.layout import as_rows, header_of
 from parsimon.engine.composite import Point
 from parsimon.engine.path_loop import warn_if_short
 from parsimon.engine.solution import Limits, Stretch
@@ -60,7 +60,7 @@ class Estimator(ShowsStructure, BaseEstimator):
     def _fit(self, X: Any, y: Any, **row_values: Any) -> Self:
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
-        X = as_input(X)
+        X, y, row_values = as_rows(X, y, row_values)
         with thread_limit(self.n_jobs), Progress("Fitting", self.verbose) as progress:
             problem = self.problem(X, y, **row_values)
             problem.warn_of_oddities()
@@ -128,7 +128,7 @@ class Estimator(ShowsStructure, BaseEstimator):
     def restore(self, X: Any, y: Any = None, **row_values: Any) -> tuple[Any, Point]:
         """The problem that this fitted model solves on these data, and the model as a point of it."""
         check_is_fitted(self)
-        problem = self._fitted_problem(as_input(X), y, self.remembered(row_values)).expecting(1)
+        problem = self._fitted_problem(*as_rows(X, y, self.remembered(row_values))).expecting(1)
         self.check_remembered(problem, row_values)
         return problem, problem.point_of(self.result_)
 

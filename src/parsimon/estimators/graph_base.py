@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from parsimon.data.data import Data
-from parsimon.data.layout import as_input
+from parsimon.data.layout import as_inputs
 from parsimon.data.matrix import Matrix
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.estimators.base import Estimator
@@ -73,7 +73,8 @@ class GraphModel(Estimator):
 
     def path(self, X: Any, alphas: Any = None, sample_weight: Any = None) -> GraphPath:
         """Warm-started fits at `alphas`: a list in any order, or a count for the default grid."""
-        limits, template, X = Limits(self.tol, self.max_iter), clone(self), as_input(X)
+        limits, template = Limits(self.tol, self.max_iter), clone(self)
+        X, sample_weight = as_inputs(X, sample_weight)
         with thread_limit(self.n_jobs):
             problem = self.problem(X, sample_weight=sample_weight)
             problem.warn_of_oddities()

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from parsimon.data.layout import Layout, as_input, as_inputs
+from parsimon.data.layout import Layout, as_input, as_inputs, as_rows
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.estimators.base import Estimator
@@ -69,9 +69,7 @@ class SparseLinearModel(Estimator):
         raise NotImplementedError
 
     def _problem(self, X: Any, y: Any, row_values: dict[str, Any], layout: Layout | None) -> Any:
-        if X is not None:
-            X, y, *values = as_inputs(X, y, *row_values.values())
-            row_values = dict(zip(row_values, values, strict=True))
+        X, y, row_values = as_rows(X, y, row_values)
         y, loss = self.read_target(y)
         settings = Settings(
             self.penalty, loss, self.fit_intercept, self.standardize, self.constraints, self.frequency_weights,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.data.layout import as_input
+from parsimon.data.layout import as_rows
 from parsimon.engine.solution import Limits
 from parsimon.estimators.base import check_estimator
 from parsimon.inference.selectable import Selectable, first_to_enter
@@ -169,7 +169,8 @@ def stability(
     row_values = check_estimator(model, "stability").remembered(
         {"sample_weight": sample_weight, "groups": groups, "offset": offset}
     )
-    problem = model.problem(as_input(X), y, **row_values)
+    X, y, row_values = as_rows(X, y, row_values)
+    problem = model.problem(X, y, **row_values)
     problem.check_rows("stability")
     model.check_remembered(problem, {"offset": offset})
     if problem.items.kind == "rank":

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.data.data import Data, as_target, unmasked
-from parsimon.data.layout import Layout, as_inputs, read_design
+from parsimon.data.layout import Layout, as_rows, read_design
 from parsimon.data.matrix import Matrix, first_unusable_entry
 from parsimon.data.repeated import RepeatedColumns
 from parsimon.losses import LOSSES
@@ -67,8 +67,8 @@ def make_problem(
     if loss is not None and loss.name == OwnLoss().name:
         return _custom(X, y, settings, given)
     if X is not None:
-        X, y, *values = as_inputs(X, y, *given.values())
-        return _regression(X, y, settings, loss, dict(zip(given, values, strict=True)), layout)
+        X, y, given = as_rows(X, y, given)
+        return _regression(X, y, settings, loss, given, layout)
     if settings.standardize:
         raise ValueError("standardize=True needs a design: with X=None there are no columns to scale.")
     is_direct = loss is not None and loss.is_quadratic and not is_general
@@ -195,7 +195,7 @@ def _with_targets(data: Data, targets: Array, loss: Loss) -> Data:
     offset = read_offset(data.row_values["offset"], len(targets), targets.shape[1], data.weights == 0)
     if loss.is_shift_invariant and not np.ptp(offset, axis=1).any() and offset.any():
         raise ValueError("With several classes, offset needs a column for each: one common to all changes nothing.")
-    checksum = zlib.crc32(np.ascontiguousarray(targets[data.weights > 0], float)) % 2**16
+    checksum = zlib.crc32(np.ascontiguousarray(targets[data.weights > 0], float).data) % 2**16
     targets = targets - offset if loss.is_residual else targets
     return replace(data, checksum=checksum, targets=targets, row_values={**data.row_values, "offset": offset})
 

@@ -173,7 +173,7 @@ class MixedEngine(GraphEngine):
             target = coef.copy()
             term.solver(restriction.model(coef), goal, Effort()).solve(target, gradient.copy(), 0.0)
             step = target - coef
-            decrement = -gradient @ step
+            decrement = float(-gradient @ step)
             trial, length = _descend(restriction, coef, step, loss, decrement)
             if trial is None:
                 break
