@@ -104,7 +104,7 @@ def test_the_architecture_has_every_package():
 
 
 def test_each_result_of_the_papers_names_real_functions_and_tests():
-    tests = set(re.findall(r"^def (test_\w+)", "".join(map(read, ROOT.glob("tests/test_*.py"))), re.MULTILINE))
+    tests = set(re.findall(r"^def (test_\w+)", "".join(map(read, ROOT.glob("tests/**/test_*.py"))), re.MULTILINE))
     table = read(ROOT / "docs/theory.md").partition("## Each result")[2]
     rows = re.findall(r"^\| \w+ \w\.\d \|.*\| (.+) \| (.+) \|$", table, re.MULTILINE)
     assert len(rows) == 22 + 13  # the numbered results of the two papers

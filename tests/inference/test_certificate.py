@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from oracle import SMOOTH_LOSSES, simulate
 from sklearn.base import clone
 from sklearn.linear_model import lars_path
-from test_tuning import estimator
+from test_rules import estimator
 
 import parsimon as pm
 from parsimon.engine.witness import find_witness

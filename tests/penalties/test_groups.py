@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracle import SMOOTH_LOSSES, Oracle, group, minimise, simulate
 from sklearn.linear_model import MultiTaskLasso
-from test_tuning import estimator
+from test_rules import estimator
 
 import parsimon as pm
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracle import Oracle, group, l1, simulate
 from sklearn.base import clone
-from test_programs import LOSSES
+from test_absolute_loss_and_constraints import LOSSES
 
 import parsimon as pm
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from oracle import SMOOTH_LOSSES, Oracle, group, l1, minimise, owl, simulate
 from sklearn.linear_model import QuantileRegressor
 from test_groups import DISJOINT, OVERLAPPING
-from test_tuning import estimator
+from test_rules import estimator
 
 import parsimon as pm
 

@@ -2,7 +2,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from oracle import minimise, simulate
-from test_programs import PENALTIES
+from test_absolute_loss_and_constraints import PENALTIES
 
 import parsimon as pm
 

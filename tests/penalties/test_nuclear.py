@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from oracle import Oracle, simulate
-from test_programs import LOSSES
+from test_absolute_loss_and_constraints import LOSSES
 
 import parsimon as pm
 
