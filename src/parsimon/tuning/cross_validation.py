@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,10 +80,12 @@ class _FoldPath:
     def _start(self, whole: Problem, alphas: Array, limits: Limits) -> _Walk:
         if not (len(self.fold.train) and len(self.fold.test)):
             raise NoSolutionError("A fold is empty.")
-        problem = whole.on(self.fold.train)
-        return _Walk(
-            problem, problem.held_out(self.fold.test), problem.path(alphas[len(self.losses) :], limits, self.last)
-        )
+        problem, done = whole.on(self.fold.train), len(self.losses)
+        scorer = problem.held_out(self.fold.test)
+        if problem.stride or problem.can_deepen:
+            return _Walk(problem, scorer, problem.path(alphas[done:], limits, self.last))
+        # It cannot start from a point, so it goes the same way again: the scores must not depend on where it runs.
+        return _Walk(problem, scorer, islice(problem.path(alphas, limits), done, None))
 
     def _record(self, stretch: Stretch, scorer: Scorer) -> Array:
         losses, capped = scorer.score(stretch)
