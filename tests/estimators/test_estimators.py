@@ -1,3 +1,4 @@
+import gc
 import pickle
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import parsimon as pm
+from parsimon.data.data import Data
 
 
 @parametrize_with_checks(
@@ -125,3 +127,16 @@ def test_reordered_columns_with_numbers_for_names_are_refused(base):
 def test_a_column_on_the_edge_of_entering_is_exactly_zero():
     X = np.sqrt(2) * np.linalg.cholesky([[1, 1], [1, 2]]).T
     assert pm.SparseRegressor(alpha=0.1, fit_intercept=False).fit(X, X[:, 0]).coef_.tolist() == [pytest.approx(0.9), 0]
+
+
+@pytest.mark.parametrize("is_signal", [False, True])
+def test_a_fit_lets_go_of_the_data_at_once(base, is_signal):
+    X, y = base
+    gc.collect()
+    gc.disable()
+    before = sum(type(each) is Data for each in gc.get_objects())
+    try:
+        pm.SparseRegressor(pm.Fused(), "ebic").fit(None, y) if is_signal else pm.SparseRegressor().fit(X, y)
+        assert sum(type(each) is Data for each in gc.get_objects()) == before
+    finally:
+        gc.enable()

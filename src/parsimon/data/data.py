@@ -47,10 +47,15 @@ class Data:
             indices=rows if self.indices is None else self.indices[rows],
         )
 
-    @cached_property
+    @property
     def used(self) -> "Data":
         """Without the rows of weight 0, which are as good as absent."""
-        return self if not self.is_weighted or len(self.rows) == self.size else self.take(self.rows)
+        return self if not self.is_weighted or len(self.rows) == self.size else self._with_weight
+
+    @cached_property
+    def _with_weight(self) -> "Data":
+        """Cached apart from `used`: a cycle through `self` would keep X until the next collection."""
+        return self.take(self.rows)
 
     @cached_property
     def matrix(self) -> Matrix:

@@ -89,10 +89,14 @@ class Signal(LinearProblem):
             return self.found.precisions(data.y[:, 0], data.weights)
         return data.weights if data.are_counts else np.sign(data.weights)
 
-    @cached_property
+    @property
     def tester(self) -> Self:
         """It weighs each point by its precision, as a test must: else one heavy point passes for a change."""
-        return replace(self, row_weights=self.precisions) if self.data.is_weighted else self
+        return self._by_precision if self.data.is_weighted else self
+
+    @cached_property
+    def _by_precision(self) -> Self:
+        return replace(self, row_weights=self.precisions)
 
     def places(self) -> Indices:
         if self.found.places is not None:
