@@ -119,3 +119,11 @@ def test_the_units_of_a_gamma_signal_do_not_matter(rng):
     y = np.repeat([1.0, 4, 2], 40) * rng.gamma(5, 0.2, 120)
     small, large = (pm.SparseRegressor(pm.Fused(), loss="gamma").fit(None, unit * y) for unit in (1, 1e12))
     assert large.predict() == approx(1e12 * small.predict(), rel=1e-4)
+
+
+def test_a_weighted_signal_keeps_its_offset_in_the_verdict():
+    rng = np.random.default_rng(1)
+    offset = rng.normal(size=100)
+    y = np.repeat([2, 9], 50) * np.exp(offset) * rng.gamma(9, 1 / 9, 100)
+    model = pm.SparseRegressor(pm.Fused(), "ebic", loss="gamma").fit(None, y, rng.lognormal(size=100), offset=offset)
+    assert pm.certify(model, None, y).supported == [50]

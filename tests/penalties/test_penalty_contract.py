@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from pytest import approx
 
 import parsimon as pm
-from parsimon.penalties.base import Penalty
+from parsimon.penalties.base import Penalty, Term
+from parsimon.penalties.l1.term import L1Term
 from parsimon.penalties.row_term import row_term
 
 PENALTIES = {
@@ -109,3 +110,20 @@ def test_a_penalty_of_any_rows_is_judged_by_its_groups(rng):
     X = rng.normal(size=(300, 6))
     y = X[:, :2] @ [2, 3] + rng.normal(size=300)
     assert pm.certify(pm.SparseRegressor(Tails(), 0.02).fit(X, y), X, y).supported == [0, 1]
+
+
+def test_a_term_that_names_no_items_gets_no_verdict(base):
+    class Silent(L1Term):
+        items = Term.items
+
+    class Own(Penalty):
+        def bind(self, coefficients):
+            return Silent(coefficients.spread(np.ones(20), 0.0), 1.0)
+
+    model = pm.SparseRegressor(Own(), 0.5).fit(*base)
+    certificate = pm.certify(model, *base)
+    assert certificate.unique and "does not say what it selects" in certificate.untested
+    assert not len(certificate.supported) and certificate.suspects.tolist() == np.flatnonzero(model.coef_).tolist()
+    for task in pm.supported_model, pm.stability:
+        with pytest.raises(ValueError, match="does not say what it selects"):
+            task(model, *base)
