@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import scipy.sparse as sp
 from parsimon.data.layout import Layout
 from parsimon.data.matrix import Matrix
 from parsimon.data.noise import Noise
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
 

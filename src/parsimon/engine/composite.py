@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, listing
 from parsimon.runtime.types import Array, Indices
 

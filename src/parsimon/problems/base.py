@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses.squared import Squared
 from parsimon.penalties.items import Chosen, Items
 from parsimon.problems.grid import DEFAULT_COUNT, Grid
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, Unsupported
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices, Mask

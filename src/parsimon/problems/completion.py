@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from parsimon.problems.base import (
 )
 from parsimon.problems.noise_level import WhiteNoise, settled_noise
 from parsimon.quadratic.model import GRAM_LIMIT
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Indices

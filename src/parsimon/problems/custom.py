@@ -7,7 +7,6 @@ fits stop on an optimality residual: the duality gap that the loss would have if
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -22,6 +21,7 @@ from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.constraints.term import constrain
 from parsimon.problems.general import GeneralProblem
 from parsimon.quadratic.model import GRAM_LIMIT, Model
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_count, listing
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from parsimon.penalties.base import Coefficients, Penalty, Term
 from parsimon.penalties.items import Items
 from parsimon.problems.base import Candidate, Interval, LinearProblem, Proof, Solution
 from parsimon.quadratic.model import GRAM_LIMIT
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.names import distinct
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices, Mask

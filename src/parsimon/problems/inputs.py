@@ -205,6 +205,10 @@ def _has_distant_columns(matrix: Matrix) -> bool:
     if matrix.is_chunked or matrix.entries < 2 * matrix.shape[0]:
         return False
     _, sample = next(matrix.tiles(np.linspace(0, matrix.shape[0] - 1, 4).astype(int)))
+    sample.correlate(np.eye(4), rows := np.empty((4, matrix.shape[1])))
+    spans = np.ptp(rows, axis=0)  # at most 3 standard deviations, and far quicker to find
+    if not spans[spans < 3 * _DISTANT * np.abs(rows[0])].any():
+        return False
     centre, constant, sd = sample.summarise(np.ones(4), with_sd=True)
     is_distant, is_far = (np.asarray(sd) < limit * np.abs(centre) for limit in (_DISTANT, _FAR))
     return bool(is_far.sum() > 1 and (is_distant & ~constant).any())

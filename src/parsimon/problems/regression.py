@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +26,7 @@ from parsimon.penalties.l1.homotopy import VECTORS, first_columns
 from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer
 from parsimon.problems.general import GeneralProblem, losses_along
 from parsimon.problems.scores import null_scores
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +31,7 @@ from parsimon.problems.base import (
     squared_scorer,
 )
 from parsimon.problems.noise_level import WhiteNoise
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array, Indices
 

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from parsimon.graphs.gaussian.engine import GaussianEngine
 from parsimon.graphs.gaussian.passes import scale_symmetric
 from parsimon.graphs.gaussian.state import Thresholds
 from parsimon.problems.base import single
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, Unsupported
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Sparse

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, tru
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.engine import LIKELIHOODS, MixedEngine
 from parsimon.problems.base import Proof, single
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, listing
 from parsimon.runtime.types import Array, Indices, Mask
 
