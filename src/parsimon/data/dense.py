@@ -8,7 +8,7 @@ import numpy as np
 from parsimon.data.matrix import ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.data.moments import Moments, merge
 from parsimon.data.sketch import SKETCH_ENTRIES, Sketch
-from parsimon.runtime.threads import cores, map_threads, slices
+from parsimon.runtime.threads import PANEL_WORK, cores, map_threads, slices
 from parsimon.runtime.types import Array, Indices
 
 _CACHE_ENTRIES = 2**16
@@ -17,7 +17,6 @@ _COPY_ENTRIES = 2**20
 _PRODUCT_ENTRIES = 2**26
 _TILE_ENTRIES, _TILE_ROWS = 2**18, 2**13
 _THREADED_WORK = 1e8  # multiplications, that repay the start of threads
-_PANEL_WORK = 2**34  # multiplications, between chances for Ctrl-C
 _MOST_CANCELLED = 0.99  # of a scatter, by taking out the mean afterwards: two digits
 _MEAN_ROUNDING = 1e-9  # the most that a constant column's mean can differ from its value, in proportion
 
@@ -164,7 +163,7 @@ class DenseMatrix(Matrix):
         uniform = bool((weights == weights[0]).all())
         chunk = max(4 * p, (4 * _CACHE_ENTRIES if p < _NARROW else 2 * _COPY_ENTRIES) // p)
         if uniform and not centred and self._rows is None and self._blas_ready and p >= _NARROW:
-            chunk = max(chunk, _PANEL_WORK // p**2)  # nothing is copied, and BLAS shares a long product best
+            chunk = max(chunk, PANEL_WORK // p**2)  # nothing is copied, and BLAS shares a long product best
 
         def of_share(share: slice) -> Moments:
             pieces: list[Moments] = []

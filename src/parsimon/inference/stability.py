@@ -11,6 +11,7 @@ from parsimon.data.layout import as_rows
 from parsimon.engine.solution import Limits
 from parsimon.estimators.base import check_estimator
 from parsimon.inference.selectable import Selectable, first_to_enter
+from parsimon.problems.scores import UNEVEN_SCALES
 from parsimon.runtime.errors import check_count, check_flag, check_number, counted, listing, printable
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
@@ -21,7 +22,6 @@ from parsimon.tuning.selection import SELECTION_TOL
 
 _AIM = 0.85  # the threshold for which the cap is chosen
 _BLOCKS = 64
-_UNEVEN = 2.0  # the largest scale of a column over the median
 
 
 @dataclass(frozen=True)
@@ -227,6 +227,6 @@ def _notes(problem: Any, noun: str) -> list[str]:
     if noun not in ("feature", "group") or problem.standardize or problem.data.layout.levels:
         return []
     scales = problem.data.matrix.summarise(np.ones(problem.data.size), True).sd
-    if scales is None or not scales.any() or scales.max() <= _UNEVEN * np.median(scales[scales > 0]):
+    if scales is None or not scales.any() or scales.max() <= UNEVEN_SCALES * np.median(scales[scales > 0]):
         return []
     return ["The columns differ in scale, and the bound does not cover the large ones. Use standardize=True."]

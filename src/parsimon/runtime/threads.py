@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
+PANEL_WORK = 2**34  # multiplications in one BLAS call, which Ctrl-C cannot interrupt
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

@@ -23,11 +23,10 @@ from parsimon.graphs.gaussian.state import Thresholds
 from parsimon.problems.base import single
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, Unsupported
-from parsimon.runtime.threads import slices
+from parsimon.runtime.threads import PANEL_WORK, slices
 from parsimon.runtime.types import Array, Indices, Sparse
 
 VARIABLE_LIMIT = 30_000  # a few dense matrices of this size are held at once
-_PANEL_WORK = 2**34
 _SIMULATED_ROWS = 500  # past this the rule "theory" only scales, as one over the root of the rows
 _ASYMMETRY = 1e-6  # in a correlation: what single precision or a printed table leaves
 
@@ -79,7 +78,7 @@ def read_edge_weights(weights: Any, names: list[Any]) -> Array | None:
 def _cross_products(rows: Array) -> Array:
     size = rows.shape[1]
     out = np.empty((size, size))
-    for panel in slices(size, max(64, _PANEL_WORK // rows.size)):
+    for panel in slices(size, max(64, PANEL_WORK // rows.size)):
         out[panel, panel] = rows[:, panel].T @ rows[:, panel]
         out[panel, panel.stop :] = rows[:, panel].T @ rows[:, panel.stop :]
         out[panel.stop :, panel] = out[panel, panel.stop :].T
