@@ -40,6 +40,8 @@ class Support:
     intervals: dict[Any, tuple[Any, Any]] = field(default_factory=dict)  # of change points; both ends are included
     names: dict[Any, Any] = field(default_factory=dict)  # of the items that are indices of named columns
     untested: str = ""  # why there could be no test, if so
+    dependence: str = "independent"  # or "clustered" or "serial": what the tests allowed for
+    allowance: str = ""  # that in words, to follow "The tests allow for"
 
     def without_tests(self) -> Self:
         return replace(self, reasons=dict.fromkeys(_plain(self.suspects), f"not tested: {self.untested}"))
