@@ -18,6 +18,7 @@ def test_the_filter_whitens_series_of_any_length_exactly():
     transposed = process.whiten(np.eye(len(ages)), ages)
     np.testing.assert_allclose(transposed.T @ truth @ transposed, np.eye(len(ages)), atol=1e-12)
     np.testing.assert_allclose(process.whiten_transposed(np.eye(len(ages)), ages), transposed.T, atol=1e-14)
+    np.testing.assert_allclose(process.colour(transposed, ages), np.eye(len(ages)), atol=1e-12)
     assert process.log_determinant(ages) == pytest.approx(np.linalg.slogdet(truth)[1])
 
 

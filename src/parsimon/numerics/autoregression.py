@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from parsimon.runtime.types import Array, Indices
 
@@ -60,6 +61,15 @@ class Autoregression:
         for lag in range(1, self.order + 1):
             values[..., :-lag] -= self.predictors[known[lag:], lag - 1] * errors[..., lag:]
         return values
+
+    def colour(self, errors: Array, ages: Indices) -> Array:
+        """The inverse of `whiten`."""
+        known = np.minimum(ages, self.order)
+        band = np.zeros((self.order + 1, len(ages)))
+        for lag in range(1, self.order + 1):
+            band[lag, :-lag] = -self.predictors[known[lag:], lag - 1]
+        innovations = (errors * np.sqrt(self.variances)[known]).reshape(-1, len(ages))
+        return lapack.dtbtrs(band, innovations.T, uplo="L", diag="U")[0].T.reshape(errors.shape)
 
     def log_determinant(self, ages: Indices) -> float:
         """Of the covariance of all the points."""
