@@ -5,8 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from parsimon.inference.support.changes import assess_changes, assess_contrasts, assess_signal
+from parsimon.inference.support.changes import assess_changes, assess_signal
 from parsimon.inference.support.columns import assess_columns
+from parsimon.inference.support.design_changes import assess_contrasts
 from parsimon.inference.support.edges import assess_edges
 from parsimon.inference.support.finding import Assessment, Fitted, Support
 from parsimon.inference.support.rank import assess_completion, assess_rank

@@ -1,35 +1,16 @@
-"""Support for penalties on `D @ coef`: change points, knots, boundaries between regions, and rows of any D."""
-
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+"""Support for the change points, knots and boundaries of a signal, which has no design."""
 
 import numpy as np
-import scipy.sparse as sp
 
-from parsimon.data.dense import DenseMatrix
-from parsimon.data.design import Design, Units
-from parsimon.data.matrix import Matrix
-from parsimon.engine.chunked_objective import row_objective
-from parsimon.engine.refit import balanced_refit
-from parsimon.inference.support.columns import judge_columns, report
-from parsimon.inference.support.contrasts import firm_boundaries, firm_rows
-from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, Support, refitted, split
-from parsimon.inference.support.judge import Judgement
+from parsimon.inference.support.boundaries import firm_boundaries
+from parsimon.inference.support.design_changes import assess_design_changes, refit_rows
+from parsimon.inference.support.finding import Assessment, Fitted
+from parsimon.inference.support.located import Ranges, located, split_changes
 from parsimon.inference.support.scan import scan
-from parsimon.numerics.linalg import solve_semidefinite
-from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace
 from parsimon.penalties.differences.items import ChangeItems
 from parsimon.penalties.differences.structure import weights_or_ones
-from parsimon.penalties.l1.term import L1Term
 from parsimon.problems.base import single
-from parsimon.problems.regression import Regression
-from parsimon.runtime.types import Array, Indices, Mask, Sparse
-
-_SYNTHESIS_ENTRIES = 2**24
-_UNTESTED = "not tested: only differences are"
-
-Ranges = list[tuple[int, int]]  # of rows of D, with both ends included
+from parsimon.runtime.types import Array
 
 
 def _scanned(changes: ChangeItems, y: Array, weights: Array | None, values: Array, level: float) -> Ranges:
@@ -39,172 +20,26 @@ def _scanned(changes: ChangeItems, y: Array, weights: Array | None, values: Arra
     return scan(rest, weights, plain.positions, plain.order, changes.selected(values), level, np.abs(y).max())
 
 
-def _located(
-    changes: ChangeItems, ranges: Ranges, values: Array, level: float, best: Sequence[int] = ()
-) -> tuple[Support, Indices]:
-    """Each range supports one selected row in it: one of `best` if there is any, else the largest."""
-    selected, sizes = changes.selected(values), np.abs(changes.structure.differences(values))
-    sizes[list(best)] = np.inf
-    firm, spans, beside = [], [], dict[int, int]()
-    for first, last in ranges:
-        if len(inside := selected[np.searchsorted(selected, first) : np.searchsorted(selected, last, "right")]):
-            firm.append(int(inside[sizes[inside].argmax()]))
-            spans.append((first, last))
-            beside |= dict.fromkeys(inside.tolist(), firm[-1])
-    label = dict(zip(selected.tolist(), changes.named(selected), strict=True))
-    reasons = {label[row]: f"cannot be told from the change at {label[other]}" for row, other in beside.items()}
-    support = _split(changes, values, np.array(firm, dtype=int), level, reasons)
-    ends = zip(*(changes.named(end) for end in np.reshape(spans, (-1, 2)).T), strict=True)
-    return replace(support, intervals=dict(zip(changes.named(firm), ends, strict=True))), np.array(firm, dtype=int)
-
-
-def _split(changes: ChangeItems, values: Array, firm: Indices, level: float, reasons: dict[Any, str]) -> Support:
-    selected = changes.named(changes.selected(values))
-    reasons = dict.fromkeys(selected, NOISE) | reasons
-    if changes.found.numbers is not None:
-        selected = changes.found.describe(values, changes.names)
-        reasons = dict.fromkeys(selected, _UNTESTED) | reasons
-    return split(selected, changes.named(firm), level, changes.noun, reasons)
-
-
 def assess_signal(fitted: Fitted, level: float) -> Assessment:
     problem, values = fitted.problem, fitted.point.values[0]
     changes, tester = problem.items, problem.tester
     if problem.structure.is_line:
-        support, firm = _located(changes, _scanned(changes, tester.y, tester.weights, values, level), values, level)
+        support, firm = located(changes, _scanned(changes, tester.y, tester.weights, values, level), values, level)
     else:
         graph = problem.structure.without_sparsity()
         firm = np.flatnonzero(firm_boundaries(graph, tester.y, tester.point_weights, graph.signs(values) != 0, level))
-        support = _split(changes, values, firm, level, {})
+        support = split_changes(changes, values, firm, level, {})
     return Assessment(support, lambda _: (single(0.0, problem.refit(changes.face(values, firm))), True))
-
-
-def _refit(problem: Regression, is_active: Mask, level: float) -> Refitted:
-    term: Any = problem.engine.term.bare
-    return refitted(balanced_refit(problem.engine, term.subspace_without(~is_active), problem.observations, level))
-
-
-def _can_synthesise(problem: Regression) -> bool:
-    engine = problem.engine
-    return engine.loss.outputs == 1 and problem.part.size * engine.objective.size <= _SYNTHESIS_ENTRIES
-
-
-def _inside(term: Any, is_active: Mask, size: int) -> Array:
-    """A point in general position on a face, which names that face."""
-    face, inside = term.subspace_without(~is_active), np.zeros(size)
-    inside[face.coords] = face.expand(np.random.default_rng(0).standard_normal(face.dimension))
-    return inside
 
 
 def assess_changes(fitted: Fitted, level: float) -> Assessment:
     """With a design, or under a loss or a constraint that has no direct solver."""
     problem = fitted.problem.with_design
-    changes, term, coef = problem.items, problem.engine.term.bare, problem.dense(fitted.point)
-    structure, can_scan = changes.structure, problem.is_signal and problem.loss.is_residual
-    if not (structure.is_line and term.differences and (can_scan or _can_synthesise(problem))):
-        is_firm = firm_rows(problem.engine, coef, problem.noise, level)
-        support = _across_outputs(changes, problem.engine.loss.outputs, coef, _inside(term, is_firm, len(coef)), level)
-        return Assessment(support, lambda _: _refit(problem, is_firm, level))
-    values, best = coef[term.points], list[int]()
-    if can_scan:
-        precisions = np.zeros(problem.data.size)
-        precisions[problem.data.rows] = problem.precisions
-        ranges = _scanned(changes, problem.data.y[term.points, 0], precisions[term.points], values, level)
-    else:
-        matrix = term.rows.matrix[: structure.changes]
-        null = term.null if structure.order else Subspace(np.arange(len(coef)), NullSpace(matrix).basis)
-        judged = _synthesised(problem, coef, matrix, null, changes.selected(values), level)
-        ranges, best = _ranges(judged), [*judged.firm, *judged.twins]
-    support, firm = _located(changes, ranges, values, level, best)
-    return Assessment(support, lambda _: _refit(problem, changes.face(values, firm) != 0, level))
-
-
-def assess_contrasts(fitted: Fitted, level: float) -> Assessment:
-    """Rows of any D, or groups of them."""
-    problem = fitted.problem.with_design
-    engine, noun, coef = problem.engine, problem.items.noun, problem.dense(fitted.point)
-    term = engine.term.bare
-    is_independent = term.rows.is_scalar and term.count + term.null.dimension == len(coef)
-    if noun == "row" and is_independent and _can_synthesise(problem):
-        numbers, selected = term.numbers.tolist(), np.flatnonzero(term.face(coef).is_active)
-        judged = _synthesised(problem, coef, term.rows.matrix, term.null, selected, level)
-
-        def refit(with_twins: bool) -> Refitted:
-            kept = [*np.intersect1d(judged.firm, selected), *list(judged.twins) * with_twins]
-            return _refit(problem, np.isin(np.arange(term.count), kept), level)
-
-        return Assessment(report(judged, selected.tolist(), level, noun, numbers, numbers), refit)
-    is_firm = firm_rows(engine, coef, problem.noise, level)
-
-    def active(point: Array) -> Any:
-        face = term.face(point)
-        if problem.items.is_flat:  # its author's `describe` need not give a list
-            return np.unique(term.numbers[face.is_active]).tolist()
-        return face.describe(engine.features, problem.names)
-
-    listed, firm = active(coef), active(_inside(term, is_firm, len(coef)))
-    return Assessment(split(listed, firm, level, noun), lambda _: _refit(problem, is_firm, level))
-
-
-def _across_outputs(changes: ChangeItems, outputs: int, coef: Array, inside: Array, level: float) -> Support:
-    """A change in any output is a change. All that is known of its place is that it lies between its neighbours."""
-    structure, firsts = changes.structure, changes.found.firsts
-    selected, firm = (list(map(changes.selected, point.reshape(-1, outputs)[firsts].T)) for point in (coef, inside))
-    spans = {}
-    for rows in firm if structure.is_line else ():
-        ends = [-1, *rows.tolist(), structure.changes]
-        for before, row, after in zip(ends, ends[1:], ends[2:], strict=False):
-            # A spline's pieces lean on each other, so nothing narrower is known.
-            span = [0, structure.changes - 1] if structure.order else [before + 1, after - 1]
-            spans[changes.named([row])[0]] = tuple(changes.named(span))
-    listed, held = (changes.named(np.unique(np.concatenate(rows))) for rows in (selected, firm))
-    support = split(listed, held, level, changes.noun)
-    return replace(support, intervals={item: spans[item] for item in support.supported if item in spans})
-
-
-def _synthesised(
-    problem: Regression, coef: Array, matrix: Sparse, null: Subspace, selected: Indices, level: float
-) -> Judgement:
-    """Where the rows of D are independent, each is the coefficient of one column of `X @ inverse(D)`."""
-    design, everything, count = problem.engine.rows, np.arange(len(coef)), matrix.shape[0]
-    units, space, basis = design.units, RowSpace(matrix), np.zeros((null.dimension, len(coef)))
-    basis[:, null.coords] = null.expand(np.eye(null.dimension)).T
-
-    def lengths(rows: Design) -> tuple[Array, Array]:
-        columns = rows.block(everything).columns
-        return (columns * columns).sum(axis=1), ((basis @ columns) ** 2).sum(axis=1)
-
-    sizes, squares = design.total(lengths)
-    basis[squares < 1e-24 * sizes.sum()] = 0.0  # X does not see that direction
-    # Any right inverse of D will do. The one that moves the large columns least keeps them from drowning the others.
-    shifts = solve_semidefinite((basis * sizes) @ basis.T, basis * sizes)
-    lifted_shifts = space.lift(shifts.T)
-
-    def lift(rows: Matrix) -> Matrix:
-        columns = Design(rows, units, 1).block(everything).columns
-        columns = columns.toarray() if sp.issparse(columns) else columns
-        free = basis @ columns
-        return DenseMatrix(np.vstack([space.lift(columns) - lifted_shifts @ free, free]).T)
-
-    lifted = design.matrix.viewed(lift, width := count + null.dimension)
-    values = np.append((matrix @ coef) * np.isin(np.arange(count), selected), shifts @ coef)
-    loss, observations = problem.engine.loss, problem.observations
-    if problem.is_signal and problem.noise.is_uneven:  # else one heavy point passes for a change
-        loss, observations = loss.reweighted(problem.precisions), problem.part.size
-    objective = row_objective(design := Design(lifted, Units(width, False), 1), loss)
-    engine = replace(problem.engine, objective=objective, loss=loss, design=design, term=L1Term(np.ones(width), 1.0))
-    labels = np.append(np.arange(count), np.full(null.dimension, -1))
-    noise = None if problem.is_signal else problem.noise
-    return judge_columns(engine, values, labels, np.zeros(len(labels), dtype=bool), noise, observations, level)[0]
-
-
-def _ranges(judged: Judgement) -> Ranges:
-    """A change with twins lies somewhere among them. Ranges that overlap vouch for one change only."""
-    ranges: Ranges = []
-    for first, last in sorted(
-        [(row, row) for row in judged.firm] + [(min(rows), max(rows)) for rows in judged.twins.values()]
-    ):
-        if ranges and first <= ranges[-1][1]:
-            first, last = ranges[-1][0], max(last, ranges.pop()[1])
-        ranges.append((first, last))
-    return ranges
+    changes, term = problem.items, problem.engine.term.bare
+    if not (problem.is_signal and problem.loss.is_residual and changes.structure.is_line and term.differences):
+        return assess_design_changes(fitted, level)
+    values, precisions = problem.dense(fitted.point)[term.points], np.zeros(problem.data.size)
+    precisions[problem.data.rows] = problem.precisions
+    ranges = _scanned(changes, problem.data.y[term.points, 0], precisions[term.points], values, level)
+    support, firm = located(changes, ranges, values, level)
+    return Assessment(support, lambda _: refit_rows(problem, changes.face(values, firm) != 0, level))

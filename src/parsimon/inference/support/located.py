@@ -1,0 +1,43 @@
+"""From the rows of D that pass a test, or ranges of them, to the change points that are supported."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parsimon.inference.support.finding import NOISE, Support, split
+from parsimon.penalties.differences.items import ChangeItems
+from parsimon.runtime.types import Array, Indices
+
+_UNTESTED = "not tested: only differences are"
+
+Ranges = list[tuple[int, int]]  # of rows of D, with both ends included
+
+
+def located(
+    changes: ChangeItems, ranges: Ranges, values: Array, level: float, best: Sequence[int] = ()
+) -> tuple[Support, Indices]:
+    """Each range supports one selected row in it: one of `best` if there is any, else the largest."""
+    selected, sizes = changes.selected(values), np.abs(changes.structure.differences(values))
+    sizes[list(best)] = np.inf
+    firm, spans, beside = [], [], dict[int, int]()
+    for first, last in ranges:
+        if len(inside := selected[np.searchsorted(selected, first) : np.searchsorted(selected, last, "right")]):
+            firm.append(int(inside[sizes[inside].argmax()]))
+            spans.append((first, last))
+            beside |= dict.fromkeys(inside.tolist(), firm[-1])
+    label = dict(zip(selected.tolist(), changes.named(selected), strict=True))
+    reasons = {label[row]: f"cannot be told from the change at {label[other]}" for row, other in beside.items()}
+    support = split_changes(changes, values, np.array(firm, dtype=int), level, reasons)
+    ends = zip(*(changes.named(end) for end in np.reshape(spans, (-1, 2)).T), strict=True)
+    return replace(support, intervals=dict(zip(changes.named(firm), ends, strict=True))), np.array(firm, dtype=int)
+
+
+def split_changes(changes: ChangeItems, values: Array, firm: Indices, level: float, reasons: dict[Any, str]) -> Support:
+    selected = changes.named(changes.selected(values))
+    reasons = dict.fromkeys(selected, NOISE) | reasons
+    if changes.found.numbers is not None:
+        selected = changes.found.describe(values, changes.names)
+        reasons = dict.fromkeys(selected, _UNTESTED) | reasons
+    return split(selected, changes.named(firm), level, changes.noun, reasons)
