@@ -21,6 +21,7 @@ from trust_cases import STRUCTURES, columns
 
 from parsimon.inference.support.assess import assess
 from parsimon.inference.support.finding import Fitted
+from parsimon.inference.support.rate import ErrorRate
 
 DESIGNS = ["independent", "toeplitz-0.5", "toeplitz-0.9", "equicorrelated-0.5", "impostor", "real"]
 CASES = [
@@ -73,7 +74,7 @@ def one_draw(case, seed, real, peers):
         model, X, y, truth = STRUCTURES[design](rng, float(effect), noise == "heavy")
     else:
         model, X, y, truth = columns(rng, design, noise, float(effect), real)
-    support = assess(Fitted.of(model.fit(X, y), X, y), 0.05).support
+    support = assess(Fitted.of(model.fit(X, y), X, y), ErrorRate(0.05)).support
     row = {"case": case, "seed": seed, **judged(support, truth)}
     for name in peers if design not in STRUCTURES and noise not in ("counts", "cauchy") else ():
         with warnings.catch_warnings(action="ignore"):

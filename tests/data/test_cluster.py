@@ -47,7 +47,8 @@ def test_the_same_fit_and_certificate_as_in_memory(client, classes):
     assert_allclose(ours.coef_, pm.SparseClassifier(alpha=0.02).fit(X, y).coef_, atol=1e-6)
     regressor = pm.SparseRegressor().fit(uneven(X), y)
     assert_allclose(regressor.coef_, pm.SparseRegressor().fit(X, y).coef_, atol=1e-9)
-    assert pm.certify(regressor, uneven(X), y).supported.tolist() == [0, 1, 2]
+    supported = pm.certify(regressor, uneven(X), y).supported.tolist()
+    assert supported[:3] == [0, 1, 2] and supported == pm.certify(regressor, X, y).supported.tolist()
 
 
 @pytest.mark.parametrize("job", ["cv", "graph cv", "stability", "graph stability", "recovery"])

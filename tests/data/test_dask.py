@@ -62,7 +62,7 @@ def estimator(loss, *arguments, **settings):
 
 
 def assert_same_fit(ours, theirs):
-    assert ours.alpha_ == pytest.approx(theirs.alpha_, rel=1e-7)
+    assert ours.alpha_ == pytest.approx(theirs.alpha_, rel=1e-5 if ours.alpha == "theory" else 1e-7)  # a rough pilot
     assert ours.gap_ <= ours.tol
     assert_allclose(ours.coef_, theirs.coef_, atol=2e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)

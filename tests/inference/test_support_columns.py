@@ -13,10 +13,11 @@ from scipy import stats
 import parsimon as pm
 from parsimon.inference.support.assess import assess
 from parsimon.inference.support.finding import FEW_ROWS, Fitted, support_record
+from parsimon.inference.support.rate import ErrorRate
 
 
 def support(model, X, y, sample_weight=None, level=0.05):
-    return assess(Fitted.of(model.fit(X, y, sample_weight), X, y), level).support
+    return assess(Fitted.of(model.fit(X, y, sample_weight), X, y), ErrorRate.read(level, None)).support
 
 
 def planted(seed, n=150, p=40, size=1.0):
@@ -44,7 +45,7 @@ def test_the_impostor_is_a_suspect_explained_by_the_true_columns():
     # At the selected support the condition passes; at the supported one it shows the trap.
     gram = A.T @ A
     assert certificate.diagnosis.irrepresentability == pytest.approx(np.linalg.solve(gram[:2, :2], gram[:2, 2]).sum())
-    assert "Do not rely on 2: explained by 0 and 1." in str(certificate)
+    assert "Do not rely on 2: redundant, as explained by 0 and 1." in str(certificate)
 
 
 def test_an_impostor_that_is_selected_alone_is_not_supported():
@@ -82,7 +83,7 @@ def test_the_threshold_is_the_f_test_at_half_the_level_over_the_parts(width):
     level = 2 * 5 * stats.f.sf(ratio, width, 299 - width)
     model = pm.SparseRegressor(pm.Group(np.arange(5 * width) // width), 0.01)
     assert support(model, X, y, level=1.02 * level).reasons.get(0) != "within noise"
-    assert support(model, X, y, level=0.98 * level).reasons[0] == "within noise"
+    assert support(model, X, y, level=0.98 * level).reasons[0] == "falls short of the threshold"
 
 
 def test_the_threshold_for_several_outputs_is_hotellings():
@@ -92,7 +93,7 @@ def test_the_threshold_for_several_outputs_is_hotellings():
     level = 2 * 4 * stats.f.sf(explained / 3 / ((1 - explained) / 196), 3, 196)
     model = pm.SparseRegressor(alpha=0.01)
     assert support(model, X, Y, level=1.02 * level).reasons.get(0) != "within noise"
-    assert support(model, X, Y, level=0.98 * level).reasons[0] == "within noise"
+    assert support(model, X, Y, level=0.98 * level).reasons[0] == "falls short of the threshold"
 
 
 @pytest.mark.parametrize("distance", [0.0, 0.01])

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import parsimon as pm
 from parsimon.inference.support import candidates
-from parsimon.inference.support.judge import Search
+from parsimon.inference.support.search import Search
 
 separates = pytest.mark.filterwarnings("ignore:.*separation")
 
@@ -64,7 +64,7 @@ def test_narrowing_many_levels_changes_no_evidence(cuts, rng, monkeypatch):
     kind, y = (pm.SparseRegressor, y) if cuts is None else (pm.SparseClassifier, np.digitize(y, cuts))
     model = kind(pm.Group([0] * 160 + [1, 2, 3]), 0.01).fit(X, y)
     searches, run = [], Search.run
-    monkeypatch.setattr(Search, "run", lambda self, selected: (searches.append(self), run(self, selected)))
+    monkeypatch.setattr(Search, "run", lambda self, selected: searches.append(self) or run(self, selected))
     pm.supported_model(model, X, y)
     monkeypatch.setattr(candidates, "MANY_LEVELS", np.inf)
     pm.supported_model(model, X, y)

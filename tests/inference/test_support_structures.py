@@ -10,10 +10,11 @@ import scipy.sparse as sp
 import parsimon as pm
 from parsimon.inference.support.assess import assess
 from parsimon.inference.support.finding import Fitted, support_record
+from parsimon.inference.support.rate import ErrorRate
 
 
 def support(model, X, y=None, sample_weight=None):
-    return assess(Fitted.of(model.fit(X, y, sample_weight=sample_weight), X, y), 0.05).support
+    return assess(Fitted.of(model.fit(X, y, sample_weight=sample_weight), X, y), ErrorRate(0.05)).support
 
 
 def assert_located(found, truth):

@@ -44,6 +44,16 @@ class Curvature(NamedTuple):
             product -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)
         return product
 
+    def root(self) -> Array:
+        return np.sqrt(np.maximum(self.diagonal, 1e-300))
+
+    def root_times(self, change: Array) -> Array:
+        """By a matrix whose transpose times itself is the Hessian."""
+        return self.times(change) / self.root()
+
+    def root_transposed(self, values: Array) -> Array:
+        return self.times(values / self.root())
+
 
 def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | None = None) -> Array:
     """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
@@ -56,9 +66,9 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
     is_plain = right is None and weights[0] == weights[-1] and (weights == weights[0]).all()
 
     def product(part: slice) -> Array:
-        chunk = _dense(left[:, part])
+        chunk = dense(left[:, part])
         if right is not None:
-            return (chunk * weights[part]) @ _dense(other[:, part]).T
+            return (chunk * weights[part]) @ dense(other[:, part]).T
         if not is_plain:
             chunk = chunk * np.sqrt(weights[part])
         return chunk @ chunk.T
@@ -68,7 +78,7 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
     return np.multiply(total, weights[0], out=total) if is_plain else total
 
 
-def _dense(block: DenseOrSparse) -> Array:
+def dense(block: DenseOrSparse) -> Array:
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 

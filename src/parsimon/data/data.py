@@ -1,5 +1,6 @@
 """`Data`: X, y and all else that belongs to a row, checked, and kept together when rows are taken."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,8 +12,11 @@ import scipy.sparse as sp
 from parsimon.data.layout import Layout
 from parsimon.data.matrix import Matrix
 from parsimon.data.noise import Noise
+from parsimon.data.schedule import Schedule, read_time
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
+
+PAIRED = ("offset", "groups", "time")  # row values that are wrong, and not just odd, beside other rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +27,7 @@ class Data:
     targets: Array | None = None  # (rows, outputs)
     classes: Array | None = None
     layout: Layout | None = None
-    checksum: int | None = None  # of y, if there is an offset: it shows whether the rows are still in that order
+    checksum: int | None = None  # of y, or of a graph's rows: it shows whether they are still in that order
     source: Matrix | None = None  # X on all the rows that the user gave
     indices: Indices | None = None  # of these rows among those, if they are not all
 
@@ -33,8 +37,13 @@ class Data:
         values = {name: value for name, value in given.items() if value is not None}
         if "sample_weight" in values:
             values["sample_weight"] = as_weights(values["sample_weight"], size, are_counts)
-        if "groups" in values:
-            values["groups"] = _one_each("groups", np.asarray(values["groups"]), size)
+        if "time" in values:
+            _one_each("time", np.asarray(values["time"]), size)
+            values["time"] = read_time(values["time"])
+        for name in ("groups", "time"):
+            if name in values:
+                values[name] = _one_each(name, np.asarray(values[name]), size)
+                _check_present(name, values[name], values.get("sample_weight"))
         return cls(size, values, are_counts, **parts)
 
     def take(self, rows: Indices) -> "Data":
@@ -81,8 +90,22 @@ class Data:
 
     @property
     def kept_values(self) -> dict[str, Array]:
-        """The row values that a fit remembers. Group labels may name people, so it holds none."""
-        return {name: values for name, values in self.row_values.items() if name != "groups"}
+        """The row values that a fit remembers. Group labels may name people, so it holds only their first places."""
+        return dict(self.row_values) | ({} if self.groups is None else {"groups": self._group_codes})
+
+    @cached_property
+    def _group_codes(self) -> Indices:
+        return pd.factorize(self.row_values["groups"], use_na_sentinel=False)[0]
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.size, None if self.groups is None else self._group_codes, self.row_values.get("time"))
+
+    def with_checksum(self, values: Array) -> "Data":
+        """Of some values for each row, if others must stay paired with them."""
+        if self.row_values.keys().isdisjoint(PAIRED):
+            return self
+        return replace(self, checksum=zlib.crc32(np.ascontiguousarray(values[self.rows], float).data) % 2**16)
 
     @cached_property
     def rows(self) -> Indices:
@@ -92,7 +115,9 @@ class Data:
     @cached_property
     def noise(self) -> Noise:
         """Of `rows`."""
-        return Noise.of(self.used.weights, self.are_counts) if self.is_weighted else Noise(self.weights)
+        if not self.is_weighted:
+            return Noise(self.weights, schedule=self.schedule)
+        return Noise.of(self.used.weights, self.are_counts, self.used.schedule)
 
     @property
     def labels(self) -> Array:
@@ -110,6 +135,12 @@ def _one_each(name: str, values: Array, rows: int) -> Array:
     if len(values) != rows:
         raise ValueError(f"{name} has {len(values)} entries, but there are {rows} rows.")
     return values
+
+
+def _check_present(name: str, values: Array, weights: Array | None) -> None:
+    is_missing = pd.isna(values) if weights is None else pd.isna(values) & (weights > 0)
+    if is_missing.any():
+        raise ValueError(f"{name}[{is_missing.argmax()}] is missing. Fill it in, or give the row a weight of 0.")
 
 
 def unmasked(values: Any) -> Array:

@@ -4,12 +4,16 @@ A relative weight says how much a row matters, and nothing of its noise. Heavy r
 the rest, as in a survey, or noisier, as in a rare class. So the residuals are asked.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from parsimon.data.schedule import Schedule
+from parsimon.data.whitening import Whitening
 from parsimon.runtime.types import Array
+
+_FEWEST_BLOCKS = 20
 
 
 def effective_rows(weights: Array, squares: Array | float = 1.0) -> float:
@@ -29,15 +33,24 @@ class Noise:
     """Of independent rows, each the mean of a number of observations that are all alike."""
 
     counts: Array  # for each row of positive weight
+    schedule: Schedule | None = field(default=None, kw_only=True)  # in which to look for dependence
     is_uneven = False  # whether some observations weigh more than others
+    whitening = Whitening()
 
     @staticmethod
-    def of(weights: Array, are_counts: bool) -> "Noise":
+    def of(weights: Array, are_counts: bool, schedule: Schedule) -> "Noise":
         """For rows with these positive weights."""
         if are_counts:
-            return Noise(weights)
+            return Noise(weights, schedule=schedule)
         ones = np.ones(len(weights))
-        return UnevenNoise(ones, weights, effective_rows(weights)) if np.ptp(weights) else Noise(ones)
+        if np.ptp(weights):
+            return UnevenNoise(ones, weights, effective_rows(weights), schedule=schedule)
+        return Noise(ones, schedule=schedule)
+
+    @property
+    def has_order(self) -> bool:
+        """Whether the rows may be in the order of time. A table of counts is in that of its cells."""
+        return self.schedule is not None and (self.schedule.time is not None or self.counts.max() == 1)
 
     @cached_property
     def observations(self) -> float:
@@ -53,10 +66,13 @@ class Noise:
         """Once the rows' squared residuals are known."""
         return self
 
-    def flips(self, rng: np.random.Generator, outputs: int | None = None) -> Array:
-        """Random signs, which turn residuals into noise like them. With `outputs`, each entry has its own."""
-        shape = self.counts.shape if outputs is None else (outputs, len(self.counts))
-        return (2.0 * rng.integers(2, size=shape) - 1) / np.sqrt(self.counts)
+    def flips(self, rng: np.random.Generator, *shape: int) -> Array:
+        """Random signs, which turn whitened residuals into noise like them. `shape` comes before the rows."""
+        return _signs(rng, *shape, len(self.counts)) / np.sqrt(self.counts)
+
+    def redrawn(self, slopes: Array, rng: np.random.Generator, count: int = 1) -> Array:
+        """Draws of noise like these weighted residuals, which are (1, outputs, rows)."""
+        return slopes * self.flips(rng, count, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,3 +98,40 @@ class UnevenNoise(Noise):
 
     def given(self, squares: Array | float) -> "UnevenNoise":
         return replace(self, worth=effective_rows(self.weights, squares))
+
+
+@dataclass(frozen=True, eq=False)
+class DependentNoise(Noise):
+    """Of rows in clusters or in time. `apart` is what they would be, were they independent."""
+
+    apart: Noise
+    roots: Array  # of the rows' weights in least squares, (outputs, rows)
+    whitening: Whitening  # of residuals times those
+    design_effect: float = 1.0  # how many rows are worth one independent row, to the columns that suffer most
+
+    @property
+    def observations(self) -> float:
+        return self.apart.observations / self.design_effect
+
+    @property
+    def precisions(self) -> Array:
+        return self.apart.precisions
+
+    @cached_property
+    def _blocks(self) -> Array:
+        """Whole blocks keep whatever dependence the whitening missed, but a few allow too few patterns of signs."""
+        enough = (blocks for blocks in self.whitening.blocks if blocks.max() + 1 >= _FEWEST_BLOCKS)
+        return next(enough, np.arange(len(self.counts)))
+
+    def flips(self, rng: np.random.Generator, *shape: int) -> Array:
+        return _signs(rng, *shape, self._blocks.max() + 1)[..., self._blocks] / np.sqrt(self.counts)
+
+    def redrawn(self, slopes: Array, rng: np.random.Generator, count: int = 1) -> Array:
+        whitening, errors = self.whitening, self.whitening.apply(slopes / self.roots)
+        set_aside = slopes - self.roots * whitening.inverse(errors)  # such as a season
+        drawn = self.roots * whitening.inverse(errors * self.flips(rng, count, 1))
+        return drawn + set_aside * _signs(rng, count, 1, 1)
+
+
+def _signs(rng: np.random.Generator, *shape: int) -> Array:
+    return 2.0 * rng.integers(2, size=shape) - 1

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from parsimon.data.data import PAIRED
 from parsimon.data.layout import as_rows, header_of
 from parsimon.engine.composite import Point
 from parsimon.engine.path_loop import warn_if_short
@@ -88,6 +89,7 @@ class Estimator(ShowsStructure, BaseEstimator):
             selection.problem, point, alpha=point.alpha, gap=float(final.gaps[0]), steps=final.steps,
             alphas=final.alphas if selection.scores is None else selection.alphas, scores=selection.scores,
             score_errors=selection.errors, noise=selection.noise, row_values=selection.problem.data.kept_values,
+            checksum=selection.problem.data.checksum, dependence=selection.dependence,
         )  # fmt: skip
 
     def adopt(self, result: Any) -> Self:
@@ -120,15 +122,21 @@ class Estimator(ShowsStructure, BaseEstimator):
         return dict(kept) | {name: values for name, values in row_values.items() if values is not None}
 
     def check_remembered(self, problem: Any, row_values: dict[str, Any]) -> None:
-        """An offset from `fit` serves only the rows that it came with. `row_values` are those given now."""
-        is_remembered = row_values.get("offset") is None and "offset" in problem.data.row_values
-        if is_remembered and problem.data.checksum != self._result.checksum:
-            raise ValueError("The model remembers the offset of its fit, but y is not as it was then. Pass offset=.")
+        """Values from `fit` serve only the rows that they came with. `row_values` are those given now."""
+        kept = self._result.row_values if "_result" in vars(self) else {}
+        for name in PAIRED:
+            if name in kept and row_values.get(name) is None and problem.data.checksum != self._result.checksum:
+                raise ValueError(f"The model remembers the {name} of its fit, but the rows have changed. Pass {name}=.")
 
     def restore(self, X: Any, y: Any = None, **row_values: Any) -> tuple[Any, Point]:
         """The problem that this fitted model solves on these data, and the model as a point of it."""
         check_is_fitted(self)
-        problem = self._fitted_problem(*as_rows(X, y, self.remembered(row_values))).expecting(1)
+        X, y, values = as_rows(X, y, self.remembered(row_values))
+        for name, kept in self._result.row_values.items():
+            if X is not None and values[name] is kept and len(kept) != X.shape[0]:
+                rows = f"{len(kept):,} rows, but X has {X.shape[0]:,}"
+                raise ValueError(f"The model remembers the {name} of its fit on {rows}. Pass {name}=.")
+        problem = self._fitted_problem(X, y, values).expecting(1)
         self.check_remembered(problem, row_values)
         return problem, problem.point_of(self.result_)
 

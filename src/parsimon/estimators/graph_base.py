@@ -62,14 +62,18 @@ class GraphModel(Estimator):
     edges_: pd.DataFrame
     nodes_: list[Any]
 
-    def _data(self, rows: int, row_values: dict[str, Any], source: Matrix | None = None) -> Data:
+    def _data(self, row_values: dict[str, Any], matrix: Matrix) -> Data:
         if row_values.get("offset") is not None:
             raise ValueError("A graph takes no offset.")
-        return Data.read(rows, row_values, check_flag("frequency_weights", self.frequency_weights), source=source)
+        are_counts = check_flag("frequency_weights", self.frequency_weights)
+        if matrix.is_chunked:  # a checksum would take a pass, and Dask's rows are checked to keep their order
+            return Data.read(matrix.shape[0], row_values, are_counts, source=matrix)
+        data = Data.read(matrix.shape[0], row_values, are_counts)
+        return data.with_checksum(matrix.predict(np.eye(matrix.shape[1], 1)))
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the graph. `y` is ignored. A weight of 0 drops a row. `groups` goes to the splitter."""
-        return self._fit(X, None, sample_weight=sample_weight, groups=groups)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
+        """Fit the graph. `y` is ignored. A weight of 0 drops a row. `groups` and `time` are as for a regression."""
+        return self._fit(X, None, sample_weight=sample_weight, groups=groups, time=time)
 
     def path(self, X: Any, alphas: Any = None, sample_weight: Any = None) -> GraphPath:
         """Warm-started fits at `alphas`: a list in any order, or a count for the default grid."""

@@ -14,7 +14,7 @@ from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.estimators.result import GaussianResult
-from parsimon.graphs.gaussian.chunked import ChunkedGaussian, moment_loss, moments_of
+from parsimon.graphs.gaussian.chunked import ChunkedGaussian, first_look, moment_loss, moments_of
 from parsimon.graphs.gaussian.definite import inverse_of
 from parsimon.graphs.gaussian.problem import (
     VARIABLE_LIMIT,
@@ -132,9 +132,7 @@ class GraphicalLasso(GraphModel):
             )
         if matrix.is_chunked and self.covariance:
             raise ValueError('With covariance="precomputed", X must be in memory. Pass X.compute().')
-        data = self._data(
-            matrix.shape[0], dict(zip(row_values, values, strict=True)), matrix if matrix.is_chunked else None
-        )
+        data = self._data(dict(zip(row_values, values, strict=True)), matrix)
         node_of, names = read_nodes(self.nodes, variables := list(layout.names))
         settings: dict[str, Any] = {
             "data": data, "names": names, "variables": variables, "node_of": node_of,
@@ -142,15 +140,15 @@ class GraphicalLasso(GraphModel):
             "standardize": check_flag("standardize", self.standardize),
         }  # fmt: skip
         if self.covariance:
-            if data.is_weighted:
-                raise ValueError('sample_weight needs rows of data, but covariance="precomputed".')
+            if data.row_values:
+                raise ValueError(f'{next(iter(data.row_values))} needs rows of data, but covariance="precomputed".')
             n_samples = np.nan if self.n_samples is None else check_number("n_samples", self.n_samples, 2)
             return Precomputed(
                 values=_covariance(X, dense_values(X, matrix), variables), n_samples=n_samples, **settings
             )
         if matrix.is_chunked:
-            moments = moments_of(matrix, data.weights, data.rows)
-            return _without_constants(ChunkedGaussian(values=matrix, moments=moments, **settings))
+            moments, head = first_look(data)
+            return _without_constants(ChunkedGaussian(values=matrix, moments=moments, head=head, **settings))
         return _without_constants(GaussianProblem(values=dense_values(X, matrix), **settings))
 
     def _found(self, problem: GaussianProblem, point: Point, **common: Any) -> GaussianResult:

@@ -80,9 +80,15 @@ class SparseLinearModel(Estimator):
     def problem(self, X: Any, y: Any = None, **row_values: Any) -> Any:
         return self._problem(X, y, row_values, None)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
-        """Fit the model. A weight of 0 drops a row. `groups` goes to the splitter. `offset` joins the predictor."""
-        return self._fit(X, y, sample_weight=sample_weight, groups=groups, offset=offset)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None
+    ) -> Self:
+        """Fit the model. A weight of 0 drops a row, and `offset` joins the predictor.
+
+        `groups` says which rows share a subject or a site, and `time` when each was taken. They shape the rules for
+        alpha and the verdict.
+        """
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time)
 
     def _solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
         if self.noise_bound is None:
@@ -106,7 +112,7 @@ class SparseLinearModel(Estimator):
             kind=problem.source, structure=problem.describe(point), names=problem.names, coef=coef, classes=classes,
             intercept=solution.intercept if has_outputs else float(solution.intercept[0]), loss=problem.loss_object,
             layout=problem.data.layout if problem.source == "regression" else None,
-            penalised=problem.penalised(point), checksum=problem.data.checksum, **common,
+            penalised=problem.penalised(point), **common,
         )  # fmt: skip
 
     def __getattr__(self, name: str) -> Any:

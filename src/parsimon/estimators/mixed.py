@@ -113,7 +113,7 @@ class MixedGraphicalModel(GraphModel):
         matrix, layout = read_design(frame)
         _check_size(layout, self.likelihood)
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
-        data, indicators = self._data(len(frame), row_values), dense_values(frame, matrix)
+        data, indicators = self._data(row_values, matrix), dense_values(frame, matrix)
         check_spread(indicators, data.rows, layout.names)
         return MixedProblem(
             data=data, names=frame.columns.tolist(), indicators=indicators, layout=layout, likelihood=self.likelihood,

@@ -27,6 +27,8 @@ class FitResult:
     noise: float | None = None  # the standard deviation that the rule "theory" found
     layout: Layout | None = None  # of X
     row_values: Mapping[str, Array] = field(default_factory=dict)  # what `fit` was given, such as `sample_weight`
+    checksum: int | None = None  # as in `Data`
+    dependence: str = "independent"  # or "clustered" or "serial": what the rule for alpha allowed for
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,7 +37,6 @@ class LinearResult(FitResult):
     intercept: Any  # a number, or one for each output
     loss: Any  # its parameter object
     classes: Array | None = None
-    checksum: int | None = None  # as in `Data`
     # What the penalty saw, if that is not `coef`: standardized, or split among latent groups. (features, outputs)
     penalised: Array | None = None
 

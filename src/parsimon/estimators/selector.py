@@ -40,10 +40,14 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
         tags.target_tags = get_tags(self._base()).target_tags
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None
+    ) -> Self:
         if X is None or not hasattr(self._base(), "predict"):
             raise ValueError("SparseSelector needs X, and an estimator that predicts y from its columns.")
-        self.estimator_ = clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, offset=offset)
+        self.estimator_ = clone(self._base()).fit(
+            X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time
+        )
         return self
 
     @property

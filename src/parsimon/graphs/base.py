@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.data.matrix import LARGEST, rounding_of
+from parsimon.data.block import dense
+from parsimon.data.matrix import LARGEST, Matrix, rounding_of, side_by_side
 from parsimon.data.noise import Noise, effective_rows
+from parsimon.data.pilot import GLIMPSE, Pilot, may_be_dependent, most_dependent
+from parsimon.data.responses import FALSE_ALARM
 from parsimon.engine.composite import Point
 from parsimon.engine.interval import NEAR
 from parsimon.engine.solution import Limits, Stretch
@@ -27,6 +30,7 @@ REFIT_RIDGE = 1e-7
 _UNEVEN = 10  # on equal scales, alpha_max is at most the noise of one row
 _THREADED_NODES = 100
 _BRACKET_SWEEPS = 500
+_GLIMPSED_ENTRIES, _FEWEST_GLIMPSED = 2**18, 256
 
 
 class GraphFit(NamedTuple):
@@ -128,6 +132,25 @@ class GraphProblem(Problem):
     def is_small(self) -> bool:
         return len(self.names) < _THREADED_NODES
 
+    @abstractmethod
+    def columns(self) -> tuple[Matrix, Indices]:
+        """The rows in use, and the node of each of their columns."""
+
+    def first_rows(self) -> Array:
+        """Enough to show memory, in the order of the schedule."""
+        matrix = self.columns()[0]
+        return gathered(matrix, np.arange(self.part.size)[self.part.schedule.order][: glimpse_of(matrix)])
+
+    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
+        """That of the variable which shows the most, beside the others."""
+        (matrix, node_of), values = self.columns(), self.first_rows()
+        column = most_dependent(values)
+        if not may_be_dependent(self.noise, values[None, :, column], len(node_of)):
+            return self.noise
+        target = matrix.predict(np.eye(len(node_of), 1, -column)).T
+        pilot = Pilot(matrix, target, target, self.part.weights, self.noise, node_of == node_of[column])
+        return pilot.noise(with_design_effect, FALSE_ALARM / len(node_of))
+
     def top_alpha(self) -> float:
         return self.engine.alpha_max
 
@@ -225,6 +248,21 @@ class Shuffled(NullModel):
             return self._build(np.take_along_axis(values, rng.permuted(order, axis=1)[node_of].T, axis=0)).top_alpha()
 
         return [self._factor * draw() for _ in range(count)]
+
+
+def glimpse_of(matrix: Matrix) -> int:
+    """How many rows are looked at for signs of memory."""
+    return min(GLIMPSE, max(_GLIMPSED_ENTRIES // matrix.shape[1], _FEWEST_GLIMPSED))
+
+
+def gathered(matrix: Matrix, rows: Indices) -> Array:
+    """These distinct rows, in this order and in memory."""
+    ascending = np.sort(rows)
+    return matrix.take_rows(ascending).total(all_columns, combine=side_by_side).T[np.searchsorted(ascending, rows)]
+
+
+def all_columns(matrix: Matrix) -> Array:
+    return dense(matrix.columns(np.arange(matrix.shape[1])))
 
 
 def check_rows(rows: Indices) -> None:

@@ -8,27 +8,30 @@ from parsimon.estimators.base import check_estimator
 from parsimon.inference.certificate import Certificate
 from parsimon.inference.support.assess import assess
 from parsimon.inference.support.finding import Assessment, Fitted, Support
+from parsimon.inference.support.rate import ErrorRate
 from parsimon.planning.diagnose import diagnose_face
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.graph import diagnose_fitted_graph
-from parsimon.runtime.errors import NoSolutionError, check_number
+from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import thread_limit
 
 
 def certify(
-    model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, sample_weight: Any = None, offset: Any = None
-) -> Certificate:
+    model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, fdr: float | None = None,
+    sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None,
+) -> Certificate:  # fmt: skip
     """Check a fitted model against the data that it was fitted on. Everything is recomputed from those data.
 
-    `level` is the chance allowed that `.supported` holds anything false.
-    `sample_weight` and `offset` default to those given to `fit`.
+    `level` is the chance allowed that `.supported` holds anything false. With `fdr`, that is instead the share of it
+    that may be false, on average. `sample_weight`, `groups`, `offset` and `time` default to those given to `fit`.
     """
-    check_number("level", level, 0, 1, strict=True)
+    rate = ErrorRate.read(level, fdr)
+    row_values = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time}
     with thread_limit(check_estimator(model, "certify").n_jobs):
-        problem, point, _ = fitted = Fitted.of(model, X, y, sample_weight=sample_weight, offset=offset)
+        problem, point, _ = fitted = Fitted.of(model, X, y, **row_values)
         proof = problem.prove(point, model.tol)
         interval, interval_kind = proof.interval() if proof.margin >= 0 else ((np.nan, np.nan), "exact")
-        found = assess(fitted, level)
+        found = assess(fitted, rate)
         diagnosis = _diagnosis(model, problem, found)
     kinds = {"gap": proof.gap_kind, "margin": proof.margin_kind, "alpha_interval": interval_kind}
     # The level is proved only under a model of the noise, which no data can confirm.
@@ -52,7 +55,7 @@ def certify(
 def _notes(support: Support, problem: Any) -> list[str]:
     if len(support.missed) and support.noun in ("column", "group") and not problem.standardize:
         return ["If the columns differ in scale, the penalty is harder on the small ones: use standardize=True."]
-    if problem.kind == "graph" and problem.is_chunked:
+    if problem.kind == "graph" and problem.is_chunked and support.dependence == "independent":
         return ["These tests used the covariance matrix alone, so they do not allow for outliers."]
     return []
 

@@ -96,11 +96,9 @@ def _settings(
     return most, enough
 
 
-def _units(rows: Indices, groups: Any, blocks: int | None, rng: np.random.Generator) -> Indices:
-    """For each of these rows, the number of what it is drawn with: itself, its group, or a random block of those."""
-    units = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows], sort=True)[0]
-    if (units < 0).any():
-        raise ValueError(f"groups[{rows[units.argmin()]}] is missing.")
+def _units(size: int, groups: Any, blocks: int | None, rng: np.random.Generator) -> Indices:
+    """For each row, the number of what it is drawn with: itself, its group, or a random block of those."""
+    units = np.arange(size) if groups is None else pd.factorize(groups, sort=True)[0]
     if (count := int(units.max()) + 1) < 4:
         raise ValueError(f"stability needs at least 4 {'rows' if groups is None else 'groups'}; got {count}.")
     return units if blocks is None or count <= blocks else (rng.permutation(count) % blocks)[units]
@@ -133,6 +131,7 @@ def stability(
     sample_weight: Any = None,
     groups: Any = None,
     offset: Any = None,
+    time: Any = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool | None = None,
@@ -156,8 +155,9 @@ def stability(
         Use the sharper bound, which takes the distribution of a chance selection's frequency to be unimodal.
     resolution : int, optional
         Count knots in windows of this many positions. The default is 1 for levels, and a 25th of them for trends.
-    sample_weight, groups, offset : array, optional
-        They travel with their rows, and a group is never split. Weights and offset default to those of `fit`.
+    sample_weight, groups, offset, time : array, optional
+        They travel with their rows, and default to those of `fit`. A group is never split. Rows that depend on each
+        other in time are drawn in stretches.
     """
     budget = check_number("false_positives", false_positives, strict=True)
     if check_count("subsamples", subsamples, 2) % 2:
@@ -166,13 +166,11 @@ def stability(
         raise ValueError("threshold must be above 0.5.")
     most = None if max_selected is None else check_count("max_selected", max_selected)
     resolution = None if resolution is None else check_count("resolution", resolution)
-    row_values = check_estimator(model, "stability").remembered(
-        {"sample_weight": sample_weight, "groups": groups, "offset": offset}
-    )
-    X, y, row_values = as_rows(X, y, row_values)
+    given = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time}
+    X, y, row_values = as_rows(X, y, check_estimator(model, "stability").remembered(given))
     problem = model.problem(X, y, **row_values)
     problem.check_rows("stability")
-    model.check_remembered(problem, {"offset": offset})
+    model.check_remembered(problem, given)
     if problem.items.kind == "rank":
         raise ValueError("stability counts features, groups, knots or edges; the nuclear norm selects none of those.")
     selectable, data = Selectable(problem, resolution), problem.data
@@ -183,12 +181,18 @@ def stability(
     room = len(data.rows) / 4 if problem.kind == "regression" else math.inf
     most, votes = _settings(budget, candidates, room, subsamples, check_flag("unimodal", unimodal), most, threshold)
     rng, rows = generator(random_state), data.rows
-    units = _units(rows, data.groups, _BLOCKS if problem.suits_blocks else None, rng)
+    together = None if data.groups is None else data.groups[rows]
+    if is_in_time := data.used.schedule.clusters is None and problem.with_dependence().noise.whitening.is_in_time:
+        together = data.used.schedule.stretches
+        notes.append(
+            "The rows depend on each other in time, so they were drawn in stretches, and the bound is a guide."
+        )
+    units = _units(len(rows), together, _BLOCKS if problem.suits_blocks else None, rng)
     if problem.suits_blocks:
         with thread_limit(n_jobs):
             is_shared = selectable.shortcut is None
             selectable.problem = problem.sharing(np.bincount(rows, units, data.size)) if is_shared else problem
-    strata = None if data.classes is None or groups is not None else data.labels[rows]
+    strata = None if data.classes is None or together is not None else data.labels[rows]
     halves = complementary_halves(int(units.max()) + 1, strata, subsamples // 2, rng)
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
@@ -216,7 +220,7 @@ def stability(
         notes.append("The cap is nearly full, so more may be real: raise false_positives to look further.")
     return Stability(
         counts / subsamples, selected, names, labels, votes / subsamples, most, candidates, subsamples, bound, budget,
-        selectable.noun, {"frequencies": "exact", "bound": "estimate" if X is None else "bound"}, notes,
+        selectable.noun, {"frequencies": "exact", "bound": "estimate" if X is None or is_in_time else "bound"}, notes,
     )  # fmt: skip
 
 

@@ -91,12 +91,13 @@ class Problem(ABC):
 
     data: Data
     rows: Indices | None = None  # of `data`; they may repeat
+    known_noise: Noise | None = None  # once the residuals have been asked
 
     # The rows
 
     def on(self, rows: Indices) -> Self:
         """On some of the user's rows, centred and scaled afresh."""
-        return replace(self, rows=rows)
+        return replace(self, rows=rows, known_noise=None)
 
     def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
         """Prepared for about this many alphas, and for these folds and no other rows."""
@@ -109,7 +110,11 @@ class Problem(ABC):
 
     @property
     def noise(self) -> Noise:
-        return self.part.noise
+        return self.known_noise or self.part.noise
+
+    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
+        """`noise`, with whatever dependence a pilot fit shows."""
+        return self.noise
 
     @property
     def observations(self) -> float:
@@ -214,6 +219,17 @@ class Problem(ABC):
     def weighed(self, pilot: Callable[[Self], float], limits: Limits) -> Self:
         """With its rows worth what the residuals say, at the alpha that `pilot` chooses."""
         return self
+
+    def with_dependence(self, with_design_effect: bool = False) -> Self:
+        """With the noise that a rule for alpha or a resample must allow for."""
+        noise = self.dependent_noise(with_design_effect)
+        if noise is self.noise or not (noise.whitening.clusters or self.leaves_memory()):
+            return self
+        return replace(self, known_noise=noise)
+
+    def leaves_memory(self) -> bool:
+        """Whether even a rich fit leaves residuals that follow each other."""
+        return True
 
     @abstractmethod
     def null_model(self, limits: Limits) -> NullModel: ...

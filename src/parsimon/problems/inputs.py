@@ -1,7 +1,6 @@
 """Checking what the user passed, and choosing the kind of problem that it is."""
 
 import math
-import zlib
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -69,6 +68,8 @@ def make_problem(
     if X is not None:
         X, y, given = as_rows(X, y, given)
         return _regression(X, y, settings, loss, given, layout)
+    if given.get("time") is not None:
+        raise ValueError("time= needs a design: with X=None the points' own order is that of time.")
     if settings.standardize:
         raise ValueError("standardize=True needs a design: with X=None there are no columns to scale.")
     is_direct = loss is not None and loss.is_quadratic and not is_general
@@ -82,7 +83,7 @@ def _custom(X: Any, y: Any, settings: Settings, given: dict[str, Any]) -> Custom
     start, penalty = read_start(settings.loss), settings.penalty or L1()
     if settings.standardize or any(value is not None for value in (X, y, *given.values())):
         raise ValueError(
-            "A custom loss holds its own data: X, y, sample_weight and offset must be None, and standardize False."
+            "A custom loss holds its own data: X, y and all values for rows must be None, and standardize False."
         )
     layout, outputs = Layout(len(start), what="loss.start has {} entries"), start.size // len(start)
     coefficients = Coefficients(layout, outputs, False, penalty.copies(layout))
@@ -190,14 +191,14 @@ def _regression(
 
 def _with_targets(data: Data, targets: Array, loss: Loss) -> Data:
     """Under a loss of the residuals, any offset is taken off them."""
+    data = data.with_checksum(targets)
     if "offset" not in data.row_values:
         return replace(data, targets=targets)
     offset = read_offset(data.row_values["offset"], len(targets), targets.shape[1], data.weights == 0)
     if loss.is_shift_invariant and not np.ptp(offset, axis=1).any() and offset.any():
         raise ValueError("With several classes, offset needs a column for each: one common to all changes nothing.")
-    checksum = zlib.crc32(np.ascontiguousarray(targets[data.weights > 0], float).data) % 2**16
     targets = targets - offset if loss.is_residual else targets
-    return replace(data, checksum=checksum, targets=targets, row_values={**data.row_values, "offset": offset})
+    return replace(data, targets=targets, row_values={**data.row_values, "offset": offset})
 
 
 def _has_distant_columns(matrix: Matrix) -> bool:

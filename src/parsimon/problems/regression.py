@@ -10,6 +10,8 @@ from parsimon.data.data import Data
 from parsimon.data.design import Design, Units, summary_of
 from parsimon.data.moments import Moments
 from parsimon.data.noise import Noise
+from parsimon.data.pilot import Pilot, may_be_dependent
+from parsimon.data.serial import has_memory
 from parsimon.data.shared_moments import Fold, SharedMoments, parts_of_folds
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.composite import Composite
@@ -25,6 +27,7 @@ from parsimon.penalties.items import Chosen, Items
 from parsimon.penalties.l1.homotopy import VECTORS, first_columns
 from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer
 from parsimon.problems.general import GeneralProblem, losses_along
+from parsimon.problems.grid import default_grid
 from parsimon.problems.scores import null_scores
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
@@ -33,6 +36,7 @@ from parsimon.runtime.types import Array, Indices, Mask
 _GRAM_COLUMNS = 3000
 _THREADED_ENTRIES = 100_000
 _LARGEST_COPY = 2**26  # entries
+_RICH_ALPHAS, _RICH_TOL, _RICH_SHARE = 16, 1e-3, 0.25  # for a rough fit with up to this many dimensions a row
 _KINK_RESOLUTION = 1e-9  # of the empty model's loss: what a refit under a loss with kinks can tell from zero
 
 
@@ -47,7 +51,6 @@ class Regression(GeneralProblem):
     through_origin: bool = False  # whether the intercept is only there to centre X, and is constrained to be zero
     by_moments: bool = False  # whether X is read once, into its Gram matrix
     shared: SharedMoments | None = None
-    known_noise: Noise | None = None
 
     def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
         if not self._prefers_moments(alphas):
@@ -92,12 +95,26 @@ class Regression(GeneralProblem):
     def loss_object(self) -> Loss:
         return self.loss
 
-    def on(self, rows: Indices) -> Self:
-        return replace(self, rows=rows, known_noise=None)
+    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
+        part = self.part
+        if not (self.has_design and may_be_dependent(self.noise, part.y[part.schedule.order].T)):
+            return self.noise
+        loss = self._loss_on(part, np.zeros(part.y.shape[1]))
+        residuals = loss.targets
+        if not loss.is_quadratic:
+            residuals = loss.evaluate(loss.best_constant()[None, :, None] + 0 * residuals)[1][0] / loss.weights
+        return Pilot(part.matrix, part.y.T, residuals, part.weights, self.noise).noise(with_design_effect)
 
-    @property
-    def noise(self) -> Noise:
-        return self.known_noise or self.part.noise
+    def leaves_memory(self) -> bool:
+        """Not so if the columns themselves follow the rows' order, as splines do, or the levels of a sorted file."""
+        problem = self.by_rows
+        engine, richest = problem.engine, problem.engine.empty.point
+        for point in problem.walk(default_grid(problem, _RICH_ALPHAS), Limits(_RICH_TOL), _RICH_ALPHAS // 4):
+            if problem.candidate(point).dimension > _RICH_SHARE * self.part.y.size:
+                break
+            richest = point
+        slopes = engine.slopes(problem.dense(richest)) / np.sqrt(engine.loss.weights)
+        return has_memory(slopes[:, self.part.schedule.order])
 
     @property
     def precisions(self) -> Array:
@@ -141,12 +158,14 @@ class Regression(GeneralProblem):
             summary = summary._replace(constant=summary.constant | self.data.matrix.remainders(summary))
         return Units.of(summary, self.intercept, self.standardize)
 
-    def _objective(self, part: Data, moments: Moments | None, units: Units, centre: Array) -> tuple[Objective, Loss]:
+    def _loss_on(self, part: Data, centre: Array) -> Loss:
         targets, offsets = part.y[:, self._outputs] - centre, part.row_values.get("offset")
         if offsets is None or self.loss.is_residual:
-            loss = self.loss.on(targets, part.weights)
-        else:
-            loss = WithOffset(self.loss).on(targets, part.weights, offsets[:, self._outputs].T)
+            return self.loss.on(targets, part.weights)
+        return WithOffset(self.loss).on(targets, part.weights, offsets[:, self._outputs].T)
+
+    def _objective(self, part: Data, moments: Moments | None, units: Units, centre: Array) -> tuple[Objective, Loss]:
+        loss = self._loss_on(part, centre)
         if moments:
             return GramObjective(units.gram(moments, centre), loss.outputs), loss
         return row_objective(Design(part.matrix, units, loss.outputs), loss), loss

@@ -28,6 +28,8 @@ def null_scores(problem: "Regression", limits: Limits) -> NullModel:
         raise ValueError("alpha='theory' needs a penalty that selects, but l1_ratio=0 is a ridge. Use 'cv'.")
     if not (engine.empty.scale and engine.term.count):
         return _NothingToSelect(0.0 if engine.loss.is_quadratic and engine.term.count else None)
+    if problem.noise.whitening.stages:
+        return _Dependent(problem, limits)
     if engine.loss.is_quadratic:
         return _Gaussian(problem, limits)
     return _Bootstrap(problem, limits) if engine.loss.is_smooth else _Signs(problem, limits)
@@ -92,8 +94,6 @@ class _Signs(NullModel):
         problem = self.problem
         if not problem.penalty.is_in_noise_units:
             return super().level(quantile, rng, count)
-        if self.loss.is_quadratic and problem.standardize and problem.intercept:
-            return 1 / math.sqrt(problem.observations)
         squares = sum(np.einsum("kj,kj->j", gradients, gradients) for gradients in self._gradients(rng, count))
         variances = np.delete(squares, self.engine.term.free) / count
         if not problem.standardize and variances.max() > UNEVEN_SCALES**2 * np.median(variances):
@@ -113,6 +113,12 @@ class _Gaussian(_Signs):
 
     def derivatives(self, rng: np.random.Generator, count: int) -> Array:
         return self.spread * (self._mixing @ rng.standard_normal((count, *self.loss.targets.shape)))
+
+    def level(self, quantile: Callable[[Any], float], rng: np.random.Generator, count: int) -> float:
+        problem = self.problem
+        if problem.penalty.is_in_noise_units and problem.standardize and problem.intercept:
+            return 1 / math.sqrt(problem.observations)
+        return super().level(quantile, rng, count)
 
     def scaled(self, level: float) -> tuple[float, float]:
         noise = self._pilot
@@ -137,3 +143,10 @@ class _Bootstrap(_Signs):
             return False
         self._pilot = self.problem.solve(level, self.limits, self._pilot).point(0)
         return True
+
+
+class _Dependent(_Bootstrap):
+    """The pilot's residuals are whitened, given random signs, and made dependent again."""
+
+    def derivatives(self, rng: np.random.Generator, count: int) -> Array:
+        return self.problem.noise.redrawn(self.engine.slopes(self.problem.dense(self._pilot))[None], rng, count)

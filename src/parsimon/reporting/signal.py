@@ -37,8 +37,7 @@ def fitted_by_position(model: Any) -> pd.Series:
 
 def fitted_values(model: Any) -> Any:
     """Of a model with no X."""
-    row_values = {name: values for name, values in model.result_.row_values.items() if name != "sample_weight"}
-    return model.predict(None, **row_values)
+    return model.predict(None, model.result_.row_values.get("offset"))
 
 
 def _plain(position: Any) -> Any:

@@ -30,9 +30,9 @@ from parsimon.storage.levels import graph_for_file, linear_for_file, trend_for_f
 # A fit is stored as its result's fields, under their own names.
 _FIT = (
     "kind", "alpha", "gap", "steps", "structure", "names", "alphas", "scores", "score_errors", "noise", "layout",
-    "row_values",
+    "row_values", "checksum", "dependence",
 )  # fmt: skip
-_LINEAR = (*_FIT, "coef", "intercept", "classes", "penalised", "loss", "checksum")
+_LINEAR = (*_FIT, "coef", "intercept", "classes", "penalised", "loss")
 _GAUSSIAN = (*_FIT, "edges", "pairs", "precision", "location")
 _MIXED = (*_FIT, "edges", "pairs", "couplings", "fields", "means", "sds", "centred_fields")
 _COLUMNS = {"feature_names": "feature_names_in_", "features": "n_features_in_"}  # a signal has neither
@@ -109,5 +109,6 @@ OWN_KINDS = [
     record(
         "Support", Support,
         "level", "noun", "supported", "suspects", "reasons", "twins", "missed", "intervals", "names", "untested",
+        "fdr", "dependence", "allowance", "probabilities", "unlocated",
     ),
 ]  # fmt: skip

@@ -15,6 +15,7 @@ RETIRED = {"CategoricalNode", "Coding", "Point"}  # of format 1: the solvers' ow
 def _fit_from_1(parameters: Parts, fitted: Parts) -> None:
     weights = fitted["sample_weight"]
     fitted["row_values"] = {} if weights is None else {"sample_weight": weights}
+    fitted.update(checksum=None, dependence="independent")
     if weights is not None:  # whole numbers were read as counts
         parameters.setdefault("frequency_weights", bool((weights == weights.round()).all()))
 
@@ -30,7 +31,7 @@ def _linear_from_1(parameters: Parts, fitted: Parts) -> None:
             penalised.flat[solution["coords"]] = solution["values"]
             penalised = penalised[:-1]
     loss = LOSSES[parameters.get("loss", "logistic" if outputs == 1 else "multinomial")]
-    fitted.update(kind=kind, names=fitted["coef_names"], penalised=penalised, loss=loss, checksum=None)
+    fitted.update(kind=kind, names=fitted["coef_names"], penalised=penalised, loss=loss)
     fitted.update(
         coef=fitted.get("coef"), classes=fitted.get("classes"), layout=layout if kind == "regression" else None
     )
@@ -61,6 +62,8 @@ _FITS_FROM_1 = {
 def _from_1(name: str, parts: Parts) -> None:
     if name == "Layout":
         del parts["what"]
+    elif name == "Support":
+        parts.update(fdr=None, dependence="independent", allowance="", probabilities=[], unlocated=[])
     elif name in _FITS_FROM_1 and parts["fitted"]:
         _fit_from_1(**parts)
         _FITS_FROM_1[name](**parts)

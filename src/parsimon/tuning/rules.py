@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from parsimon.data.noise import Noise
 from parsimon.engine.solution import Limits
 from parsimon.problems.base import Problem
 from parsimon.problems.grid import read_alphas
@@ -46,14 +47,17 @@ def choose_alpha(problem: Problem, settings: Tuned, progress: Progress) -> Selec
     alphas = read_alphas(settings.alphas, problem.default_count)
     if rule in ("cv", "cv-1se"):
         problem.check_rows(f"alpha={rule!r}")
-        folds = make_folds(problem, settings.cv, settings.random_state)
-        return cross_validate(problem, alphas, folds, rule == "cv-1se", limits, settings.n_jobs, progress)
+        folds, dependence = make_folds(problem, settings.cv, settings.random_state)
+        found = cross_validate(problem, alphas, folds, rule == "cv-1se", limits, settings.n_jobs, progress)
+        return found._replace(dependence=dependence)
 
     def pilot(cautious: Problem) -> float:
         found = choose_by_criterion(cautious, _PILOT_ALPHAS, GAMMAS["ebic"], limits, progress)
         return found.alphas[found.chosen]
 
-    problem = problem.weighed(pilot, limits)
+    problem = problem.weighed(pilot, limits).with_dependence(with_design_effect=True)
     if rule == "theory":
-        return choose_by_theory(problem, limits, settings.random_state)
-    return choose_by_criterion(problem, alphas, GAMMAS[rule], limits, progress)
+        found = choose_by_theory(problem, limits, settings.random_state)
+    else:
+        found = choose_by_criterion(problem, alphas, GAMMAS[rule], limits, progress)
+    return found._replace(dependence=(problem.known_noise or Noise).whitening.kind)

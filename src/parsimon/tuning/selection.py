@@ -16,3 +16,4 @@ class Selection(NamedTuple):
     chosen: int = 0
     start: Point | None = None  # the chosen fit, to the accuracy that choosing needs, if the rule made it
     noise: float | None = None  # the standard deviation that the rule "theory" found
+    dependence: str = "independent"  # or "clustered" or "serial": what the rule allowed for

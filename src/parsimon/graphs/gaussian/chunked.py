@@ -6,18 +6,37 @@ from typing import Self
 
 import numpy as np
 
+from parsimon.data.data import PAIRED, Data
 from parsimon.data.matrix import Matrix
-from parsimon.data.moments import Moments
+from parsimon.data.moments import Moments, merge
 from parsimon.data.shared_moments import Fold, SharedMoments, parts_of_folds
-from parsimon.graphs.base import check_rows
+from parsimon.graphs.base import Nodewise, all_columns, check_rows, gathered, glimpse_of
 from parsimon.graphs.gaussian.definite import log_determinant
 from parsimon.graphs.gaussian.problem import WithoutRows
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
+
+_FETCHED_ENTRIES = 2**24
 
 
 def moments_of(matrix: Matrix, weights: Array, rows: Indices) -> Moments:
     subset = matrix if np.array_equal(rows, np.arange(len(weights))) else matrix.take_rows(rows)
     return subset.moments(np.empty((len(rows), 0)), weights[rows] / weights.max(), centred=True)
+
+
+def first_look(data: Data) -> tuple[Moments, Array]:
+    """The moments of the rows and the first few of them, in one pass."""
+    part, count = data.used, glimpse_of(data.matrix)
+
+    def of_tile(tile: Matrix, weights: Array) -> tuple[Moments, Array]:
+        head = tile.take_rows(np.arange(min(count, len(weights))))
+        return tile.moments(np.empty((len(weights), 0)), weights, centred=True), all_columns(head)
+
+    def combine(results: Sequence[tuple[Moments, Array]]) -> tuple[Moments, Array]:
+        moments, heads = zip(*results, strict=True)
+        return merge(moments), np.hstack(heads)[:, :count]
+
+    moments, head = part.matrix.total(of_tile, part.weights / part.weights.max(), combine=combine)
+    return moments, head.T
 
 
 def moment_loss(moments: Moments, mean: Array, basis: Sparse) -> Callable[[Sparse], float]:
@@ -37,6 +56,7 @@ class ChunkedGaussian(WithoutRows):
     """`values` is a `Matrix`."""
 
     moments: Moments  # of all the rows
+    head: Array  # the first of them
     shared: SharedMoments | None = None
 
     def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
@@ -53,6 +73,22 @@ class ChunkedGaussian(WithoutRows):
         moments = self.moments if self.rows is None else self._moments_of(self.used)
         varies = _varies(moments)
         return moments.mean, moments.scatter / moments.weight * varies * varies[:, None], varies * 1.0
+
+    def columns(self) -> tuple[Matrix, Indices]:
+        return self.part.matrix, self.node_of
+
+    def first_rows(self) -> Array:
+        return self.head if self.data.row_values.keys().isdisjoint(PAIRED) else super().first_rows()
+
+    def nodewise(self) -> Nodewise:
+        """Dependent rows cannot be stood in for. As many as fit in memory are fetched: whole series, or their start."""
+        if not self.dependent_noise().whitening.stages:
+            return super().nodewise()
+        rows = np.arange(self.part.size)[self.part.schedule.order][: _FETCHED_ENTRIES // len(self.node_of)]
+        part = self.part.take(rows := np.sort(rows))
+        return Nodewise(
+            gathered(self.part.matrix, rows), self.node_of, part.weights, part.noise, part.noise.observations
+        )
 
     def spreads(self) -> Array:
         check_rows(self.used)

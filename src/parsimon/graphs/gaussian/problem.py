@@ -12,7 +12,10 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.data.data import Data
+from parsimon.data.dense import DenseMatrix
+from parsimon.data.matrix import Matrix
 from parsimon.data.moments import exact_mean
+from parsimon.data.noise import Noise
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, check_spread, true_range
@@ -182,6 +185,9 @@ class GaussianProblem(GraphProblem):
         centred = (self.values[rows] - self.engine.mean) @ self.engine.basis
         return partial(mean_loss, centred=centred, weights=self.data.weights[rows])
 
+    def columns(self) -> tuple[Matrix, Indices]:
+        return DenseMatrix(self.values).take_rows(self.used), self.node_of
+
     def nodewise(self) -> Nodewise:
         return Nodewise(self.values[self.used], self.node_of, self.part.weights, self.noise, self.observations)
 
@@ -245,6 +251,9 @@ class Precomputed(WithoutRows):
         if math.isnan(self.n_samples):
             raise ValueError("On a precomputed matrix, a rule for alpha needs n_samples. Or give alpha as a number.")
         return self.n_samples
+
+    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
+        return self.noise
 
     def check_rows(self, task: str) -> None:
         raise ValueError(

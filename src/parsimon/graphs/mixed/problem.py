@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from parsimon.data.data import Data
+from parsimon.data.dense import DenseMatrix
 from parsimon.data.layout import Layout
+from parsimon.data.matrix import Matrix
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, true_range
@@ -57,6 +59,9 @@ class MixedProblem(GraphProblem):
         features = coding.features(self.indicators[rows])
         likelihood = LIKELIHOODS[self.likelihood](coding, features, self.data.weights[rows])
         return lambda matrix: likelihood.evaluate(matrix)[0]
+
+    def columns(self) -> tuple[Matrix, Indices]:
+        return DenseMatrix(self.indicators).take_rows(self.used), self.layout.sources
 
     def nodewise(self) -> Nodewise:
         values, layout = self.indicators[self.used], self.layout

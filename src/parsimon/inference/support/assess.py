@@ -1,6 +1,7 @@
 """From a fitted model and its data to the test that suits its items."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,31 +12,36 @@ from parsimon.inference.support.design_changes import assess_contrasts
 from parsimon.inference.support.edges import assess_edges
 from parsimon.inference.support.finding import Assessment, Fitted, Support
 from parsimon.inference.support.rank import assess_completion, assess_rank
-from parsimon.runtime.errors import Unsupported, check_number
+from parsimon.inference.support.rate import ErrorRate
+from parsimon.runtime.errors import Unsupported
 
 # By the kind of problem, and the kind of its items.
-_TESTS: dict[tuple[str, str], Callable[[Fitted, float], Assessment]] = {
+_TESTS_AT_ANY_RATE: dict[tuple[str, str], Callable[[Fitted, ErrorRate], Assessment]] = {
     ("regression", "columns"): assess_columns,
+    ("graph", "edges"): assess_edges,
+}
+# These hold down the chance of any false finding, which is at least the false discovery rate.
+_TESTS: dict[tuple[str, str], Callable[[Fitted, float], Assessment]] = {
     ("regression", "changes"): assess_changes,
     ("regression", "contrasts"): assess_contrasts,
     ("regression", "rank"): assess_rank,
     ("signal", "changes"): assess_signal,
     ("completion", "rank"): assess_completion,
-    ("graph", "edges"): assess_edges,
 }
 _NO_ROWS = "a custom loss has no rows to measure the noise by"
 
 
-def assess(fitted: Fitted, level: float) -> Assessment:
+def assess(fitted: Fitted, rate: ErrorRate) -> Assessment:
     """What the data support of a fit. Where there can be no test, nothing is supported, and `untested` says why."""
     problem = fitted.problem
-    check_number("level", level, 0, 1, strict=True)
     try:
         if problem.kind == "custom":
             raise Unsupported(_NO_ROWS)
-        return _TESTS[problem.kind, problem.items.kind](fitted, level)
+        kind = problem.kind, problem.items.kind
+        found = _TESTS[kind](fitted, rate.level) if kind in _TESTS else _TESTS_AT_ANY_RATE[kind](fitted, rate)
     except Unsupported as refusal:
-        return _untested(fitted, level, str(refusal))
+        found = _untested(fitted, rate.level, str(refusal))
+    return found._replace(support=replace(found.support, fdr=rate.level)) if rate.is_fdr else found
 
 
 def _untested(fitted: Fitted, level: float, why: str) -> Assessment:

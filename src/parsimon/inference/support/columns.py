@@ -1,6 +1,6 @@
 """Support for penalties that select columns or groups of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,20 @@ from parsimon.data.noise import Noise
 from parsimon.engine.composite import Composite
 from parsimon.engine.refit import balanced_refit
 from parsimon.inference.support.candidates import Candidates
-from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, Support, reason, refitted
-from parsimon.inference.support.judge import Doubt, Judgement, judge
+from parsimon.inference.support.examination import Doubt, examine
+from parsimon.inference.support.finding import (
+    NOISE,
+    Assessment,
+    Fitted,
+    Refitted,
+    Support,
+    allowed_for,
+    reason,
+    refitted,
+)
+from parsimon.inference.support.judge import Judgement, judge
 from parsimon.inference.support.likelihoods import likelihood_of
+from parsimon.inference.support.rate import ErrorRate
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
@@ -24,7 +35,7 @@ def judge_columns(
     is_free: Mask,
     noise: Noise | None,
     observations: float,
-    level: float,
+    rate: ErrorRate,
 ) -> tuple[Judgement, list[int], Candidates]:
     """`labels` and `is_free` are for each column, the intercept's too. Columns in no part are in every model."""
     design, outputs = problem.rows, problem.loss.outputs
@@ -36,26 +47,25 @@ def judge_columns(
     used = np.flatnonzero(sizes)
     selected = np.flatnonzero(parts @ (sizes > 0))
     if len(used) > observations / 2 or len(used) > 1000:  # only the strongest can start the search
-        sizes = sizes * candidates.squared_norms(likelihood).reshape(len(sizes), -1).sum(axis=1)
+        sizes = sizes * likelihood.squared_norms().reshape(len(sizes), -1).sum(axis=1)
     selected = selected[np.argsort(-(parts @ sizes)[selected], kind="stable")].tolist()
     kept = np.flatnonzero(parts @ is_free)
     kept = kept[: len(kept) * (parts[kept].nnz < observations / 2)]
     tests = int(np.count_nonzero(candidates.is_eligible))
-    return judge(likelihood, candidates, selected, level, tests, tuple(kept.tolist())), sorted(selected), candidates
+    examination = examine(likelihood, candidates, selected, rate, tests, tuple(kept.tolist()))
+    return judge(examination, rate, tests), sorted(selected), candidates
 
 
-def assess_columns(fitted: Fitted, level: float) -> Assessment:
-    problem = fitted.problem.with_design
+def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
+    problem, level = fitted.problem.with_design, rate.level
     engine, items, size = problem.engine, problem.items, problem.observations
     outputs, labels = engine.loss.outputs, np.append(items.part_of, np.full(int(problem.intercept), -1))
     is_free = np.isin(np.arange(len(labels)), engine.term.free // outputs)
     noise = None if problem.is_signal else problem.noise
-    found, selected, candidates = judge_columns(
-        engine, problem.dense(fitted.point), labels, is_free, noise, size, level
-    )
+    found, selected, candidates = judge_columns(engine, problem.dense(fitted.point), labels, is_free, noise, size, rate)
 
     def refit(with_twins: bool) -> Refitted:
-        chosen = [*found.firm, *found.twins] if with_twins else [part for part in found.firm if part in selected]
+        chosen = [*found.firm, *found.likeliest] if with_twins else [part for part in found.firm if part in selected]
         columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
         coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
         return refitted(balanced_refit(engine, Subspace(coords), size, level))
@@ -75,33 +85,38 @@ def report(
         return np.array(parts, dtype=int) if items is None else [items[part] for part in parts]
 
     firm, key = set(found.firm), range(len(words)) if items is None else items
-    suspects, twins = [part for part in selected if part not in firm], list(found.twins.values())
+    suspects, twins = [part for part in selected if part not in firm], found.twins
     doubts = ((part, *found.doubts[part]) for part in suspects)
-    mentioned = {*selected, *firm, *(part for parts in twins for part in parts)}
-    return Support(
+    mentioned = {*selected, *firm, *found.unlocated, *(part for parts in twins for part in parts)}
+    support = Support(
         level=level,
         noun=noun,
         supported=listed([part for part in selected if part in firm]),
         suspects=listed(suspects),
         reasons={key[part]: reason(wording, (words[j] for j in others)) for part, wording, others in doubts},
         twins=[[key[part] for part in parts] for parts in twins],
+        probabilities=[list(parts.values()) for parts in twins],
+        unlocated=listed(found.unlocated),
         missed=listed(sorted(firm - set(selected))),
         names={part: words[part] for part in mentioned} if items is None and not isinstance(words, range) else {},
     )
+    return allowed_for(support, found.whitening)
 
 
 def _overlapping(found: Judgement, selected: list[int], holders: Sparse, names: Sequence[Any], level: float) -> Support:
     """A group is not zero if any of its columns is not, so it is supported as soon as one of its parts is."""
 
-    def groups(parts: list[int]) -> list[int]:
-        return list(dict.fromkeys(holders[np.array(parts, dtype=int)].indices.tolist()))
+    def groups(parts: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(holders[np.fromiter(parts, int)].indices.tolist()))
 
-    merged = Judgement(groups(found.firm))
-    for twins in found.twins.values():
+    merged = Judgement(groups(found.firm), whitening=found.whitening)
+    for twins in found.twins:
         merged.firm += set.intersection(*(set(groups([part])) for part in twins))
-    for twins in found.twins.values():
+    for twins in found.twins:
         if not set(held := groups(twins)) & set(merged.firm):
-            merged.twins[held[0]] = held
+            chances = np.array(list(twins.values())) @ holders[np.fromiter(twins, int)]
+            merged.twins.append({group: float(chances[group]) for group in sorted(held, key=lambda g: -chances[g])})
+    merged.unlocated = [group for group in groups(found.unlocated) if group not in merged.firm]
     for part, doubt in found.doubts.items():
         for group in groups([part]):
             if others := [other for other in groups(doubt.others) if other != group]:

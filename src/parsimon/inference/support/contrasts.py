@@ -34,7 +34,7 @@ def firm_rows(problem: Composite, coef: Array, noise: Noise, level: float) -> Ma
     restriction, derivative = row_objective(design, loss).restrict(everything), loss.evaluate(eta)[1]
 
     def draw(rng: np.random.Generator) -> float:
-        flipped = derivative * noise.flips(rng)
+        flipped = noise.redrawn(derivative, rng)
         return float(term.empty_alpha(restriction.dual_points(coef[None], term.null, None, flipped).gradients[0])[0])
 
     lam = upper_quantile(draw, level / 2) * np.sqrt(values / (values - used))

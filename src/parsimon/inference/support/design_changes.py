@@ -13,9 +13,10 @@ from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.refit import balanced_refit
 from parsimon.inference.support.columns import judge_columns, report
 from parsimon.inference.support.contrasts import firm_rows
-from parsimon.inference.support.finding import Assessment, Fitted, Refitted, Support, refitted, split
+from parsimon.inference.support.finding import Assessment, Fitted, Refitted, Support, allowed_for, refitted, split
 from parsimon.inference.support.judge import Judgement
 from parsimon.inference.support.located import Ranges, located
+from parsimon.inference.support.rate import ErrorRate
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace
 from parsimon.penalties.differences.items import ChangeItems
@@ -49,13 +50,14 @@ def assess_design_changes(fitted: Fitted, level: float) -> Assessment:
     changes, term, coef = problem.items, problem.engine.term.bare, problem.dense(fitted.point)
     structure = changes.structure
     if not (structure.is_line and term.differences and _can_synthesise(problem)):
-        is_firm = firm_rows(problem.engine, coef, problem.noise, level)
+        is_firm = firm_rows(problem.engine, coef, noise := problem.dependent_noise(), level)
         support = _across_outputs(changes, problem.engine.loss.outputs, coef, _inside(term, is_firm, len(coef)), level)
-        return Assessment(support, lambda _: refit_rows(problem, is_firm, level))
+        return Assessment(allowed_for(support, noise.whitening), lambda _: refit_rows(problem, is_firm, level))
     values, matrix = coef[term.points], term.rows.matrix[: structure.changes]
     null = term.null if structure.order else Subspace(np.arange(len(coef)), NullSpace(matrix).basis)
     judged = _synthesised(problem, coef, matrix, null, changes.selected(values), level)
-    support, firm = located(changes, _ranges(judged), values, level, [*judged.firm, *judged.twins])
+    support, firm = located(changes, _ranges(judged), values, level, [*judged.firm, *judged.likeliest])
+    support = allowed_for(support, judged.whitening)
     return Assessment(support, lambda _: refit_rows(problem, changes.face(values, firm) != 0, level))
 
 
@@ -70,11 +72,11 @@ def assess_contrasts(fitted: Fitted, level: float) -> Assessment:
         judged = _synthesised(problem, coef, term.rows.matrix, term.null, selected, level)
 
         def refit(with_twins: bool) -> Refitted:
-            kept = [*np.intersect1d(judged.firm, selected), *list(judged.twins) * with_twins]
+            kept = [*np.intersect1d(judged.firm, selected), *judged.likeliest * with_twins]
             return refit_rows(problem, np.isin(np.arange(term.count), kept), level)
 
         return Assessment(report(judged, selected.tolist(), level, noun, numbers, numbers), refit)
-    is_firm = firm_rows(engine, coef, problem.noise, level)
+    is_firm = firm_rows(engine, coef, noise := problem.dependent_noise(), level)
 
     def active(point: Array) -> Any:
         face = term.face(point)
@@ -83,7 +85,8 @@ def assess_contrasts(fitted: Fitted, level: float) -> Assessment:
         return face.describe(engine.features, problem.names)
 
     listed, firm = active(coef), active(_inside(term, is_firm, len(coef)))
-    return Assessment(split(listed, firm, level, noun), lambda _: refit_rows(problem, is_firm, level))
+    support = allowed_for(split(listed, firm, level, noun), noise.whitening)
+    return Assessment(support, lambda _: refit_rows(problem, is_firm, level))
 
 
 def _across_outputs(changes: ChangeItems, outputs: int, coef: Array, inside: Array, level: float) -> Support:
@@ -135,15 +138,14 @@ def _synthesised(
     engine = replace(problem.engine, objective=objective, loss=loss, design=design, term=L1Term(np.ones(width), 1.0))
     labels = np.append(np.arange(count), np.full(null.dimension, -1))
     noise = None if problem.is_signal else problem.noise
-    return judge_columns(engine, values, labels, np.zeros(len(labels), dtype=bool), noise, observations, level)[0]
+    is_free = np.zeros(len(labels), dtype=bool)
+    return judge_columns(engine, values, labels, is_free, noise, observations, ErrorRate(level))[0]
 
 
 def _ranges(judged: Judgement) -> Ranges:
     """A change with twins lies somewhere among them. Ranges that overlap vouch for one change only."""
     ranges: Ranges = []
-    for first, last in sorted(
-        [(row, row) for row in judged.firm] + [(min(rows), max(rows)) for rows in judged.twins.values()]
-    ):
+    for first, last in sorted([(row, row) for row in judged.firm] + [(min(rows), max(rows)) for rows in judged.twins]):
         if ranges and first <= ranges[-1][1]:
             first, last = ranges[-1][0], max(last, ranges.pop()[1])
         ranges.append((first, last))

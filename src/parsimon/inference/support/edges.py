@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,24 @@ from parsimon.data.dense import DenseMatrix
 from parsimon.data.design import Design, Units
 from parsimon.graphs.base import Nodewise, pairs
 from parsimon.inference.support.candidates import Candidates
-from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, reason, split
-from parsimon.inference.support.judge import Judgement, judge
+from parsimon.inference.support.examination import Examination, examine
+from parsimon.inference.support.finding import (
+    FEW_ROWS,
+    NOISE,
+    SHORT,
+    Assessment,
+    Fitted,
+    Refitted,
+    allowed_for,
+    reason,
+    split,
+)
+from parsimon.inference.support.judge import Judgement, judgement
 from parsimon.inference.support.likelihoods import likelihood_of
+from parsimon.inference.support.rate import ErrorRate
 from parsimon.losses import LOSSES
 from parsimon.penalties.items import membership
-from parsimon.runtime.types import Mask
+from parsimon.runtime.types import Array, Mask
 
 Edge = tuple[int, int]
 
@@ -33,10 +46,9 @@ class _Regressions:
         parts = membership(np.append(node_of, np.full(int(intercept), -1)), self.nodes)
         fixed = np.arange(len(node_of), parts.shape[1])
         self._candidates = Candidates(parts, np.ones(self.nodes, dtype=bool), fixed, noise)
+        self._norms: list[Array] = []
 
-    def judge(self, node: int, neighbours: list[int], is_allowed: Mask, level: float, tests: int) -> Judgement:
-        if not neighbours:  # nothing to vouch for, and the node may be constant
-            return Judgement()
+    def examine(self, node: int, neighbours: list[int], is_allowed: Mask, rate: ErrorRate, tests: int) -> Examination:
         columns = self._candidates.columns(node)
         if node in self._categorical:
             targets = self._values[:, columns[self._values[:, columns].any(axis=0)]]
@@ -48,14 +60,13 @@ class _Regressions:
         if loss.for_classes:
             start[-1] = loss.best_constant()
         candidates = replace(self._candidates, is_eligible=is_allowed & (np.arange(self.nodes) != node))
-        return judge(
-            likelihood_of(design, loss, self._observations, start.ravel()), candidates, neighbours, level, tests
-        )
+        likelihood = likelihood_of(design, loss, self._observations, start.ravel(), self._norms)
+        return examine(likelihood, candidates, neighbours, rate, tests, regressions=self.nodes)
 
 
-def assess_edges(fitted: Fitted, level: float) -> Assessment:
+def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
     problem = fitted.problem
-    names, nodes, regressions = problem.names, len(problem.names), _Regressions(problem.nodewise())
+    names, nodes, regressions = problem.names, len(problem.names), _Regressions(rows := problem.nodewise())
     position, given = {name: index for index, name in enumerate(names)}, problem.edge_weights
     strongest = [(position[source], position[target]) for source, target in fitted.structure]
 
@@ -68,19 +79,40 @@ def assess_edges(fitted: Fitted, level: float) -> Assessment:
     for first, second in strongest:
         neighbours[first].append(second)
         neighbours[second].append(first)
-    found = [regressions.judge(node, neighbours[node], is_allowed[node], level, tests) for node in range(nodes)]
-    # With heavy tails, a true edge makes the noise uneven in one of its two regressions, so one end may fail that test.
-    firm = {
-        _edge(node, other)
-        for node in range(nodes)
-        for other in found[node].firm
-        if node in found[other].firm + found[other].fragile
+    # A node with no neighbour has nothing to vouch for, and may be constant.
+    examined = {
+        node: regressions.examine(node, others, is_allowed[node], rate, tests)
+        for node, others in enumerate(neighbours)
+        if others
     }
-    twins = {frozenset(edges): edges for edges in _twin_edges(found)}
+    firm = _firm_edges(examined, rate, tests)
+    tail = rate.tail(tests, len(firm))
+    found = {
+        node: judgement(own, [other for other in own.members if _edge(node, other) in firm], tail)
+        for node, own in examined.items()
+    }
+    sets = {
+        frozenset(twins): twins
+        for node, own in found.items()
+        for twins in ({_edge(node, other): chance for other, chance in parts.items()} for parts in own.twins)
+    }
+    twins = list(sets.values())
+    placed = {edge for edges in twins for edge in edges}
+    unlocated = sorted({_edge(node, other) for node, own in found.items() for other in own.unlocated} - placed)
     reasons = {named([edge])[0]: _reason(edge, found, named) for edge in strongest if edge not in firm}
-    support = split(named(strongest), named(firm), level, "edge", reasons)
-    support = replace(support, twins=list(map(named, twins.values())), missed=named(sorted(firm - set(strongest))))
-    likely = [*firm, *(edges[0] for edges in twins.values())]
+    support = replace(
+        split(named(strongest), named(firm), rate.level, "edge", reasons),
+        twins=list(map(named, twins)),
+        probabilities=[list(edges.values()) for edges in twins],
+        unlocated=named(unlocated),
+        missed=named(sorted(firm - set(strongest))),
+    )
+    support = allowed_for(support, *(own.whitening for own in found.values()))
+    if rows.noise is not None and len(rows.values) < problem.part.size:
+        support = replace(
+            support, allowance=f"{support.allowance or 'nothing'}, on the first {len(rows.values):,} rows"
+        )
+    likely = [*firm, *(next(iter(edges)) for edges in twins), *unlocated]
 
     def refit(with_twins: bool) -> Refitted:
         edges = np.array(likely if with_twins else [*(firm & set(strongest))], dtype=int).reshape(-1, 2)
@@ -89,11 +121,25 @@ def assess_edges(fitted: Fitted, level: float) -> Assessment:
     return Assessment(support, refit)
 
 
-def _twin_edges(found: list[Judgement]) -> list[list[Edge]]:
-    return [[_edge(node, other) for other in others] for node, own in enumerate(found) for others in own.twins.values()]
+def _firm_edges(examined: dict[int, Examination], rate: ErrorRate, tests: int) -> set[Edge]:
+    edges, chances, risks = [], [], []
+    for node, own in examined.items():
+        for other, near in own.members.items():
+            if other < node or other not in examined or (far := examined[other].members.get(node)) is None:
+                continue
+            # With heavy tails, a true edge makes the noise uneven in one of its regressions, so one may fail that test.
+            either = min(end.chances.get(FEW_ROWS, 0.0) for end in (near, far))
+            both = [chance for end in (near, far) for test, chance in end.chances.items() if test != FEW_ROWS]
+            edges.append((node, other))
+            chances.append(max(either, *both))
+            risks.append(max(near.risk, far.risk))
+    return set(compress(edges, rate.passes(np.array(chances), np.array(risks), tests)))
 
 
-def _reason(edge: Edge, found: list[Judgement], named: Callable[[Any], list[Any]]) -> str:
-    doubts = [(node, found[node].doubts[other]) for node, other in (edge, edge[::-1]) if other in found[node].doubts]
-    node, (wording, others) = max(doubts, key=lambda pair: (bool(pair[1].others), pair[1].wording != NOISE))
-    return reason(wording, named(_edge(node, other) for other in others))
+def _reason(edge: Edge, found: dict[int, Judgement], named: Callable[[Any], list[Any]]) -> str:
+    """The more telling of its two ends' doubts."""
+    doubts = [(node, found[node].doubts[other]) for node, other in (edge, edge[::-1])]
+    node, doubt = max(
+        doubts, key=lambda pair: (bool(pair[1].others), pair[1].wording not in (NOISE, SHORT), pair[1].wording != NOISE)
+    )
+    return reason(doubt.wording, named(_edge(node, other) for other in doubt.others))

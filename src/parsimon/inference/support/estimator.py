@@ -12,7 +12,8 @@ from parsimon.estimators.base import check_estimator
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.inference.support.assess import assess
 from parsimon.inference.support.finding import Fitted
-from parsimon.runtime.errors import check_flag, check_number
+from parsimon.inference.support.rate import ErrorRate
+from parsimon.runtime.errors import check_flag
 from parsimon.runtime.threads import thread_limit
 
 # The rest of a fit's attributes describe the penalised problem, and stay on `estimator_`.
@@ -52,7 +53,7 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
     ----------
     estimator : a parsimon estimator, optional
         The default is `SparseRegressor()`.
-    level : float
+    level, fdr : float
         As in `certify`.
     keep_twins : bool
         Also keep the likeliest of each set of twins, and the columns, groups or edges that the fit missed.
@@ -69,9 +70,12 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         and the like are also attributes of this one.
     """
 
-    def __init__(self, estimator: Any = None, *, level: float = 0.05, keep_twins: bool = True) -> None:
+    def __init__(
+        self, estimator: Any = None, *, level: float = 0.05, fdr: float | None = None, keep_twins: bool = True
+    ) -> None:
         self.estimator = estimator
         self.level = level
+        self.fdr = fdr
         self.keep_twins = keep_twins
 
     def _base(self) -> Any:
@@ -81,20 +85,22 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         return get_tags(self._base())
 
     def _check(self) -> None:
-        check_number("level", self.level, 0, 1, strict=True)
+        ErrorRate.read(self.level, self.fdr)
         check_flag("keep_twins", self.keep_twins)
         check_estimator(self._base(), "SupportedModel")
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None
+    ) -> Self:
         self._check()
         return self._keep(
-            clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, **_given(offset)), X, y
+            clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, time=time, **_given(offset)), X, y
         )
 
     def _keep(self, fitted: Any, X: Any, y: Any, **row_values: Any) -> Self:
         with thread_limit(fitted.n_jobs):
             restored = Fitted.of(fitted, X, y, **row_values)
-            support, refit = assess(restored, self.level)
+            support, refit = assess(restored, ErrorRate.read(self.level, self.fdr))
             solution, is_bounded = refit(self.keep_twins)
         if not is_bounded:
             warn_of_separation()
@@ -136,11 +142,14 @@ def supported_model(
     y: Any = None,
     *,
     level: float = 0.05,
+    fdr: float | None = None,
     keep_twins: bool = True,
     sample_weight: Any = None,
+    groups: Any = None,
     offset: Any = None,
+    time: Any = None,
 ) -> SupportedModel:
     """A fitted `SupportedModel`, from a model that is already fitted on these data. The model is left as it is."""
-    result = SupportedModel(model, level=level, keep_twins=keep_twins)
+    result = SupportedModel(model, level=level, fdr=fdr, keep_twins=keep_twins)
     result._check()
-    return result._keep(model, X, y, sample_weight=sample_weight, offset=offset)
+    return result._keep(model, X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time)

@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat, zip_longest
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from parsimon.data.whitening import Whitening
 from parsimon.engine.composite import Point
 from parsimon.engine.face_fit import FaceFit
 from parsimon.engine.solution import Stretch
 from parsimon.runtime.errors import counted, listing, printable
 
 NOISE = "within noise"
+SHORT = "falls short of the threshold"
+FEW_BLOCKS = "rests on too few clusters or stretches of time"
+BETWEEN = "goes with the target between clusters, but not within them"
+UNLOCATED = "marks an effect that the data cannot locate"
 FEW_ROWS = "rests on a few rows, or on the noisiest ones"
 EXPLAINED = "explained by {}"
 TWIN = "cannot be told from {}"
@@ -19,11 +25,11 @@ TOGETHER = "cannot be told from {} together"
 
 _MOST_LINES = 6
 _CAVEATS = {
-    "change point": "Each range holds a change; where in it is not certain. This takes the noise to be independent.",
+    "change point": "Each range holds a change; where in it is not certain.",
     "boundary": "The regions on the two sides differ; the exact course of the boundary is not tested.",
     "component": "Their number is a lower limit on the rank.",
 }
-_CAVEAT = "This takes the rows to be independent. It shows association given the other columns, not cause."
+_CAVEAT = "This shows association given the other columns, not cause."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +37,14 @@ class Support:
     """`supported` and `suspects` split what a fit selected. docs/trust.md says what their items are for each model."""
 
     level: float = 0.05
+    fdr: float | None = None  # if given, the false discovery rate that takes the place of `level`
     noun: str = "column"  # what an item is
     supported: Any = ()
     suspects: Any = ()
     reasons: dict[Any, str] = field(default_factory=dict)  # for each suspect
     twins: list[list[Any]] = field(default_factory=list)  # the likeliest of each set comes first
+    probabilities: list[list[float]] = field(default_factory=list)  # for each of `twins`, that it is the real one
+    unlocated: Sequence[Any] = ()  # each marks a real effect whose source is open, even among those like it
     missed: Sequence[Any] = ()  # what passes every test, but was not selected
     intervals: dict[Any, tuple[Any, Any]] = field(default_factory=dict)  # of change points; both ends are included
     names: dict[Any, Any] = field(default_factory=dict)  # of the items that are indices of named columns
@@ -64,10 +73,10 @@ class Support:
         count, noun = len(self.supported) + len(self.suspects), self.noun.replace("boundary", "boundary edge")
         if count and self.untested:
             return [f"Verdict: unsupported. The structure could not be tested: {self.untested}."]
+        rate = f"level {self.level:g}" if self.fdr is None else f"a false discovery rate of {self.fdr:g}"
         held = f"{len(self.supported):,}" if len(self.supported) else "none"
         lines = [
-            f"Verdict: {self.verdict}. "
-            f"At level {self.level:g}, the data support {held} of {counted(count, 'selected ' + noun)}."
+            f"Verdict: {self.verdict}. At {rate}, the data support {held} of {counted(count, 'selected ' + noun)}."
             if count
             else f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."
         ]
@@ -75,27 +84,48 @@ class Support:
             lines[0] += f" But they point to {counted(len(self.twins), 'set')}."
         if len(self.supported):
             lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
-        for twins in self.twins[:_MOST_LINES]:
+        # A model that was saved in format 1 has no probabilities.
+        for twins, chances in zip(self.twins[:_MOST_LINES], self.probabilities or repeat([]), strict=False):
             left_out = ", which the fit left out" * self.reasons.keys().isdisjoint(twins)
-            lines.append(f"The data cannot choose among {self._words(twins, 6)}{left_out}: follow them up as a set.")
+            shares = [f" ({chance:.0%})".replace("(0%", "(under 1%") for chance in chances]
+            words = listing([self._word(twin) + share for twin, share in zip_longest(twins, shares, fillvalue="")], 6)
+            lines.append(f"The data cannot choose among {words}{left_out}: follow them up as a set.")
         if len(self.twins) > _MOST_LINES:
             lines.append(f"The same goes for {counted(len(self.twins) - _MOST_LINES, 'more set')}.")
+        if len(self.unlocated):
+            effects = counted(len(self.unlocated), "effect")
+            lines.append(
+                f"There is signal that cannot be located: {effects}, for now best taken up by "
+                f"{self._words(self.unlocated, 6)}. Quite other {noun}s could be its source."
+            )
         lines += self._doubts()
         if len(self.missed):
             lines.append(f"The data also call for {self._words(self.missed)}, which the fit left out.")
-        return lines
+        return lines + [self.assumption] * (not self.untested)
+
+    @property
+    def assumption(self) -> str:
+        """What the tests took the rows to be."""
+        if self.dependence != "independent":
+            return f"The tests allow for {self.allowance}."
+        return (
+            f"The tests take the {'noise' if self.noun in ('change point', 'boundary') else 'rows'} to be independent."
+        )
 
     def _doubts(self) -> list[str]:
-        in_sets = {item for twins in self.twins for item in twins}
+        in_sets = {item for twins in (*self.twins, self.unlocated) for item in twins}
         by_reason: dict[str, list[Any]] = {}
         for item, reason in self.reasons.items():
             if item not in in_sets:
                 by_reason.setdefault(reason, []).append(item)
-        noise = by_reason.pop(NOISE, [])
-        groups = list(by_reason.items())
-        lines = [f"Do not rely on {self._words(items, 6)}: {reason}." for reason, items in groups[:_MOST_LINES]]
+        noise, short = by_reason.pop(NOISE, []), by_reason.pop(SHORT, [])
+        groups, lines = list(by_reason.items()), []
+        for why, items in groups[:_MOST_LINES]:
+            lines.append(f"Do not rely on {self._words(items, 6)}: {'redundant, as ' * _is_explained(why)}{why}.")
         if rest := [item for _, items in groups[_MOST_LINES:] for item in items]:
             lines.append(f"Do not rely on {self._words(rest, 6)}, for like reasons.")
+        if short:
+            lines.append(f"Short of the threshold: {self._words(short, 6)}. Neither shown nor ruled out.")
         if noise:
             lines.append(
                 f"Within noise: {self._words(noise, 6)}. A weak effect is not ruled out; it would take more data."
@@ -150,6 +180,20 @@ def split(
     return Support(level=level, noun=noun, supported=supported, suspects=list(suspects), reasons=suspects)
 
 
+def _is_explained(why: str) -> bool:
+    return why.startswith(EXPLAINED.format(""))
+
+
+def allowed_for(support: Support, *whitenings: Whitening) -> Support:
+    """With the dependence that these tests took out."""
+    kinds = {whitening.kind for whitening in whitenings}
+    kind = next((kind for kind in ("serial", "clustered") if kind in kinds), "independent")
+    phrases = list(
+        dict.fromkeys(phrase for whitening in whitenings for phrase in whitening.phrases(len(whitenings) == 1))
+    )
+    return replace(support, dependence=kind, allowance=listing(phrases, 6) if phrases else "")
+
+
 def _plain(items: Any) -> list[Any]:
     return items.tolist() if isinstance(items, np.ndarray) else list(items)
 
@@ -169,10 +213,15 @@ def support_record(support: Support) -> dict[str, Any]:
     record = {
         "verdict": support.verdict,
         "level": support.level,
+        "fdr": support.fdr,
+        "dependence": support.dependence,
+        "allowance": support.allowance,
         "supported": list(map(named, _plain(support.supported))),
         "suspects": list(map(named, _plain(support.suspects))),
         "reasons": {word(support.names.get(item, item)): text for item, text in support.reasons.items()},
         "twins": [list(map(named, twins)) for twins in support.twins],
+        "probabilities": support.probabilities,
+        "unlocated": list(map(named, _plain(support.unlocated))),
         "missed": list(map(named, _plain(support.missed))),
     }
     if support.noun == "change point":

@@ -1,23 +1,27 @@
 """Each loss as a weighted least-squares problem near one fit, and as a deviance with critical values."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import fdtri
+from scipy.special import fdtrc, fdtri
 
 from parsimon.data.block import Curvature
 from parsimon.data.design import Design
+from parsimon.data.whitening import Whitening
+from parsimon.engine.arrow import sparse_gram
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.face_fit import fit_subspace
-from parsimon.inference.support.sweep import inverse_root
+from parsimon.inference.support.pool import inverse_root
+from parsimon.inference.support.projection import ROUNDING
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.runtime.types import Array, Indices
 
 _MANY = 1e7  # degrees of freedom at which a noise level is as good as known
-_ROUNDING = 1e-11  # of the response's mean square: no residual counts as smaller
 _SURE = 6.0  # log odds; a separating fit is pulled back to this, where rows still have weight
 
 
@@ -25,6 +29,20 @@ _SURE = 6.0  # log odds; a separating fit is pulled back to this, where rows sti
 def critical_ratio(rank: float, spare: float, tail: float) -> float:
     """The F ratio that noise exceeds with probability `tail`."""
     return float(1 / fdtri(spare, rank, tail)) if spare > 0 else math.inf
+
+
+class Ratio(NamedTuple):
+    """An F statistic."""
+
+    value: float
+    rank: float
+    spare: float
+
+    def chance(self, inflation: float = 1.0, freedom: float = math.inf) -> float:
+        """That noise gives as much, if its variance is `inflation` times the model's, and known to that `freedom`."""
+        if not (self.spare > 0 and self.value > 0):
+            return 1.0
+        return float(fdtrc(self.rank, min(self.spare, freedom), self.value / max(inflation, 1e-300)))
 
 
 class Likelihood(ABC):
@@ -37,7 +55,10 @@ class Likelihood(ABC):
     total: Array  # the responses' mean outer product
     design: Design
     weights: Array  # of the rows
+    targets: Array
     observations: float
+    dispersion = 0.0  # what divides a deviance; 0 if the noise's size is fitted with each model
+    whitening = Whitening()  # of the rows' noise
 
     def coords(self, columns: Indices) -> Indices:
         return columns
@@ -45,17 +66,19 @@ class Likelihood(ABC):
     def move_to(self, coords: Indices) -> None:  # noqa: B027
         """Expand about the refit on these coefficients, unless the expansion is exact."""
 
+    def at(self, coords: Indices) -> "Likelihood":
+        """A copy that has moved there."""
+        moved = copy.copy(self)
+        moved.move_to(coords)
+        return moved
+
     def refit_deviance(self, coords: Indices) -> float:
         """Asked only where the expansion is not exact."""
         raise NotImplementedError
 
     @abstractmethod
     def whitener(self, squares: Array) -> Array:
-        """What the responses are multiplied by for `fall`, given the residuals' mean outer product."""
-
-    @abstractmethod
-    def fall(self, whitened: Array) -> Array:
-        """In the deviance, for each row of squared singular values."""
+        """What gives the responses unit variance, given the residuals' mean outer product."""
 
     @abstractmethod
     def deviance(self, squares: Array) -> float:
@@ -66,8 +89,47 @@ class Likelihood(ABC):
         """The fall that `rank` useless directions exceed with probability `tail`. `dimension` counts them in."""
 
     @abstractmethod
+    def ratio(self, fall: float, rank: int, dimension: int) -> Ratio:
+        """A fall as an F ratio: the inverse of `price`."""
+
+    @abstractmethod
     def noise(self, squares: Array, dimension: int) -> Array:
         """The covariance of the responses, for one observation."""
+
+    def working(self) -> tuple[Curvature, Array, float]:
+        """The expected curvature, the weighted responses under it, and how far residuals understate the noise."""
+        return self.curvature, self.pulls, 1.0
+
+    # All that the search reads from the rows
+
+    def normal_equations(self, coords: Indices, is_wide: bool) -> tuple[Any, Array]:
+        def products(design: Design, curvature: Curvature, pulls: Array) -> tuple[Any, Array]:
+            block = design.block(coords)
+            return sparse_gram(block, curvature) if is_wide else block.gram(curvature), block.correlate(pulls)
+
+        return self.design.total(products, self.curvature, self.pulls)
+
+    def beside(self, coords: Indices, spans: Array, effects: Array) -> tuple[Array, Array, Array]:
+        """For all coefficients: products with a fit's residuals and with its basis, and the squared length left."""
+        fitted, squares = effects.T @ spans, self.squared_norms()
+
+        def correlate_residuals(rows: Design, curvature: Curvature, pulls: Array) -> Array:
+            return rows.correlate(pulls - curvature.times(rows.block(coords).predict(fitted)))
+
+        scores = self.design.total(correlate_residuals, self.curvature, self.pulls)
+        loadings = self.design.hessian_times(coords, self.curvature, spans)
+        return scores, loadings, np.maximum(squares - np.einsum("mj,mj->j", loadings, loadings), 1e-9 * squares)
+
+    def squared_norms(self) -> Array:
+        """The diagonal of the Hessian in all coefficients."""
+        design, own = self.design, self.curvature.own() + 1e-300
+        scale = 1.0 if design.units.scale is None else design.units.scale
+        spreads = np.zeros((design.units.width, len(own)))
+        for output, weights in enumerate(own):
+            sd = np.asarray(design.matrix.summarise(weights, True).sd)
+            spreads[: design.units.features, output] = (sd * scale) ** 2
+        sums, totals = design.correlate(own[None]).reshape(spreads.shape), own.sum(axis=1)
+        return (spreads * totals + sums**2 / totals).ravel()
 
 
 class LeastSquares(Likelihood):
@@ -75,7 +137,9 @@ class LeastSquares(Likelihood):
 
     is_exact = has_free_noise = True
 
-    def __init__(self, design: Design, loss: Loss, observations: float) -> None:
+    def __init__(self, design: Design, loss: Loss, observations: float, norms: list[Array] | None = None) -> None:
+        """`norms` is where `squared_norms` is kept, if several regressions on one design share it."""
+        self._norms, self.targets = [] if norms is None else norms, loss.targets
         self.design, self.observations = Design(design.matrix, design.units, 1), observations
         targets = loss.targets
         weights = self.weights = loss.weights
@@ -85,30 +149,38 @@ class LeastSquares(Likelihood):
             count = max(1, min(int((sizes > 1e-9 * sizes[-1]).sum()), int(observations // 4)))
             targets = (vectors[:, -count:] / np.sqrt(np.maximum(sizes[-count:], 1e-300))).T @ targets
         self.curvature, self.pulls = Curvature(weights[None]), (targets * weights)[:, None]
-        self.total = np.eye(len(targets)) * (1 + _ROUNDING)
+        self.total = np.eye(len(targets)) * (1 + ROUNDING)
 
     def whitener(self, squares: Array) -> Array:
         if len(squares) == 1:
-            return np.maximum(squares, _ROUNDING) ** -0.5
-        return inverse_root(squares + 1e3 * _ROUNDING * self.total)
-
-    def fall(self, whitened: Array) -> Array:
-        return -self.observations * np.log(np.maximum(1 - whitened, _ROUNDING)).sum(axis=1)
+            return np.maximum(squares, ROUNDING) ** -0.5
+        return inverse_root(squares + 1e3 * ROUNDING * self.total)
 
     def deviance(self, squares: Array) -> float:
         return -2 * self.observations * float(np.log(self.whitener(squares).diagonal()).sum())
 
-    def price(self, rank: int, dimension: int, tail: float) -> float:
-        # Rao's form, which is exact where either the rank or the number of responses is 1 or 2.
+    def _rao(self, rank: int, dimension: int) -> tuple[float, float, float]:
+        """The two degrees of freedom, and the scale of a fall. Exact if the rank or the responses number 1 or 2."""
         rank, count, spare = max(rank, 1), len(self.total), self.observations - dimension
-        if spare < count:
-            return math.inf
         power = math.sqrt(((rank * count) ** 2 - 4) / (rank**2 + count**2 - 5)) if rank * count > 2 else 1.0
-        spare = (spare - (count - rank + 1) / 2) * power - rank * count / 2 + 1
-        return self.observations * power * math.log1p(critical_ratio(rank * count, spare, tail) * rank * count / spare)
+        freedom = (spare - (count - rank + 1) / 2) * power - rank * count / 2 + 1
+        return rank * count, freedom if spare >= count else 0.0, self.observations * power
+
+    def price(self, rank: int, dimension: int, tail: float) -> float:
+        used, spare, scale = self._rao(rank, dimension)
+        return scale * math.log1p(critical_ratio(used, spare, tail) * used / spare) if spare > 0 else math.inf
+
+    def ratio(self, fall: float, rank: int, dimension: int) -> Ratio:
+        used, spare, scale = self._rao(rank, dimension)
+        return Ratio(math.expm1(min(fall / scale, 500)) * spare / used, used, spare)
+
+    def squared_norms(self) -> Array:
+        if not self._norms:
+            self._norms.append(super().squared_norms())
+        return self._norms[0]
 
     def noise(self, squares: Array, dimension: int) -> Array:
-        return (squares + _ROUNDING * self.total) * self.observations / max(self.observations - dimension, 1e-9)
+        return (squares + ROUNDING * self.total) * self.observations / max(self.observations - dimension, 1e-9)
 
 
 class Generalized(Likelihood):
@@ -119,7 +191,7 @@ class Generalized(Likelihood):
     def __init__(self, design: Design, loss: Loss, observations: float, coef: Array) -> None:
         """`coef` is the penalised fit."""
         self.design, self.total, self.has_free_noise = design, np.zeros((1, 1)), not loss.for_classes
-        self.observations, self.weights = observations, loss.weights
+        self.observations, self.weights, self.targets = observations, loss.weights, loss.targets
         self._outputs = loss.outputs - loss.is_shift_invariant  # the last class is the baseline
         coef = coef.reshape(-1, loss.outputs)
         self._coef = (coef - coef[:, -1:] * loss.is_shift_invariant).ravel()
@@ -140,7 +212,17 @@ class Generalized(Likelihood):
         loss, derivative = self._loss, self._loss.evaluate(eta)[1]
         self.curvature = loss.curvature(eta, derivative)
         self.pulls = self.curvature.times(eta) - derivative
-        self._dispersion = loss.dispersion(derivative, self.curvature, columns, self.observations)
+        self.dispersion = loss.dispersion(derivative, self.curvature, columns, self.observations)
+        self._eta, self._derivative = eta, derivative
+
+    def working(self) -> tuple[Curvature, Array, float]:
+        loss, expected = self._loss, self.curvature
+        if not loss.for_classes:  # a row's own curvature may depend on its noise
+            diagonal = loss.information(self._eta).diagonal
+            expected = Curvature(diagonal * self.curvature.diagonal.sum() / diagonal.sum())
+        pearson = np.sum(self._derivative**2 / np.maximum(expected.diagonal, 1e-300)) / self._outputs
+        shortfall = max(self.dispersion / pearson, 1.0) if loss.for_classes else 1.0
+        return expected, expected.times(self._eta) - self._derivative, shortfall
 
     def _refit(self, coords: Indices) -> tuple[Array, float, bool]:
         if (key := coords.tobytes()) not in self._refits:
@@ -149,14 +231,14 @@ class Generalized(Likelihood):
             start = start * (losses[0] <= losses[1])
             found = (start, losses[0], True)
             if len(coords):  # a deviance needs few digits, hence the large scale
-                found = fit_subspace(restriction, Subspace(coords), start, 1e8 * self._dispersion / self.observations)[
+                found = fit_subspace(restriction, Subspace(coords), start, 1e8 * self.dispersion / self.observations)[
                     :3
                 ]
             self._refits[key] = found
         return self._refits[key]
 
     def refit_deviance(self, coords: Indices) -> float:
-        return 2 * self.observations * self._refit(coords)[1] / self._dispersion
+        return 2 * self.observations * self._refit(coords)[1] / self.dispersion
 
     def move_to(self, coords: Indices) -> None:
         values, _, is_bounded = self._refit(coords)
@@ -171,23 +253,27 @@ class Generalized(Likelihood):
         self._expand(eta, len(coords) / self._outputs)
 
     def whitener(self, squares: Array) -> Array:
-        return np.full((1, 1), self._dispersion**-0.5)
-
-    def fall(self, whitened: Array) -> Array:
-        return self.observations * whitened.sum(axis=1)
+        return np.full((1, 1), self.dispersion**-0.5)
 
     def deviance(self, squares: Array) -> float:
-        return self.observations * float(squares[0, 0]) / self._dispersion
+        return self.observations * float(squares[0, 0]) / self.dispersion
+
+    def _spare(self, dimension: int) -> float:
+        return self.observations * self._outputs - dimension if self.has_free_noise else _MANY
 
     def price(self, rank: int, dimension: int, tail: float) -> float:
-        spare = self.observations * self._outputs - dimension if self.has_free_noise else _MANY
-        return max(rank, 1) * critical_ratio(max(rank, 1), spare, tail)
+        return max(rank, 1) * critical_ratio(max(rank, 1), self._spare(dimension), tail)
+
+    def ratio(self, fall: float, rank: int, dimension: int) -> Ratio:
+        return Ratio(fall / max(rank, 1), max(rank, 1), self._spare(dimension))
 
     def noise(self, squares: Array, dimension: int) -> Array:
-        return np.full((1, 1), self._dispersion)
+        return np.full((1, 1), self.dispersion)
 
 
-def likelihood_of(design: Design, loss: Loss, observations: float, coef: Array) -> Likelihood:
+def likelihood_of(
+    design: Design, loss: Loss, observations: float, coef: Array, norms: list[Array] | None = None
+) -> Likelihood:
     if loss.is_quadratic:
-        return LeastSquares(design, loss, observations)
+        return LeastSquares(design, loss, observations, norms)
     return Generalized(design, loss, observations, coef)

@@ -10,15 +10,16 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.data.block import Curvature
 from parsimon.data.design import Design
 from parsimon.data.noise import Noise
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.composite import Composite
 from parsimon.engine.face_fit import FaceFit
 from parsimon.engine.refit import refit_on
-from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, Support, refitted
+from parsimon.inference.support.finding import NOISE, Assessment, Fitted, Refitted, Support, allowed_for, refitted
+from parsimon.inference.support.likelihoods import LeastSquares
 from parsimon.inference.support.noise import upper_quantile
+from parsimon.inference.support.working import Working
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.nuclear.factors import Factors, decompose, spectral_norm
@@ -45,10 +46,11 @@ def _supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float
 
 
 def _exceeds(
-    norm: Callable[[Array | float], float], flips: Callable[[np.random.Generator], Array], spare: float, level: float
-) -> bool:
-    """`norm` is that of the gradient, with each residual multiplied. `spare` is their share of the noise's variance."""
-    return norm(1.0) * np.sqrt(spare) > upper_quantile(lambda rng: norm(flips(rng)), level / 2)
+    norm: Callable[[Array], float], residuals: Array, redrawn: Callable[[Array, np.random.Generator], Array],
+    spare: float, level: float,
+) -> bool:  # fmt: skip
+    """`norm` is that of the gradient, given residuals. `spare` is their share of the noise's variance."""
+    return norm(residuals) * np.sqrt(spare) > upper_quantile(lambda rng: norm(redrawn(residuals, rng)), level / 2)
 
 
 def _leading_factors(factors: Factors, rank: int) -> Factors:
@@ -58,13 +60,13 @@ def _leading_factors(factors: Factors, rank: int) -> Factors:
 def assess_rank(fitted: Fitted, level: float) -> Assessment:
     problem = fitted.problem.with_design
     engine, term, coef = problem.engine, problem.engine.term.bare, problem.dense(fitted.point)
-    factors, many = NuclearFace(term, coef).factors, None
+    factors, many, noise = NuclearFace(term, coef).factors, None, problem.dependent_noise()
     if engine.loss.is_quadratic and engine.loss.outputs > 1 and not problem.is_signal:
         many = _ManyOutputs(engine, problem.noise)
-        stands_out = partial(many.stands_out, level=level)
-        support = _supported_rank(factors.rank, stands_out, level)
+        tester = _ManyOutputs(engine, noise) if noise.whitening.stages else many
+        support = _supported_rank(factors.rank, partial(tester.stands_out, level=level), level)
     else:
-        by_refit = _tests_by_refit(engine, term, coef, problem.noise, problem.is_signal, level)
+        by_refit = _tests_by_refit(engine, term, coef, noise, problem.is_signal, level)
         support = _supported_rank(factors.rank, by_refit, level)
 
     def refit(_: bool) -> Refitted:
@@ -73,7 +75,7 @@ def assess_rank(fitted: Fitted, level: float) -> Assessment:
             return refitted(FaceFit(many.refit(kept), np.nan, True))
         return refitted(_alternate(engine, term, kept, coef[term.count :], problem.observations))
 
-    return Assessment(support, refit)
+    return Assessment(allowed_for(support, noise.whitening), refit)
 
 
 class _ManyOutputs:
@@ -82,31 +84,43 @@ class _ManyOutputs:
     def __init__(self, problem: Composite, noise: Noise) -> None:
         design, self._loss, self._noise = problem.rows, problem.loss, noise
         self._design, self._features = Design(design.matrix, design.units, 1), design.units.features
-        self._means = (
-            self._design.correlate(self._loss.weights[None, None])[0, : self._features] * design.units.intercept
+        self._roots, whitening = np.sqrt(self._loss.weights), noise.whitening
+        constant, self._targets = (
+            whitening.apply(self._roots * each[:, None])[:, 0] for each in (np.ones((1, 1)), self._loss.targets)
         )
-        self._whitener = None
+        self._constant = design.units.intercept * constant[0] / (np.linalg.norm(constant) + 1e-300)
+        self._means, self._whitener = self._products(self._constant[None])[0], None
+        if whitening.stages:  # the mean under this noise is not the one that was taken out
+            self._targets -= np.outer(self._targets @ self._constant, self._constant)
         if self._features <= min(len(noise.counts) / 2, GRAM_LIMIT):
-            gram = self._design.gram(np.arange(self._features), Curvature(self._loss.weights[None]))
+            likelihood = LeastSquares(design, self._loss, noise.observations)
+            likelihood = Working(likelihood, whitening) if whitening.stages else likelihood
+            gram = likelihood.normal_equations(np.arange(self._features), False)[0]
             gram -= np.outer(self._means, self._means)
             scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
             sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
             self._whitener = scale[:, None] * vectors[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
-        self._scores = self._correlate(self._loss.targets)
+        self._scores = self._correlate(self._targets)
         self._directions = decompose(self._scores)[0]
 
-    def _correlate(self, responses: Array) -> Array:
-        weighted = responses * self._loss.weights
-        products = self._design.correlate(weighted[:, None])[:, : self._features]
-        products = products - np.outer(weighted.sum(axis=1), self._means)
+    def _products(self, whitened: Array) -> Array:
+        weighted = self._roots * self._noise.whitening.transposed(whitened[:, None])
+        return self._design.correlate(weighted)[:, : self._features]
+
+    def _correlate(self, whitened: Array) -> Array:
+        products = self._products(whitened) - np.outer(whitened @ self._constant, self._means)
         return products if self._whitener is None else products @ self._whitener
 
     def stands_out(self, rank: int, level: float) -> bool:
-        targets, known = self._loss.targets, self._directions[:, :rank]
+        targets, known = self._targets, self._directions[:, :rank]
         rest = targets - known @ (known.T @ targets)
         if (rest**2).sum() <= _PERFECT * (targets**2).sum():
             return False
-        return _exceeds(lambda signs: spectral_norm(self._correlate(rest * signs)), self._noise.flips, 1.0, level)
+
+        def flipped(errors: Array, rng: np.random.Generator) -> Array:
+            return errors * self._noise.flips(rng)
+
+        return _exceeds(lambda errors: spectral_norm(self._correlate(errors)), rest, flipped, 1.0, level)
 
     def refit(self, factors: Factors) -> Array:
         """Reduced-rank regression; with too many columns for that, regression on the fit's own leading combinations."""
@@ -150,8 +164,10 @@ def _tests_by_refit(
     objective = row_objective(design, loss)
     problem = replace(problem, objective=objective, loss=loss, term=term)
     values = noise.counts.sum() * (loss.outputs - loss.is_shift_invariant)
-    # With no design, the sign of a whole row changes no singular value, so each entry gets its own.
-    flips = partial(noise.flips, outputs=loss.outputs if is_signal else None)
+
+    def redrawn(slopes: Array, rng: np.random.Generator) -> Array:
+        # With no design, the sign of a whole row changes no singular value, so each entry gets its own.
+        return slopes * noise.flips(rng, loss.outputs) if is_signal else noise.redrawn(slopes, rng)
 
     def stands_out(rank: int) -> bool:
         used = rank * (sum(term.shape) - rank - loss.is_shift_invariant) + len(term.free)
@@ -163,9 +179,8 @@ def _tests_by_refit(
         if least <= _PERFECT * problem.empty.scale:
             return False
         face, derivative = NuclearFace(term, best), loss.evaluate(objective.predict(best))[1]
-        return _exceeds(
-            lambda signs: face.gauge(design.correlate(derivative * signs)[0]), flips, 1 - used / values, level
-        )
+        spare = 1 - used / values
+        return _exceeds(lambda slopes: face.gauge(design.correlate(slopes)[0]), derivative, redrawn, spare, level)
 
     return stands_out
 
@@ -215,10 +230,10 @@ class _Completion:
         if self._loss(residuals) <= _PERFECT * self._scale:
             return False
 
-        def norm(signs: Array | float) -> float:
-            return float(leading(self._matrix(self._weights * residuals * signs), factors).bound)
+        def norm(slopes: Array) -> float:
+            return float(leading(self._matrix(slopes.ravel()), factors).bound)
 
-        return _exceeds(norm, self._noise.flips, 1 - used / len(self._y), level)
+        return _exceeds(norm, self._weights * residuals, self._noise.redrawn, 1 - used / len(self._y), level)
 
     def refit(self, start: Factors) -> tuple[Factors, float]:
         """The directions come from `_alternate`, and their sizes from plain least squares."""

@@ -30,7 +30,8 @@ def _refit_path(model: Any, X: Any, y: Any) -> Path:
     result = model.result_
     settings = {name: getattr(model, name) for name in _PATH_SETTINGS}
     loss = getattr(model, "loss", result.loss)
-    fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **result.row_values)
+    row_values = {name: result.row_values.get(name) for name in ("sample_weight", "offset")}
+    fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **row_values)
     if not result.alpha:
         return fit(alphas=_STEPS)
     # A rule's own grid starts at the empty model, and finding that again would take a pass over X.

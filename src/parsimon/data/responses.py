@@ -1,0 +1,156 @@
+"""`Responses`: generalised least squares, with the noise's clusters, dates and memory estimated from the residuals."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtrc
+
+from parsimon.data.schedule import Schedule
+from parsimon.data.serial import is_white
+from parsimon.data.whitening import Filter, Sets, Shared, Whitening
+from parsimon.numerics.autoregression import Autoregression, burg
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.types import Array
+
+FALSE_ALARM = 0.002  # the chance that one test takes independent rows for dependent ones
+LAG_PRICE = 2.0  # Akaike's: once there is dependence, a lag too many costs less than one too few
+_REFITS = 3  # of the coefficients and the dependence in turn
+_LEAST_FREEDOM = 0.01
+_LEAST_VARIANCE = 1e-10  # within sets, of that between them
+
+
+def orthonormal(vectors: Array) -> tuple[Array, Array]:
+    """A basis of their span, and the matrix that makes it from them."""
+    flat = vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))
+    scale = 1 / np.sqrt(np.square(flat).sum(axis=1) + 1e-300)
+    sizes, turn = np.linalg.eigh(flat @ flat.T * scale * scale[:, None])
+    turn = (turn[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])).T * scale
+    return np.tensordot(turn, vectors, 1), turn
+
+
+def inner(left: Array, right: Array) -> Array:
+    return np.tensordot(left, right, ((1, 2), (1, 2)))
+
+
+class Residuals(NamedTuple):
+    values: Array  # not whitened
+    basis: Array  # of the whitened columns
+    squares: float  # of the whitened residuals
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """What is to be explained, with every row times its root weight, so that independent noise would be even."""
+
+    values: Array  # (responses, outputs, rows)
+    roots: Array  # (outputs, rows)
+    targets: Array  # (targets, rows): y as it was given
+    schedule: Schedule
+    observations: float
+    width: int = 1  # how many of the outputs are free
+    alarm: float = FALSE_ALARM
+
+    def residuals(self, columns: Array, whitening: Whitening) -> Residuals:
+        (basis, turn), whitened = orthonormal(whitening.apply(columns)), whitening.apply(self.values)
+        effects = inner(whitened, basis)
+        squares = np.square(whitened - np.tensordot(effects, basis, 1)).sum() + 1e-14 * np.square(whitened).sum()
+        return Residuals(self.values - np.tensordot(effects @ turn, columns, 1), basis, float(squares) + 1e-300)
+
+    def deviance(self, columns: Array, whitening: Whitening) -> float:
+        """Minus twice the Gaussian log-likelihood, up to a constant."""
+        fit = (self.observations - whitening.used) * math.log(self.residuals(columns, whitening).squares)
+        return self.width * len(self.values) * (fit + sum(stage.log_determinant for stage in whitening.stages))
+
+    def estimate(self, columns: Array, has_dates: bool, price: float = math.inf) -> Whitening:
+        """For the noise beside these columns. It has a memory if some lags gain `price` each, in deviance."""
+        whitening = Whitening()
+        for _ in range(_REFITS):
+            checkpoint()
+            values, basis, _ = self.residuals(columns, whitening)
+            whitening = self.effects(values, basis, Whitening(), has_dates)
+            if (process := self.memory(whitening.apply(values), price)).order:
+                whitening = self.effects(values, basis, Whitening((Filter(process, self.schedule),)), has_dates)
+            if not whitening.stages:
+                break
+        return whitening
+
+    def memory(self, values: Array, price: float) -> Autoregression:
+        ordered, ages = values[..., self.schedule.order], self.schedule.ages
+        if price == math.inf or not burg(ordered, ages, price).order:
+            return Autoregression(np.zeros(0))
+        return burg(ordered, ages, LAG_PRICE)
+
+    # Effects that rows share
+
+    @cached_property
+    def clusters(self) -> Sets | None:
+        labels = self.schedule.clusters
+        return None if labels is None else Sets(labels, self.roots, "cluster")
+
+    @cached_property
+    def varies_in_clusters(self) -> bool:
+        """If the target does not, as with a patient's diagnosis, only the clusters' means can bear on it."""
+        if (labels := self.schedule.clusters) is None:
+            return True
+        (firsts := np.empty(labels.max() + 1, dtype=int))[labels] = np.arange(len(labels))
+        return bool((self.targets != self.targets[:, firsts[labels]]).any())
+
+    def _shared(self, sets: Sets, values: Array, basis: Array, within: float = 1.0) -> tuple[Shared, float]:
+        """By the method of Paule and Mandel. Also the chance of so large an effect, were there none."""
+        means, used = sets.means(values), float(np.square(sets.means(basis)).sum())
+        freedom = max(sets.count * self.width - used, _LEAST_FREEDOM)
+        spare = max((self.observations - sets.count) * self.width - len(basis) + used, _LEAST_FREEDOM)
+        squares = np.square(means).mean(axis=0)
+        inside = np.square(values - sets.spread(means)).sum() / len(values) / spare
+        inside = max(inside, _LEAST_VARIANCE * squares.mean(), 1e-300)
+        chance, ratio = float(fdtrc(freedom, spare, squares.sum() / freedom / inside)), 0.0
+        for _ in range(30):  # Newton's method on the reciprocal, which is nearly linear
+            scaled = squares / inside / (1 + ratio * sets.masses)
+            if (excess := scaled.sum() / freedom - 1) < 1e-4:
+                break
+            ratio += excess * scaled.sum() / (scaled * sets.masses / (1 + ratio * sets.masses)).sum()
+        between = 1 / np.sqrt(1 + ratio * sets.masses)
+        return Shared(sets, between, within, freedom / self.width), chance
+
+    def _by_cluster(self, values: Array, basis: Array, before: Whitening) -> Shared:
+        assert self.clusters is not None
+        sets = replace(self.clusters, loadings=before.apply(self.roots))
+        return self._shared(sets, values, basis, float(self.varies_in_clusters))[0]
+
+    def _by_date(self, values: Array, basis: Array) -> tuple[Shared, float]:
+        assert self.schedule.dates is not None
+        stage, chance = self._shared(Sets(self.schedule.dates, self.roots, "date"), values, basis)
+        dates = Schedule(stage.sets.count)
+        process = burg(stage.between * stage.sets.means(values), dates.ages, LAG_PRICE)
+        if not process.order:
+            return stage, chance
+        between = stage.between * math.sqrt(process.variances[0])
+        return replace(stage, between=between, across=Filter(process, dates)), chance
+
+    def effects(self, values: Array, basis: Array, before: Whitening, has_dates: bool) -> Whitening:
+        """With stages for the clusters and the dates. Each is estimated without the other's effects."""
+        values, schedule = before.apply(values), self.schedule
+        dates = self._by_date(values, basis)[0] if has_dates else None
+        found, blocks = before, []
+        if self.clusters is not None:
+            clusters = self._by_cluster(dates.apply(values) if dates else values, basis, before)
+            found, values = replace(before.then(clusters), clusters=clusters), clusters.apply(values)
+            blocks.append(self.clusters.labels)
+        if dates:
+            found = found.then(self._by_date(values, basis)[0])
+        if dates or (before.stages and self.clusters is None):
+            blocks.append(schedule.stretches)
+        return replace(found, blocks=tuple(blocks))
+
+    def shares_dates(self, columns: Array) -> bool:
+        """Whether rows of one date have noise in common, beside these columns."""
+        if self.schedule.dates is None or not self.varies_in_clusters:
+            return False
+        values, basis, _ = self.residuals(columns, Whitening())
+        values = self.effects(values, basis, Whitening(), False).apply(values)
+        stage, chance = self._by_date(values, basis)
+        means = stage.sets.means(values)
+        return chance < math.sqrt(self.alarm) or not is_white(means, np.arange(stage.sets.count), self.alarm).all()

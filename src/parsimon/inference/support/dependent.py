@@ -1,0 +1,109 @@
+"""The search for the reference model, repeated for whatever dependence the rows turn out to have."""
+
+import numpy as np
+
+from parsimon.data.dependence import SCREEN, Explanation, Inquiry
+from parsimon.data.responses import Responses
+from parsimon.data.serial import is_white
+from parsimon.data.whitening import Whitening
+from parsimon.inference.support.likelihoods import Likelihood
+from parsimon.inference.support.pool import Fit, Members
+from parsimon.inference.support.search import Search, changed
+from parsimon.inference.support.working import Working
+from parsimon.runtime.errors import Unsupported
+from parsimon.runtime.types import Array
+
+_PROBES = 3  # parts that stand for X, if the reference model has none
+_EXPANSIONS = 3
+_MANY = 150  # coefficients: so many are a category's levels, which may well follow the rows' order
+_MOST_WORK = 2e11  # the rows times the square of a model's coefficients
+
+
+def allowing_for_dependence(plain: Search, selected: list[int], alarm: float) -> Search:
+    """`plain` has taken the rows to be independent, and is returned if they are."""
+    noise = plain.candidates.noise
+    if noise is None or noise.schedule is None:
+        return plain
+    schedule, likelihood = noise.schedule, plain.likelihood
+    is_grouped = schedule.clusters is not None or schedule.dates is not None
+    if not (is_grouped or noise.has_order):
+        return plain
+    fitted, index = _predictions(plain)
+    if not is_grouped and _looks_independent(plain, fitted, index, alarm):
+        return plain
+    # A model that dependence has let overfit would vouch for itself, so other losses start from the empty one.
+    found, expanded_at = plain, plain.kept
+    for _ in range(1 if likelihood.is_exact else _EXPANSIONS):
+        found = _Round(plain, selected, expanded_at, alarm).search(found.fit.members, index)
+        if found.fit.members == expanded_at or (found is plain and expanded_at != plain.kept):
+            break
+        expanded_at = found.fit.members
+    return found
+
+
+def _predictions(search: Search) -> tuple[Array, Array]:
+    """Of the reference model; and of what stands for X, which is that model or else the parts that come nearest."""
+    fits = [search.fit]
+    if len(search.fit.members) == len(search.kept):
+        nearest = search.pool.parts[np.argsort(-search.model.gains()[0], kind="stable")[:_PROBES]]
+        fits.append(Fit(search.pool, changed(search.kept, None, *nearest.tolist())))
+    coords, spans = fits[-1].coefficients()
+    coefs = np.zeros((len(fits), len(search.pool.total), len(coords)))
+    for fit, own in zip(fits, coefs, strict=True):
+        used, spans = fit.coefficients()
+        own[:, np.searchsorted(coords, used)] = fit.effects.T @ spans
+    predictions = search.likelihood.design.predict(coords, coefs.reshape(-1, len(coords)))
+    return predictions[: coefs.shape[1]], predictions[-coefs.shape[1] :]
+
+
+def _looks_independent(search: Search, fitted: Array, index: Array, alarm: float) -> bool:
+    likelihood, noise = search.likelihood, search.candidates.noise
+    assert noise is not None and noise.schedule is not None
+    residuals = (likelihood.pulls - likelihood.curvature.times(fitted)) / np.sqrt(likelihood.weights)
+    looked_at = [residuals] if search.fit.dimension > _MANY else [residuals, index, likelihood.targets]
+    series = np.concatenate([values.reshape(-1, noise.schedule.size) for values in looked_at])[:, noise.schedule.order]
+    return bool(is_white(series, noise.schedule.ages, min(SCREEN, 5 * alarm) / len(likelihood.targets)).all())
+
+
+class _Round:
+    """With the loss expanded at one model."""
+
+    def __init__(self, plain: Search, selected: list[int], expanded_at: Members, alarm: float) -> None:
+        self._plain, self._selected, self._expanded_at, self._alarm = plain, selected, expanded_at, alarm
+        self._base: Likelihood = plain.likelihood.at(plain.candidates.distinct(plain.likelihood, expanded_at))
+        self._curvature, self._pulls, self._shortfall = self._base.working()
+
+    def search(self, members: Members, index: Array) -> Search:
+        plain, base, noise = self._plain, self._base, self._plain.candidates.noise
+        assert noise is not None and noise.schedule is not None
+        roots = self._curvature.root()
+        responses = Responses(
+            self._pulls / roots, roots, base.targets, noise.schedule, float(noise.counts.sum()),
+            len(base.coords(np.arange(1))), self._alarm,
+        )  # fmt: skip
+        first = self._model(members, plain.charge(Fit(plain.candidates.pool(base, list(members)), members)))
+        inquiry = Inquiry(responses, self._model(plain.kept, 0.0), first, index, self._choose, noise.has_order)
+        whitening, model = inquiry.result()
+        return self._search(whitening, model.key, self._selected) if whitening.stages else plain
+
+    def _model(self, members: Members, charge: float) -> Explanation:
+        coords = self._plain.candidates.distinct(self._base, members)
+        if len(coords) > _MANY and len(coords) ** 2 * self._pulls[0].size > _MOST_WORK:
+            raise Unsupported(f"the rows are dependent, and {len(coords):,} coefficients are too many to allow for it")
+        if not len(coords):
+            return Explanation(members, np.empty((0, *self._pulls.shape[1:])), charge)
+        return Explanation(
+            members, self._curvature.root_times(self._base.design.predict(coords, np.eye(len(coords)))), charge
+        )
+
+    def _choose(self, whitening: Whitening, start: Explanation) -> Explanation:
+        search = self._search(whitening, start.key, [])
+        return self._model(search.fit.members, search.charge(search.fit))
+
+    def _search(self, whitening: Whitening, members: Members, others: list[int]) -> Search:
+        plain, likelihood = self._plain, Working(self._base, whitening)
+        if self._shortfall > 1:  # classes that nearly separate leave residuals smaller than their noise
+            fit = Fit(plain.candidates.pool(likelihood, list(self._expanded_at)), self._expanded_at)
+            likelihood.total = likelihood.total + (self._shortfall - 1) * fit.squares
+        search = Search(likelihood, plain.candidates, plain.tail, plain.strict, plain.kept)
+        return search.run(list(members), others)

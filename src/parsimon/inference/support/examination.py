@@ -1,0 +1,167 @@
+"""All the evidence on one regression's parts, before any threshold is applied."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from parsimon.data.responses import FALSE_ALARM
+from parsimon.data.whitening import Whitening
+from parsimon.inference.support.candidates import Candidates
+from parsimon.inference.support.dependent import allowing_for_dependence
+from parsimon.inference.support.finding import BETWEEN, EXPLAINED, FEW_BLOCKS, FEW_ROWS, NOISE, SHORT
+from parsimon.inference.support.likelihoods import Likelihood, Ratio
+from parsimon.inference.support.pool import Fit, Members, Pool, Stepwise
+from parsimon.inference.support.rate import ErrorRate
+from parsimon.inference.support.search import Search
+from parsimon.inference.support.stand_ins import StandIns, alike_set, stand_ins
+from parsimon.inference.support.unevenness import Unevenness, rows_worth, unevenness
+from parsimon.inference.support.working import Spread
+
+_USUAL_LEVEL = 0.05  # a stricter level changes the thresholds, and not the prior
+_SEARCHES = 3
+_SAME_SIZE = 0.05  # a smaller change in the effective rows is not worth another search
+_TELLING = 0.01  # the chance at which one test, picked beforehand, is not put down to noise
+_MOST_EXPLAINERS = 3
+
+
+class Doubt(NamedTuple):
+    wording: str
+    others: list[int]
+
+
+class Member(NamedTuple):
+    """Of the reference model."""
+
+    chances: dict[str, float]  # that noise would pass each test as well, by the wording of a failure
+    stand_ins: StandIns | None  # None if it has no rival
+
+    @property
+    def chance(self) -> float:
+        return max(self.chances.values())
+
+    @property
+    def risk(self) -> float:
+        return self.stand_ins.risk if self.stand_ins else 0.0
+
+    def failure(self, tail: float) -> str:
+        return next((wording for wording, chance in self.chances.items() if chance > tail), "")
+
+
+@dataclass
+class Examination:
+    search: Search
+    selected: list[int]
+    members: dict[int, Member]
+
+    @property
+    def whitening(self) -> Whitening:
+        return self.search.likelihood.whitening
+
+    @cached_property
+    def _at_empty(self) -> tuple[Likelihood, Pool]:
+        """A loss's curvature at a good fit hides what a part would be worth by itself, and what it is like."""
+        search = self.search
+        if search.likelihood.is_exact:
+            return search.likelihood, search.pool
+        likelihood = search.likelihood.at(search.candidates.distinct(search.likelihood, search.kept))
+        return likelihood, search.candidates.pool(likelihood, search.pool.parts.tolist())
+
+    def twins(self, part: int) -> dict[int, float]:
+        """The set of parts that holds the source of a member's effect, with their probabilities, or nothing."""
+        found = self.members[part].stand_ins
+        assert found is not None
+        chosen = alike_set(self._at_empty[1], found.parts, found.chances)
+        return dict(zip(found.parts[chosen].tolist(), found.chances[chosen].tolist(), strict=True))
+
+    def outsiders(self, parts: list[int], tail: float) -> dict[int, Doubt]:
+        """Why each of these is not in the reference model."""
+        search, doubts = self.search, dict.fromkeys(parts, Doubt(NOISE, []))
+        if not (parts := [part for part in parts if part in search.pool.place]):
+            return doubts
+        (likelihood, pool), (beside, added) = self._at_empty, search.model.gains()
+        empty = Stepwise(pool, pool.places(search.kept), 0, likelihood.observations, likelihood.dispersion)
+        (alone, ranks), dimension, fit = empty.gains(), empty.dimension, Fit(pool, search.fit.members)
+        for part in parts:
+            place, rank = pool.place[part], int(ranks[pool.place[part]])
+            is_copy = not rank and fit.members  # of the unpenalised parts
+            if not is_copy and alone[place] < likelihood.price(rank, dimension + rank, tail):
+                continue
+            doubts[part], rank = Doubt(SHORT, []), int(added[place])
+            telling = search.likelihood.price(rank, fit.dimension + rank, _TELLING)
+            if fit.members and beside[place] <= min(telling, alone[place] / 2):
+                shares = fit.accounts(part)
+                order = np.argsort(-shares, kind="stable")[:_MOST_EXPLAINERS]
+                order = order[shares[order] >= shares[order[0]] / 5]
+                others = sorted(fit.members[index] for index in order.tolist())
+                doubts[part] = Doubt(EXPLAINED, others) if shares.max() > 0 else Doubt(NOISE, [])
+        return doubts
+
+
+def examine(
+    likelihood: Likelihood, candidates: Candidates, selected: list[int], rate: ErrorRate, tests: int,
+    kept: Members = (), regressions: int = 1,
+) -> Examination:  # fmt: skip
+    """`tests` counts the chances for a false finding, in all the `regressions` that share them."""
+    eligible = max(int(np.count_nonzero(candidates.is_eligible)), 1)
+    prior = max(rate.level, _USUAL_LEVEL) / 2 / eligible
+    search = _search(likelihood, candidates, selected, prior, rate.tail(tests, 1), kept)
+    search = allowing_for_dependence(search, selected, FALSE_ALARM / regressions)
+    rivals = stand_ins(search, rate.tail(tests, tests))
+    share = rate.level / 2 * eligible / max(tests, 1) / max(len(search.fit.members), 1)
+    chances = dict(zip(search.fit.members, _chances(search, share), strict=True))
+    return Examination(search, selected, {part: Member(chances[part], rivals.get(part)) for part in chances})
+
+
+def _search(
+    likelihood: Likelihood, candidates: Candidates, selected: list[int], prior: float, strict: float, kept: Members
+) -> Search:
+    """Under uneven weights, the reference model's residuals say what the rows are worth, which may change the model."""
+    for remaining in reversed(range(_SEARCHES)):
+        search = Search(likelihood, candidates, prior, strict, kept).run(selected)
+        if not (remaining and candidates.noise and candidates.noise.is_uneven):
+            break
+        observations = rows_worth(likelihood, search.fit, candidates.noise.counts)
+        if math.isclose(observations, likelihood.observations, rel_tol=_SAME_SIZE):
+            break
+        likelihood.observations = observations
+    return search
+
+
+def _chances(search: Search, share: float) -> list[dict[str, float]]:
+    likelihood, fit, noise = search.likelihood, search.fit, search.candidates.noise
+    contests = map(search.contests.__getitem__, fit.members)
+    ratios = [likelihood.ratio(contest.evidence, contest.rank, fit.dimension) for contest in contests]
+    found = [{SHORT: ratio.chance()} for ratio in ratios]
+    if noise is None or not fit.members:
+        return found
+    may_be_uneven = likelihood.has_free_noise or noise.is_uneven
+    if likelihood.whitening.stages:
+        spreads = likelihood.spreads(fit, noise.counts)  # type: ignore[attr-defined]
+        rows = [spread.rows for spread in spreads]
+        for chances, ratio, spread in zip(found, ratios, spreads, strict=True):
+            chances |= _dependent_chances(ratio, spread, share)
+    elif may_be_uneven:
+        rows = unevenness(likelihood, fit, noise.counts)
+    if may_be_uneven:
+        for chances, ratio, uneven in zip(found, ratios, rows, strict=True):
+            chances[FEW_ROWS] = _uneven_chance(ratio, uneven, share)
+    return found
+
+
+def _uneven_chance(ratio: Ratio, uneven: Unevenness, share: float) -> float:
+    # An effect that rests on one row is as wild as that row's noise, which is taken to be no worse than Student's t3.
+    along = Ratio(ratio.value * ratio.rank, 1, uneven.rows + 2)
+    if uneven.rows <= 1.01 or along.chance(uneven.inflation) > share:
+        return 1.0
+    # The jackknife is noisy itself: at the strict threshold it counts only beyond its own standard error.
+    return ratio.chance(uneven.inflation / (1 + math.sqrt(2 / uneven.rows)))
+
+
+def _dependent_chances(ratio: Ratio, spread: Spread, share: float) -> dict[str, float]:
+    blocks = [_uneven_chance(ratio, uneven, share) for uneven in spread.blocks]
+    is_confounded = spread.disagreement > -ndtri(_TELLING) and spread.within < -ndtri(share)
+    return {BETWEEN: float(is_confounded), FEW_BLOCKS: max([ratio.chance(freedom=spread.freedom), *blocks])}
