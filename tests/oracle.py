@@ -33,7 +33,10 @@ def l1(weights=1.0, ratio=1.0):
 
 
 class Oracle:
-    """`penalty` maps a (p, q) variable, in standardized units if asked, to an expression."""
+    """`penalty` maps a (p, q) variable, in standardized units if asked, to an expression.
+
+    `loss` is a name, or maps y and the predictors to each row's loss.
+    """
 
     def __init__(self, X, y, loss, penalty, *, weights=None, intercept=True, standardize=False):
         X = X.toarray() if sp.issparse(X) else np.asarray(X, dtype=float)
@@ -51,7 +54,7 @@ class Oracle:
                 "logistic": lambda: cp.logistic(eta) - cp.multiply(Y, eta),
                 "poisson": lambda: cp.exp(eta) - cp.multiply(Y, eta),
             }
-            rows = cp.sum(terms[loss](), axis=1)
+            rows = cp.sum(terms[loss]() if isinstance(loss, str) else loss(Y, eta), axis=1)
         self.loss = w @ rows
         sd = np.sqrt(w @ (X - w @ X) ** 2) if standardize else np.ones(p)
         self.penalty = penalty(cp.multiply(sd[:, None], self.coef))

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from parsimon.inference.stability import stability as stability
     from parsimon.inference.support.estimator import SupportedModel as SupportedModel
     from parsimon.inference.support.estimator import supported_model as supported_model
+    from parsimon.losses.huber import Huber as Huber
+    from parsimon.losses.negative_binomial import NegativeBinomial as NegativeBinomial
+    from parsimon.losses.quantile import Quantile as Quantile
+    from parsimon.losses.tweedie import Tweedie as Tweedie
     from parsimon.penalties.analysis.penalty import Analysis as Analysis
     from parsimon.penalties.fused.penalty import Fused as Fused
     from parsimon.penalties.group.penalty import Group as Group
@@ -51,18 +55,22 @@ _HOMES = {
     "Fused": "penalties.fused.penalty",
     "GraphicalLasso": "estimators.graphical",
     "Group": "penalties.group.penalty",
+    "Huber": "losses.huber",
     "L1": "penalties.l1.penalty",
     "MixedGraphicalModel": "estimators.mixed",
+    "NegativeBinomial": "losses.negative_binomial",
     "Nuclear": "penalties.nuclear.penalty",
     "OSCAR": "penalties.owl.penalty",
     "OWL": "penalties.owl.penalty",
     "Path": "tuning.path",
+    "Quantile": "losses.quantile",
     "SLOPE": "penalties.owl.penalty",
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
     "SparseSelector": "estimators.selector",
     "SupportedModel": "inference.support.estimator",
     "Trend": "penalties.trend.penalty",
+    "Tweedie": "losses.tweedie",
     "alpha_max": "tuning.path",
     "certify": "inference.certify",
     "clustering_weights": "planning.owl_guarantees",

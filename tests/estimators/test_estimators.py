@@ -79,7 +79,7 @@ def test_categories_become_named_indicators(base):
         ({"alpha": -1}, "alpha must be a number of at least 0"),
         ({"alpha": np.nan}, "alpha must be"),
         ({"alpha": "aic"}, "'cv', 'cv-1se', 'bic', 'ebic'"),
-        ({"loss": "huber"}, "loss must be one of"),
+        ({"loss": "hinge"}, "loss must be one of"),
         ({"penalty": "l1"}, "penalty object"),
         ({"penalty": pm.L1([1, 2])}, "2 entries, but X has 20 columns"),
         ({"penalty": pm.L1([1] * 19 + [-1])}, r"weights\[19\] is -1"),

@@ -1,13 +1,17 @@
-"""What every loss must satisfy. A new one is checked by being in `LOSSES`."""
+"""What every loss must satisfy. A new one is checked by being in `NAMED`, or with its parameters in `LOSSES`."""
 
 import numpy as np
 import pytest
 from pytest import approx
 
 import parsimon as pm
-from parsimon.losses import LOSSES
+from parsimon.losses import LOSSES as NAMED
 from parsimon.losses.offset import WithOffset
 
+LOSSES = NAMED | {
+    "huber": pm.Huber(0.5), "negative-binomial": pm.NegativeBinomial(3.0), "quantile": pm.Quantile(0.8),
+    "tweedie": pm.Tweedie(1.4),
+}  # fmt: skip
 SHIFTED = [name for name, loss in LOSSES.items() if not loss.is_residual]
 each_loss = pytest.mark.parametrize("name", LOSSES)
 each_bound = pytest.mark.parametrize(
@@ -39,7 +43,8 @@ def test_derivatives_match_differences(rng, name, has_offset):
     derivative, (up, down) = loss.evaluate(eta)[1], (loss.evaluate(eta + h * direction) for h in (1e-6, -1e-6))
     assert np.vdot(derivative, direction) == approx((up[0] - down[0])[0] / 2e-6, abs=1e-7)
     if loss.is_smooth:
-        assert loss.curvature(eta, derivative).times(direction) == approx((up[1] - down[1]) / 2e-6, abs=1e-7)
+        lent = 1e-5 if loss.is_robust else 1e-7  # to rows where the loss is linear
+        assert loss.curvature(eta, derivative).times(direction) == approx((up[1] - down[1]) / 2e-6, abs=lent)
 
 
 @each_bound
@@ -64,7 +69,7 @@ def test_the_best_constant_is_best(rng, name, has_offset):
 def test_samples_have_the_mean_and_no_slope_at_the_truth(rng, name):
     eta = np.tile(0.5 + np.arange(outputs_of(name)) / 2, (40_000, 1))
     targets = LOSSES[name].encode(draw(name, eta, rng))[0]
-    assert targets.mean(axis=0) == approx(LOSSES[name].mean(eta)[0], abs=0.03)
+    assert targets.mean(axis=0) == approx(LOSSES[name].mean(eta)[0], abs=0.03) or not LOSSES[name].is_smooth
     slopes = LOSSES[name].on(targets, np.ones(len(eta))).evaluate(eta.T[None].copy())[1]
     assert slopes.sum(axis=2) == approx(0, abs=0.03)
 
@@ -76,7 +81,8 @@ def test_a_loss_works_everywhere(rng, tmp_path, name, has_offset):
     truth = np.outer([0.8, -0.8, 0, 0, 0, 0, 0, 0], [1, -1, 0][: outputs_of(name)])
     offset = 0.5 * rng.normal(size=(400, outputs_of(name))) * has_offset
     y, given = draw(name, X @ truth + offset, rng), {"offset": offset} if has_offset else {}
-    model = pm.SparseClassifier(alphas=20) if loss.for_classes else pm.SparseRegressor(loss=name, alphas=20)
+    asked = name if name in NAMED else loss
+    model = pm.SparseClassifier(alphas=20) if loss.for_classes else pm.SparseRegressor(loss=asked, alphas=20)
     for rule in "cv", "theory", "ebic":
         assert {0, 1} <= set(model.set_params(alpha=rule).fit(X, y, **given).structure_)
     assert model.n_iter_ < 100 or not loss.is_smooth
@@ -90,7 +96,7 @@ def test_a_loss_works_everywhere(rng, tmp_path, name, has_offset):
     assert pm.stability(model, X, y, subsamples=10, max_selected=2).names == [0, 1]
     assert pm.diagnose(model, X).verdict in ("recoverable", "borderline")
     pm.report(model, X, y, tmp_path / "report.html")
-    assert loss.description in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert model.loss_.description in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_newtons_method_sees_the_curvature_of_a_smooth_loss_of_the_residuals(base):

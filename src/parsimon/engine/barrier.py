@@ -39,7 +39,7 @@ class Central(NamedTuple):
     step: Array
     slope: Array  # of alpha times the penalty
     multipliers: Array  # of the penalty's rows, at alpha 1
-    dual: Array | None  # of a loss with kinks
+    dual: Array | None  # of a loss with kinks, from -1 to 1 across its slopes
     shrinkage: Array  # of each of the penalty's norms, over the last fall in mu: near `_SHRINK` for a zero
 
 
@@ -63,11 +63,15 @@ class BarrierSolver:
         if isinstance(restriction, RowRestriction) and self._has_kinks:
             loss, size = restriction.loss, len(restriction.coords)
             matrix = (restriction.block.predict(np.eye(size)) * loss.weights).reshape(size, -1).T
-            residuals = NormBarrier(matrix, np.arange(len(matrix)), (loss.targets * loss.weights).ravel())
-            self._parts.append((1.0, residuals))
+            targets, (tilt, radius) = (loss.targets * loss.weights).ravel(), loss.kink
+            self._parts.append((1.0, NormBarrier(radius * matrix, np.arange(len(matrix)), radius * targets)))
+            self._tilt_gradient, self._tilt_at_zero = tilt * matrix.sum(axis=0), -tilt * targets.sum()
 
     def _value(self, coef: Array, mu: float) -> float:
-        smooth = 0.0 if self._has_kinks else float(self._restriction.values(coef[None])[0])
+        if self._has_kinks:
+            smooth = float(self._tilt_at_zero + self._tilt_gradient @ coef)
+        else:
+            smooth = float(self._restriction.values(coef[None])[0])
         return smooth + sum(weight * part.value(coef, mu / weight) for weight, part in self._parts)
 
     def _newton(self, coef: Array, mu: float, refinements: int = 0) -> tuple[Array, float, list[Array]]:
@@ -76,7 +80,9 @@ class BarrierSolver:
         self.steps += 1
         model, ridge = self._restriction.model(coef), self._alpha * self._penalty.ridge
         smooth_root, smooth_gradient = np.diag(np.sqrt(ridge))[ridge > 0], ridge * coef
-        if not self._has_kinks:
+        if self._has_kinks:
+            smooth_gradient += self._tilt_gradient
+        else:
             smooth_root = np.vstack([smooth_root, _gram_root(model.gram)])
             smooth_gradient += self._restriction.evaluate(coef)[1]
         weights, matrices = [weight for weight, _ in self._parts], [part.matrix for _, part in self._parts]

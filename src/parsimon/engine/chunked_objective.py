@@ -124,7 +124,7 @@ class ChunkedRestriction(Restriction):
 
     def reach(self, step: Array) -> float:
         coords, design = self.coords, self._objective.design
-        if self._objective.is_quadratic:
+        if self._objective.loss.is_residual:
             return 0.0
         return float(design.total(lambda rows: np.abs(rows.block(coords).predict(step[None])).max(), combine=max))
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.data.design import Design, Units
-from parsimon.engine.absolute import AbsoluteSplitting
 from parsimon.engine.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
+from parsimon.engine.kinks import KinkSolver
 from parsimon.engine.objective import Objective
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
@@ -50,7 +50,7 @@ class EmptyModel(NamedTuple):
     magnitude: float  # the size of a residual, against which rounding is judged
     gap: float  # in the objective's units
     is_least: bool  # whether no smaller alpha gives it
-    dual: Array | None  # under absolute loss, its subgradient in the predictors
+    dual: Array | None  # under a loss with kinks, its subgradient in the predictors
     least_scale: float = np.inf  # under affine constraints, the loss of a sensible fit
 
 
@@ -91,9 +91,7 @@ class Composite:
         if (kinks := restriction.kinks()) is None:
             return fit_subspace(restriction, subspace, start, scale)
         values, goal = start.copy(), Goal(1e-11, 0.0, 0.0, 2000, len(start), 1e-11 * scale)
-        splitting = AbsoluteSplitting(*kinks, subspace, goal, Effort())
-        splitting.solve(values, 0.0)
-        dual = splitting.multipliers.reshape(1, *self.loss.targets.shape)
+        dual = KinkSolver(*kinks, subspace, goal, Effort()).solve(values, 0.0)[None]
         return FaceFit(values, float(restriction.values(values[None])[0]), True, dual)
 
     def _feasible_start(self, constant: Array, anchor: Array, baseline: float) -> tuple[Array, float]:
@@ -178,7 +176,7 @@ class Composite:
         )
         alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0])
         if dual is not None:  # with more zero residuals than directions, another subgradient may do better
-            is_least &= int(np.count_nonzero(np.abs(dual) < loss.weights * (1 - 1e-9))) <= null.dimension
+            is_least &= int(np.count_nonzero(loss.saturation(dual) < 1 - 1e-9)) <= null.dimension
         magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
         gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
         point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
@@ -199,8 +197,8 @@ class Composite:
 
     @cached_property
     def typical_loss(self) -> float:
-        """The empty model's, less gross outliers under absolute loss: a gain is slight only if it is beside this."""
-        if self.objective.has_kinks:  # the outliers still leave their rounding in any difference of losses
+        """The empty model's, less gross outliers under a robust loss: a gain is slight only if it is beside this."""
+        if self.loss.is_robust:  # the outliers still leave their rounding in any difference of losses
             return max(self.capped_loss(self.empty.point.dense(self.objective.size)), 1e-6 * self.empty.scale)
         return self.empty.scale
 

@@ -21,7 +21,7 @@ class FaceFit(NamedTuple):
     values: Array  # on the subspace's coordinates
     loss: float
     is_bounded: bool  # if not, the loss is the infimum, which the coefficients reach only at infinity
-    dual: Array | None = None  # under absolute loss, the subgradient that proves it
+    dual: Array | None = None  # under a loss with kinks, the subgradient that proves it
 
 
 def fit_subspace(

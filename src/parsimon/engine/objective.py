@@ -61,7 +61,7 @@ class Restriction(ABC):
         return None
 
     def reach(self, step: Array) -> float:
-        """The largest change that a step makes to a linear predictor, where the loss is not quadratic."""
+        """The largest change that a step makes to a linear predictor, where the loss has exponential tails."""
         return 0.0
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.engine.absolute import AbsoluteSplitting
 from parsimon.engine.barrier import BarrierSolver, Central
 from parsimon.engine.composite import Composite, Point
 from parsimon.engine.gap import Checked, GapCheck
+from parsimon.engine.kinks import KinkSolver
 from parsimon.engine.newton import ProximalNewton
 from parsimon.engine.objective import Restriction
 from parsimon.numerics.subspace import Subspace
@@ -54,8 +54,8 @@ class RestrictedProblem:
             norms = model.norms
             effort.steps += len(coefs)
         elif kinks := restriction.kinks():
-            splitting = AbsoluteSplitting(*kinks, term, goal, effort)
-            (coefs, duals), norms = splitting.follow(coef, alphas), splitting.norms
+            solver = KinkSolver(*kinks, term, goal, effort)
+            (coefs, duals), norms = solver.follow(coef, alphas), solver.norms
         else:
             newton = ProximalNewton(restriction, term, coef, goal, effort)
             coefs, norms = newton.follow(max(start.alpha, alphas[0]), alphas), newton.norms
@@ -104,7 +104,8 @@ class RestrictedProblem:
         norms, step, duals = self.restriction.model(central.coef).norms, central.step, None
         if central.dual is not None:
             loss = self.problem.loss
-            step, duals = np.zeros(size), central.dual.reshape(1, *loss.targets.shape) * loss.weights
+            slopes = loss.kink.tilt + loss.kink.radius * central.dual.reshape(1, *loss.targets.shape)
+            step, duals = np.zeros(size), slopes * loss.weights
         known = Optimality(Subspace(np.arange(size)), central.slope, central.multipliers)
         checked = self._check(norms).after_given_step(central.coef, alpha, duals, step, known)
         coef, rise = self._with_zeros(central, alpha, self.goal.effective_norms(norms))

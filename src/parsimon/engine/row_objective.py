@@ -132,7 +132,7 @@ class RowRestriction(Restriction):
         return None if self.loss.is_smooth else (self.block, self.loss)
 
     def reach(self, step: Array) -> float:
-        return 0.0 if self.loss.is_quadratic else float(np.abs(self.block.predict(step[None])).max())
+        return 0.0 if self.loss.is_residual else float(np.abs(self.block.predict(step[None])).max())
 
     def dual_points(
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None

@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
     coefs: Any  # a row for each alpha, or whatever else its fitter uses for a solution
     gaps: Array  # as fractions of the problem's scale
     steps: int
-    duals: Array | None = None  # under absolute loss, each solution's subgradient in the predictors
+    duals: Array | None = None  # under a loss with kinks, each solution's subgradient in the predictors
     factors: Array | None = None  # by which each solution's residuals were scaled to make its dual point
 
     @classmethod

@@ -47,7 +47,7 @@ def settled_margin(margin: float, room: Array, slack: float = 1) -> float:
 
 
 def gap_at(problem: Composite, point: Point) -> tuple[float, Array | None]:
-    """The point's duality gap, and under absolute loss a dual solution."""
+    """The point's duality gap, and under a loss with kinks a dual solution."""
     alphas, empty = np.array([point.alpha]), problem.empty
     if problem.term.needs_multipliers or not problem.loss.is_smooth:  # the point alone gives no dual point
         (best,) = solve_path(problem, alphas, Limits(tol=1e-10), point)
@@ -65,7 +65,7 @@ def gap_at(problem: Composite, point: Point) -> tuple[float, Array | None]:
 def find_witness(problem: Composite, coef: Array, alpha: float, dual: Array | None = None) -> Witness:
     """For the pattern of `coef`. Past `GRAM_LIMIT` dimensions, `coef` itself stands in for the minimiser.
 
-    Absolute loss has no Hessian, so there `coef` stands too, and `dual` is a dual solution.
+    A loss with kinks has no Hessian, so there `coef` stands too, and `dual` is a dual solution.
     """
     face = problem.term.face(coef)
     coords = face.subspace.coords
@@ -83,7 +83,7 @@ def dependent_columns(
 ) -> Indices:
     """The columns that can move within `span` and leave every prediction as it is. None can, if the fit is unique.
 
-    Under absolute loss only the rows whose `dual` is short of its bound count. Moves are orthogonal to `pinned`.
+    Under a loss with kinks only the rows whose `dual` is short of its bound count. Moves are orthogonal to `pinned`.
     """
     if not span.dimension:
         return np.arange(0)
@@ -91,8 +91,8 @@ def dependent_columns(
     model = restriction.model(np.zeros(len(span.coords)))
     norms, harmless = model.norms, None
     if dual is not None:
-        weights = problem.loss.weights
-        model = Model(model.block, Curvature(weights * (np.abs(dual) < weights * (1 - 1e-6))))
+        is_short = problem.loss.saturation(dual) < 1 - 1e-6
+        model = Model(model.block, Curvature(problem.loss.weights * is_short))
     if pinned is not None:
         harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + 1e-300)
     if problem.loss.is_shift_invariant:  # a shift common to all classes is no difference, where it is unpenalised

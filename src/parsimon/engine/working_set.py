@@ -28,6 +28,8 @@ _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
+# At a kink the gradient jumps, so its trend foretells little, and simplex steps mind spare columns less than rounds.
+_SIMPLEX_SPAN, _SIMPLEX_ROOM, _SIMPLEX_WHOLE = 0.8, 4, 200
 
 # Until it has freed one large block, glibc hands every mid-sized temporary back to the system, and the page faults
 # then cost a small path a third of its time.
@@ -56,7 +58,10 @@ class WorkingSetPath:
     def __init__(self, problem: Composite, limits: Limits, start: Point | None) -> None:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
-        self._is_whole = self._term.is_whole or self._objective.size <= self._objective.whole_limit
+        self._span, self._room, whole_limit = _SPAN, self._objective.room, self._objective.whole_limit
+        if self._objective.has_kinks and self._term.lasso_weights is not None:
+            self._span, self._room, whole_limit = _SIMPLEX_SPAN, _SIMPLEX_ROOM * self._room, _SIMPLEX_WHOLE
+        self._is_whole = self._term.is_whole or self._objective.size <= whole_limit
         self._point, self._gradient = self._empty.point, self._empty.gradient
         if start is not None:
             self._point, self._gradient = start, self._objective.restrict(start.coords).full_gradient(start.values)
@@ -103,7 +108,7 @@ class WorkingSetPath:
             stops, wanted = stops[solved:], wanted[solved:]
 
     def _batch_length(self, stops: Array, wanted: Array) -> int:
-        count = len(stops) if self._is_whole else int(np.count_nonzero(stops >= _SPAN * stops[0]))
+        count = len(stops) if self._is_whole else int(np.count_nonzero(stops >= self._span * stops[0]))
         if self._is_wide:  # so that a caller can stop before the costly end
             count = min(count, _WIDE_BATCH)
         if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
@@ -140,7 +145,7 @@ class WorkingSetPath:
         pressure[point.coords[point.values != 0]] = np.inf
         held = self._term.hold(pressure)
         grain, doublings = self._term.grain, min(max(self._attempts - 1, 0), 20)
-        room = (int(self._objective.room * grain**0.5 + 4 * grain) + held // 2) << doublings
+        room = (int(self._room * grain**0.5 + 4 * grain) + held // 2) << doublings
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
 

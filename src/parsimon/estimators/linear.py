@@ -15,7 +15,7 @@ from parsimon.data.data import as_target
 from parsimon.data.layout import as_inputs
 from parsimon.engine.solution import Limits
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.losses import LOSSES
+from parsimon.losses import LOSSES, named_loss
 from parsimon.losses.base import as_numbers
 from parsimon.penalties.base import Penalty
 from parsimon.runtime.errors import check_choice, check_number
@@ -48,8 +48,9 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         The default is `L1()`.
     alpha : float or {"cv", "cv-1se", "bic", "ebic", "theory"}
         The penalty's strength, or the rule that chooses it.
-    loss : {"squared", "absolute", "poisson", "gamma"} or object
-        An object is a custom loss, which holds its own data: fit it with `fit(None, None)`.
+    loss : {"squared", "absolute", "huber", "poisson", "negative-binomial", "gamma"} or object
+        `Quantile(q)`, `Huber(delta)`, `Tweedie(power)` or `NegativeBinomial(theta)`. Any other object is a custom loss,
+        which holds its own data: fit it with `fit(None, None)`.
     constraints : C or (C, d), optional
         `C @ coef == d`, in the units of X; `d` defaults to 0.
     noise_bound : float, optional
@@ -82,6 +83,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     coef_names_
         The name of each feature of `coef_`, or its index.
     alpha_, gap_, n_iter_
+    loss_
+        The loss that was minimised, with any estimate: `loss_.delta` or `loss_.theta`.
     noise_
         Under the rule "theory" and least squares, the estimate of the noise's standard deviation. Else None.
     structure_
@@ -89,6 +92,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     alphas_, scores_, score_errors_
         The alphas that a rule tried, its score for each (lower is better), and their standard errors over folds.
     """
+
+    mirrored = SparseLinearModel.mirrored | {"loss_": "loss"}
 
     def __init__(
         self,
@@ -129,14 +134,15 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        is_positive = isinstance(self.loss, str) and self.loss in LOSSES and not LOSSES[self.loss].is_residual
+        loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else self.loss
+        is_positive = not getattr(loss, "is_residual", True)
         tags.target_tags.multi_output = not is_positive
         tags.target_tags.positive_only = is_positive
         return tags
 
     def read_target(self, y: Any) -> tuple[Any, Any]:
         if isinstance(self.loss, str):
-            check_choice("loss", self.loss, [name for name, loss in LOSSES.items() if not loss.for_classes])
+            named_loss(self.loss, [name for name, loss in LOSSES.items() if not loss.for_classes])
         if self.noise_bound is not None:
             check_number("noise_bound", self.noise_bound)
             check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))
@@ -144,7 +150,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         return _one_column(y) if has_one_output and not sp.issparse(y) else y, self.loss
 
     def predict(self, X: Any = None, offset: Any = None) -> Array:
-        """The fitted mean of y. After completion, a sparse X asks for its stored entries alone, in COO order."""
+        """The fitted mean of y, or its quantile. After completion, a sparse X asks for its entries, in COO order."""
         predictor = self._predictor(X, offset)
         return self.result_.loss.mean(predictor)
 

@@ -68,12 +68,13 @@ class SparseLinearModel(Estimator):
         """The target and its loss, as `make_problem` takes them."""
         raise NotImplementedError
 
-    def _problem(self, X: Any, y: Any, row_values: dict[str, Any], layout: Layout | None) -> Any:
+    def _problem(self, X: Any, y: Any, row_values: dict[str, Any], layout: Layout | None, fitted: Any = None) -> Any:
+        """`fitted` is the loss of an earlier fit, whose estimate then stands."""
         X, y, row_values = as_rows(X, y, row_values)
         y, loss = self.read_target(y)
         settings = Settings(
-            self.penalty, loss, self.fit_intercept, self.standardize, self.constraints, self.frequency_weights,
-            self.noise_bound,
+            self.penalty, fitted or loss, self.fit_intercept, self.standardize, self.constraints,
+            self.frequency_weights, self.noise_bound,
         )  # fmt: skip
         return make_problem(X, y, settings, row_values, layout)
 
@@ -126,7 +127,8 @@ class SparseLinearModel(Estimator):
             raise ValueError(f"The model was fitted {'with a design X' if result.has_design else 'with X=None'}.")
         if X is not None:
             self._check_columns(X)
-        problem = self._problem(X, y, row_values, result.layout and result.layout.restored(X))
+        loss = result.loss if result.classes is None and result.kind != "custom" else None
+        problem = self._problem(X, y, row_values, result.layout and result.layout.restored(X), loss)
         size = len(result.structure.left) * len(result.structure.right) if result.coef is None else result.coef.size
         has_classes = result.classes is None or np.array_equal(problem.data.classes, result.classes)
         if math.prod(problem.shape) != size or not has_classes:

@@ -3,14 +3,16 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache
-from typing import Any, ClassVar
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from parsimon.data.block import Curvature
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
+from parsimon.data.moments import exact_mean
+from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Mask
 
@@ -18,6 +20,13 @@ Scatter = float | Callable[[], Array]  # the user's noise: its standard deviatio
 
 _LEAST_SQUARES = 1e-8  # of the slopes: a perfect fit still leaves a dispersion to divide by
 LARGEST_EXPONENT = 300.0
+
+
+class Kink(NamedTuple):
+    """A row's loss as `tilt * r + radius * abs(r)`, for `r = eta - y`."""
+
+    tilt: float
+    radius: float
 
 
 class Loss(BaseEstimator, ABC):
@@ -28,11 +37,11 @@ class Loss(BaseEstimator, ABC):
     """
 
     name: ClassVar[str]
-    description: ClassVar[str]  # for a methods paragraph
     misfit: ClassVar[str] = ""  # for messages: what a number is, if `is_outside` holds for it
     is_quadratic: ClassVar[bool] = False
     is_smooth: ClassVar[bool] = True
     is_residual: ClassVar[bool] = False  # a function of `y - eta`, so that y can be centred
+    is_robust: ClassVar[bool] = False  # its slopes lie in `slope_range`, so that it withstands outliers
     for_classes: ClassVar[bool] = False
     is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
     # For `diagnose`. Without the first it gives no window of alpha, and without the second that window is asymptotic.
@@ -44,6 +53,23 @@ class Loss(BaseEstimator, ABC):
     targets: Array  # (outputs, rows)
     weights: Array  # they sum to 1
     outputs: int
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """For a methods paragraph."""
+
+    def checked(self) -> "Loss":
+        """The loss to fit. Raises `ValueError` for a bad parameter."""
+        return self
+
+    def stand_in(self) -> "Loss | None":
+        """If a parameter is left to be estimated, a loss without it, whose empty model gives a first guess."""
+        return None
+
+    def estimated(self, eta: Array, used: float, observations: float) -> "Loss":
+        """The parameter object with that estimate, from a fit that has used this many columns."""
+        return self.unbound()
 
     def on(self, targets: Array, weights: Array) -> "Loss":
         """`targets` is (rows, outputs), as `encode` gives it, and the weights are positive."""
@@ -112,9 +138,27 @@ class Loss(BaseEstimator, ABC):
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         """A bound on the loss's share of the gap at the dual point `derivative + change`; infinite if not feasible."""
 
+    @property
+    def slope_range(self) -> tuple[float, float]:
+        """The least and the greatest derivative of a row's loss, before its weight."""
+        return -np.inf, np.inf
+
+    @property
+    def kink(self) -> Kink:
+        """Asked only if the loss is not smooth."""
+        low, high = self.slope_range
+        return Kink((high + low) / 2, (high - low) / 2)
+
+    def saturation(self, dual: Array) -> Array:
+        """How far each entry has gone from zero towards its end of `slope_range`, where this is 1."""
+        low, high = self.slope_range
+        return np.maximum(dual / (low * self.weights), dual / (high * self.weights))
+
     def confine(self, dual: Array) -> Array:
         """A nearby multiple of each dual point that lies in the conjugate's domain, if that domain is a box."""
-        return dual
+        if not self.is_robust:
+            return dual
+        return dual / self.saturation(dual).max(axis=(1, 2), keepdims=True, initial=1.0)
 
     @abstractmethod
     def deviance(self, value: float, observations: float) -> float:
@@ -132,7 +176,12 @@ class Loss(BaseEstimator, ABC):
     def dispersion(self, derivative: Array, curvature: Curvature, used: float, observations: float) -> float:
         """By how much a likelihood ratio runs high, judged at a fit that has used this many columns."""
         squares = (derivative[0] ** 2 / self.weights).sum() * observations / max(observations - used, 1.0)
-        return float(max(squares, _LEAST_SQUARES) / curvature.diagonal.sum())
+        return float(max(squares, _LEAST_SQUARES * self.slope_unit**2) / curvature.diagonal.sum())
+
+    @property
+    def slope_unit(self) -> float:
+        """The order of a row's slope, if that has units."""
+        return 1.0
 
     def within_reach(self, eta: Array, limit: float) -> Array:
         """Predictors that ran off to infinity, brought back to where the rows still have some curvature."""
@@ -168,6 +217,27 @@ class ResidualLoss(Loss):
 
     def information(self, eta: Array) -> Curvature:
         return Curvature(np.tile(self.weights, (self.outputs, 1)))
+
+
+class LogLinkLoss(Loss):
+    """For targets of at least zero, whose mean is `exp(eta)`."""
+
+    @cached_property
+    def _log_targets(self) -> Array:
+        """Zero where y is."""
+        return np.log(np.where(self.targets > 0, self.targets, 1.0))
+
+    def is_outside(self, y: Array) -> Mask:
+        return y < 0
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def best_constant(self) -> Array:
+        mean = exact_mean(self.targets.T, self.weights)
+        if not mean.all():
+            raise NoSolutionError(f"Every value in y is zero, so the {self.name} fit has no finite intercept.")
+        return np.log(mean)
 
 
 class ClassLoss(Loss):

@@ -1,39 +1,27 @@
 """The gamma loss with a log link, `r - 1 - log(r)` for the ratio `r = y / exp(eta)`."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from parsimon.data.block import Curvature
-from parsimon.data.moments import exact_mean
-from parsimon.losses.base import LARGEST_EXPONENT, Loss, Scatter, exponential, relative_entropy
+from parsimon.losses.base import LARGEST_EXPONENT, LogLinkLoss, Scatter, exponential, relative_entropy
 from parsimon.runtime.types import Array, Mask
 
 
-class Gamma(Loss):
+class Gamma(LogLinkLoss):
     name = "gamma"
     description = "half the mean gamma deviance, with a log link"
     misfit = "a value that is not positive"
 
-    @cached_property
-    def _log_targets(self) -> Array:
-        return np.log(self.targets)
-
     def is_outside(self, y: Array) -> Mask:
         return y <= 0
-
-    def mean(self, eta: Array) -> Array:
-        return np.exp(eta)
 
     def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
         if callable(noise):
             raise ValueError("For the gamma loss, noise is a number: the standard deviation of y over its mean.")
         ratios = rng.gamma(noise**-2, noise**2, eta.shape) if noise else 1.0
         return np.maximum(self.mean(eta) * ratios, np.finfo(float).tiny)  # under much noise a draw underflows
-
-    def best_constant(self) -> Array:
-        return np.log(exact_mean(self.targets.T, self.weights))
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
         log_ratios = np.minimum(self._log_targets - eta, LARGEST_EXPONENT)

@@ -47,6 +47,13 @@ class WithOffset(Loss):
         bound.offsets = np.ascontiguousarray(offsets)
         return bound
 
+    @property
+    def description(self) -> str:
+        return self.loss.description
+
+    def estimated(self, eta: Array, used: float, observations: float) -> Loss:
+        return self.loss.estimated(eta + self.offsets, used, observations)
+
     def unbound(self) -> Loss:
         return WithOffset(self.loss.unbound())
 
@@ -98,9 +105,6 @@ class WithOffset(Loss):
 
     def within_reach(self, eta: Array, limit: float) -> Array:
         return self.loss.within_reach(eta + self.offsets, limit) - self.offsets
-
-    def confine(self, dual: Array) -> Array:
-        return self.loss.confine(dual)
 
     def deviance(self, value: float, observations: float) -> float:
         return self.loss.deviance(value, observations)

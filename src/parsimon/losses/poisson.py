@@ -5,13 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.data.block import Curvature
-from parsimon.data.moments import exact_mean
-from parsimon.losses.base import Loss, Scatter, exponential, relative_entropy
-from parsimon.runtime.errors import NoSolutionError
-from parsimon.runtime.types import Array, Mask
+from parsimon.losses.base import LogLinkLoss, Scatter, exponential, relative_entropy
+from parsimon.runtime.types import Array
 
 
-class Poisson(Loss):
+class Poisson(LogLinkLoss):
     name = "poisson"
     description = "the mean Poisson negative log-likelihood with a log link"
     misfit = "a negative count"
@@ -19,15 +17,8 @@ class Poisson(Loss):
     has_unit_dispersion = True
 
     @cached_property
-    def _log_targets(self) -> Array:
-        return np.log(np.where(self.targets > 0, self.targets, 1.0))
-
-    @cached_property
     def _weighted_targets(self) -> Array:
         return self.targets * self.weights
-
-    def mean(self, eta: Array) -> Array:
-        return np.exp(eta)
 
     def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
         return rng.poisson(self.mean(eta))
@@ -39,15 +30,6 @@ class Poisson(Loss):
         """Counts may vary more than Poisson's law allows."""
         pearson = (derivative[0] ** 2 / self.weights / (curvature.diagonal + 1e-300)).mean(axis=0) @ self.weights
         return max(1.0, float(pearson) * observations / max(observations - used, 1.0))
-
-    def is_outside(self, y: Array) -> Mask:
-        return y < 0
-
-    def best_constant(self) -> Array:
-        mean = exact_mean(self.targets.T, self.weights)
-        if not mean.all():
-            raise NoSolutionError("Every count in y is zero, so the Poisson fit has no finite intercept.")
-        return np.log(mean)
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
         derivative = exponential(eta)

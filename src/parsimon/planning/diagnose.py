@@ -16,6 +16,7 @@ from parsimon.engine.gram_objective import GramHessian
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
+from parsimon.losses.base import Loss
 from parsimon.penalties.nuclear.penalty import Nuclear
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.examine import examine
@@ -25,7 +26,7 @@ from parsimon.planning.hessian import hessian_of
 from parsimon.planning.losses import with_loss
 from parsimon.planning.supposed import finite_array, in_solver_units, read_truth, semidefinite
 from parsimon.planning.window import Conditions, everywhere
-from parsimon.problems.inputs import Settings, make_problem
+from parsimon.problems.inputs import Settings, as_loss, make_problem
 from parsimon.quadratic.products import HessianOperator
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.types import Array, Indices
@@ -43,7 +44,7 @@ def diagnose(
     hessian: Any = None,
     constraints: Any = None,
     graph: GraphModel | None = None,
-    loss: str = "squared",
+    loss: Any = "squared",
     fit_intercept: bool = False,
     intercept: Any = 0.0,
     standardize: bool = False,
@@ -103,13 +104,15 @@ def diagnose(
         if (X is None) == model.result_.has_design or (X is None and hasattr(model.structure_, "rank")):
             raise ValueError("Give X just if the model was fitted with one. Matrix completion has no design to judge.")
         coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
-        loss, row_values["offset"] = model.result_.loss.name, model.remembered({"offset": offset}).get("offset")
+        loss, row_values["offset"] = model.result_.loss, model.remembered({"offset": offset}).get("offset")
         fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights
-    check_choice("loss", loss, LOSSES)
-    if noise is not None and loss != "squared":
-        raise ValueError(f"noise is for least squares; under the {loss} loss, diagnose has no use for it.")
+    if not hasattr(loss, "sample"):
+        check_choice("loss", getattr(loss, "name", loss), LOSSES)
+    loss = as_loss(loss)
+    if noise is not None and not loss.is_quadratic:
+        raise ValueError(f"noise is for least squares; under the {loss.name} loss, diagnose has no use for it.")
     if hessian is not None:
-        if X is not None or fit_intercept or standardize or sample_weight is not None or loss != "squared":
+        if X is not None or fit_intercept or standardize or sample_weight is not None or not loss.is_quadratic:
             raise ValueError("hessian replaces X, loss, fit_intercept, standardize and sample_weight: give it alone.")
         if noise is not None and n_samples is None:
             raise ValueError("With hessian, noise needs n_samples.")
@@ -173,11 +176,13 @@ def _diagnose(
     return replace(found, kinds=kinds)
 
 
-def _any_target(loss: str, rows: int, outputs: int, sample_weight: Any) -> Array:
+def _any_target(loss: Loss, rows: int, outputs: int, sample_weight: Any) -> Array:
     """The Hessian does not depend on y, but a problem needs one that suits its loss."""
-    if not LOSSES[loss].for_classes:
+    if loss.stand_in() is not None and not loss.is_residual:
+        raise ValueError(f"diagnose has no y to estimate from, so give the {loss.name} loss with its parameter.")
+    if not loss.for_classes:
         return np.ones(rows if outputs == 1 else (rows, outputs))
-    if (loss == "logistic") != (outputs == 1):
+    if loss.is_shift_invariant == (outputs == 1):
         raise ValueError("coef needs one row for the logistic loss, and a row for each class for the multinomial.")
     is_kept = np.ones(rows, dtype=bool) if np.shape(sample_weight) != (rows,) else np.asarray(sample_weight) != 0
     return is_kept.cumsum() % max(outputs, 2)

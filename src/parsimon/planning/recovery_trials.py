@@ -110,7 +110,7 @@ class LinearTrial(Trial):
         if not hasattr(self._loss, "sample"):
             raise ValueError(f"recovery can simulate only a built-in loss; got {getattr(model, 'loss', None)!r}.")
         if signal and not self._loss.is_residual:
-            raise ValueError("A signal is simulated under squared or absolute loss only.")
+            raise ValueError("A signal is simulated only under a loss of the residuals, such as squared or absolute.")
         layout: Layout | None = None
         self._design: Callable[[int, Generator], Any] | None = None
         if callable(X):

@@ -13,7 +13,7 @@ from parsimon.data.data import Data, as_target, unmasked
 from parsimon.data.layout import Layout, as_rows, read_design
 from parsimon.data.matrix import Matrix, first_unusable_entry
 from parsimon.data.repeated import RepeatedColumns
-from parsimon.losses import LOSSES
+from parsimon.losses import LOSSES, named_loss
 from parsimon.losses.base import Loss, as_numbers
 from parsimon.losses.offset import read_offset
 from parsimon.penalties.base import Coefficients, Penalty
@@ -23,9 +23,10 @@ from parsimon.penalties.nuclear.penalty import Nuclear
 from parsimon.problems.base import LinearProblem
 from parsimon.problems.completion import MatrixCompletion
 from parsimon.problems.custom import Custom, OwnLoss, read_start
+from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.regression import Regression
 from parsimon.problems.signal import Signal
-from parsimon.runtime.errors import check_choice, check_flag
+from parsimon.runtime.errors import check_flag
 from parsimon.runtime.types import Array
 
 _CONSTRAINT_ENTRIES = 2**27
@@ -49,9 +50,10 @@ class Settings(NamedTuple):
 def as_loss(loss: Any) -> Any:
     """A `Loss`, or for the user's own object what stands for it."""
     if isinstance(loss, str):
-        check_choice("loss", loss, LOSSES)
-        return LOSSES[loss]
-    return loss if isinstance(loss, Loss) else OwnLoss()
+        return named_loss(loss, LOSSES)
+    if isinstance(loss, type):
+        raise ValueError(f"loss must be an object, such as {loss.__name__}(), and not its class.")
+    return loss.checked() if isinstance(loss, Loss) else OwnLoss()
 
 
 def make_problem(
@@ -171,7 +173,7 @@ def _regression(
     has_outputs = y.ndim > 1 or outputs > 1
     through_origin = not settings.fit_intercept and not is_signal and _has_distant_columns(matrix)
     coefficients = Coefficients(layout, outputs, settings.fit_intercept or through_origin, copies, is_signal)
-    return Regression(
+    problem = Regression(
         data=replace(_with_targets(data, targets, loss), classes=classes, source=matrix),
         shape=(shape or (columns,)) + (outputs,) * has_outputs,
         has_outputs=has_outputs,
@@ -187,6 +189,7 @@ def _regression(
         is_signal=is_signal,
         through_origin=through_origin,
     )
+    return with_estimate(problem, loss)
 
 
 def _with_targets(data: Data, targets: Array, loss: Loss) -> Data:

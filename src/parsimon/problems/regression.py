@@ -28,6 +28,7 @@ from parsimon.penalties.l1.homotopy import VECTORS, first_columns
 from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer
 from parsimon.problems.general import GeneralProblem, losses_along
 from parsimon.problems.grid import default_grid
+from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.scores import null_scores
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
@@ -51,6 +52,12 @@ class Regression(GeneralProblem):
     through_origin: bool = False  # whether the intercept is only there to centre X, and is constrained to be zero
     by_moments: bool = False  # whether X is read once, into its Gram matrix
     shared: SharedMoments | None = None
+    open_loss: Loss | None = None  # as it was asked for, if `loss` holds an estimate
+
+    def on(self, rows: Indices) -> Self:
+        """Any estimate in the loss is made again, so that held-out rows have no part in it."""
+        part = super().on(rows)
+        return part if self.open_loss is None else with_estimate(part, self.open_loss)
 
     def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
         if not self._prefers_moments(alphas):
@@ -99,7 +106,7 @@ class Regression(GeneralProblem):
         part = self.part
         if not (self.has_design and may_be_dependent(self.noise, part.y[part.schedule.order].T)):
             return self.noise
-        loss = self._loss_on(part, np.zeros(part.y.shape[1]))
+        loss = self.loss_on(part, np.zeros(part.y.shape[1]))
         residuals = loss.targets
         if not loss.is_quadratic:
             residuals = loss.evaluate(loss.best_constant()[None, :, None] + 0 * residuals)[1][0] / loss.weights
@@ -158,14 +165,14 @@ class Regression(GeneralProblem):
             summary = summary._replace(constant=summary.constant | self.data.matrix.remainders(summary))
         return Units.of(summary, self.intercept, self.standardize)
 
-    def _loss_on(self, part: Data, centre: Array) -> Loss:
+    def loss_on(self, part: Data, centre: Array) -> Loss:
         targets, offsets = part.y[:, self._outputs] - centre, part.row_values.get("offset")
         if offsets is None or self.loss.is_residual:
             return self.loss.on(targets, part.weights)
         return WithOffset(self.loss).on(targets, part.weights, offsets[:, self._outputs].T)
 
     def _objective(self, part: Data, moments: Moments | None, units: Units, centre: Array) -> tuple[Objective, Loss]:
-        loss = self._loss_on(part, centre)
+        loss = self.loss_on(part, centre)
         if moments:
             return GramObjective(units.gram(moments, centre), loss.outputs), loss
         return row_objective(Design(part.matrix, units, loss.outputs), loss), loss
@@ -231,7 +238,7 @@ class Regression(GeneralProblem):
         objective, loss = self._objective(part, self._moments(part), engine.units, engine.centre)
 
         def score(stretch: Stretch) -> HeldOut:
-            if loss.is_smooth:
+            if not loss.is_robust:
                 return HeldOut(losses_along(objective, stretch))
             eta = Design(part.matrix, engine.units, loss.outputs).predict(stretch.coords, stretch.coefs)
             return HeldOut(loss.evaluate(eta)[0], loss.capped(eta))
@@ -249,8 +256,8 @@ class Regression(GeneralProblem):
         return replace(self.engine, objective=row_objective(self.engine.rows, loss), loss=loss)
 
     def least_loss(self, subspace: Any, start: Array) -> float:
-        """Under a loss with kinks the deviance is the log of the loss, in which one outlier would drown every gain."""
-        if self.loss.is_smooth:
+        """Under a robust loss the deviance is the log of the loss, in which one outlier would drown every gain."""
+        if not self.loss.is_robust:
             return super().least_loss(subspace, start)
         values = self._untied.refit(subspace, start, self.engine.empty.scale).values
         return self._untied.capped_loss(Point(0.0, subspace.coords, values).dense(self.engine.objective.size))
@@ -278,7 +285,8 @@ class Regression(GeneralProblem):
         size = self.engine.objective.size
         some = np.linspace(0, size - 1, 9).astype(int)[1:-1]
         price = max(self.engine.term.value(np.eye(1, size, j)[0]) for j in some.tolist())
-        return min(float(np.median(self.engine.loss.weights) / price), self.top_alpha()) if price else 0.0
+        pull = np.median(self.engine.loss.weights) * np.abs(self.loss.slope_range).max()
+        return min(float(pull / price), self.top_alpha()) if price else 0.0
 
     def candidate(self, point: Point) -> Candidate:
         candidate = super().candidate(point)

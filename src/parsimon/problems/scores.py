@@ -49,7 +49,7 @@ class _NothingToSelect(NullModel):
 
 
 class _Signs(NullModel):
-    """Under a loss with a kink the signs of the residuals are fair coins, whatever the noise."""
+    """Under a loss with a kink each residual's sign is a coin with known odds, whatever the noise."""
 
     def __init__(self, problem: "Regression", limits: Limits) -> None:
         self.problem, self.engine, self.limits = problem, problem.engine, limits
@@ -63,7 +63,9 @@ class _Signs(NullModel):
             self.cost += 1e6 + 1e3 * size if term.is_whole else 20 * size
 
     def derivatives(self, rng: np.random.Generator, count: int) -> Array:
-        return self.spread * rng.choice([-1.0, 1.0], (count, *self.loss.targets.shape))
+        low, high = self.loss.slope_range
+        is_high = rng.random((count, *self.loss.targets.shape)) < -low / (high - low)
+        return self.spread * np.where(is_high, high, low)
 
     def _gradients(self, rng: np.random.Generator, count: int) -> Iterator[Array]:
         engine, null, size = self.engine, self.engine.term.null, self.engine.objective.size

@@ -176,7 +176,7 @@ class Effort:
 
     steps: int = 0
     sweeps_per_alpha: float = 20.0
-    multipliers: Array | None = None  # of the rows, under absolute loss
+    multipliers: Array | None = None  # of the rows, under a loss with kinks
 
 
 class QuadraticSolver(ABC):

@@ -64,8 +64,9 @@ class SignalSummary(Summary):
         return "knot" if self.order else super().noun
 
     @property
-    def _takes_medians(self) -> bool:
-        return not self.result.loss.is_smooth
+    def _quantile(self) -> float | None:
+        """The one that stands for a segment's level under a robust loss."""
+        return getattr(self.result.loss, "q", 0.5) if self.result.loss.is_robust else None
 
     @cached_property
     def _fitted(self) -> pd.Series:
@@ -103,8 +104,8 @@ class SignalSummary(Summary):
         y = np.where(weights > 0, y, np.nan)
         segment_of = np.searchsorted(knots, at.get_indexer(self.positions), "right")
         sizes = pd.Series(weights).groupby(segment_of).sum()
-        if self._takes_medians:
-            centres = pd.Series(y).groupby(segment_of).median().to_numpy()
+        if self._quantile:
+            centres = pd.Series(y).groupby(segment_of).quantile(self._quantile).to_numpy()
         else:
             centres = (pd.Series(weights * y).groupby(segment_of).sum() / sizes).to_numpy()
         variances = (1 / sizes).to_numpy()  # of the centres, in proportion
@@ -153,7 +154,8 @@ class SignalSummary(Summary):
     def sections(self) -> Iterator[Section]:
         caption = "Slopes are the fit's."
         if not self.order:
-            caption = f"Clearest first. Levels are the data's own {'medians' if self._takes_medians else 'means'}."
+            levels = {None: "means", 0.5: "medians"}.get(self._quantile, f"{self._quantile} quantiles")
+            caption = f"Clearest first. Levels are the data's own {levels}."
         if self.certificate.intervals:
             caption += " A supported change lies from its earliest to its latest place."
         yield Section(f"{self.noun.capitalize()}s", caption, self.table())

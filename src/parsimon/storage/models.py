@@ -15,6 +15,8 @@ from parsimon.estimators.selector import SparseSelector
 from parsimon.inference.support.estimator import SupportedModel
 from parsimon.inference.support.finding import Support
 from parsimon.losses import LOSSES
+from parsimon.losses.quantile import Quantile
+from parsimon.losses.tweedie import Tweedie
 from parsimon.penalties.analysis.penalty import Analysis
 from parsimon.penalties.fused.penalty import Fused, Region, Segment
 from parsimon.penalties.group.penalty import Group
@@ -92,6 +94,8 @@ ESTIMATOR_KINDS = [
 OWN_KINDS = [
     *ESTIMATOR_KINDS,
     *(_parameters(f"{name} loss", type(loss)) for name, loss in LOSSES.items()),
+    _parameters("quantile loss", Quantile),
+    _parameters("tweedie loss", Tweedie),
     _parameters("Analysis", Analysis),
     _parameters("Fused", Fused),
     _parameters("Group", Group),

@@ -1,4 +1,4 @@
-"""Absolute loss with any penalty, as a sequence of weighted least-squares problems with that penalty.
+"""A loss with kinks and any penalty, as a sequence of weighted least-squares problems with that penalty.
 
 Each step reads the working set's columns a few times, so time and memory are linear in the rows.
 """
@@ -10,6 +10,7 @@ import numpy as np
 
 from parsimon.data.block import Block, Curvature, cross_product
 from parsimon.losses.base import Loss
+from parsimon.losses.robust import median_size, typical_size
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
 from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
@@ -23,22 +24,22 @@ _OUTLIER = 1e4  # typical targets: a larger residual is clipped
 _LIGHT = 1e-3  # of the largest curvature: rows with less share their average
 
 
-def _typical(values: Array) -> float:
-    return float(np.median(np.abs(values[:: 1 + len(values) // 5000]))) if len(values) else 0.0
-
-
-class AbsoluteSplitting(Splitting):
+class KinkSplitting(Splitting):
     """With a subspace in place of a penalty, it fits that subspace without one."""
 
     most_growth = 1e6
 
-    def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
-        self._block, self._loss = block, loss
+    def __init__(
+        self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort, norms: Array
+    ) -> None:
+        self._block, self._loss, self._term, self.norms = block, loss, term, norms
         self._goal, self._effort, self._alpha = goal, effort, 0.0
-        self._radii = np.tile(self._loss.weights, self._loss.outputs)
+        weights, (tilt, radius) = np.tile(loss.weights, loss.outputs), loss.kink
+        self._radii, self._tilts = radius * weights, tilt * weights.reshape(loss.targets.shape)
+        self._tilt_gradient = block.correlate(self._tilts[None])[0]
         targets = np.abs(loss.targets.ravel())
-        self._spread = _typical(targets[targets > 1e-9 * _typical(targets)]) or 1.0
-        mean_target = float(self._radii @ targets)
+        self._spread = typical_size(targets)
+        mean_target = float(weights @ targets)
         self._robust_share = self._spread / max(mean_target, self._spread)  # outliers inflate the scale
         self._force: Array | None = None
         width, rows = block.columns.shape
@@ -46,16 +47,17 @@ class AbsoluteSplitting(Splitting):
         self._is_tall = is_plain and rows > 3 * width and rows * width**2 > 1e6
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
-        self.norms = Model(self._block, Curvature(self._radii.reshape(loss.targets.shape))).norms
-        self._term = term.graded(self.norms) if isinstance(term, Subspace) else term
 
     def change(self, step: Array) -> Array:
         return self._block.predict(step[None]).ravel()
 
     def rest(self, coef: Array, step: Array) -> float:
+        work = self._tilt_gradient @ step
         if isinstance(self._term, Subspace):
-            return 0.0
-        before, work = self._term.value(coef), 0.0 if self._force is None else self._force @ step
+            return float(work)
+        if self._force is not None:
+            work += self._force @ step
+        before = self._term.value(coef)
         return float(work + self._alpha * (self._term.value(coef + step) - before - SUM_ROUNDING * before))
 
     @cached_property
@@ -72,7 +74,7 @@ class AbsoluteSplitting(Splitting):
 
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
         shape, term = self._loss.targets.shape, self._term
-        gradient = self._block.correlate(dual.reshape(1, *shape))[0]
+        gradient = self._block.correlate(dual.reshape(1, *shape))[0] + self._tilt_gradient
         model = Model(self._block, Curvature(curvature.diagonal.reshape(shape)))
         if isinstance(term, Subspace):
             slope = term.reduce(gradient)
@@ -93,8 +95,8 @@ class AbsoluteSplitting(Splitting):
         self.allowed_rise, self._force = solver.noise / 100, solver.force
         return target, residual
 
-    def solve(self, coef: Array, alpha: float) -> None:
-        """Update `coef`; the multipliers are then its dual point."""
+    def solve(self, coef: Array, alpha: float) -> Array:
+        """Update `coef`, and return its dual point."""
         self._alpha, goal, steps = alpha, self._goal, self.steps
         reach = _OUTLIER * self._spread
         while True:
@@ -102,7 +104,7 @@ class AbsoluteSplitting(Splitting):
             # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
             is_gross = np.abs(residuals) > reach
             np.clip(residuals, -reach, reach, out=residuals)
-            width = max(_typical(residuals), 0.02 * reach / _OUTLIER) * (0.03 if self._is_warm else 0.3)
+            width = max(median_size(residuals), 0.02 * reach / _OUTLIER) * (0.03 if self._is_warm else 0.3)
             tolerance = max(goal.gap * self._robust_share / 4, 1e-13 * width)
             self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
             if not (np.abs(residuals[is_gross]) < reach / 2).any():
@@ -111,6 +113,7 @@ class AbsoluteSplitting(Splitting):
         self._snap(coef, residuals)
         self._effort.multipliers, self._is_warm = self.multipliers, True
         self._effort.steps += self.steps - steps
+        return self.multipliers.reshape(self._tilts.shape) + self._tilts
 
     def _snap(self, coef: Array, residuals: Array) -> None:
         """Finish on the face: make the zone's residuals exactly zero, and its multipliers exactly optimal."""
@@ -127,7 +130,7 @@ class AbsoluteSplitting(Splitting):
             return
         shape, block = (1, *self._loss.targets.shape), self._block.take(positions)
         zone = self.zone * self._radii
-        gradient = block.correlate(self.multipliers.reshape(shape))[0]
+        gradient = block.correlate(self.multipliers.reshape(shape))[0] + self._tilt_gradient[positions]
         gradient += 0.0 if face is None else self._alpha * face.centre(coef[positions])
         slopes = np.column_stack([block.correlate((zone * residuals).reshape(shape))[0], gradient])
         gram = Model(block, Curvature(zone.reshape(shape[1:]))).on(subspace)
@@ -140,14 +143,3 @@ class AbsoluteSplitting(Splitting):
             coef[:] = np.where(np.abs(coef + step) <= 1e-6 * np.abs(step), 0.0, coef + step)
         if (np.abs(polished := self.multipliers + zone * correction) <= self._radii * (1 + 1e-12)).all():
             self.multipliers = polished
-
-    def follow(self, coef: Array, alphas: Array) -> tuple[Array, Array]:
-        """The solutions and their dual points, or the first few if they pass `goal.most_nonzero`."""
-        coefs, duals = [], []
-        for alpha in alphas:
-            self.solve(coef, alpha)
-            coefs.append(coef.copy())
-            duals.append(self.multipliers.reshape(self._loss.targets.shape))
-            if np.count_nonzero(coef) > self._goal.most_nonzero:
-                break
-        return np.array(coefs), np.array(duals)

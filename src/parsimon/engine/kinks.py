@@ -1,0 +1,75 @@
+"""A loss with kinks on a working set: by simplex steps if it is a linear program, and else by splitting."""
+
+from functools import cached_property
+
+import numpy as np
+
+from parsimon.data.block import Block, Curvature
+from parsimon.engine.kink_splitting import KinkSplitting
+from parsimon.engine.simplex import Simplex, Stalled, suits_simplex
+from parsimon.losses.base import Loss
+from parsimon.numerics.subspace import Subspace
+from parsimon.penalties.base import Term
+from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.runtime.types import Array
+
+
+class KinkSolver:
+    """With a subspace in place of a penalty, it fits that subspace without one."""
+
+    def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
+        self._block, self._loss, self._term, self._goal, self._effort = block, loss, term, goal, effort
+        self.norms = Model(block, Curvature(np.tile(loss.weights, (loss.outputs, 1)))).norms
+        self._subspace = self._reciprocals = None
+        if isinstance(term, Subspace):
+            self._term = self._subspace = term.graded(self.norms)
+            self._is_linear = suits_simplex(block, term.dimension)
+        else:
+            self._reciprocals = term.lasso_weights
+            self._is_linear = term.lasso_weights is not None and suits_simplex(block, len(self.norms))
+
+    @cached_property
+    def _splitting(self) -> KinkSplitting:
+        return KinkSplitting(self._block, self._loss, self._term, self._goal, self._effort, self.norms)
+
+    @cached_property
+    def _columns(self) -> Array:
+        columns = self._block.columns
+        return columns.toarray() if self._block.is_sparse else columns
+
+    @cached_property
+    def _lasso(self) -> Simplex:
+        reciprocals = self._reciprocals
+        assert reciprocals is not None
+        weights = np.divide(1, reciprocals, out=np.zeros(len(reciprocals)), where=reciprocals > 0)
+        return Simplex(self._columns, self._loss.targets[0], self._loss, weights, self._goal, self._effort)
+
+    def _refit(self, subspace: Subspace, coef: Array) -> Array:
+        values = subspace.reduce(coef)
+        fixed = coef - subspace.expand(values)
+        targets = self._loss.targets[0] - fixed @ self._columns
+        simplex = Simplex(subspace.reduce(self._columns), targets, self._loss, 0 * values, self._goal, self._effort)
+        dual = simplex.solve(values, 0.0)
+        coef[:] = fixed + subspace.expand(values)
+        return dual
+
+    def solve(self, coef: Array, alpha: float) -> Array:
+        """Update `coef`, and return its dual point."""
+        if self._is_linear:
+            try:
+                if self._subspace is not None:
+                    return self._refit(self._subspace, coef)[None]
+                return self._lasso.solve(coef, alpha)[None]
+            except Stalled:
+                self._is_linear = False
+        return self._splitting.solve(coef, alpha)
+
+    def follow(self, coef: Array, alphas: Array) -> tuple[Array, Array]:
+        """The solutions and their dual points, or the first few if they pass `goal.most_nonzero`."""
+        coefs, duals = [], []
+        for alpha in alphas.tolist():
+            duals.append(self.solve(coef, alpha))
+            coefs.append(coef.copy())
+            if np.count_nonzero(coef) > self._goal.most_nonzero:
+                break
+        return np.array(coefs), np.array(duals)
