@@ -16,7 +16,9 @@ from parsimon.engine.witness import UNOBSERVED, settled_margin
 from parsimon.losses.squared import Squared
 from parsimon.penalties.differences.intercept import solve_with_intercept
 from parsimon.penalties.differences.items import ChangeItems, Differences
+from parsimon.penalties.differences.line import ObservedLine
 from parsimon.penalties.differences.noise import least_variance, noise_level
+from parsimon.penalties.differences.serial import SerialNoise
 from parsimon.penalties.differences.structure import weighted_mean, weights_or_ones
 from parsimon.penalties.items import Chosen, Items
 from parsimon.problems.base import (
@@ -33,6 +35,7 @@ from parsimon.problems.base import (
 from parsimon.problems.noise_level import WhiteNoise
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
 _THREADED_POINTS = 5000
@@ -208,6 +211,10 @@ class Signal(LinearProblem):
     def null_model(self, limits: Limits) -> NullModel:
         size = self.data.size
         cost = 2e6 + size * (200 if self.structure.rows < size else 10_000)
+        if self.structure.is_line:
+            line = ObservedLine(self.structure, self.tester.y, self.tester.weights)
+            if line.serial:
+                return _SerialDraws(self, line.points, line.serial, cost)
         return WhiteNoise(self, self.precisions, cost, lambda level: self._noise_level())
 
     def _noise_level(self) -> float:
@@ -299,3 +306,24 @@ class Signal(LinearProblem):
             return structure.gauge(residual - t * change - (1 - t) * slope, signs) / self.unit
 
         return margin, linear_interval(alpha, 1e15 * alpha, room, rate, gauge, margin)
+
+
+class _SerialDraws(NullModel):
+    """Noise with the signal's own memory and season in place of y, at its observed points."""
+
+    def __init__(self, problem: Signal, points: Indices, noise: SerialNoise, cost: float) -> None:
+        self._problem, self._points, self._noise, self.cost = problem, points, noise, cost
+
+    def _draw(self, rng: np.random.Generator) -> float:
+        checkpoint()
+        problem = self._problem
+        values = np.zeros(problem.structure.size)
+        values[self._points] = self._noise.draw(rng)
+        targets = problem.found.on_columns(values)[:, None]
+        return replace(problem, data=replace(problem.data, targets=targets)).top_alpha()
+
+    def alphas(self, rng: np.random.Generator, count: int) -> list[float]:
+        return [self._draw(rng) for _ in range(count)]
+
+    def scaled(self, level: float) -> tuple[float, float]:
+        return level, self._noise.deviation

@@ -13,7 +13,7 @@ _COMMON_TIES = 0.25  # with fewer, a fit of half as many pieces as points still 
 _COMMON_BLIPS = 0.02  # fewer may be outliers on a signal that has no noise
 
 
-def _rounding(values: Array) -> float:
+def rounding_of(values: Array) -> float:
     return _ROUNDING * float(np.abs(values).max(initial=0)) + TINY
 
 
@@ -24,12 +24,12 @@ def _usual(sizes: Array, untied: Array) -> Array:
 
 def has_ties(differences: Array, values: Array) -> bool:
     """Whether many of these differences of `values` are zero."""
-    return int(np.count_nonzero(np.abs(differences) <= _rounding(values))) > _COMMON_TIES * len(differences)
+    return int(np.count_nonzero(np.abs(differences) <= rounding_of(values))) > _COMMON_TIES * len(differences)
 
 
 def noise_level(differences: Array, values: Array) -> float:
     """From differences of `values`, scaled to the noise's variance. The few that span a change are left out."""
-    sizes, floor = np.abs(differences), _rounding(values)
+    sizes, floor = np.abs(differences), rounding_of(values)
     if not len(sizes):
         return math.inf
     if not len(untied := sizes[sizes > floor]):
@@ -44,7 +44,7 @@ def least_variance(y: Array) -> float:
     height that come one time in fifty have tails no heavier than a Gaussian of variance `height**2 / 8`, and rarer
     ones have lighter tails still (Kearns and Saul 1998).
     """
-    moves, rounding = np.diff(y), _rounding(y)
+    moves, rounding = np.diff(y), rounding_of(y)
     if not has_ties(moves, y):
         return 0.0
     sizes, is_turn = np.abs(moves), (moves[1:] > 0) != (moves[:-1] > 0)
