@@ -119,3 +119,9 @@ def test_theory_does_not_cut_a_memory_into_pieces():
     noises = [memory(np.random.default_rng(seed), 0.7) for seed in range(8)]
     assert sum(changes(noise) > 0 for noise in noises) <= 2
     assert changes(5 * STEPS + noises[0]) >= 2
+
+
+def test_signals_without_noise():
+    corner = verdict(np.abs(np.arange(60.0) - 30), pm.Trend(1), 0.001)
+    assert (corner.supported, corner.dependence) == ([30], "independent")
+    assert not verdict(np.arange(60.0) % 2, alpha=0.001).supported

@@ -21,6 +21,7 @@ from parsimon.runtime.types import TINY, Array, Indices
 
 _FEWEST_POINTS = 12  # for each coefficient of a piece: with fewer, nothing can be learnt of the noise but its size
 _THINNING = 0.75  # the next partition to be tried has at most this share of the cuts of one that lost
+_EXACT = 1e-16  # of the variance between neighbours: pieces that leave less leave only rounding
 _MOST_PRUNED = 10  # cuts: each round of pruning takes a pass over the series for each
 
 _LEAST_CUT_PRICE = 11.0  # a cut that only follows a drift gains about 10 more than a model of that drift
@@ -116,6 +117,8 @@ class _Series:
             if cuts > most_cuts or gains.min(initial=np.inf) < self.variance * self.cut_price(cuts) / 2:
                 continue
             account = self.independent(y, starts)
+            if np.mean(account.residuals**2) <= _EXACT * self.variance:
+                return account, account
             rival, most_cuts = self.with_memory(account), _THINNING * cuts
             if account.score <= plain.score:
                 plain, plain_gains, twin, most_cuts = account, gains, rival, cuts
@@ -217,6 +220,8 @@ def decompose(y: Array, weights: Array, x: Array, order: int, sigma: float) -> D
         return Decomposition()
     series = _Series(weights, x, order, sigma)
     best, uncut = series.search(y)
+    if best is uncut and not best.process.parameters:  # the pieces are exact
+        return Decomposition(best.starts[1:])
     frequencies, season = list[float](), np.zeros(len(y))
     while len(frequencies) < _MOST_CYCLES:
         frequency, source = series.next_cycle(best, uncut)

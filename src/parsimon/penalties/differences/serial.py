@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, pdtrc
 
 from parsimon.numerics.arma import Arma
+from parsimon.penalties.differences.noise import rounding_of
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import Array, Indices
 
@@ -31,8 +32,8 @@ class SerialNoise:
 
     @cached_property
     def spread(self) -> float:
-        """The standard deviation of the innovations."""
-        return math.sqrt(np.mean(self.innovations**2))
+        """The standard deviation of the innovations, or the rounding of a season that leaves none."""
+        return max(math.sqrt(np.mean(self.innovations**2)), rounding_of(self.season))
 
     @property
     def description(self) -> str:
