@@ -88,8 +88,8 @@ class ObservedLine:
     def _decomposition(self) -> Decomposition:
         if not self.is_testable or self.sigma <= _NO_NOISE * self.size * math.sqrt(self.weights.max()):
             return Decomposition()
-        # Outliers would hide a memory.
-        y = self.without_outliers(_OUTLIER_CHANCE)
+        # Outliers would hide a memory. But where a spline is mostly exact, its corners would pass for them.
+        y = self.y if self.order and self.has_ties else self.without_outliers(_OUTLIER_CHANCE)
         found = decompose(y, self.weights, self.x, self.order, self.sigma)
         if not np.ptp(self.weights):
             return found
