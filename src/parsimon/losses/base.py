@@ -12,14 +12,15 @@ from sklearn.base import BaseEstimator
 from parsimon.data.block import Curvature
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.data.moments import exact_mean
+from parsimon.numerics.elementary import exp
 from parsimon.runtime.errors import NoSolutionError
-from parsimon.runtime.jit import kernel
+from parsimon.runtime.jit import helper, kernel
 from parsimon.runtime.types import Array, Indices, Mask
 
 Scatter = float | Callable[[], Array]  # the user's noise: its standard deviation, or what draws it in the shape of eta
 
 _LEAST_SQUARES = 1e-8  # of the slopes: a perfect fit still leaves a dispersion to divide by
-LARGEST_EXPONENT = 300.0
+_LARGEST_EXPONENT = 300.0
 
 
 class Kink(NamedTuple):
@@ -233,6 +234,14 @@ class LogLinkLoss(Loss):
     def mean(self, eta: Array) -> Array:
         return np.exp(eta)
 
+    def _by_kernel(self, function: Callable[..., float], eta: Array, *parameters: float) -> tuple[Array, Array]:
+        """`evaluate`, by a kernel that fills in the derivative and returns the value, for one point and output."""
+        values, derivative, eta = np.zeros(len(eta)), np.empty(eta.shape), np.ascontiguousarray(eta)
+        for point, k in np.ndindex(eta.shape[:2]):
+            rows = self.targets[k], self._log_targets[k], self.weights
+            values[point] += function(eta[point, k], *rows, derivative[point, k], *parameters)
+        return values, derivative
+
     def best_constant(self) -> Array:
         mean = exact_mean(self.targets.T, self.weights)
         if not mean.all():
@@ -255,9 +264,22 @@ class ClassLoss(Loss):
         return float(1 + used / (rare * observations))
 
 
-def exponential(eta: Array) -> Array:
+@helper
+def bounded(exponent: float) -> float:
     """A trial step may overshoot, and its value need only be huge."""
-    return np.exp(np.minimum(eta, LARGEST_EXPONENT))
+    return exponent if exponent < _LARGEST_EXPONENT else _LARGEST_EXPONENT
+
+
+@kernel
+def _exponentiate(exponents: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = exp(bounded(exponents[i]))
+
+
+def exponential(eta: Array) -> Array:
+    out = np.empty(eta.shape)
+    _exponentiate(eta.ravel(), out.ravel())
+    return out
 
 
 @cache

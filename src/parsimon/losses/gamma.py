@@ -5,8 +5,21 @@ import math
 import numpy as np
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import LARGEST_EXPONENT, LogLinkLoss, Scatter, exponential, relative_entropy
+from parsimon.losses.base import LogLinkLoss, Scatter, bounded, exponential, relative_entropy
+from parsimon.numerics.elementary import expm1
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Mask
+
+
+@kernel
+def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array) -> float:
+    total = 0.0
+    for i in range(len(eta)):
+        log_ratio = bounded(log_y[i] - eta[i])
+        excess = expm1(log_ratio)
+        total += weights[i] * (excess - log_ratio)
+        derivative[i] = -weights[i] * excess
+    return total
 
 
 class Gamma(LogLinkLoss):
@@ -24,9 +37,7 @@ class Gamma(LogLinkLoss):
         return np.maximum(self.mean(eta) * ratios, np.finfo(float).tiny)  # under much noise a draw underflows
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        log_ratios = np.minimum(self._log_targets - eta, LARGEST_EXPONENT)
-        excess = np.expm1(log_ratios)
-        return (excess - log_ratios).sum(axis=1) @ self.weights, -self.weights * excess
+        return self._by_kernel(_evaluate, eta)
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * exponential(self._log_targets - eta.max(axis=0)))

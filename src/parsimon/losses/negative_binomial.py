@@ -8,13 +8,28 @@ from scipy.optimize import minimize_scalar
 from scipy.special import betaln
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import LogLinkLoss, Loss, Scatter, exponential, relative_entropy
+from parsimon.losses.base import LogLinkLoss, Loss, Scatter, bounded, exponential, relative_entropy
 from parsimon.losses.poisson import Poisson
 from parsimon.runtime.errors import check_number
+from parsimon.numerics.elementary import exp, log1p
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
 
 _LEAST_THETA = 1e-4
 _MOST_THETA = 1e4  # times the mean count, if that is above 1: the law is then Poisson's to four digits
+
+
+@kernel
+def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array, theta: float) -> float:
+    total = 0.0
+    for i in range(len(eta)):
+        mean = exp(bounded(eta[i]))
+        excess = mean - y[i]
+        # The log of `(mean + theta) / (y + theta)`, with its digits whether theta is huge or the mean far below y.
+        size = log1p(abs(excess) / (theta + (y[i] if excess > 0 else mean)))
+        total += weights[i] * ((y[i] + theta) * (size if excess > 0 else -size) + y[i] * (log_y[i] - eta[i]))
+        derivative[i] = weights[i] * theta * excess / (mean + theta)
+    return total
 
 
 class NegativeBinomial(LogLinkLoss):
@@ -79,12 +94,7 @@ class NegativeBinomial(LogLinkLoss):
         return rng.poisson(rng.gamma(self.theta, self.mean(eta) / self.theta))
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        means = exponential(eta)
-        excess, sums = means - self.targets, means + self._theta
-        # The log of `sums / totals`, which keeps its digits whether theta is huge or the mean far below y.
-        logs = np.sign(excess) * np.log1p(np.abs(excess) / np.minimum(sums, self._totals))
-        values = self._totals * logs + self.targets * (self._log_targets - eta)
-        return values.sum(axis=1) @ self.weights, self.weights * self._theta * excess / sums
+        return self._by_kernel(_evaluate, eta, self._theta)
 
     def _expected(self, eta: Array) -> tuple[Array, Array]:
         """The successes and the failures."""

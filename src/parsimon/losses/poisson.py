@@ -5,8 +5,20 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import LogLinkLoss, Scatter, exponential, relative_entropy
+from parsimon.losses.base import LogLinkLoss, Scatter, bounded, exponential, relative_entropy
+from parsimon.numerics.elementary import exp
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
+
+
+@kernel
+def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array) -> float:
+    total = 0.0
+    for i in range(len(eta)):
+        slope = exp(bounded(eta[i])) - y[i]
+        total += weights[i] * (slope + y[i] * (log_y[i] - eta[i]))
+        derivative[i] = weights[i] * slope
+    return total
 
 
 class Poisson(LogLinkLoss):
@@ -15,10 +27,6 @@ class Poisson(LogLinkLoss):
     misfit = "a negative count"
     curvature_growth = 1.0
     has_unit_dispersion = True
-
-    @cached_property
-    def _weighted_targets(self) -> Array:
-        return self.targets * self.weights
 
     def sample(self, eta: Array, rng: np.random.Generator, noise: Scatter) -> Array:
         return rng.poisson(self.mean(eta))
@@ -32,19 +40,13 @@ class Poisson(LogLinkLoss):
         return max(1.0, float(pearson) * observations / max(observations - used, 1.0))
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        derivative = exponential(eta)
-        derivative *= self.weights
-        derivative -= self._weighted_targets
-        terms = self._log_targets - eta
-        terms *= self._weighted_targets
-        terms += derivative
-        return terms.reshape(len(eta), -1).sum(axis=1), derivative
+        return self._by_kernel(_evaluate, eta)
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * exponential(eta.min(axis=0)))
 
     def slope_spread(self, value: float) -> float:
-        return float(2 * max(value, 0) * self._weighted_targets.sum()) ** 0.5 / self.outputs
+        return float(2 * max(value, 0) * (self.targets @ self.weights).sum()) ** 0.5 / self.outputs
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
         return relative_entropy(exponential(eta), change, self.weights)

@@ -9,14 +9,29 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import LARGEST_EXPONENT, LogLinkLoss, Loss, Scatter, exponential, relative_entropy
+from parsimon.losses.base import LogLinkLoss, Loss, Scatter, bounded, exponential, relative_entropy
 from parsimon.losses.gamma import Gamma
 from parsimon.losses.poisson import Poisson
 from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.errors import check_number
+from parsimon.numerics.elementary import exp, expm1
+from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
 
 _DEVIANCE_PER_CLAIM = 3.0  # where most amounts are zero, the deviance is about this many dispersions for each other one
+
+
+@kernel
+def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array, a: float, b: float) -> float:
+    total = 0.0
+    for i in range(len(eta)):
+        # About a perfect fit, so that a power near 1 or 2 loses no digits.
+        excess, scale = eta[i] - log_y[i], weights[i] * exp(a * log_y[i])
+        rise = expm1(bounded(a * excess)) if y[i] > 0 else exp(bounded(a * excess))
+        fall = expm1(bounded(-b * excess)) if y[i] > 0 else 0.0
+        total += scale * (rise / a + fall / b)
+        derivative[i] = scale * (rise - fall)
+    return total
 
 
 class Tweedie(LogLinkLoss):
@@ -55,24 +70,13 @@ class Tweedie(LogLinkLoss):
         claims = rng.poisson(np.exp(a * eta) / (a * dispersion))
         return rng.gamma(claims * a / b, dispersion * b * np.exp(b * eta))
 
-    @cached_property
-    def _powers(self) -> Array:
-        """`y**a`, or 1 where y is zero."""
-        return np.exp(self._rates[0] * self._log_targets)
-
     def _parts(self, eta: Array) -> tuple[Array, Array]:
         """The slope is the first less the second."""
         a, b = self._rates
         return exponential(a * eta), self.targets * exponential(-b * eta)
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        (a, b), is_zero = self._rates, self.targets == 0
-        excess = np.clip(eta - self._log_targets, -LARGEST_EXPONENT, LARGEST_EXPONENT)
-        # About a perfect fit, so that a power near 1 or 2 loses no digits.
-        rise = np.where(is_zero, np.exp(a * excess), np.expm1(a * excess))
-        fall = np.expm1(-b * excess) * ~is_zero
-        scales = self._powers * self.weights
-        return np.einsum("kqn,qn->k", rise / a + fall / b, scales), scales * (rise - fall)
+        return self._by_kernel(_evaluate, eta, *self._rates)
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         a, b = self._rates

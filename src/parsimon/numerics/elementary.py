@@ -45,3 +45,9 @@ def log(x: float) -> float:
 def log1p(x: float) -> float:
     """For x of at least 0."""
     return x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5)))) if x < 1e-3 else log(1 + x)
+
+
+@helper
+def expm1(x: float) -> float:
+    """For x of at most 700."""
+    return x * _series(_EXP_SERIES, x) if abs(x) < _LOG_2 / 2 else exp(x) - 1
