@@ -96,7 +96,7 @@ def test_a_loss_works_everywhere(rng, tmp_path, name, has_offset):
     assert pm.stability(model, X, y, subsamples=10, max_selected=2).names == [0, 1]
     assert pm.diagnose(model, X).verdict in ("recoverable", "borderline")
     pm.report(model, X, y, tmp_path / "report.html")
-    assert model.loss_.description in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert model.result_.loss.description in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_newtons_method_sees_the_curvature_of_a_smooth_loss_of_the_residuals(base):

@@ -14,7 +14,10 @@ from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import DesignHessian
+from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
+
+_CACHE_ENTRIES = 2**15
 
 
 def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
@@ -147,7 +150,11 @@ class Slopes:
     def __init__(self, restriction: RowRestriction, coefs: Array, free: Subspace, duals: Array | None) -> None:
         self._restriction, self._loss, self._free = restriction, restriction.loss, free
         self._eta = restriction.block.predict(coefs)
-        self._values, self._derivative = self._loss.evaluate(self._eta)
+        # A few points at a time, so that the temporaries of a tall problem stay in the cache.
+        self._parts = list(slices(len(coefs), _CACHE_ENTRIES // self._loss.targets.size))
+        self._values, self._derivative = np.empty(len(coefs)), np.empty(self._eta.shape)
+        for part in self._parts:
+            self._values[part], self._derivative[part] = self._loss.evaluate(self._eta[part])
         self._dual = self._derivative if duals is None else duals
         if free.dimension:
             is_all = np.array_equal(free.coords, np.arange(len(restriction.coords)))
@@ -162,10 +169,18 @@ class Slopes:
         """A linearised Newton step stays inside the conjugate's domain."""
         if steps is None:
             return self._loss.confine(self._dual)
-        return self._loss.confine(self._dual - self._curvature.times(self._block.predict(steps)))
+        moved = np.empty(self._eta.shape)
+        for part in self._parts:
+            change = self._curvature.times(self._block.predict(steps[part]))
+            moved[part] = self._loss.confine(self._dual[part] - change)
+        return moved
 
     def _divergence(self, dual: Array, factors: Array) -> Array:
-        return self._loss.divergence(self._eta, self._derivative, factors[:, None, None] * dual - self._derivative)
+        totals = np.empty(len(dual))
+        for part in self._parts:
+            change = factors[part, None, None] * dual[part] - self._derivative[part]
+            totals[part] = self._loss.divergence(self._eta[part], self._derivative[part], change)
+        return totals
 
     def divergence(self, steps: Array | None, factors: Array) -> Array:
         return self._divergence(self._moved(steps), factors)

@@ -33,7 +33,7 @@ _SIMPLEX_SPAN, _SIMPLEX_ROOM, _SIMPLEX_WHOLE = 0.8, 4, 200
 
 # Until it has freed one large block, glibc hands every mid-sized temporary back to the system, and the page faults
 # then cost a small path a third of its time.
-np.empty(2**21)
+np.empty(2**22 - 2**10)  # just within the largest size that it learns from
 
 
 def with_waypoints(start: float, alphas: Array, most: int = 40) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -237,7 +238,7 @@ class LogLinkLoss(Loss):
     def _by_kernel(self, function: Callable[..., float], eta: Array, *parameters: float) -> tuple[Array, Array]:
         """`evaluate`, by a kernel that fills in the derivative and returns the value, for one point and output."""
         values, derivative, eta = np.zeros(len(eta)), np.empty(eta.shape), np.ascontiguousarray(eta)
-        for point, k in np.ndindex(eta.shape[:2]):
+        for point, k in product(range(len(eta)), range(self.outputs)):
             rows = self.targets[k], self._log_targets[k], self.weights
             values[point] += function(eta[point, k], *rows, derivative[point, k], *parameters)
         return values, derivative

@@ -10,8 +10,8 @@ from scipy.special import betaln
 from parsimon.data.block import Curvature
 from parsimon.losses.base import LogLinkLoss, Loss, Scatter, bounded, exponential, relative_entropy
 from parsimon.losses.poisson import Poisson
-from parsimon.runtime.errors import check_number
 from parsimon.numerics.elementary import exp, log1p
+from parsimon.runtime.errors import check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
 

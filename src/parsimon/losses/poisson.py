@@ -1,6 +1,5 @@
 """The Poisson loss, `exp(eta) - y * eta`, less its value at `eta = log(y)`."""
 
-from functools import cached_property
 
 import numpy as np
 

@@ -17,6 +17,12 @@ _LEAST_ROOM = 1e-9  # of a row's weight, so that the metric stays definite
 _GOLDEN = (5**0.5 - 1) / 2  # any run of its multiples covers the unit interval evenly
 
 
+def _bandwidth(q: float, rows: float) -> float:
+    """Hall and Sheather's, for a test at 5%: the share of the rows on each side of q that tells the density there."""
+    z = ndtri(q)
+    return (1.5 * ndtri(0.975) ** 2 * math.exp(-(z**2)) / (2 * math.pi * (2 * z**2 + 1) * rows)) ** (1 / 3)
+
+
 class Quantile(ResidualLoss):
     """The pinball loss: `q * r` for a residual `r = y - eta` above zero, and `(q - 1) * r` below.
 
@@ -101,11 +107,15 @@ class Quantile(ResidualLoss):
         return 2 * efficiency * observations * self.outputs * math.log(max(value, TINY))
 
     def smoothed(self, eta: Array) -> Loss:
+        """The rounding narrows as rows are added, or else a column that only spreads y out would seem to move q."""
         spread = np.median(np.abs(self.targets)) or np.abs(self.targets).mean() or 1.0
-        sizes = np.abs(eta[0] - self.targets)
-        is_met = sizes <= 1e-4 * spread  # the more rows a fit passes through, the less the others say of the noise
-        typical = 0.0 if is_met.all() else 1.5 * np.median(sizes[~is_met])
-        width = max(typical, is_met.mean() * spread, 1e-3 * spread)
+        residuals = self.targets - eta[0]
+        is_met = np.abs(residuals) <= 1e-4 * spread  # the more rows a fit passes through, the less the others say
+        width = max(is_met.mean() * spread, 1e-3 * spread, self._tie_steps.max())
+        if not is_met.all():
+            reach = _bandwidth(self.q, 1 / (self.weights @ self.weights))
+            levels = np.clip([self.q - reach, self.q + reach], 0, 1)
+            width = max(width, np.ptp(np.quantile(residuals[~is_met], levels)) / 2)
         return _Rounded(self.q, *self.slope_range, width).on(self.targets.T, self.weights)
 
 

@@ -12,9 +12,9 @@ from parsimon.data.block import Curvature
 from parsimon.losses.base import LogLinkLoss, Loss, Scatter, bounded, exponential, relative_entropy
 from parsimon.losses.gamma import Gamma
 from parsimon.losses.poisson import Poisson
+from parsimon.numerics.elementary import exp, expm1
 from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.errors import check_number
-from parsimon.numerics.elementary import exp, expm1
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
 
