@@ -39,7 +39,7 @@ _MOST_CYCLES = 12
 _CYCLE_MARGIN = 11.0  # over the gain of the strongest of n frequencies: chance passes it about one time in a hundred
 _CUTS_IN_A_SEASON = 4  # pieces that follow three cycles take at least as many
 _SHARP_CUT_REBATE = 7.0  # for each cut that a season would replace, so that regular steps remain steps
-_WAVY_GAIN = 6.0  # a cycle that is not there gains this much one time in twenty
+_WAVY_GAIN = 9.2  # a cycle that is not there gains this much one time in a hundred
 _DEPENDENT = 1e-9  # of the largest singular value: a cycle of two points has no sine
 
 
