@@ -17,16 +17,18 @@ from parsimon.runtime.types import Array
 class KinkSolver:
     """With a subspace in place of a penalty, it fits that subspace without one."""
 
-    def __init__(self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort) -> None:
+    def __init__(
+        self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort, moves_little: bool = False
+    ) -> None:
         self._block, self._loss, self._term, self._goal, self._effort = block, loss, term, goal, effort
         self.norms = Model(block, Curvature(np.tile(loss.weights, (loss.outputs, 1)))).norms
         self._subspace = self._reciprocals = None
         if isinstance(term, Subspace):
             self._term = self._subspace = term.graded(self.norms)
-            self._is_linear = suits_simplex(block, term.dimension)
+            self._is_linear = suits_simplex(block, term.dimension, moves_little)
         else:
             self._reciprocals = term.lasso_weights
-            self._is_linear = term.lasso_weights is not None and suits_simplex(block, len(self.norms))
+            self._is_linear = term.lasso_weights is not None and suits_simplex(block, len(self.norms), moves_little)
 
     @cached_property
     def _splitting(self) -> KinkSplitting:

@@ -72,6 +72,7 @@ class Objective(ABC):
     whole_limit: int  # up to this size, a working set costs more than it saves
     room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
     has_kinks: bool = False
+    suits_simplex: bool = False  # whether its kinks are few enough for simplex steps at any spacing of alphas
     is_forgiving: bool = False  # whether a long jump in alpha is quicker without waypoints
     is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them

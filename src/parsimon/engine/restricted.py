@@ -21,6 +21,7 @@ from parsimon.quadratic.model import Effort, Goal
 from parsimon.runtime.types import Array
 
 _BARRIER_ENTRIES = 2**23  # of the dense system, which has a column for each coefficient
+_SHORT_STEP = 0.78  # of the last alpha; waypoints, which a lone alpha is reached by, are further apart
 _ZERO_SHRINKAGES = (0.6, 0.3, 0.15, 0.0)  # a norm that fell by more than this with mu is taken for a zero
 
 
@@ -54,7 +55,8 @@ class RestrictedProblem:
             norms = model.norms
             effort.steps += len(coefs)
         elif kinks := restriction.kinks():
-            solver = KinkSolver(*kinks, term, goal, effort)
+            moves_little = alphas[-1] > start.alpha * _SHORT_STEP ** len(alphas)
+            solver = KinkSolver(*kinks, term, goal, effort, moves_little)
             (coefs, duals), norms = solver.follow(coef, alphas), solver.norms
         else:
             newton = ProximalNewton(restriction, term, coef, goal, effort)

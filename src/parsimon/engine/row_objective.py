@@ -9,6 +9,7 @@ import numpy as np
 from parsimon.data.block import Block, Curvature, cross_product
 from parsimon.data.design import Design
 from parsimon.engine.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
+from parsimon.engine.simplex import has_few_rows
 from parsimon.losses.base import Loss
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.numerics.subspace import Subspace
@@ -37,6 +38,7 @@ class RowObjective(Objective):
         self.point_entries = self.size + 6 * loss.targets.size
         matrix = design.matrix
         self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
+        self.suits_simplex = self.has_kinks and loss.outputs == 1 and has_few_rows(matrix.shape[0], matrix.is_sparse)
         self.is_wide = matrix.shape[1] > matrix.shape[0]
         is_direct = loss.is_quadratic and not matrix.is_sparse
         self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40

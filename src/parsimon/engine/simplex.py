@@ -20,7 +20,8 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
 
 _LARGEST_TABLEAU = 2**22  # entries: past it, Newton steps on the splitting are quicker
-_LARGEST_COPY = 2**22  # entries, of a sparse block made dense
+_FEW_ROWS, _FEW_SPARSE_ROWS = 5000, 1500  # with more, a long move passes so many kinks that it is quicker too
+_LARGEST_COPY = 2**19  # entries, of a sparse block with more rows than that, made dense
 _ENTRIES_BETWEEN_CHECKPOINTS = 2**26
 _PERTURBATIONS = (1e-13, 1e-9)  # the least and the most, of a typical target. Without one, ties make steps cycle
 _VALUE_ROUNDING = 1e-12  # of a typical target: a coefficient that moves the fit by less is a zero
@@ -39,11 +40,17 @@ def _near_count(width: int, rows: int) -> int:
     return count if 2 * count < rows else rows
 
 
-def suits_simplex(block: Block, width: int) -> bool:
+def has_few_rows(rows: int, is_sparse: bool) -> bool:
+    return rows <= (_FEW_SPARSE_ROWS if is_sparse else _FEW_ROWS)
+
+
+def suits_simplex(block: Block, width: int, moves_little: bool) -> bool:
+    """`width` counts the unknowns, and `moves_little` says whether each solution is close to the last."""
     columns, rows = block.columns.shape
-    if block.outputs > 1 or not width or (block.is_sparse and columns * rows > _LARGEST_COPY):
+    if block.outputs > 1 or not 0 < width * _near_count(width, rows) <= _LARGEST_TABLEAU:
         return False
-    return width * _near_count(width, rows) <= _LARGEST_TABLEAU
+    is_compact = not block.is_sparse or columns * rows <= _LARGEST_COPY
+    return has_few_rows(rows, block.is_sparse) or (moves_little and is_compact)
 
 
 def _basis(columns: Array, residuals: Array, floor: float) -> tuple[Indices, Array] | None:

@@ -59,7 +59,7 @@ class WorkingSetPath:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
         self._span, self._room, whole_limit = _SPAN, self._objective.room, self._objective.whole_limit
-        if self._objective.has_kinks and self._term.lasso_weights is not None:
+        if self._objective.suits_simplex and self._term.lasso_weights is not None:
             self._span, self._room, whole_limit = _SIMPLEX_SPAN, _SIMPLEX_ROOM * self._room, _SIMPLEX_WHOLE
         self._is_whole = self._term.is_whole or self._objective.size <= whole_limit
         self._point, self._gradient = self._empty.point, self._empty.gradient

@@ -1,6 +1,5 @@
 """The Poisson loss, `exp(eta) - y * eta`, less its value at `eta = log(y)`."""
 
-
 import numpy as np
 
 from parsimon.data.block import Curvature
