@@ -208,3 +208,19 @@ def test_only_smooth_losses_run_on_dask(rng, loss):
     else:
         with pytest.raises(ValueError, match="quantile loss needs X in memory"):
             model.fit(chunked, y)
+
+
+@pytest.mark.parametrize("q", [0.1, 0.9])
+def test_the_verdict_finds_what_moves_an_outer_quantile_and_not_what_spreads_y(rng, q):
+    X = rng.normal(size=(3000, 6))
+    y = 0.5 * X[:, 0] + np.exp(X[:, 1] / 2) * (rng.normal(size=3000) - stats.norm.ppf(q))
+    model = pm.SparseRegressor(alpha=1e-4, loss=pm.Quantile(q)).fit(X, y)
+    assert 1 in model.structure_ and pm.certify(model, X, y).supported.tolist() == [0]
+
+
+def test_a_fine_path_on_many_rows_agrees_with_lone_fits(rng):
+    X, y = simulate(rng, "squared", 8000, 5)
+    path = pm.path(X, y, loss=pm.Quantile(0.7), alphas=40)
+    for i in 3, 39:
+        lone = pm.SparseRegressor(alpha=path.alphas[i], loss=pm.Quantile(0.7), tol=1e-11).fit(X, y)
+        assert path.coefs[i] == approx(lone.coef_, abs=1e-5)
