@@ -46,6 +46,10 @@ R, C = pm.SparseRegressor, pm.SparseClassifier
 
 CASES = {
     "gamma": (R(alpha=0.1, loss="gamma"), X, np.exp(y / 4)),
+    "huber": (R(alpha=0.1, loss="huber"), X, y),
+    "negative_binomial": (R(alpha=0.1, loss=pm.NegativeBinomial()), X, np.round(y**2)),
+    "quantile": (R(alpha=0.05, loss=pm.Quantile(0.8)), X, y),
+    "tweedie": (R(alpha=0.1, loss=pm.Tweedie(1.5)), X, np.maximum(y, 0)),
     "lasso": (R(), X, y),
     "weighted": (R(pm.L1({"a": 0, "f": np.inf}, 0.5), np.float32(0.1), standardize=True), NAMED, y, WEIGHTS),
     "theory": (R(alpha="theory", random_state=np.random.default_rng(1)), sp.csr_array(X), y),
