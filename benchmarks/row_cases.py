@@ -125,9 +125,11 @@ def fitted(X, y, given, loss="squared", penalty=None, alpha="cv"):
 def columns(design, rng, loss="squared", effects=3, effect=EFFECT, sort=None):
     X, noise, given = design(rng)
     truth = rng.permutation(X.shape[1])[:effects]
+    if sort == "treatment":
+        X[:, truth[0]] = np.sign(X[:, truth[0]])
     y = targets(rng, effect * X[:, truth] @ rng.choice([-1, 1], effects), noise(1)[:, 0], loss)
     if sort:
-        key = {"y": y, "proxy": y + y.std() * rng.normal(size=len(y)) / 2, "column": X[:, truth[0]]}[sort]
+        key = {"y": y, "proxy": y + y.std() * rng.normal(size=len(y)) / 2}.get(sort, X[:, truth[0]])
         X, y = (values[np.argsort(key, kind="stable")] for values in (X, y))
     return scored(pm.certify(fitted(X, y, given, loss), X, y), {*truth.tolist()})
 
@@ -164,6 +166,10 @@ def rank(design, rng, true=1):
     return scored(pm.certify(fitted(X, Y, given, penalty=pm.Nuclear(), alpha=0.05), X, Y), {*range(true)})
 
 
+def slow_columns(rng, rho):
+    return Rows(autoregressive(rng, rho, ROWS, COLUMNS), lambda count: rng.normal(size=(ROWS, count)), {})
+
+
 INDEPENDENT, WALKS = partial(serial, rho=0.0), partial(serial, rho=1.0)
 CLUSTERS = {
     "independent, 30 labels": partial(clustered, clusters=30, icc=0.0),
@@ -194,9 +200,11 @@ MODELS = {
     "rank": rank,
 }
 CASES = {(name, model): partial(draw, design) for name, design in DESIGNS.items() for model, draw in MODELS.items()}
+del CASES["clusters' effects go with X", "rank"]  # between the clusters, that is a real component
 for loss in "squared", "logistic", "poisson":
-    for key in "y", "proxy", "column":
+    for key in "y", "proxy", "a column", "treatment":
         CASES[f"independent, sorted by {key}", loss] = partial(columns, INDEPENDENT, loss=loss, sort=key)
     CASES["random walks", loss] = partial(columns, WALKS, loss=loss, effects=0)
 for loss in "squared", "logistic":
+    CASES["AR(0.9) columns, independent noise", loss] = partial(columns, partial(slow_columns, rho=0.9), loss=loss)
     CASES["one target for 3 replicates, 500 columns", loss] = partial(replicates, loss=loss)

@@ -27,6 +27,7 @@ def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
         "The truth: yield = " + " ".join(f"{value:+g} {name}" for name, value in truth.items()) + " + noise.",
     )
     defaults: dict[str, Any] = {"file": Path(), "reading": options.reading(), "destinations": options.destinations()}
+    defaults |= {"rows": options.rows(), "rate": options.rate()}
     asked = FitOptions(target=["yield"], seed=seed, as_json=as_json, **defaults)
     fit_table(asked, PenaltyChoice(asked), Table(frame))
     note("For your own data: parsimon fit FILE --target COLUMN")

@@ -46,6 +46,8 @@ class FitOptions:
         float | None, Option(metavar="EPS", help="In place of alpha: the least penalty with residuals within EPS.")
     ] = None
     sum_to_zero: Annotated[bool, Option("--sum-to-zero", help="Make the coefficients sum to zero.")] = False
+    rows: options.RowOptions
+    rate: dict[str, float]
     seed: options.Seed = 0
     as_json: options.Json = False
     ignore: options.Ignore = None

@@ -15,6 +15,7 @@ from parsimon.cli.held_out import held_out_errors
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
+from parsimon.cli.schedule import take_schedule
 from parsimon.data.layout import LabelledSparse, header_of, read_design
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
@@ -43,6 +44,7 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
         refuse_lazy(table, f"--loss {asked.loss}")
     targets = _find_targets(asked.target or (), table)
     given = [*targets, *_find_offset(asked.offset, targets, table)]
+    schedule = take_schedule(table, asked.rows, given)
     identifiers = table.drop_identifiers({*given, *table.options.categorical})
     refuse_matrix(table, identifiers)
     refuse_codes(table, table.frame.columns)
@@ -59,7 +61,9 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     X, columns = _sparse_design(table.features) if is_sparse else _design(table, given)
     penalty = choice.build(columns, table.header, has_outputs=is_multiclass or len(targets) > 1)
     offset = None if asked.offset is None else table.gather([asked.offset]).to_numpy()
-    model = _model(asked, X, loss, penalty, choice.kind.standardizes).fit(X, y, offset=offset)
+    model = _model(asked, X, loss, penalty, choice.kind.standardizes).fit(
+        X, y, offset=offset, **schedule.for_fit(table)
+    )
     classes = [str(label) for label in getattr(model, "classes_", [])]
     note(
         f"Fitted {listing(map(repr, targets), 4)} on {counted(len(y), 'row')} and {counted(X.shape[1], 'column')}: "
@@ -72,11 +76,12 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
         note(f"Coefficients are log odds of {classes[1]!r} against {classes[0]!r}.")
     if choice.kind.unless_theory and asked.alpha != "theory":
         note(choice.kind.unless_theory)
-    summary = FitSummary(model, certify(model, X, y), X, y, dropped)
+    summary = FitSummary(model, certify(model, X, y, **asked.rate), X, y, dropped)
     if choice.kind.is_held_out and offset is None:
         summary.held_out = held_out_errors(model, X, y)
-    details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {})
-    notes: dict[str, Any] = {"targets": targets, "identifiers": identifiers.columns.tolist()}
+    details = {"loss": loss, "rows": len(y)} | ({"classes": classes} if classes else {}) | schedule.names
+    labels = [name for name in schedule.names.values() if name in table.header and name not in table.frame]
+    notes: dict[str, Any] = {"targets": targets, "identifiers": [*identifiers, *labels]}
     notes |= {"missing": list(table.options.missing), "not_missing": list(table.options.not_missing)}
     if asked.offset is not None:
         notes["offset"] = asked.offset

@@ -25,6 +25,8 @@ class GraphOptions:
         Option(min=2, metavar="N", help="Take FILE as a correlation or covariance matrix, computed from N rows."),
     ] = None
     top: Annotated[int, Option(min=1, metavar="N", help="How many of the strongest edges to list.")] = 30
+    rows: options.RowOptions
+    rate: dict[str, float]
     seed: options.Seed = 0
     as_json: options.Json = False
     ignore: options.Ignore = None

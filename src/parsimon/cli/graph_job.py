@@ -10,6 +10,7 @@ from parsimon.cli.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.cli.graph import GraphOptions
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
+from parsimon.cli.schedule import ScheduleColumns, take_schedule
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.mixed import MixedGraphicalModel
@@ -40,10 +41,13 @@ def _check(asked: GraphOptions) -> None:
             raise ValueError("--likelihood is for the mixed model, but --model is gaussian.")
     if asked.n_samples is not None and (asked.model == "mixed" or asked.likelihood or asked.alpha in ("cv", "cv-1se")):
         raise ValueError("The mixed model and cross-validation need rows of data, but --n-samples is for a matrix.")
+    if asked.n_samples is not None and (asked.rows.cluster or asked.rows.time):
+        raise ValueError("--cluster and --time need rows of data, but --n-samples is for a matrix.")
 
 
 def _fit_table(asked: GraphOptions, table: Table) -> None:
     note(*table.take_notes())
+    schedule = ScheduleColumns() if asked.n_samples else take_schedule(table, asked.rows)
     identifiers = table.drop_identifiers(table.options.categorical)
     matrix = _matrix(table, identifiers) if asked.n_samples else None
     dropped = _clean_rows(table, identifiers) if matrix is None else 0
@@ -53,11 +57,11 @@ def _fit_table(asked: GraphOptions, table: Table) -> None:
     model, kind = _model(asked, table)
     X = table.design() if matrix is None else matrix
     rows = asked.n_samples or table.rows
-    model.fit(X)
+    model.fit(X, **schedule.for_fit(table))
     summary_type = graph_summary(model)
     note(f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.", summary_type.on_weights)
-    summary = summary_type(model, certify(model, X), X, dropped=dropped, most=asked.top)
-    asked.destinations.deliver(summary, asked.as_json, {"model": summary.name, "rows": rows}, {})
+    summary = summary_type(model, certify(model, X, **asked.rate), X, dropped=dropped, most=asked.top)
+    asked.destinations.deliver(summary, asked.as_json, {"model": summary.name, "rows": rows} | schedule.names, {})
 
 
 def _clean_rows(table: Table, identifiers: pd.DataFrame) -> int:

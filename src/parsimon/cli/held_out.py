@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection import KFold
 
 from parsimon.data.layout import read_design
 from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments, merge
 from parsimon.runtime.types import Array, Indices
+from parsimon.tuning.folds import make_folds
 
 _MOST_COLUMNS = 2000  # past it, least squares would cost more than the fit
 
@@ -21,7 +21,7 @@ def held_out_errors(model: Any, X: Any, y: Any) -> tuple[float, float] | None:
         return None
     if len(y) < 2 * model.cv or len(model.coef_names_) > _MOST_COLUMNS:
         return None
-    folds = list(KFold(model.cv, shuffle=True, random_state=model.random_state).split(y))
+    folds = make_folds(model.problem(X, y, **model.result_.row_values), model.cv, model.random_state)[0]
     ours = clone(model).set_params(alpha="cv", alphas=[model.alpha_], cv=folds).fit(X, y).scores_[0]
     plain = _least_squares_error(read_design(X)[0], y.to_numpy(float), [test for _, test in folds])
     return float(2 * ours / y.shape[1]), plain

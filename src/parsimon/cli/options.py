@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from parsimon.cli.destinations import Destinations
+from parsimon.runtime.errors import check_number
 from parsimon.tables.options import ReadOptions
 
 File = Annotated[
@@ -59,6 +60,42 @@ def reading(
     )
 
 
+class RowOptions(NamedTuple):
+    cluster: str | None
+    time: str | None
+    date_format: str | None
+    first_year: int | None
+
+
+def rows(
+    cluster: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Rows that share a value, such as a subject. By default, an id that repeats."),
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="Numbers or dates that order the rows. By default, a date column.")
+    ] = None,
+    date_format: DateFormat = None,
+    first_year: FirstYear = None,
+) -> RowOptions:
+    return RowOptions(cluster and cluster.strip(), time and time.strip(), date_format, first_year)
+
+
+def rate(
+    level: Annotated[
+        float | None, Option(metavar="P", help="The chance allowed that anything supported is false (0.05).")
+    ] = None,
+    fdr: Annotated[
+        float | None, Option(metavar="Q", help="In place of --level: the share of what is supported that may be false.")
+    ] = None,
+) -> dict[str, float]:
+    """As arguments of `certify`."""
+    given = {name: value for name, value in {"level": level, "fdr": fdr}.items() if value is not None}
+    if len(given) > 1:
+        raise ValueError("Give --level or --fdr, not both.")
+    return {name: check_number(f"--{name}", value, 0, 1, strict=True) for name, value in given.items()}
+
+
 def destinations(
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write a report, as one .html page.")] = None,
     output: Annotated[
@@ -69,7 +106,7 @@ def destinations(
     return Destinations(report, output, save)
 
 
-_GROUPS: dict[str, Callable[..., Any]] = {"reading": reading, "destinations": destinations}
+_GROUPS: dict[str, Callable[..., Any]] = {"reading": reading, "rows": rows, "rate": rate, "destinations": destinations}
 
 
 def command(options: type) -> Callable[..., None]:

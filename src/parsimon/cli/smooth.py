@@ -30,6 +30,7 @@ class SmoothOptions:
     order: Annotated[int, Option(min=0, max=3, metavar="K", help="0 finds change points, and 1 a trend of lines.")] = 0
     alpha: options.Alpha = "ebic"
     loss: Annotated[str, Option(metavar="NAME", help=_LOSSES)] = "squared"
+    rate: dict[str, float]
     date_format: options.DateFormat = None
     first_year: options.FirstYear = None
     as_json: options.Json = False

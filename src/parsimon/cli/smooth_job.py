@@ -42,7 +42,9 @@ def run(asked: SmoothOptions) -> None:
     kind = "level segments" if asked.order == 0 else f"polynomial pieces of degree {asked.order}"
     against = "the row order" if x is None else repr(x)
     note(f"Fitted {kind} to {column!r} against {against}, at {counted(len(y), 'point')}.")
-    summary = SignalSummary(model, certify(model, None, y), None, pd.Series(y, name=column), rows - len(y))
+    summary = SignalSummary(
+        model, certify(model, None, y, **asked.rate), None, pd.Series(y, name=column), rows - len(y)
+    )
     asked.destinations.deliver(summary, asked.as_json, {}, {"targets": [column], "positions": x})
 
 

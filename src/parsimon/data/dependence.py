@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from parsimon.data.responses import Responses, orthonormal
-from parsimon.data.serial import bins, is_in_step, is_white, only_climbs, only_repeats
+from parsimon.data.responses import LAG_PRICE, Responses, orthonormal
+from parsimon.data.serial import bins, is_in_step, is_white, only_climbs, only_repeats, wanders
 from parsimon.data.whitening import Filter, Projection, Whitening
 from parsimon.numerics.seasons import harmonics, strongest_frequency
 from parsimon.runtime.cached import cached_property
@@ -21,8 +21,13 @@ from parsimon.runtime.types import Array
 
 SCREEN = 0.01  # the chance that a white series gets a closer look
 _WARY = 25  # times the usual false alarms, if the columns have memory too: weak memory in the noise then misleads
+_PARAMETER_PRICE = 4.0  # of the noise, in deviance. It is low, since to miss dependence costs more than to imagine it
+_CAUTION = 1.5  # times the usual price: a column that earns less does not shape the estimate of the noise
+_MANY_CYCLES = 10  # fewer may be the columns' wandering, fitted to the target
 _ROUNDS = 4
 _MOST_TERMS = 6
+_SAMPLED = 8  # columns of a model, that stand for all of X
+_FLAT = 1e-9
 _BETTER = 6.0  # in deviance: a trend or a season takes the place of columns only if it fits better by this
 _PERSISTENT = 0.8  # past this, the columns are taken for series in time, and not for batches in a sorted file
 
@@ -68,19 +73,40 @@ class Inquiry:
     empty: Explanation
     plain: Explanation  # the best, if the rows are independent
     index: Array  # fitted values from the columns that look best, not weighted
-    choose: Callable[[Whitening, Explanation], Explanation]  # the best model under this noise, searching from that one
+    # The best model under a noise, searching from a model, with the prices so many times the usual.
+    choose: Callable[[Whitening, Explanation, float], Explanation]
     has_order: bool  # whether the rows may be in the order of time
 
     def result(self) -> tuple[Whitening, Explanation]:
+        if self._is_plain():
+            return Whitening(), self.plain
         if (sorting := self._sorting) is not None and sorting.stages:
             responses, none = self.responses, self.empty.columns[:0]
             found = responses.effects(responses.residuals(self.plain.columns, sorting).values, none, sorting, False)
-            return replace(found, blocks=found.blocks[: found.clusters is not None], is_sorted=True), self.plain
-        best, other = self._settled(self.plain), self._settled(self.empty)
-        best = other if other.beats(best) else best
+            return replace(found, stretches=None, is_sorted=True), self.plain
+        start = self.choose(Whitening(), self.plain, self._caution) if self._wanders else self.plain
+        best, other = self._settled(self._with_terms(start)), self._with_terms(self.empty)
+        if best.whole().stages or not self._withstands(other):
+            other = self._settled(other)
+            best = other if other.beats(best) else best
         if best.terms:  # those that only made up for a poor first guess at the noise go now
-            best = self._settled(best.model)
+            best = self._settled(self._with_terms(best.model))
         return best.whole(), best.model
+
+    def _is_plain(self) -> bool:
+        """Whether the plain model leaves white noise, and has no columns that could be hiding anything else."""
+        responses, schedule, none = self.responses, self.responses.schedule, Whitening()
+        if schedule.clusters is not None or schedule.dates is not None:
+            return False
+        residuals = responses.residuals(self.plain.columns, none).values
+        flat = residuals.reshape(-1, schedule.size)[:, schedule.order]
+        if not is_white(flat, schedule.ages, _WARY * responses.alarm / len(flat)).all() or self._has_slow_column:
+            return False
+        fits = [
+            responses.deviance(np.concatenate([self.plain.columns, *extra]), none)
+            for extra in ([], *([term.columns] for term in self._terms([self.index])))
+        ]
+        return fits[0] - min(fits) < _BETTER
 
     @cached_property
     def _has_dates(self) -> bool:
@@ -98,10 +124,32 @@ class Inquiry:
         is_open = self.has_order and self.responses.varies_in_clusters
         return is_open and not only_repeats(series, schedule.ages, self.responses.alarm)
 
+    @cached_property
+    def _columns(self) -> Array:
+        """A few series that stand for X. An index that was fitted to the target may hide its columns' memory."""
+        columns = (self.plain.columns[:_SAMPLED] / self.responses.roots).sum(axis=1)
+        varies = np.ptp(columns, axis=1) > _FLAT * np.abs(columns).max(axis=1)
+        return np.vstack([self.index.reshape(-1, columns.shape[1]), columns[varies]])
+
+    @cached_property
+    def _wanders(self) -> bool:
+        """Whether X moves slowly to and fro. False columns then pass with ease, and soak up the noise's memory."""
+        return self.responses.schedule.clusters is None and self._is_in_time and self._has_slow_column
+
+    @cached_property
+    def _has_slow_column(self) -> bool:
+        return any(wanders(column[self.responses.schedule.order]) for column in self._columns)
+
+    @property
+    def _caution(self) -> float:
+        return _CAUTION if self._wanders else 1.0
+
     def _alone(self, series: Array, columns: Array) -> tuple[Responses, Array]:
         """What is left of some series beside these columns and the clusters' effects."""
         roots = np.ones((1, series.shape[-1]))
-        alone = replace(self.responses, values=series.reshape(-1, *roots.shape), roots=roots, width=1)
+        values = series.reshape(-1, *roots.shape)
+        values = values / (np.abs(values).max(axis=-1, keepdims=True) + 1e-300)
+        alone = replace(self.responses, values=values, roots=roots, width=1)
         whitening = alone.estimate(columns[:, None], False)
         return alone, whitening.apply(alone.residuals(columns[:, None], whitening).values)
 
@@ -113,7 +161,9 @@ class Inquiry:
     def _lag_price(self) -> float:
         if not self._is_in_time:
             return math.inf
-        is_calm = self._is_white(self._alone(self.index, np.ones((1, self.responses.schedule.size)))[1])
+        if self._wanders:
+            return LAG_PRICE
+        is_calm = self._is_white(self._alone(self._columns, np.ones((1, self.responses.schedule.size)))[1])
         return float(chdtri(1, self.responses.alarm * (1 if is_calm else _WARY)))
 
     @cached_property
@@ -130,10 +180,12 @@ class Inquiry:
         leading = [is_so or only_climbs(target, schedule.ages) for is_so, target in zip(in_step, ordered, strict=True)]
         if not any(leading) or self._is_white(self._alone(targets, ones)[1]):
             return None
-        if self._is_white(self._alone(self.index, np.vstack([targets, bins(targets[np.argmax(leading)])]))[1]):
+        series = self._columns
+        alone, rests = self._alone(series, np.vstack([targets, bins(targets[np.argmax(leading)])]))
+        if self._is_white(rests):
             return Whitening()
-        alone, rest = self._alone(self.index, np.vstack([ones, targets]))
-        process = alone.memory(rest, float(chdtri(1, self.responses.alarm)))
+        price, rests = float(chdtri(1, self.responses.alarm)), self._alone(series, np.vstack([ones, targets]))[1]
+        process = max((alone.memory(rest, price) for rest in rests), key=lambda process: process.persistence)
         if not any(in_step) or process.persistence > _PERSISTENT:
             return None
         return Whitening((Filter(process, schedule),) if process.order else ())
@@ -142,15 +194,23 @@ class Inquiry:
         responses, columns = self.responses, np.concatenate([model.columns, *(term.columns for term in terms)])
         whitening = responses.estimate(columns, self._has_dates, self._lag_price)
         deviance = responses.deviance(columns, whitening)
-        charge = math.log(responses.observations) * sum(stage.parameters for stage in whitening.stages)
+        charge = _PARAMETER_PRICE * sum(stage.parameters for stage in whitening.stages)
         charge += model.charge + sum(term.charge for term in terms)
         return _Outcome(model, terms, whitening, deviance, deviance + charge)
 
-    def _settled(self, model: Explanation) -> _Outcome:
-        outcome = self._with_terms(model)
+    def _withstands(self, outcome: _Outcome) -> bool:
+        """Whether each column of the plain model earns its price even under this noise, which saves a search."""
+        added, whitening = len(self.plain.columns) - len(self.empty.columns), outcome.whole()
+        if not (added and whitening.stages):
+            return not whitening.stages
+        rises = np.sort(self.responses.rises(self.plain.columns, whitening))
+        return bool(rises[len(self.empty.columns)] > self.plain.charge / added)
+
+    def _settled(self, outcome: _Outcome) -> _Outcome:
         for _ in range(_ROUNDS):
             whitening = outcome.whole()
-            model = self.choose(whitening, outcome.model) if whitening.stages else self.plain
+            is_open = whitening.stages or self._wanders
+            model = self.choose(whitening, outcome.model, self._caution) if is_open else self.plain
             if model.key == outcome.model.key:
                 break
             outcome = self._outcome(model, outcome.terms)
@@ -159,17 +219,18 @@ class Inquiry:
     def _with_terms(self, model: Explanation) -> _Outcome:
         best = self._outcome(model, ())
         for _ in range(_MOST_TERMS * self._is_in_time):
-            trials = [self._outcome(model, (*best.terms, term)) for term in self._terms(best)]
+            columns = np.concatenate([model.columns, *(term.columns for term in best.terms)])
+            terms = self._terms([self.index, self.responses.residuals(columns, best.whitening).values])
+            known = {term.name for term in best.terms}
+            trials = [self._outcome(model, (*best.terms, term)) for term in terms if term.name not in known]
             if (trial := min(trials, key=lambda trial: trial.criterion, default=best)).criterion >= best.criterion:
                 break
             best = trial
         return best
 
-    def _terms(self, outcome: _Outcome) -> list[_Term]:
-        """Those worth trying next."""
+    def _terms(self, cyclic: list[Array]) -> list[_Term]:
+        """A trend, and the strongest season of each of these series."""
         responses, positions = self.responses, self.responses.schedule.positions
-        columns = np.concatenate([outcome.model.columns, *(term.columns for term in outcome.terms)])
-        residuals = responses.residuals(columns, outcome.whitening).values
 
         def term(name: str, waves: Array, tries: float) -> _Term:
             waves, outputs = waves[np.abs(waves).max(axis=1) > 1e-6], np.eye(len(responses.roots))[:, :, None]
@@ -178,8 +239,9 @@ class Inquiry:
             return _Term(name, columns, float(chdtri(rank, responses.alarm / tries)))
 
         terms = [term("a linear trend", (positions - positions.mean())[None], 1)] if np.ptp(positions) else []
-        for series, tries in (self.index, 1), (residuals, len(positions)):  # the columns' own season is no lucky pick
+        for series in cyclic:
             if frequency := strongest_frequency(series, positions):
+                is_given = series is self.index and frequency * np.ptp(positions) >= _MANY_CYCLES
+                tries = 1 if is_given else len(positions)
                 terms.append(term(f"a season (of period {1 / frequency:.3g})", harmonics(positions, frequency), tries))
-        known = {term.name for term in outcome.terms}
-        return [term for term in terms if term.name not in known]
+        return terms

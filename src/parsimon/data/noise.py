@@ -120,8 +120,8 @@ class DependentNoise(Noise):
     @cached_property
     def _blocks(self) -> Array:
         """Whole blocks keep whatever dependence the whitening missed, but a few allow too few patterns of signs."""
-        enough = (blocks for blocks in self.whitening.blocks if blocks.max() + 1 >= _FEWEST_BLOCKS)
-        return next(enough, np.arange(len(self.counts)))
+        blocks = self.whitening.clusters.sets.labels if self.whitening.clusters else self.whitening.stretches
+        return np.arange(len(self.counts)) if blocks is None or blocks.max() + 1 < _FEWEST_BLOCKS else blocks
 
     def flips(self, rng: np.random.Generator, *shape: int) -> Array:
         return _signs(rng, *shape, self._blocks.max() + 1)[..., self._blocks] / np.sqrt(self.counts)

@@ -10,7 +10,7 @@ from parsimon.data.dependence import SCREEN, Explanation, Inquiry
 from parsimon.data.design import Design, Units
 from parsimon.data.matrix import Matrix
 from parsimon.data.noise import DependentNoise, Noise
-from parsimon.data.responses import FALSE_ALARM, Responses, inner, orthonormal
+from parsimon.data.responses import FALSE_ALARM, Responses, combined, inner, orthonormal
 from parsimon.data.serial import is_white
 from parsimon.data.whitening import Whitening
 from parsimon.runtime.threads import slices
@@ -68,18 +68,12 @@ class Pilot:
     def _explanation(self, kept: list[int]) -> Explanation:
         return Explanation(kept, self._columns[[*kept, -1]], self._price * len(kept))
 
-    def _choose(self, whitening: Whitening, start: Explanation | None = None) -> Explanation:
+    def _choose(self, whitening: Whitening, start: Explanation | None = None, caution: float = 1.0) -> Explanation:
         """By backward elimination."""
-        columns, values = whitening.apply(self._columns), whitening.apply(self._responses.values)
-        kept, count = list(range(len(columns) - 1)), (self._responses.observations - whitening.used) * len(values)
-        gram, cross, total = inner(columns, columns), inner(columns, values), np.vdot(values, values)
+        kept = list(range(len(self._columns) - 1))
         while kept:
-            own = gram[np.ix_([*kept, -1], [*kept, -1])]
-            inverse = np.linalg.inv(own + np.diag(1e-9 * own.diagonal() + 1e-100))
-            coefs = inverse @ cross[[*kept, -1]]
-            rises = np.square(coefs[:-1]).sum(axis=1) / inverse.diagonal()[:-1]
-            left = max(total - np.vdot(coefs, cross[[*kept, -1]]), 1e-12 * total) + 1e-300
-            if count * np.log1p(rises.min() / left) > self._price:
+            rises = self._responses.rises(self._columns[[*kept, -1]], whitening)[:-1]
+            if rises.min() > caution * self._price:
                 break
             del kept[rises.argmin()]
         return self._explanation(kept)
@@ -87,7 +81,7 @@ class Pilot:
     def noise(self, with_design_effect: bool, alarm: float = FALSE_ALARM) -> Noise:
         responses, plain = replace(self._responses, alarm=alarm), self._choose(Whitening())
         basis = orthonormal(plain.columns if plain.key else self._columns)[0]
-        index = np.tensordot(inner(responses.values, basis), basis, 1) / responses.roots
+        index = combined(inner(responses.values, basis), basis) / responses.roots
         inquiry = Inquiry(responses, self._explanation([]), plain, index, self._choose, self._noise.has_order)
         whitening, model = inquiry.result()
         if not whitening.stages:

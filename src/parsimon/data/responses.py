@@ -10,29 +10,40 @@ from scipy.special import fdtrc
 from parsimon.data.schedule import Schedule
 from parsimon.data.serial import is_white
 from parsimon.data.whitening import Filter, Sets, Shared, Whitening
-from parsimon.numerics.autoregression import Autoregression, burg
+from parsimon.numerics.arma import first_order
+from parsimon.numerics.autoregression import LONGEST_LAG, Autoregression, burg
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
 FALSE_ALARM = 0.002  # the chance that one test takes independent rows for dependent ones
 LAG_PRICE = 2.0  # Akaike's: once there is dependence, a lag too many costs less than one too few
-_REFITS = 3  # of the coefficients and the dependence in turn
+_REFITS = 2  # of the coefficients and the dependence in turn
+_LEFT_IN = (0.3, 0.6, 1.0)  # shares of the shared effects
 _LEAST_FREEDOM = 0.01
 _LEAST_VARIANCE = 1e-10  # within sets, of that between them
 
 
 def orthonormal(vectors: Array) -> tuple[Array, Array]:
     """A basis of their span, and the matrix that makes it from them."""
-    flat = vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))
+    flat = _flat(vectors)
     scale = 1 / np.sqrt(np.square(flat).sum(axis=1) + 1e-300)
     sizes, turn = np.linalg.eigh(flat @ flat.T * scale * scale[:, None])
     turn = (turn[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])).T * scale
-    return np.tensordot(turn, vectors, 1), turn
+    return combined(turn, vectors), turn
 
 
 def inner(left: Array, right: Array) -> Array:
-    return np.tensordot(left, right, ((1, 2), (1, 2)))
+    return _flat(left) @ _flat(right).T
+
+
+def combined(weights: Array, vectors: Array) -> Array:
+    """A sum of the vectors for each row of `weights`."""
+    return (weights @ _flat(vectors)).reshape(len(weights), *vectors.shape[1:])
+
+
+def _flat(vectors: Array) -> Array:
+    return vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))
 
 
 class Residuals(NamedTuple):
@@ -56,13 +67,24 @@ class Responses:
     def residuals(self, columns: Array, whitening: Whitening) -> Residuals:
         (basis, turn), whitened = orthonormal(whitening.apply(columns)), whitening.apply(self.values)
         effects = inner(whitened, basis)
-        squares = np.square(whitened - np.tensordot(effects, basis, 1)).sum() + 1e-14 * np.square(whitened).sum()
-        return Residuals(self.values - np.tensordot(effects @ turn, columns, 1), basis, float(squares) + 1e-300)
+        squares = np.square(whitened - combined(effects, basis)).sum() + 1e-14 * np.square(whitened).sum()
+        return Residuals(self.values - combined(effects @ turn, columns), basis, float(squares) + 1e-300)
 
     def deviance(self, columns: Array, whitening: Whitening) -> float:
         """Minus twice the Gaussian log-likelihood, up to a constant."""
-        fit = (self.observations - whitening.used) * math.log(self.residuals(columns, whitening).squares)
+        return self._deviance(self.residuals(columns, whitening).squares, whitening)
+
+    def _deviance(self, squares: float, whitening: Whitening) -> float:
+        fit = (self.observations - whitening.used) * math.log(squares)
         return self.width * len(self.values) * (fit + sum(stage.log_determinant for stage in whitening.stages))
+
+    def rises(self, columns: Array, whitening: Whitening) -> Array:
+        """In the deviance, if each column leaves."""
+        (basis, turn), whitened = orthonormal(whitening.apply(columns)), whitening.apply(self.values)
+        effects, total = inner(whitened, basis), np.square(whitened).sum()
+        left = max(total - np.square(effects).sum(), 1e-12 * total) + 1e-300
+        squares = np.square(effects @ turn).sum(axis=0) / (np.square(turn).sum(axis=0) + 1e-300)
+        return (self.observations - whitening.used) * self.width * len(self.values) * np.log1p(squares / left)
 
     def estimate(self, columns: Array, has_dates: bool, price: float = math.inf) -> Whitening:
         """For the noise beside these columns. It has a memory if some lags gain `price` each, in deviance."""
@@ -71,17 +93,40 @@ class Responses:
             checkpoint()
             values, basis, _ = self.residuals(columns, whitening)
             whitening = self.effects(values, basis, Whitening(), has_dates)
-            if (process := self.memory(whitening.apply(values), price)).order:
-                whitening = self.effects(values, basis, Whitening((Filter(process, self.schedule),)), has_dates)
+            if filters := self._filters(values, whitening, price):
+                options = [self.effects(values, basis, Whitening((each,)), has_dates) for each in filters]
+                whitening = min(options, key=lambda option: self._score(values, option))
             if not whitening.stages:
                 break
         return whitening
 
+    def _filters(self, residuals: Array, effects: Whitening, price: float) -> list[Filter]:
+        """Those worth comparing: none, if the noise shows no memory."""
+        if price == math.inf:
+            return []
+        errors, schedule = effects.apply(residuals), self.schedule
+        processes = [self.memory(errors, price)]
+        if effects.clusters and processes[0].order:
+            # Taking out the clusters' effects takes some of the memory with it, and leaving them in adds to it.
+            processes += [self.memory(errors + share * (residuals - errors), price) for share in _LEFT_IN]
+        filters = [Filter(process, schedule) for process in processes if process.order]
+        if (
+            not effects.stages
+            and (arma := first_order(errors[..., schedule.order].ravel(), LAG_PRICE)[0]).smoothing > 0
+        ):
+            smoothed = Filter(Autoregression.like(arma.autocovariances(LONGEST_LAG + 1)), schedule, is_smoothed=True)
+            gain = self._score(errors, effects) - self._score(errors, effects.then(smoothed))
+            filters += [smoothed] * bool(smoothed.process.order and gain > price - 2 * LAG_PRICE)
+        return filters
+
+    def _score(self, residuals: Array, whitening: Whitening) -> float:
+        """Akaike's criterion."""
+        fit = self._deviance(np.square(whitening.apply(residuals)).sum() + 1e-300, whitening)
+        return fit + LAG_PRICE * sum(stage.parameters for stage in whitening.stages)
+
     def memory(self, values: Array, price: float) -> Autoregression:
         ordered, ages = values[..., self.schedule.order], self.schedule.ages
-        if price == math.inf or not burg(ordered, ages, price).order:
-            return Autoregression(np.zeros(0))
-        return burg(ordered, ages, LAG_PRICE)
+        return Autoregression(np.zeros(0)) if price == math.inf else burg(ordered, ages, LAG_PRICE, price)
 
     # Effects that rows share
 
@@ -134,16 +179,14 @@ class Responses:
         """With stages for the clusters and the dates. Each is estimated without the other's effects."""
         values, schedule = before.apply(values), self.schedule
         dates = self._by_date(values, basis)[0] if has_dates else None
-        found, blocks = before, []
+        found = before
         if self.clusters is not None:
             clusters = self._by_cluster(dates.apply(values) if dates else values, basis, before)
             found, values = replace(before.then(clusters), clusters=clusters), clusters.apply(values)
-            blocks.append(self.clusters.labels)
         if dates:
             found = found.then(self._by_date(values, basis)[0])
-        if dates or (before.stages and self.clusters is None):
-            blocks.append(schedule.stretches)
-        return replace(found, blocks=tuple(blocks))
+        is_in_time = dates or (before.stages and self.clusters is None)
+        return replace(found, stretches=schedule.stretches) if is_in_time else found
 
     def shares_dates(self, columns: Array) -> bool:
         """Whether rows of one date have noise in common, beside these columns."""

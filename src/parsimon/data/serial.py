@@ -2,8 +2,8 @@
 
 import numpy as np
 from scipy import fft
+from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
-from sklearn.isotonic import isotonic_regression
 
 from parsimon.numerics.autoregression import LONGEST_LAG
 from parsimon.runtime.types import Array, Indices, Mask
@@ -12,6 +12,7 @@ _SHORTEST = 8  # points: fewer show no order
 _LAGS = np.array([1, 4, LONGEST_LAG])  # of the portmanteau tests: for short memory, long memory and seasons
 _OUT_OF_STEP = 0.05  # the share of rows at which a sorted column may start again, as when sorted within sites
 _ROUNDING = 1e-12
+_SLOW_LAGS, _SLOW = 5, 1.0  # autocorrelations, and their sum: past it, noise like that triples a variance or so
 _CLEAR = 3.0  # standard errors
 _ROWS_IN_BIN, _MOST_BINS = 15, 20  # for a step function of the target
 
@@ -61,9 +62,21 @@ def only_climbs(target: Array, ages: Indices) -> bool:
     rise = centred @ elapsed / np.sqrt((centred @ centred) * (elapsed @ elapsed) + 1e-300)
     if abs(rise) * np.sqrt(len(ages)) < _CLEAR:
         return False
-    counts = np.bincount(ages)
-    steady = isotonic_regression(np.bincount(ages, centred) / counts, sample_weight=counts, increasing=bool(rise > 0))
-    return not has_memory((centred - steady[ages])[None])
+    return not has_memory(_without_climb(centred, ages)[None])
+
+
+def wanders(series: Array) -> bool:
+    """Whether it has a long memory, besides any steady rise or fall."""
+    rest = _without_climb(series - series.mean(), np.arange(len(series)))
+    if rest @ rest < _ROUNDING * len(rest) * series.var() or len(rest) < 3 * _SLOW_LAGS:
+        return False
+    return bool(sum(rest[lag:] @ rest[:-lag] for lag in range(1, _SLOW_LAGS + 1)) > _SLOW * (rest @ rest))
+
+
+def _without_climb(centred: Array, ages: Indices) -> Array:
+    counts, is_rising = np.bincount(ages), bool(centred @ ages > 0)
+    means = np.bincount(ages, centred) / counts
+    return centred - isotonic_regression(means, weights=counts, increasing=is_rising).x[ages]
 
 
 def bins(target: Array) -> Array:

@@ -13,6 +13,7 @@ from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted
 from parsimon.runtime.types import Array, Indices, Sparse
 
+_SMOOTHED_DOUBT = 5  # lags: ARMA(1, 1) leaves the long run about as open as so many would
 _STEP = 1e-3  # of a parameter's distance from its limit, for a derivative
 
 
@@ -67,10 +68,11 @@ class Filter(Stage):
 
     process: Autoregression
     schedule: Schedule
+    is_smoothed: bool = False  # whether the process stands for one of order 1 with a moving average
 
     @property
     def parameters(self) -> int:  # type: ignore[override]
-        return self.process.order
+        return 2 if self.is_smoothed else self.process.order
 
     @property
     def log_determinant(self) -> float:  # type: ignore[override]
@@ -87,7 +89,8 @@ class Filter(Stage):
         return self.schedule.unordered(self.process.colour(values[..., self.schedule.order], self.schedule.ages))
 
     def describe(self) -> str:
-        return f"serial dependence (an autoregression of order {self.process.order})"
+        model = "ARMA(1, 1)" if self.is_smoothed else f"AR({self.process.order})"
+        return f"serial dependence ({model} noise)"
 
     def doubt(self, vectors: Array) -> Array:
         total, sizes = np.zeros(len(vectors)), np.log(lengths(self.apply(vectors)))
@@ -96,7 +99,7 @@ class Filter(Stage):
             moved[lag] += step
             slopes = (np.log(lengths(replace(self, process=Autoregression(moved)).apply(vectors))) - sizes) / step
             total += slopes**2 * (1 - reflection**2) / np.count_nonzero(self.schedule.ages > lag)
-        return total
+        return total * min(_SMOOTHED_DOUBT / self.process.order, 1) if self.is_smoothed else total
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +218,7 @@ class Whitening:
 
     stages: tuple[Stage, ...] = ()
     clusters: Shared | None = None  # that stage, if there is one
-    blocks: tuple[Indices, ...] = ()  # ways to cut the rows into sets that are nearly independent, whatever the model
+    stretches: Indices | None = None  # of time, for each row: they are nearly independent, whatever the model
     is_sorted: bool = False  # if so, the memory is that of the columns given the target, by which the rows are sorted
 
     @property

@@ -4,15 +4,18 @@ Arrays have time along their last axis. It may hold several series end to end: `
 earlier points of its own series.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
+from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.types import Array, Indices
 
 _LARGEST_REFLECTION = 1 - 1e-9  # so that the process has a variance
+_FAINT = 0.01
 _POINTS_PER_LAG = 8  # with fewer, a further coefficient is mostly noise
 LONGEST_LAG = 26  # two years of months, or a day of hours, and a little more
 
@@ -22,6 +25,21 @@ class Autoregression:
     """By its partial autocorrelations. Its innovations have variance 1."""
 
     reflections: Array
+
+    @classmethod
+    def like(cls, autocovariances: Array) -> "Autoregression":
+        """The one that has these, from lag 0, without the last lags if they are faint."""
+        variance, predictor, reflections = autocovariances[0], np.zeros(0), []
+        for lag in range(1, len(autocovariances)):
+            reflection = (autocovariances[lag] - predictor @ autocovariances[lag - 1 : 0 : -1]) / variance
+            if not _FAINT < abs(reflection) < _LARGEST_REFLECTION:
+                break
+            predictor, variance = (
+                np.append(predictor - reflection * predictor[::-1], reflection),
+                variance * (1 - reflection**2),
+            )
+            reflections.append(reflection)
+        return cls(np.array(reflections))
 
     @property
     def order(self) -> int:
@@ -76,19 +94,35 @@ class Autoregression:
         return float(np.log(self.variances)[np.minimum(ages, self.order)].sum())
 
 
-def burg(values: Array, ages: Indices, price: float) -> Autoregression:
-    """One process for all the series, which have mean zero. Each lag must lower the deviance by `price`, on average."""
-    forward = backward = values.reshape(-1, len(ages))
-    reflections, profits = [], [0.0]
-    for lag in range(1, LONGEST_LAG + 1):
-        is_inside = ages[lag:] >= lag
-        points = np.count_nonzero(is_inside)
-        forward, backward = forward[:, 1:] * is_inside, backward[:, :-1] * is_inside
-        energy = np.vdot(forward, forward) + np.vdot(backward, backward)
-        if points < _POINTS_PER_LAG * lag or not energy:
+def burg(values: Array, ages: Indices, price: float, first_price: float = 0.0) -> Autoregression:
+    """One process for all the series, which have mean zero. Each lag must lower the deviance by `price`, on average.
+
+    It has no lag unless some also earn `first_price` each.
+    """
+    forward, reflections, falls = np.array(values, float, order="C").reshape(-1, len(ages)), *np.zeros((2, LONGEST_LAG))
+    _burg(forward, forward.copy(), np.ascontiguousarray(ages, np.int64), reflections, falls)
+    if not (falls - first_price).cumsum().max() > 0:
+        return Autoregression(reflections[:0])
+    return Autoregression(reflections[: np.argmax(np.append(0, (falls - price).cumsum()))])
+
+
+@kernel
+def _burg(forward: Array, backward: Array, ages: Indices, reflections: Array, falls: Array) -> None:
+    """The errors of prediction are overwritten. That of `backward` for point `i` stands at `i - lag`."""
+    for lag in range(1, len(reflections) + 1):
+        product, energy, points = 0.0, 0.0, 0
+        for series in range(len(forward)):
+            ahead, behind, later = forward[series, lag:], backward[series], ages[lag:]
+            for i in span(0, len(later)):
+                is_inside = later[i] >= lag
+                product += is_inside * ahead[i] * behind[i]
+                energy += is_inside * (ahead[i] ** 2 + behind[i] ** 2)
+                points += is_inside
+        if points < _POINTS_PER_LAG * lag * len(forward) or not energy:
             break
-        reflection = np.clip(2 * np.vdot(forward, backward) / energy, -_LARGEST_REFLECTION, _LARGEST_REFLECTION)
-        forward, backward = forward - reflection * backward, backward - reflection * forward
-        reflections.append(reflection)
-        profits.append(profits[-1] - points * len(forward) * np.log1p(-(reflection**2)) - price)
-    return Autoregression(np.array(reflections[: np.argmax(profits)]))
+        reflection = min(max(2 * product / energy, -_LARGEST_REFLECTION), _LARGEST_REFLECTION)
+        reflections[lag - 1], falls[lag - 1] = reflection, -points * math.log1p(-(reflection**2))
+        for series in range(len(forward)):
+            ahead, behind = forward[series, lag:], backward[series]
+            for i in span(0, len(ahead)):
+                ahead[i], behind[i] = ahead[i] - reflection * behind[i], behind[i] - reflection * ahead[i]

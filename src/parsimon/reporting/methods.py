@@ -81,18 +81,23 @@ def _alpha(model: Any) -> str:
     if (rule := rule_name(model)) is None:
         return f"Alpha was fixed at {result.alpha:.6g}."
     seed = f"seed {model.random_state}" if isinstance(model.random_state, Integral) else "no fixed seed"
+    allowing = "" if result.dependence == "independent" else f", allowing for {result.dependence} rows"
     if model.alpha == "theory":
-        return f"Alpha ({result.alpha:.4g}) was set from the estimated noise level (the rule 'theory', {seed})."
+        return (
+            f"Alpha ({result.alpha:.4g}) was set from the estimated noise level (the rule 'theory', {seed}){allowing}."
+        )
     if model.alpha == "bic":
-        how = "scored on unpenalised refits"
+        how = f"scored on unpenalised refits{allowing}"
     elif model.alpha in GAMMAS:
-        how = f"gamma = {GAMMAS[model.alpha]:g}, scored on unpenalised refits"
+        how = f"gamma = {GAMMAS[model.alpha]:g}, scored on unpenalised refits{allowing}"
     elif not isinstance(model.cv, Integral | None):
         how = "on given splits"
     elif result.kind == "signal":
         how = "interleaved folds"
+    elif result.dependence == "serial":
+        how = "folds that are blocks of time"
     else:
-        how = f"random folds, {seed}"
+        how = f"random folds{' of whole clusters' * (result.dependence == 'clustered')}, {seed}"
     return f"Alpha ({result.alpha:.4g}) was chosen from {counted(len(result.alphas), 'value')} by {rule} ({how})."
 
 
@@ -115,10 +120,14 @@ def _support(summary: Summary) -> list[str]:
         return [f"The fit selected no {noun}, which does not show that there is no effect."]
     if certificate.untested:
         return [f"The selected structure could not be tested: {certificate.untested}."]
+    aim = f"chance of any false one to {certificate.level:g}"
+    if certificate.fdr is not None:
+        aim = f"false discovery rate to {certificate.fdr:g}"
     return [
         f"Of {counted(count, 'selected ' + noun)}, {len(certificate.supported) or 'none'} passed tests on the same "
-        f"data that aim to hold the chance of any false one to {certificate.level:g}.",
-        "That level assumes independent observations and a correct form of model; it is proved only in special cases, "
+        f"data that aim to hold the {aim}.",
+        certificate.assumption,
+        "That rate assumes a correct form of model; it is proved only in special cases, "
         "and otherwise rests on simulations.",
         _CLAIMS.get(certificate.noun, _CLAIM),
         "Lack of support does not show that an effect is absent.",

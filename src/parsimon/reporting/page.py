@@ -124,7 +124,13 @@ def write_report(
 
 
 def report(
-    model: Any, X: Any = None, y: Any = None, file: str | os.PathLike[str] | None = None, *, level: float = 0.05
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    file: str | os.PathLike[str] | None = None,
+    *,
+    level: float = 0.05,
+    fdr: float | None = None,
 ) -> None:
     """Certify a fitted model on the data that it was fitted on, and write the result to `file` as one HTML page.
 
@@ -135,15 +141,16 @@ def report(
             "report needs a file to write, as in report(model, X, y, 'report.html') or file='report.html'."
         )
     check_destination(file, REPORT)
-    summary = summarise(model, certify(model, X, y, level=level), X, y)
+    summary = summarise(model, certify(model, X, y, level=level, fdr=fdr), X, y)
     data = ["None" if X is None else "X", "None" if y is None else "y"]
     if summary.result.kind == "graph":
         data.pop()
     row_values = [f"{name}={name}" for name in summary.result.row_values]
+    rate = f"level={level}" if fdr is None else f"fdr={fdr}"
     code = [
         "import parsimon as pm",
         f"model = {_constructor(model)}.fit({', '.join([*data, *row_values])})",
-        f"pm.report(model, {', '.join(data)}, file={Path(file).name!r}, level={level})",
+        f"pm.report(model, {', '.join(data)}, file={Path(file).name!r}, {rate})",
     ]
     write_report(summary, file, command="\n".join(code))
 

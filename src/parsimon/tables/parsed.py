@@ -10,8 +10,9 @@ import pandas as pd
 from parsimon.tables.options import ReadOptions
 
 ID_NAME = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z]I[dD]")
+SUBJECT_NAME = re.compile(r"(?i:(?:subject|patient|participant)(?:[\W_]?(?:id|no|nr|number|code))?|u?subjid)")
 ROW_NAME = re.compile(
-    rf"{ID_NAME.pattern}|(?i:(?:.*[\W_])?index|row(?:[\W_]?(?:names?|number))?|sample|subject|patient|participant|#)"
+    rf"{ID_NAME.pattern}|{SUBJECT_NAME.pattern}|(?i:(?:.*[\W_])?index|row(?:[\W_]?(?:names?|number))?|sample|#)"
 )
 NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")  # as libraries say so
 

@@ -12,7 +12,9 @@ from parsimon.runtime.errors import counted, listing
 from parsimon.tables.cells import GAP, Tally
 from parsimon.tables.columns import with_columns
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import ID_NAME, ROW_NAME
+from parsimon.tables.parsed import ID_NAME, ROW_NAME, SUBJECT_NAME
+
+_MOST_TOPICS = 20
 
 
 @dataclass
@@ -77,14 +79,18 @@ class Table:
         named = [first[name] for name in category_columns(first) if first[name].is_unique]
         return named if self.row_names is None else [self.row_names]
 
-    def drop_identifiers(self, keep: Collection[str]) -> pd.DataFrame:
-        """Take out the columns that name the rows, which say nothing about other rows, and return them."""
-        frame = self.frame
-        found = [
+    def identifiers(self, keep: Collection[str | None]) -> list[str]:
+        """The columns that name the rows or their subjects, which say nothing about other rows."""
+        columns = zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True)
+        return [
             name
-            for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+            for name, dtype in columns
             if name not in keep and (name in self.index or self._is_identifier(name, dtype))
         ]
+
+    def drop_identifiers(self, keep: Collection[str]) -> pd.DataFrame:
+        """Returns them."""
+        frame, found = self.frame, self.identifiers(keep)
         if found:
             self.frame = frame.drop(columns=found)
             self.notes.append(f"Left out as identifiers: {listing(map(repr, found))}.")
@@ -92,12 +98,19 @@ class Table:
 
     def _is_identifier(self, name: str, dtype: Any) -> bool:
         if isinstance(dtype, pd.CategoricalDtype):
-            tally = self.tallies[name]
-            return self._count_levels(name) > max(tally.filled / 2, min(10, tally.rows[:GAP].sum() - 1))
+            tally, count = self.tallies[name], self._count_levels(name)
+            # A subject may also be one that is taught.
+            is_coded = SUBJECT_NAME.fullmatch(name) and (
+                count > _MOST_TOPICS or self.levels(name).str.contains(r"\d").all()
+            )
+            if count > 2 and (is_coded or ID_NAME.fullmatch(name)):
+                return True
+            return count > max(tally.filled / 2, min(10, tally.rows[:GAP].sum() - 1))
         if not ROW_NAME.fullmatch(name):
             return False
         column = self.gather([name])[name].dropna()
-        is_distinct = column.is_unique or (ID_NAME.fullmatch(name) and column.nunique() > 2)
+        may_repeat = ID_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name)
+        is_distinct = column.is_unique or (may_repeat and column.nunique() > 2)
         return bool(is_distinct and (column == column.round()).all())
 
     def levels(self, name: str) -> pd.Index:

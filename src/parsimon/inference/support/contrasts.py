@@ -32,9 +32,12 @@ def firm_rows(problem: Composite, coef: Array, noise: Noise, level: float) -> Ma
     if used >= values or not is_active.any():
         return np.zeros(len(is_active), dtype=bool)
     restriction, derivative = row_objective(design, loss).restrict(everything), loss.evaluate(eta)[1]
+    residuals = derivative
+    if noise.whitening.stages:  # a fit takes up much of what rows share, so its residuals would understate it
+        residuals = loss.evaluate(design.predict(everything, problem.empty.point.dense(len(coef))[None]))[1]
 
     def draw(rng: np.random.Generator) -> float:
-        flipped = noise.redrawn(derivative, rng)
+        flipped = noise.redrawn(residuals, rng)
         return float(term.empty_alpha(restriction.dual_points(coef[None], term.null, None, flipped).gradients[0])[0])
 
     lam = upper_quantile(draw, level / 2) * np.sqrt(values / (values - used))

@@ -15,6 +15,7 @@ from parsimon.runtime.types import Array
 
 _PROBES = 3  # parts that stand for X, if the reference model has none
 _EXPANSIONS = 3
+_LOOKED_AT = 40  # of the selected parts, while the noise is still open
 _MANY = 150  # coefficients: so many are a category's levels, which may well follow the rows' order
 _MOST_WORK = 2e11  # the rows times the square of a model's coefficients
 
@@ -28,8 +29,8 @@ def allowing_for_dependence(plain: Search, selected: list[int], alarm: float) ->
     is_grouped = schedule.clusters is not None or schedule.dates is not None
     if not (is_grouped or noise.has_order):
         return plain
-    fitted, index = _predictions(plain)
-    if not is_grouped and _looks_independent(plain, fitted, index, alarm):
+    fitted, index, columns = _predictions(plain)
+    if not is_grouped and _looks_independent(plain, fitted, [index, columns], alarm):
         return plain
     # A model that dependence has let overfit would vouch for itself, so other losses start from the empty one.
     found, expanded_at = plain, plain.kept
@@ -41,28 +42,32 @@ def allowing_for_dependence(plain: Search, selected: list[int], alarm: float) ->
     return found
 
 
-def _predictions(search: Search) -> tuple[Array, Array]:
-    """Of the reference model; and of what stands for X, which is that model or else the parts that come nearest."""
-    fits = [search.fit]
+def _predictions(search: Search) -> tuple[Array, Array, Array]:
+    """Of the reference model; of what stands for X, which is that or else the nearest parts; and some columns."""
+    fits, responses = [search.fit], len(search.pool.total)
     if len(search.fit.members) == len(search.kept):
         nearest = search.pool.parts[np.argsort(-search.model.gains()[0], kind="stable")[:_PROBES]]
         fits.append(Fit(search.pool, changed(search.kept, None, *nearest.tolist())))
-    coords, spans = fits[-1].coefficients()
-    coefs = np.zeros((len(fits), len(search.pool.total), len(coords)))
+    coords = fits[-1].coefficients()[0]
+    coefs = np.zeros((len(fits), responses, len(coords)))
     for fit, own in zip(fits, coefs, strict=True):
         used, spans = fit.coefficients()
         own[:, np.searchsorted(coords, used)] = fit.effects.T @ spans
-    predictions = search.likelihood.design.predict(coords, coefs.reshape(-1, len(coords)))
-    return predictions[: coefs.shape[1]], predictions[-coefs.shape[1] :]
+    columns = np.searchsorted(coords, search.pool.coords[search.pool.starts[search.fit.places[:_PROBES]]])
+    coefs = np.vstack([*coefs, columns[:, None] == np.arange(len(coords))])
+    fitted, columns = np.split(search.likelihood.design.predict(coords, coefs), [len(fits) * responses])
+    return fitted[:responses], fitted[-responses:], columns.sum(axis=1)
 
 
-def _looks_independent(search: Search, fitted: Array, index: Array, alarm: float) -> bool:
+def _looks_independent(search: Search, fitted: Array, others: list[Array], alarm: float) -> bool:
+    """White residuals are not enough: columns that follow the time may have taken up what else would show in them."""
     likelihood, noise = search.likelihood, search.candidates.noise
     assert noise is not None and noise.schedule is not None
+    schedule, alarm = noise.schedule, min(SCREEN, 5 * alarm) / len(likelihood.targets)
     residuals = (likelihood.pulls - likelihood.curvature.times(fitted)) / np.sqrt(likelihood.weights)
-    looked_at = [residuals] if search.fit.dimension > _MANY else [residuals, index, likelihood.targets]
-    series = np.concatenate([values.reshape(-1, noise.schedule.size) for values in looked_at])[:, noise.schedule.order]
-    return bool(is_white(series, noise.schedule.ages, min(SCREEN, 5 * alarm) / len(likelihood.targets)).all())
+    looked_at = [residuals] if search.fit.dimension > _MANY else [residuals, likelihood.targets, *others]
+    series = np.concatenate([values.reshape(-1, schedule.size) for values in looked_at])
+    return bool(is_white(series[:, schedule.order], schedule.ages, alarm).all())
 
 
 class _Round:
@@ -79,12 +84,16 @@ class _Round:
         roots = self._curvature.root()
         responses = Responses(
             self._pulls / roots, roots, base.targets, noise.schedule, float(noise.counts.sum()),
-            len(base.coords(np.arange(1))), self._alarm,
+            base.width, self._alarm,
         )  # fmt: skip
-        first = self._model(members, plain.charge(Fit(plain.candidates.pool(base, list(members)), members)))
+        fit = plain.fit if members == plain.fit.members else Fit(plain.candidates.pool(base, members), members)
+        first = self._model(members, plain.charge(fit))
         inquiry = Inquiry(responses, self._model(plain.kept, 0.0), first, index, self._choose, noise.has_order)
         whitening, model = inquiry.result()
-        return self._search(whitening, model.key, self._selected) if whitening.stages else plain
+        if not whitening.stages:
+            return plain
+        search = Search(self._likelihood(whitening), plain.candidates, plain.tail, plain.strict, plain.kept)
+        return search.run(list(model.key), self._selected)
 
     def _model(self, members: Members, charge: float) -> Explanation:
         coords = self._plain.candidates.distinct(self._base, members)
@@ -96,14 +105,15 @@ class _Round:
             members, self._curvature.root_times(self._base.design.predict(coords, np.eye(len(coords)))), charge
         )
 
-    def _choose(self, whitening: Whitening, start: Explanation) -> Explanation:
-        search = self._search(whitening, start.key, [])
-        return self._model(search.fit.members, search.charge(search.fit))
+    def _choose(self, whitening: Whitening, start: Explanation, caution: float) -> Explanation:
+        plain = self._plain
+        search = Search(self._likelihood(whitening), plain.candidates, plain.tail**caution, plain.strict, plain.kept)
+        search.run(list(start.key), [*plain.fit.members, *self._selected[:_LOOKED_AT]], is_thorough=False)
+        return self._model(search.fit.members, plain.charge(search.fit))
 
-    def _search(self, whitening: Whitening, members: Members, others: list[int]) -> Search:
-        plain, likelihood = self._plain, Working(self._base, whitening)
+    def _likelihood(self, whitening: Whitening) -> Likelihood:
+        likelihood = Working(self._base, whitening)
         if self._shortfall > 1:  # classes that nearly separate leave residuals smaller than their noise
-            fit = Fit(plain.candidates.pool(likelihood, list(self._expanded_at)), self._expanded_at)
+            fit = Fit(self._plain.candidates.pool(likelihood, self._expanded_at), self._expanded_at)
             likelihood.total = likelihood.total + (self._shortfall - 1) * fit.squares
-        search = Search(likelihood, plain.candidates, plain.tail, plain.strict, plain.kept)
-        return search.run(list(members), others)
+        return likelihood

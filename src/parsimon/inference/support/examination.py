@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from parsimon.data.responses import FALSE_ALARM
 from parsimon.data.whitening import Whitening
@@ -107,12 +107,13 @@ def examine(
 ) -> Examination:  # fmt: skip
     """`tests` counts the chances for a false finding, in all the `regressions` that share them."""
     eligible = max(int(np.count_nonzero(candidates.is_eligible)), 1)
-    prior = max(rate.level, _USUAL_LEVEL) / 2 / eligible
+    prior = max(rate.tail(eligible, 1), _USUAL_LEVEL / 2 / eligible)
     search = _search(likelihood, candidates, selected, prior, rate.tail(tests, 1), kept)
     search = allowing_for_dependence(search, selected, FALSE_ALARM / regressions)
     rivals = stand_ins(search, rate.tail(tests, tests))
     share = rate.level / 2 * eligible / max(tests, 1) / max(len(search.fit.members), 1)
-    chances = dict(zip(search.fit.members, _chances(search, share), strict=True))
+    tail = rate.tail(tests, len(search.fit.members) * regressions // min(regressions, 2))  # an edge has two ends
+    chances = dict(zip(search.fit.members, _chances(search, tail, share), strict=True))
     return Examination(search, selected, {part: Member(chances[part], rivals.get(part)) for part in chances})
 
 
@@ -131,10 +132,26 @@ def _search(
     return search
 
 
-def _chances(search: Search, share: float) -> list[dict[str, float]]:
+def _ratios(search: Search, tail: float) -> list[Ratio]:
+    """Members that fail `tail` may be the luckiest of the noise, so what they explain still counts as noise."""
+    likelihood, contests = search.likelihood, [search.contests[part] for part in search.fit.members]
+    ratios = [likelihood.ratio(contest.evidence, contest.rank, search.fit.dimension) for contest in contests]
+    if not likelihood.is_exact:
+        return ratios
+    lucky = [
+        max(contest.evidence - ratio.rank, 0) * (ratio.chance() > tail)
+        for contest, ratio in zip(contests, ratios, strict=True)
+    ]
+    values = likelihood.observations * len(likelihood.total)
+    return [
+        ratio._replace(value=ratio.value * math.exp((own - sum(lucky)) / values))
+        for ratio, own in zip(ratios, lucky, strict=True)
+    ]
+
+
+def _chances(search: Search, tail: float, share: float) -> list[dict[str, float]]:
     likelihood, fit, noise = search.likelihood, search.fit, search.candidates.noise
-    contests = map(search.contests.__getitem__, fit.members)
-    ratios = [likelihood.ratio(contest.evidence, contest.rank, fit.dimension) for contest in contests]
+    ratios = _ratios(search, tail)
     found = [{SHORT: ratio.chance()} for ratio in ratios]
     if noise is None or not fit.members:
         return found
@@ -162,6 +179,8 @@ def _uneven_chance(ratio: Ratio, uneven: Unevenness, share: float) -> float:
 
 
 def _dependent_chances(ratio: Ratio, spread: Spread, share: float) -> dict[str, float]:
-    blocks = [_uneven_chance(ratio, uneven, share) for uneven in spread.blocks]
-    is_confounded = spread.disagreement > -ndtri(_TELLING) and spread.within < -ndtri(share)
-    return {BETWEEN: float(is_confounded), FEW_BLOCKS: max([ratio.chance(freedom=spread.freedom), *blocks])}
+    blocks = [_uneven_chance(ratio, spread.clusters, share)] if spread.clusters else []
+    if stretches := spread.stretches:  # only a check on the model of the memory, so it counts beyond two errors
+        blocks.append(ratio.chance(stretches.inflation / (1 + 2 * math.sqrt(2 / stretches.rows))))
+    within = 2 * float(ndtr(-spread.within)) if spread.disagreement > -ndtri(_USUAL_LEVEL) else 0.0
+    return {BETWEEN: within, FEW_BLOCKS: max([ratio.chance(freedom=spread.freedom), *blocks])}

@@ -16,7 +16,7 @@ from parsimon.runtime.errors import counted, listing, printable
 NOISE = "within noise"
 SHORT = "falls short of the threshold"
 FEW_BLOCKS = "rests on too few clusters or stretches of time"
-BETWEEN = "goes with the target between clusters, but not within them"
+BETWEEN = "goes with the target more between clusters than within them"
 UNLOCATED = "marks an effect that the data cannot locate"
 FEW_ROWS = "rests on a few rows, or on the noisiest ones"
 EXPLAINED = "explained by {}"
@@ -116,7 +116,7 @@ class Support:
         in_sets = {item for twins in (*self.twins, self.unlocated) for item in twins}
         by_reason: dict[str, list[Any]] = {}
         for item, reason in self.reasons.items():
-            if item not in in_sets:
+            if item not in in_sets or reason.endswith(TOGETHER.partition("}")[2]):
                 by_reason.setdefault(reason, []).append(item)
         noise, short = by_reason.pop(NOISE, []), by_reason.pop(SHORT, [])
         groups, lines = list(by_reason.items()), []

@@ -49,16 +49,17 @@ def judgement(examination: Examination, firm: Collection[int], tail: float) -> J
             taken.update(twins)
             first, *others = twins
             found.doubts |= dict.fromkeys(others, Doubt(TWIN, [first])) | {first: Doubt(TWIN, others)}
-        if part in taken:
-            continue
-        others = examination.search.contests[part].others
-        if list(twins) == [part]:  # likely, but the allowance for mistakes has run out
+        if part not in taken and list(twins) == [part]:  # likely, but the allowance for mistakes has run out
             found.doubts[part] = Doubt(SHORT, [])
-        elif taken.issuperset(twins) and twins:
+        elif part not in taken and twins and taken.issuperset(twins):
             found.doubts[part] = Doubt(TWIN, [next(iter(twins))])
-        else:
+        elif part not in taken:
             found.unlocated.append(part)
-            found.doubts[part] = Doubt(TOGETHER, others) if len(others) > 1 else Doubt(UNLOCATED, [])
+            found.doubts[part] = Doubt(UNLOCATED, [])
+        if together := member.stand_ins.together:
+            found.doubts = (
+                dict.fromkeys(together, Doubt(TWIN, [part])) | found.doubts | {part: Doubt(TOGETHER, together)}
+            )
     outsiders = [part for part in examination.selected if part not in taken and part not in found.doubts]
     found.doubts |= examination.outsiders(outsiders, tail)
     return found

@@ -63,6 +63,11 @@ class Likelihood(ABC):
     def coords(self, columns: Indices) -> Indices:
         return columns
 
+    @property
+    def width(self) -> int:
+        """How many coefficients a column has."""
+        return len(self.coords(np.arange(1)))
+
     def move_to(self, coords: Indices) -> None:  # noqa: B027
         """Expand about the refit on these coefficients, unless the expansion is exact."""
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from parsimon.inference.support.projection import DEPENDENT, ModelBasis, gains, join, leave
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.inference.support.wide import Narrowed
+from parsimon.runtime.types import Array, Indices
 
 _RIDGE = 1e-10  # on a unit diagonal, so that dependent columns need no case of their own
 
@@ -20,26 +20,34 @@ def inverse_root(matrix: Array) -> Array:
     return lapack.dtrtri(np.linalg.cholesky(matrix), lower=1)[0] if len(matrix) else matrix
 
 
-class Pool:
-    """The first `starts[0]` positions are in every model, and then come those of each of `parts`.
+def runs(firsts: Indices, sizes: Indices) -> Indices:
+    """The ranges that begin at `firsts`, end to end."""
+    return np.repeat(firsts + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum())
 
-    Each position stands for a row of `basis`, in the design's coefficients. `hidden` is the rank that a narrowed part
-    has besides its positions.
+
+class Pool:
+    """The first `starts[0]` positions are in every model, and then come those of each of `parts`, the smallest first.
+
+    Each position stands for one of the design's `coords`, unless the last part is `narrowed` to a few directions.
     """
 
     def __init__(
-        self, gram: Array, cross: Array, total: Array, parts: list[int], starts: Indices, basis: Sparse, hidden: Indices
-    ) -> None:
+        self, gram: Array, cross: Array, total: Array, parts: Indices, starts: Indices, coords: Indices,
+        narrowed: Narrowed | None,
+    ) -> None:  # fmt: skip
         size = len(gram)
         self.scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
         self.bordered = np.empty((size + len(total),) * 2)  # by the responses
         self.gram, self.cross = self.bordered[:size, :size], self.bordered[:size, size:]
-        np.multiply(gram, self.scale * self.scale[:, None], out=self.gram)
-        np.multiply(cross, self.scale[:, None], out=self.cross)
+        np.multiply(gram, self.scale, out=self.gram)
+        self.cross[:] = cross
+        self.bordered[:size] *= self.scale[:, None]
         self.bordered[size:, :size], self.bordered[size:, size:] = self.cross.T, total
-        self.total, self.starts, self.basis, self.hidden = total, starts, basis, hidden
-        self.parts, self.sizes = np.array(parts, dtype=int), np.diff(starts)
-        self.place = {part: i for i, part in enumerate(parts)}
+        self.total, self.starts, self.coords, self.narrowed = total, starts, coords, narrowed
+        self.parts, self.sizes, self.hidden = parts, np.diff(starts), np.zeros(len(parts), dtype=int)
+        self.place = dict(zip(parts.tolist(), range(len(parts)), strict=True))
+        if narrowed:
+            self.hidden[-1] = narrowed.hidden
 
     def places(self, parts: Iterable[int]) -> Indices:
         return np.array([self.place[part] for part in parts], dtype=int)
@@ -47,34 +55,38 @@ class Pool:
     def slots(self, part: int) -> Indices:
         return np.arange(*self.starts[self.place[part] : self.place[part] + 2])
 
-    def by_part(self, values: Array) -> Array:
-        """Sums over each part's positions, along the first axis."""
-        return np.add.reduceat(values, self.starts[:-1]) if len(self.parts) else values[:0]
-
     @cached_property
-    def _orthonormal(self) -> tuple[Array, Sparse, Array]:
-        """The loadings on the fixed columns, a map to each part's own orthonormal basis beside them, and its rank."""
-        loadings = Fit(self, ()).root @ self.gram[: self.starts[0]]
-        left = self.gram.diagonal() - (loadings**2).sum(axis=0)
-        positions = np.flatnonzero(left > DEPENDENT)
-        positions = positions[np.isin(positions, self.starts[:-1][self.sizes == 1])]
-        entries = [(left[positions] ** -0.5, positions, positions)]
-        for own in map(self.slots, self.parts[self.sizes > 1].tolist()):
-            sizes, vectors = np.linalg.eigh(self.gram[np.ix_(own, own)] - loadings[:, own].T @ loadings[:, own])
-            vectors = (vectors / np.sqrt(np.maximum(sizes, DEPENDENT))).T[sizes > DEPENDENT]
-            entries.append((vectors.ravel(), np.repeat(own[: len(vectors)], len(own)), np.tile(own, len(vectors))))
-        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        turn = sp.csr_array((values, (rows, columns)), self.gram.shape)
-        return loadings, turn, np.maximum(self.by_part(np.diff(turn.indptr) > 0), 1)
+    def _loadings(self) -> Array:
+        """On the columns that are in every model."""
+        return Fit(self, ()).root @ self.gram[: self.starts[0]]
 
-    def likeness(self, places: Indices) -> Array:
-        """Of these parts with each: the absolute correlation, or the root mean square of the canonical ones."""
-        (loadings, turn, ranks), sizes = self._orthonormal, self.sizes[places]
-        firsts = sizes.cumsum() - sizes
-        own = turn[np.repeat(self.starts[places] - firsts, sizes) + np.arange(sizes.sum())]
-        products = own @ self.bordered[: len(self.gram)]
-        squares = (turn @ (products[:, : len(self.gram)] - own @ loadings.T @ loadings).T) ** 2
-        return np.sqrt(np.add.reduceat(self.by_part(squares).T, firsts) / np.minimum.outer(ranks[places], ranks))
+    def _products(self, first: Indices, second: Indices) -> Array:
+        return self.gram[first[:, None], second] - self._loadings[:, first].T @ self._loadings[:, second]
+
+    def _orthonormal(self, places: Indices, products: Array) -> tuple[Array, Array]:
+        """From products of the parts' positions to those of an orthonormal basis of each. Also their ranks."""
+        sizes, ranks = self.sizes[places], np.ones(len(places))
+        slots, firsts = runs(self.starts[places], sizes), sizes.cumsum() - sizes
+        left = self.gram.diagonal()[slots] - (self._loadings[:, slots] ** 2).sum(axis=0)
+        turned = products / np.sqrt(np.where(left > DEPENDENT, left, np.inf))[:, None]
+        for index in np.flatnonzero(sizes > 1).tolist():
+            own = slice(firsts[index], firsts[index] + sizes[index])
+            values, vectors = np.linalg.eigh(self._products(slots[own], slots[own]))
+            turned[own] = (vectors / np.sqrt(np.where(values > DEPENDENT, values, np.inf))).T @ products[own]
+            ranks[index] = np.count_nonzero(values > DEPENDENT) or 1
+        return turned, ranks
+
+    def likeness(self, first: Indices, second: Indices) -> Array:
+        """Between the parts at these places: the absolute correlation, or a root mean square of canonical ones."""
+        heights, widths = self.sizes[first], self.sizes[second]
+        products = self._products(runs(self.starts[second], widths), runs(self.starts[first], heights))
+        products, second_ranks = self._orthonormal(second, products)
+        products, first_ranks = self._orthonormal(first, products.T)
+        squares = products**2
+        for axis, sizes in enumerate([heights, widths]):
+            if sizes.max() > 1:
+                squares = np.add.reduceat(squares, sizes.cumsum() - sizes, axis=axis)
+        return np.sqrt(squares / np.minimum.outer(first_ranks, second_ranks))
 
 
 class Stepwise:
@@ -116,9 +128,11 @@ class Fit:
     def __init__(self, pool: Pool, members: Members) -> None:
         self.pool, self.members = pool, members
         self.places = pool.places(members)
-        firsts, sizes = np.append(0, pool.starts[self.places]), np.append(pool.starts[0], pool.sizes[self.places])
-        self._ends = sizes.cumsum()
-        self.slots = np.repeat(firsts + sizes - self._ends, sizes) + np.arange(self._ends[-1])
+        firsts, sizes = (
+            np.concatenate([[0], pool.starts[self.places]]),
+            np.concatenate([pool.starts[:1], pool.sizes[self.places]]),
+        )
+        self._ends, self.slots = sizes.cumsum(), runs(firsts, sizes)
         gram = pool.gram[self.slots[:, None], self.slots]
         gram.flat[:: len(gram) + 1] += _RIDGE
         self.root = inverse_root(gram)
@@ -131,9 +145,14 @@ class Fit:
 
     def coefficients(self) -> tuple[Indices, Array]:
         """The design's coefficients that the fit uses, at least one, and their values in each direction of `root`."""
-        basis = self.pool.basis[self.slots]
-        used = np.union1d(basis.indices, [0])
-        return used, (self.root * self.pool.scale[self.slots]) @ basis[:, used]
+        pool, values = self.pool, self.root * self.pool.scale[self.slots]
+        coords = pool.coords[self.slots]
+        if pool.narrowed and (is_narrowed := self.slots >= pool.starts[-2]).any():
+            coords = np.append(coords[~is_narrowed], pool.coords[pool.starts[-2] :])
+            values = np.hstack([values[:, ~is_narrowed], values[:, is_narrowed] @ pool.narrowed.basis.T])
+        used, position = np.unique(np.append(coords, 0), return_inverse=True)
+        np.add.at(spans := np.zeros((len(used), len(values))), position[:-1], values.T)  # parts may overlap
+        return used, np.ascontiguousarray(spans.T)
 
     def own_directions(self, index: int) -> Array:
         """Orthonormal rows, in the basis of `root`, for what member `index` spans and the others do not."""

@@ -8,6 +8,7 @@ from parsimon.runtime.types import Array, Indices, Mask
 
 DEPENDENT = 1e-8  # a direction with less than this share of its squared length to itself is not a new one
 ROUNDING = 1e-11  # of the response's mean square: no residual counts as smaller
+_SMALL_SHARE = 0.3  # below it, seven terms of the series give eleven digits
 
 
 class ModelBasis(NamedTuple):
@@ -152,6 +153,26 @@ def _block_fall(model: ModelBasis, part: int, ranks: Indices) -> float:
     return -_factor(block, responses, ROUNDING)
 
 
+@routine
+def _scalar_falls(model: ModelBasis, precision: float, falls: Array, ranks: Indices) -> None:
+    """The usual case of `_block_fall`, in loops that vectorise."""
+    left, cross = model.left[model.starts[0] :], model.cross[0, model.starts[0] :]
+    for part in span(0, len(falls)):
+        ranks[part] = left[part] > DEPENDENT
+        falls[part] = precision * cross[part] ** 2 / left[part] if left[part] > DEPENDENT else 0.0
+    if model.dispersion:
+        return
+    for part in span(0, len(falls)):  # minus the log of one less a share, by the series of an inverse tangent
+        share = falls[part]
+        u = share / (2 - min(share, _SMALL_SHARE))
+        v = u * u
+        series = 2 * u * (1 + v * (1 / 3 + v * (1 / 5 + v * (1 / 7 + v * (1 / 9 + v * (1 / 11 + v / 13))))))
+        falls[part] = series if share < _SMALL_SHARE else -share
+    for part in range(len(falls)):
+        if falls[part] < 0:
+            falls[part] = -math.log(max(1 + falls[part], ROUNDING))
+
+
 @kernel
 def gains(model: ModelBasis, falls: Array, ranks: Indices) -> None:
     """For each part: the fall in deviance if it joins, and the rank that it adds."""
@@ -161,18 +182,15 @@ def gains(model: ModelBasis, falls: Array, ranks: Indices) -> None:
         for b in range(a + 1):
             noise[a, b] = model.cross[a, first + b]
         noise[a, a] = model.dispersion or max(noise[a, a], ROUNDING) + 1e3 * ROUNDING * (responses > 1)
-    precision, cross = 1 / noise[0, 0], model.cross[0]
+    scalars = plain_zero()
+    while responses == 1 and scalars < len(falls) and model.starts[scalars + 1] == model.starts[scalars] + 1:
+        scalars += 1
+    _scalar_falls(model, 1 / noise[0, 0], falls[:scalars], ranks)
     _factor(noise, responses, ROUNDING**2)
-    for part in range(len(falls)):
-        position, fall, ranks[part] = model.starts[part], 0.0, 0
-        if model.is_member[part]:
-            falls[part] = 0.0
-            continue
-        if responses > 1 or model.starts[part + 1] > position + 1:
-            fall = _block_fall(model, part, ranks)
-        elif model.left[position] > DEPENDENT:  # the usual case, directly
-            fall, ranks[part] = precision * cross[position] ** 2 / model.left[position], 1
-            if not model.dispersion:
-                fall = -math.log(max(1 - fall, ROUNDING))
-        falls[part] = model.observations * fall
-        ranks[part] += model.hidden[part]
+    for part in range(scalars, len(falls)):
+        ranks[part] = 0
+        falls[part] = 0.0 if model.is_member[part] else _block_fall(model, part, ranks)
+    for part in span(0, len(falls)):
+        falls[part] *= model.observations
+    if len(falls) and not model.is_member[-1]:  # only the last part can be narrowed
+        ranks[len(falls) - 1] += model.hidden[-1]

@@ -7,7 +7,8 @@ import numpy as np
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array, Mask
 
-_FOR_CHANCE = 0.75  # of a false discovery rate; mistaken identities are rarer, and take what is left
+# The most of the allowance that goes to chance findings. The rest is kept for mistaken identities.
+_FOR_CHANCE, _FDR_FOR_CHANCE = 0.4, 0.75
 
 
 @dataclass(frozen=True)
@@ -22,23 +23,24 @@ class ErrorRate:
         level = check_number("level", level, 0, 1, strict=True)
         return cls(level) if fdr is None else cls(check_number("fdr", fdr, 0, 1, strict=True), True)
 
-    def _allowances(self, findings: int) -> tuple[float, float]:
-        """Expected numbers of false findings: by chance, and in the place of a real one."""
-        if not self.is_fdr:
-            return self.level / 2, self.level / 2
-        whole = self.level * max(findings, 1)
-        return whole * _FOR_CHANCE, whole * (1 - _FOR_CHANCE)
+    def _allowance(self, findings: int) -> float:
+        """The number of false findings that may be expected."""
+        return self.level * (max(findings, 1) if self.is_fdr else 1)
 
     def tail(self, tests: int, findings: int) -> float:
         """The chance that each of `tests` must beat, if this many are found."""
-        return self._allowances(findings)[0] / max(tests, 1)
+        return self._allowance(findings) * (_FDR_FOR_CHANCE if self.is_fdr else _FOR_CHANCE) / max(tests, 1)
 
     def passes(self, chances: Array, risks: Array, tests: int) -> Mask:
-        """The most findings that the allowances for their own number cover, as in Benjamini and Hochberg's rule."""
+        """The most findings that the allowance for their own number covers, as in Benjamini and Hochberg's rule.
+
+        What the weakest finding leaves of the allowance goes to mistaken identities, the least likely first.
+        """
         order, findings = np.argsort(risks, kind="stable"), len(chances)
         while True:
             is_real = chances[order] <= self.tail(tests, findings)
-            is_firm = is_real & ((risks[order] * is_real).cumsum() <= self._allowances(findings)[1])
+            spent = tests * np.maximum.accumulate(chances[order] * is_real) + (risks[order] * is_real).cumsum()
+            is_firm = is_real & (spent <= self._allowance(findings))
             if is_firm.sum() >= findings:
                 return np.isin(np.arange(len(chances)), order[is_firm])
             findings = int(is_firm.sum())

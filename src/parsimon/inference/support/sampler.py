@@ -8,10 +8,11 @@ import math
 from typing import NamedTuple
 
 from parsimon.inference.support.projection import ModelBasis, gains, join, leave
-from parsimon.runtime.jit import kernel, plain_zero, routine
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.jit import helper, kernel, plain_zero, routine, span
+from parsimon.runtime.types import Array, Indices, Mask
 
 _NEGLIGIBLE = -16.0  # the log of a weight, over the largest
+_NEVER = -1e300
 _EMPTY = -1
 
 
@@ -19,6 +20,7 @@ class Seating(NamedTuple):
     seats: Indices  # the members that may change, or `_EMPTY`
     settled: int  # how many others there are
     order: Indices  # the parts that may take a seat, in an order that does not depend on that of X
+    is_open: Mask  # those
     prices: Array  # by rank
     temper: float  # with the noise's size fitted, a likelihood ratio runs high by the dimensions used up
     watched: Indices  # members of the reference model
@@ -33,6 +35,16 @@ class Seating(NamedTuple):
     weights: Array  # (parts)
 
 
+@helper
+def _exp(value: float) -> float:
+    """Of a number that is at most 0, to six digits. Unlike the library's, it vectorises."""
+    small = max(value, _NEGLIGIBLE) / 256
+    result = 1 + small * (1 + small * (1 / 2 + small * (1 / 6 + small * (1 / 24 + small / 120))))
+    for _ in range(8):
+        result *= result
+    return result if value > _NEGLIGIBLE else 0.0
+
+
 @routine
 def _weigh(model: ModelBasis, chain: Seating, likeness: Array, least: float, vacancy: float) -> float:
     """The log weight of each part that is likelier than `least`, and its chance of the seat. Returns that of none."""
@@ -41,19 +53,23 @@ def _weigh(model: ModelBasis, chain: Seating, likeness: Array, least: float, vac
     size = chain.settled + 1
     for part in chain.seats:
         size += part != _EMPTY
-    bonus, top = math.log(size), math.log(vacancy) if vacancy else -1e300
-    for part in chain.order:
-        logs[part] = -math.inf
-        if ranks[part] and likeness[part] >= least:
-            logs[part] = chain.temper * (falls[part] - chain.prices[ranks[part]]) / 2 + bonus
-            top = max(top, logs[part])
+    bonus, prices, is_open = math.log(size), chain.prices, chain.is_open
+    top = math.log(vacancy) if vacancy else _NEVER
+    for part in span(0, len(logs)):
+        may_sit = (ranks[part] > 0) & is_open[part] & (likeness[part] >= least)
+        logs[part] = chain.temper * (falls[part] - prices[ranks[part]]) / 2 + bonus if may_sit else _NEVER
+    for part in span(0, len(logs)):
+        top = max(top, logs[part])
+    if top == _NEVER:
+        weights[:] = 0.0
+        return 1.0
     total = empty = vacancy * math.exp(-top) if vacancy else 0.0
-    for part in chain.order:
-        weights[part] = math.exp(logs[part] - top) if logs[part] - top > _NEGLIGIBLE else 0.0
+    for part in span(0, len(logs)):
+        weights[part] = _exp(logs[part] - top)
         total += weights[part]
-    for part in chain.order:
-        weights[part] /= total or 1.0
-    return empty / total if total else 1.0
+    for part in span(0, len(logs)):
+        weights[part] *= 1 / total
+    return empty / total
 
 
 @routine
@@ -66,7 +82,7 @@ def _seat(model: ModelBasis, chain: Seating, seat: int, former: int, uniform: fl
         if chain.weights[part]:
             chosen, uniform = part, uniform - chain.weights[part]
     chain.seats[seat] = chosen
-    if former != _EMPTY and chain.logs[former] > -math.inf:
+    if former != _EMPTY and chain.logs[former] > _NEVER:
         chain.scores[0] -= chain.logs[former]
     if chosen != _EMPTY:
         join(model, chosen)
@@ -116,11 +132,13 @@ def sweep(model: ModelBasis, chain: Seating, uniforms: Array) -> None:
     """One for each row of `uniforms`, which has an entry for each seat and each watched member."""
     seats = len(chain.seats)
     for draws in uniforms:
+        empty = 1.0
         for seat in range(seats):
             former, vacancies = _vacate(model, chain, seat), 0.0
             for part in chain.seats:
                 vacancies += part == _EMPTY
-            empty = _weigh(model, chain, chain.likeness[0], -1.0, vacancies)
+            if not seat or former != _EMPTY or chain.seats[seat - 1] != _EMPTY:  # else the weights are the last seat's
+                empty = _weigh(model, chain, chain.likeness[0], -1.0, vacancies)
             _seat(model, chain, seat, former, draws[seat] - empty)
         for index in range(len(chain.watched)):
             _redraw_stand_in(model, chain, index, draws[seats + index])

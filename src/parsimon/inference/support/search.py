@@ -19,10 +19,11 @@ from parsimon.runtime.types import Array, Indices
 
 FAR = 25.0  # in deviance: a model this far behind has four millionths of the weight
 _LARGEST_START = 2000  # coefficients
-_LARGEST_POOL = 2500
-_WHOLE_POOL = 120  # with no more coefficients than this, a screen costs more than it saves
+_SMALL_POOL, _USUAL_POOL, _LARGEST_POOL = 120, 450, 2500  # coefficients
+_ROOM_PER_MEMBER = 10
+_POOL_WORK = 1e8  # operations: a Gram matrix of all columns that takes fewer is cheaper than a screen
 _SCREENS = 5
-_FOLLOWED = 3  # alternatives, in each screen
+_FOLLOWED = 3  # leads, in each screen
 _PATIENCE = 3  # parts can mask each other, so a greedy search goes on through this many losing steps
 _LONGEST_LOOK = 15
 _SLACK = 5.0  # in deviance: how far a quadratic may understate a gain, and still be worth a refit
@@ -37,6 +38,7 @@ class Contest(NamedTuple):
     behind: Array  # for each part of the pool, how much worse the criterion is with it in the member's place
     others: list[int]  # the likeliest parts that replace it together, as far as a greedy search can tell
     margin: float  # how much worse the criterion is with those
+    lead: list[int]  # several parts that each earn their price in its place, but leave it some evidence
 
 
 def changed(members: Members, leaving: int | None, *joining: int) -> Members:
@@ -50,57 +52,65 @@ class Search:
         self, likelihood: Likelihood, candidates: Candidates, tail: float, strict: float, kept: Members = ()
     ) -> None:
         self.likelihood, self.candidates, self.tail, self.strict, self.kept = likelihood, candidates, tail, strict, kept
-        self._room = likelihood.observations * len(likelihood.coords(np.arange(1))) / 2
+        self._room = likelihood.observations * likelihood.width / 2
         self._seen: set[Members] = set()
         self.contests: dict[int, Contest] = {}
 
-    def run(self, selected: list[int], others: Sequence[int] = ()) -> "Search":
+    def run(self, selected: list[int], others: Sequence[int] = (), is_thorough: bool = True) -> "Search":
         """From `selected`, with `others` in the pool too. Both come strongest first.
 
-        Afterwards `fit` is the reference model, and each member has a contest.
+        Afterwards `fit` is the reference model, and each member has a contest. Only a thorough search screens X.
         """
-        candidates = self.candidates
-        self._sizes = np.diff(candidates.membership.indptr) * len(self.likelihood.coords(np.arange(1)))
-        width = self._sizes[selected].cumsum()
-        given = [*selected, *others]
-        self._parts = {*self.kept, *given[: max(1, int(np.searchsorted(self._sizes[given].cumsum(), _LARGEST_START)))]}
-        self._is_whole = self._sizes[candidates.is_eligible].sum() <= _WHOLE_POOL
-        if self._is_whole:
+        likelihood, candidates, given = self.likelihood, self.candidates, [*selected, *others]
+        self._sizes = candidates.sizes * likelihood.width
+        self._parts = {*self.kept, *given[: max(1, self._how_many(given, _LARGEST_START))]}
+        most = _SMALL_POOL
+        if likelihood.is_exact and not likelihood.whitening.stages:  # then the pool is formed only once
+            most = np.clip(math.sqrt(_POOL_WORK / len(likelihood.weights)), _SMALL_POOL, _USUAL_POOL)
+        if is_whole := self._sizes[candidates.is_eligible].sum() <= most:
             self._parts.update(np.flatnonzero(candidates.is_eligible).tolist())
-        self.pool = candidates.pool(self.likelihood, sorted(self._parts))
-        start = selected[: np.searchsorted(width, min(self._room, _LARGEST_START), side="right")]
-        self._screened: set[Members] = set()
+        self._may_screen, self._screened = is_thorough and not is_whole, set[Members]()
+        self.pool = candidates.pool(likelihood, self._parts)
+        start = selected[: self._how_many(selected, min(self._room, _LARGEST_START))]
         self._move(self._prune(changed(self.kept, None, *start)))
         self.settle()
         return self
 
+    def _how_many(self, parts: list[int], coefficients: float) -> int:
+        return int(np.searchsorted(self._sizes[parts].cumsum(), coefficients, "right"))
+
     def settle(self) -> None:
         """Until neither the pool nor the model changes."""
         for remaining in reversed(range(_SCREENS)):
-            models = [] if self._is_whole else [each for each in self._worth_screening() if each not in self._screened]
-            if models and remaining:
-                self._screen(models)
+            if self._may_screen and remaining and self.fit.members not in self._screened:
+                self._screen()
+            if self._may_screen and remaining:
+                self._follow_leads()
             if self._is_settled:
                 break
             self._climb()
 
-    def _screen(self, models: list[Members]) -> None:
-        self._screened.update(models)
-        fits = (Fit(self.pool, model) for model in models)
-        found = dict.fromkeys(part for fit in fits for part in self.candidates.screen(self.likelihood, fit))
-        new, room = [part for part in found if part not in self._parts], _LARGEST_POOL - len(self.pool.gram)
-        if new:
-            self._parts.update(
-                new[: np.searchsorted(self._sizes[new].cumsum(), max(room, _LARGEST_POOL // 8), "right")]
-            )
+    def _screen(self) -> None:
+        self._screened.add(self.fit.members)
+        found = self.candidates.screen(self.likelihood, self.fit)
+        room = _USUAL_POOL if self.likelihood.is_exact else _SMALL_POOL
+        room = min(room + _ROOM_PER_MEMBER * self.fit.dimension, _LARGEST_POOL)
+        new = [part for part in found[: max(self._how_many(found, room), 1)] if part not in self._parts]
+        # The tail of a later screen is not worth a new pool, unless its head is new too.
+        if new and (len(self._screened) == 1 or not self._parts.issuperset(found[: len(found) // 4 + 1])):
+            self._parts.update(new)
             self._move(self.fit.members, is_new_pool=True)
 
-    def _worth_screening(self) -> list[Members]:
-        """The reference model, and its nearest alternatives: what would complete them may not be in the pool."""
-        near = [(contest.margin, member) for member, contest in self.contests.items() if len(contest.others) > 1]
-        near = sorted(pair for pair in near if pair[0] < 2 * FAR)[:_FOLLOWED]
-        members = self.fit.members
-        return [members, *(changed(members, member, *self.contests[member].others) for _, member in near)]
+    def _follow_leads(self) -> None:
+        """What would complete them may not be in the pool."""
+        members, new = self.fit.members, set[int]()
+        leads = [changed(members, member, *contest.lead) for member, contest in self.contests.items() if contest.lead]
+        for model in [model for model in leads if model not in self._screened][:_FOLLOWED]:
+            self._screened.add(model)
+            new.update(self.candidates.screen(self.likelihood, Fit(self.pool, model), with_rivals=False)[:_PATIENCE])
+        if not self._parts.issuperset(new):
+            self._parts |= new
+            self._move(members, is_new_pool=True)
 
     def _move(self, members: Members, is_new_pool: bool = False) -> None:
         checkpoint()
@@ -108,7 +118,7 @@ class Search:
         if not likelihood.is_exact:
             likelihood.move_to(self.candidates.distinct(likelihood, members))
         if is_new_pool or not likelihood.is_exact:
-            self.pool = self.candidates.pool(likelihood, sorted(self._parts))
+            self.pool = self.candidates.pool(likelihood, self._parts)
         self.fit, self.contests, self._is_settled = Fit(self.pool, members), {}, False
         self.model = self.model_of(members, _LONGEST_LOOK + 1)
         self._seen.add(members)
@@ -121,21 +131,36 @@ class Search:
     def _refit_deviance(self, members: Members) -> float:
         return self.likelihood.refit_deviance(self.candidates.distinct(self.likelihood, members))
 
+    def real_ones(self, member: int) -> list[int]:
+        """Of the parts that would replace a member together, those that then earn their price."""
+        others = self.contests[member].others
+        fit = Fit(self.pool, changed(self.fit.members, member, *others))
+        criterion = self.criterion(fit)
+        return [part for part in others if self.criterion(Fit(self.pool, changed(fit.members, part))) > criterion]
+
+    def chance_beside(self, member: int, others: list[int]) -> float:
+        """That noise would give a member the evidence that it keeps beside these parts."""
+        both = Fit(self.pool, changed(self.fit.members, None, *others))
+        without = Fit(self.pool, changed(both.members, member))
+        rank, fall = both.dimension - without.dimension, self.deviance(without) - self.deviance(both)
+        return self.likelihood.ratio(fall, rank, both.dimension).chance() if rank else 1.0
+
     def charge(self, fit: Fit) -> float:
         """Minus twice the log of the prior."""
         steps = zip(fit.members, np.diff(fit.dimensions).tolist(), fit.dimensions[1:].tolist(), strict=True)
         prices = [self.likelihood.price(rank, size, self.tail) for part, rank, size in steps if part not in self.kept]
         return sum(prices) - 2 * math.lgamma(len(prices) + 1)
 
+    def deviance(self, fit: Fit) -> float:
+        return self.likelihood.deviance(fit.squares) if self.likelihood.is_exact else self._refit_deviance(fit.members)
+
     def criterion(self, fit: Fit) -> float:
-        if self.likelihood.is_exact:
-            return self.charge(fit) + self.likelihood.deviance(fit.squares)
-        return self.charge(fit) + self._refit_deviance(fit.members)
+        return self.deviance(fit) + self.charge(fit)
 
     def prices(self, ranks: Indices, dimension: int) -> Array:
         """For adding each of these ranks to a model of `dimension`."""
-        table = np.zeros(ranks.max(initial=0) + 1)
-        for rank in np.flatnonzero(np.bincount(ranks)).tolist():
+        table = np.bincount(ranks) * 1.0
+        for rank in table.nonzero()[0].tolist():
             table[rank] = self.likelihood.price(rank, dimension + rank, self.tail)
         return table[ranks]
 
@@ -226,8 +251,9 @@ class Search:
         with np.errstate(invalid="ignore"):
             behind = own - profits
         joined, others, margin, total, losses = list[int](), list[int](), math.inf, 0.0, 0
-        longest = min(_LONGEST_LOOK, (likelihood.observations - fit.dimension) // 3) if rank else 0
-        while profits.max() > -np.inf and len(joined) < max(longest, rank > 0) and losses < _PATIENCE:
+        lead: list[int] = []
+        longest = max(min(_LONGEST_LOOK, (likelihood.observations - fit.dimension) // 3), 1) if rank else 0
+        while profits.max() > -np.inf and len(joined) < longest and losses < _PATIENCE:
             joined.append(best := int(profits.argmax()))
             parts = self.pool.parts[joined].tolist()
             total, losses = total + profits[best], losses + (profits[best] < 0)
@@ -235,13 +261,15 @@ class Search:
                 return False
             model.join(best)
             falls, profits, _ = self._profits(len(fit.members) + len(joined))
-            profits[place] = -np.inf
-            if falls[place] < needed and own - total < margin:
+            profits[place], is_replaced = -np.inf, falls[place] < needed
+            if is_replaced and own - total < margin:
                 others, margin = parts, own - total
-            if falls[place] < needed and losses:
+            if not losses:
+                lead = parts * bool(len(parts) > 1 and falls[place] > _SLACK)
+            if is_replaced and losses:
                 break
         for other in reversed(joined):
             model.leave(other)
         model.join(place)
-        self.contests[member] = Contest(evidence, rank, needed, behind, others, float(margin))
+        self.contests[member] = Contest(evidence, rank, needed, behind, others, float(margin), lead)
         return True

@@ -14,10 +14,13 @@ from parsimon.runtime.types import Array, Indices
 ALIKE = 0.5  # the least correlation between two members of a set
 COVERAGE = 0.95  # the least probability that a set holds the real one
 _AIM = 0.99  # a set grows to this if it can, since the probabilities are only as right as the prior
-_SWEEPS, _FEWEST_SWEEPS = 200, 10
+_SWEEPS, _FEWEST_SWEEPS = 100, 10
 _WORK, _UNBROKEN_WORK = 1e9, 5e7  # operations in all, and between two looks for Ctrl-C
 _SPARE_SEATS = 3
 _RESTARTS = 3
+_CLEARLY_BETTER = 2.0  # in deviance: a model that leads by less is not worth starting again from
+_CROWDED = 0.25  # the prior's charge for the reference model, for each row
+_COLD_RUNS, _BURN_IN = 3, 10
 _REFITTED_RIVALS = 5
 
 
@@ -27,74 +30,112 @@ class StandIns(NamedTuple):
     parts: Indices  # the likeliest first
     chances: Array  # that each is its source, given that the effect is real
     risk: float  # that the member is not its source
+    together: list[int]  # the parts that would take its place together, if they are the main risk
 
 
-def stand_ins(search: Search, is_wanted: float) -> dict[int, StandIns]:
-    """For the members that have a rival, and a chance of at most `is_wanted`. The search may move on the way."""
+def stand_ins(search: Search, tail: float) -> dict[int, StandIns]:
+    """For the members that pass this threshold and may have a rival. The search may move on the way."""
     for remaining in reversed(range(_RESTARTS)):
         fit, contests, likelihood = search.fit, search.contests, search.likelihood
-        contested = [member for member in fit.members if contests[member].margin < FAR]
+        # With few rows, some false columns together fit better than the true ones, and no single change shows it.
+        is_crowded = len(fit.members) > 1 and search.charge(fit) > _CROWDED * likelihood.observations
+        contested = [part for part in fit.members if is_crowded or contests[part].margin < FAR]
         ratios = [likelihood.ratio(contests[part].evidence, contests[part].rank, fit.dimension) for part in contested]
-        watched = [part for part, ratio in zip(contested, ratios, strict=True) if ratio.chance() <= is_wanted]
+        watched = [part for part, ratio in zip(contested, ratios, strict=True) if ratio.chance() <= tail]
         if not watched:
-            return {}
-        chain, sweeps = _sample(
-            search, [part for part in contested if part in watched or part not in search.kept], watched
-        )
-        seated = search.pool.parts[chain.best[chain.best >= 0]].tolist()
-        best = changed((*set(fit.members).difference(contested), *search.kept), None, *seated)
-        if not (remaining and search.improves(best)):
+            shares, temper = {}, 1.0
+            break
+        sampler = _Sampler(search, [part for part in contested if part in watched or part not in search.kept], watched)
+        shares, temper = sampler.shares(_COLD_RUNS * is_crowded), sampler.temper
+        if not (remaining and search.improves(sampler.best)):
             break
         search.settle()
-    shares = dict(zip(search.pool.parts[chain.watched].tolist(), chain.shares / sweeps, strict=True))
-    return {member: _summary(search, member, shares[member], chain.temper) for member in watched}
+    for member, contest in contests.items():
+        if member not in shares and len(contest.others) > 1:
+            shares[member] = np.eye(1, len(search.pool.parts), search.pool.place[member])[0]
+    return {member: _summary(search, member, own, temper) for member, own in shares.items()}
 
 
-def _sample(search: Search, moving: list[int], watched: list[int]) -> tuple[Seating, int]:
-    pool, fit, likelihood = search.pool, search.fit, search.likelihood
-    count, alone = len(pool.parts), search.model_of((), 0).gains()[0]
-    settled = pool.places(set(fit.members).difference(moving))
-    order = np.argsort(-alone.astype(np.float32), kind="stable")  # rounded, so that copies of a column tie
-    order = order[~np.isin(order, settled)]
-    seated, places = (order[np.isin(order, pool.places(parts))] for parts in (moving, watched))
-    seats = np.append(seated, np.full(_SPARE_SEATS + len(seated) // 4, -1))
-    likeness = pool.likeness(places)
-    likeness[np.arange(len(places)), places] = 2.0  # above that of an exact copy
-    ranks = np.arange((pool.sizes + pool.hidden).max() + 1)
-    temper = max(1 - fit.dimension / likelihood.observations, 0.1) if likelihood.is_exact else 1.0
-    needed = np.array([search.contests[part].needed for part in pool.parts[places].tolist()])
-    chain = Seating(
-        seats, max(len(settled) - len(search.kept), 0), order, search.prices(ranks, fit.dimension - 1), temper, places,
-        np.ascontiguousarray(likeness), needed, np.zeros(likeness.shape), seats.copy(), np.zeros(2),
-        np.empty((2, count)), np.empty((2, count), dtype=int), np.empty(count), np.zeros(count),
-    )  # fmt: skip
-    members = (*pool.parts[settled].tolist(), *pool.parts[seated].tolist())  # the last leave at least cost
-    model, steps = search.model_of(members, len(seats) + 1), len(seats) + len(places)
-    width = pool.sizes + len(pool.total)
-    work = steps * float(pool.sizes @ (width * (fit.dimension + width) + 40))
-    sweeps = int(np.clip(_WORK / work, _FEWEST_SWEEPS, _SWEEPS))
-    uniforms = np.random.default_rng(0).random((sweeps, steps))
-    for part in slices(sweeps, max(int(_UNBROKEN_WORK / work), 1)):
-        checkpoint()
-        sweep(model.basis, chain, uniforms[part])
-    return chain, sweeps
+class _Sampler:
+    """Over the models that keep all members but the `moving` ones."""
+
+    def __init__(self, search: Search, moving: list[int], watched: list[int]) -> None:
+        pool, fit, likelihood = search.pool, search.fit, search.likelihood
+        self._search, self._settled = search, tuple(sorted(set(fit.members).difference(moving)))
+        self.best, self._best_score = fit.members, -_CLEARLY_BETTER
+        self.temper = max(1 - fit.dimension / likelihood.observations, 0.1) if likelihood.is_exact else 1.0
+        count, alone = len(pool.parts), search.model_of((), 0).gains()[0]
+        is_open = np.bincount(pool.places(self._settled), minlength=count) == 0
+        order = np.argsort(-alone.astype(np.float32), kind="stable")  # rounded, so that copies of a column tie
+        order = order[is_open[order]]
+        self._seated, places = (order[np.isin(order, pool.places(parts))] for parts in (moving, watched))
+        seats = np.full(len(moving) + _SPARE_SEATS + len(moving) // 4, -1)
+        likeness = np.ascontiguousarray(pool.likeness(places, np.arange(count)))
+        likeness[np.arange(len(places)), places] = 2.0  # above that of an exact copy
+        prices = search.prices(np.arange((pool.sizes + pool.hidden).max() + 1), fit.dimension - 1)
+        needed = np.array([search.contests[part].needed for part in pool.parts[places].tolist()])
+        self._seating = Seating(
+            seats, max(len(self._settled) - len(search.kept), 0), order, is_open, prices, self.temper, places,
+            likeness, needed, np.zeros(likeness.shape), seats.copy(), np.zeros(2), np.empty((2, count)),
+            np.empty((2, count), dtype=int), np.empty(count), np.zeros(count),
+        )  # fmt: skip
+        width, self._rng = pool.sizes + len(pool.total), np.random.default_rng(0)
+        self._work = (len(seats) + len(places)) * float(pool.sizes @ (width * (fit.dimension + width) + 20))
+
+    def shares(self, cold_runs: int) -> dict[int, Array]:
+        """For each watched member, the chance of each part that it stands in its place."""
+        sweeps = int(np.clip(_WORK / self._work, _FEWEST_SWEEPS, _SWEEPS))
+        each = sweeps // (1 + cold_runs) + 1
+        runs = [self._run(self._seated, 0, each)]
+        runs += [self._run(self._seated[:0], _BURN_IN, each) for _ in range(cold_runs)]
+        shares = np.mean([shares for shares, behind in runs if behind < FAR], axis=0)
+        return dict(zip(self._search.pool.parts[self._seating.watched].tolist(), shares, strict=True))
+
+    def _run(self, seated: Indices, burn_in: int, sweeps: int) -> tuple[Array, float]:
+        """The mean shares, and how far the best model that it saw is behind the reference model."""
+        search, seating = self._search, self._seating
+        seating.seats[:], seating.scores[:] = -1, 0.0
+        seating.seats[: len(seated)] = seated
+        seating.best[:] = seating.seats
+        # The members that join last leave at the least cost.
+        model = search.model_of((*self._settled, *search.pool.parts[seated].tolist()), len(seating.seats) + 1)
+        for count in burn_in, sweeps:
+            seating.shares[:] = 0.0
+            uniforms = self._rng.random((count, len(seating.seats) + len(seating.watched)))
+            for part in slices(count, max(int(_UNBROKEN_WORK / self._work), 1)):
+                checkpoint()
+                sweep(model.basis, seating, uniforms[part])
+        best = changed(
+            (*self._settled, *search.kept), None, *search.pool.parts[seating.best[seating.best >= 0]].tolist()
+        )
+        behind = 0.0 if best == search.fit.members else search.criterion(Fit(search.pool, best)) - search.best
+        if behind < self._best_score:
+            self.best, self._best_score = best, behind
+        return seating.shares / sweeps, behind if burn_in else 0.0
 
 
 def _summary(search: Search, member: int, shares: Array, temper: float) -> StandIns:
     contest, pool, place = search.contests[member], search.pool, search.pool.place[member]
-    own, margin = shares[place], contest.margin
-    shares[place] = 0.0
-    if not search.likelihood.is_exact:
+    own, shares[place], margin = shares[place], 0.0, contest.margin
+    if not search.likelihood.is_exact and margin < FAR:
         shares = shares * _corrections(search, member, shares)
-        margin = _behind(search, member, *contest.others)
+        margin = _behind(search, member, *contest.others) if len(contest.others) > 1 else margin
     # A sampler seldom crosses to a model that differs in several parts, but the search may have seen one.
-    if len(contest.others) > 1:
-        missed = own * math.exp(min(-temper * margin / 2, 50)) - shares.sum()
-        shares[pool.place[contest.others[0]]] += max(missed, 0.0)
+    odds, together = math.exp(min(-temper * margin / 2, 50)) * (len(contest.others) > 1), contest.others
+    # The prior prefers an impostor to the real parts that it sums up, since they are several. So they get a test.
+    if len(contest.others) > 1 and len(real_ones := search.real_ones(member)) > 1:
+        odds, together = max((odds, together), (_least_odds(search.chance_beside(member, real_ones)), real_ones))
+    if is_main := own * odds > shares.sum():
+        shares[pool.place[together[0]]] += own * odds - shares.sum()
     shares[place] = own + 1e-300
     chances = shares / shares.sum()
     order = np.argsort(-chances, kind="stable")[: np.count_nonzero(chances)]
-    return StandIns(pool.parts[order], chances[order], float(1 - chances[place]))
+    return StandIns(pool.parts[order], chances[order], float(1 - chances[place]), together if is_main else [])
+
+
+def _least_odds(chance: float) -> float:
+    """For the hypothesis that a test has rejected at this chance: the bound of Sellke, Bayarri and Berger."""
+    return -math.e * chance * math.log(chance + 1e-300) if chance < 1 / math.e else 1.0
 
 
 def _behind(search: Search, member: int, *others: int) -> float:
@@ -116,7 +157,7 @@ def alike_set(pool: Pool, parts: Indices, chances: Array) -> list[int]:
     """The places in `parts` of the fewest that are all alike and hold the source; none, if no such set does."""
     count = int(np.searchsorted(chances.cumsum(), (1 + _AIM) / 2)) + 1
     places = pool.places(parts[:count].tolist())
-    is_alike, is_open = pool.likeness(places)[:, places] >= ALIKE, np.ones(len(places), dtype=bool)
+    is_alike, is_open = pool.likeness(places, places) >= ALIKE, np.ones(len(places), dtype=bool)
     chosen, total = [], 0.0
     for index in range(len(places)):
         if is_open[index] and total < _AIM:

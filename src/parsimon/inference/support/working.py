@@ -1,11 +1,12 @@
 """The likelihood of dependent rows: least squares on whitened working responses, as in estimating equations."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsimon.data.responses import inner
+from parsimon.data.responses import combined, inner
 from parsimon.data.whitening import Whitening, lengths, sums_by
 from parsimon.inference.support.likelihoods import LeastSquares, Likelihood
 from parsimon.inference.support.pool import Fit
@@ -24,7 +25,8 @@ class Spread(NamedTuple):
     """What one member's effect rests on."""
 
     rows: Unevenness
-    blocks: list[Unevenness]  # for each way to cut the rows
+    clusters: Unevenness | None
+    stretches: Unevenness | None  # of time
     freedom: float  # of the variance that the model of the noise gives it
     disagreement: float  # between its effects within and between clusters, in standard errors
     within: float  # its effect within clusters, in standard errors; positive if it has the sign of the whole
@@ -36,7 +38,7 @@ class Working(LeastSquares):
         self._base, self.whitening, self.design = base, whitening, base.design
         self.curvature, pulls, _ = base.working()
         self.weights, self.targets, self.has_free_noise = base.weights, base.targets, base.has_free_noise
-        rows, width = len(self.weights), len(base.coords(np.arange(1)))
+        rows, width = len(self.weights), base.width
         self.observations = max(base.observations - whitening.used * min(base.observations / rows, 1), 1) * width
         if whitening.clusters and not whitening.clusters.within:
             self.observations = min(self.observations, whitening.clusters.sets.count * width)
@@ -71,12 +73,12 @@ class Working(LeastSquares):
 
     def beside(self, coords: Indices, spans: Array, effects: Array) -> tuple[Array, Array, Array]:
         basis, rng = self.whitening.apply(self._rooted(coords, spans)), np.random.default_rng(0)
-        residuals = self._responses - np.tensordot(effects.T, basis, 1)
+        residuals = self._responses - combined(effects.T, basis)
         products = self.design.correlate(self._transposed(np.concatenate([residuals, basis])))
         left = np.zeros(products.shape[1])
         for part in slices(_PROBES, max(_BATCH_ENTRIES // max(residuals[0].size, len(left)), _LEAST_BATCH)):
             probes = rng.standard_normal((part.stop - part.start, *residuals.shape[1:]))
-            probes -= np.tensordot(inner(probes, basis), basis, 1)
+            probes -= combined(inner(probes, basis), basis)
             left += np.square(self.design.correlate(self._transposed(probes))).sum(axis=0) / _PROBES
         scores, loadings = np.split(products, [len(residuals)])
         return scores, loadings, np.maximum(left, 1e-9 * np.square(loadings).sum(axis=0))
@@ -85,17 +87,17 @@ class Working(LeastSquares):
         """For each member, along its fitted effect."""
         whitening, rooted = self.whitening, self._rooted(*fit.coefficients())
         basis, found = whitening.apply(rooted), []
-        residuals = self._responses - np.tensordot(fit.effects.T, basis, 1)
+        residuals = self._responses - combined(fit.effects.T, basis)
         for direction, variance in zip(*effect_directions(self, fit), strict=True):
             checkpoint()
-            along = np.tensordot(direction, basis, 1)
-            rows, *blocks = (
-                _jackknife(along, residuals, basis, labels, variance, counts if labels is None else 1.0)
-                for labels in (None, *whitening.blocks)
-            )
-            freedom = whitening.freedom(np.tensordot(direction, rooted, 1)[None])[0]
-            size = np.vdot(along, self._responses)
-            found.append(Spread(rows, blocks, float(freedom), *self._hausman(along, residuals, size, variance)))
+            along = combined(direction, basis)
+            leave_out = partial(_jackknife, along, residuals, basis, variance)
+            clusters = leave_out(whitening.clusters.sets.labels, 1.0) if whitening.clusters else None
+            stretches = None if whitening.stretches is None else leave_out(whitening.stretches, 1.0)
+            freedom = whitening.freedom(combined(direction, rooted)[None])[0]
+            size = float(np.vdot(along, self._responses))
+            hausman = self._hausman(along, residuals, size, variance)
+            found.append(Spread(leave_out(None, counts), clusters, stretches, float(freedom), *hausman))
         return found
 
     def _hausman(self, along: Array, residuals: Array, size: float, variance: float) -> tuple[float, float]:
@@ -112,7 +114,7 @@ class Working(LeastSquares):
 
 
 def _jackknife(
-    along: Array, residuals: Array, basis: Array, labels: Indices | None, variance: float, counts: Any
+    along: Array, residuals: Array, basis: Array, variance: float, labels: Indices | None, counts: Any
 ) -> Unevenness:
     """Leaving out each block, or each row. A block's leverage is taken along the effect."""
 

@@ -1,0 +1,140 @@
+"""Which columns of a table say whose each row is, and when it was taken."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from parsimon.cli.options import RowOptions
+from parsimon.runtime.errors import counted, listing
+from parsimon.tables.dates import to_dates
+from parsimon.tables.parsed import ID_NAME, SUBJECT_NAME
+from parsimon.tables.table import Table, category_columns
+
+_FEWEST_DATES = 13  # fewer are more likely batches or visits, and stay a category
+_BIRTH = re.compile(r"(?i)birth|born|dob")
+_REPEATED = 0.1  # of the rows: text under another name may repeat a little by accident
+_ENOUGH_CLUSTERS = 10
+
+
+@dataclass(frozen=True)
+class ScheduleColumns:
+    """Each is indexed by row number."""
+
+    groups: pd.Series | None = None
+    time: pd.Series | None = None
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """For the JSON."""
+        return {"cluster": getattr(self.groups, "name", None), "time": getattr(self.time, "name", None)}
+
+    def for_fit(self, table: Table) -> dict[str, Any]:
+        """On the rows that the table still has."""
+        given = {name: column for name, column in vars(self).items() if column is not None}
+        if any(len(column) > table.rows for column in given.values()):
+            rows = table.gather(table.frame.columns[:1]).index
+            given = {name: column[rows] for name, column in given.items()}
+        return {name: column.to_numpy() for name, column in given.items()}
+
+
+def take_schedule(table: Table, asked: RowOptions, taken: Collection[str] = ()) -> ScheduleColumns:
+    """The columns leave the table, unless --categorical keeps them. `taken` columns have another part to play."""
+    for option, name in ("--cluster", asked.cluster), ("--time", asked.time):
+        table.require([name] if name else [], option)
+        if name in taken:
+            raise ValueError(f"{option} names {name!r}, which already has another part in the fit.")
+    kept = {*taken, *table.options.categorical, asked.cluster, asked.time}
+    time = _given_time(table, asked) if asked.time else _found_time(table, asked, kept)
+    kept.add(getattr(time, "name", None))
+    groups = table.gather([asked.cluster])[asked.cluster] if asked.cluster else _found_clusters(table, kept)
+    found = ScheduleColumns(
+        None if groups is None else _codes(table, groups), None if time is None else _filled(table, time)
+    )
+    leaving = set(found.names.values()).difference(table.options.categorical)
+    table.frame = table.frame.drop(columns=[name for name in leaving if name in table.frame])
+    return found
+
+
+def _codes(table: Table, groups: pd.Series) -> pd.Series:
+    codes = pd.factorize(groups)[0]
+    count, is_blank = int(codes.max()) + 1, codes < 0
+    table.notes.append(f"Took {groups.name!r} as {counted(count, 'cluster')}: rows that share a value may be alike.")
+    if is_blank.any():
+        table.notes.append(
+            f"Took each of {counted(int(is_blank.sum()), 'row')} with no {groups.name!r} as its own cluster."
+        )
+    return pd.Series(np.where(is_blank, count + is_blank.cumsum(), codes), groups.index, name=groups.name)
+
+
+def _filled(table: Table, time: pd.Series) -> pd.Series:
+    table.notes.append(f"Took {time.name!r} as the time of each row, and not as a column to fit.")
+    if blanks := int(time.isna().sum()):
+        table.notes.append(f"Gave each of {counted(blanks, 'row')} with no {time.name!r} that of the row before.")
+    return time.ffill().bfill()
+
+
+def _found_clusters(table: Table, kept: Collection[str | None]) -> pd.Series | None:
+    """Of several identifiers that repeat, the coarsest that still gives enough clusters."""
+    counts = {}
+    for name in table.identifiers(kept):
+        column = table.gather([name])[name].dropna()
+        is_named = ID_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name)
+        if not is_named and (name in table.index or column.dtype.kind in "iuf"):
+            continue
+        if 1 < (count := column.nunique()) < len(column) * (1 if is_named else 1 - _REPEATED):
+            counts[name] = count
+    if not counts:
+        return None
+    enough = [name for name, count in counts.items() if count >= _ENOUGH_CLUSTERS]
+    name = min(enough, key=counts.__getitem__) if enough else max(counts, key=counts.__getitem__)
+    repeating = listing(map(repr, counts))
+    table.notes.append(
+        f"Identifiers repeat in {repeating}. --cluster names another column, and --ignore leaves one out."
+    )
+    return table.gather([name])[name]
+
+
+def _as_dates(table: Table, column: pd.Series, asked: RowOptions) -> pd.Series | None:
+    """Each distinct cell is read once."""
+    options = replace(table.options, dates=asked.date_format or "", first_year=asked.first_year)
+    firsts = column.dropna().drop_duplicates()
+    if (dates := to_dates(firsts.astype(object), options, table.notes)) is None:
+        return None
+    places = pd.Index(firsts.astype(object)).get_indexer(column.astype(object))
+    return pd.Series(dates.to_numpy()[places], column.index, name=column.name).where(places >= 0)
+
+
+def _given_time(table: Table, asked: RowOptions) -> pd.Series:
+    column = table.gather([str(asked.time)]).iloc[:, 0]
+    time = column if column.dtype.kind in "iuf" else _as_dates(table, column, asked)
+    if time is None:
+        raise ValueError(f"--time needs numbers or dates, but {asked.time!r} starts with {column.dropna().iloc[0]!r}.")
+    return time
+
+
+def _found_time(table: Table, asked: RowOptions, kept: Collection[str | None]) -> pd.Series | None:
+    """The one column of dates, or of several, the one in whose order the rows stand."""
+    names = [name for name in category_columns(table.frame) if name not in kept and not _BIRTH.search(name)]
+    columns = [table.gather([name])[name] for name in names if _may_be_dates(table.levels(name))]
+    if table.row_names is not None and not table.is_lazy and table.row_names.dtype.kind in "OM":
+        columns.append(table.row_names.rename("the row index"))
+    found = []
+    for column in columns:
+        try:
+            if (dates := _as_dates(table, column, asked)) is not None:
+                found.append(dates)
+        except ValueError as doubt:  # the fit needs no dates, so it goes on in the rows' own order
+            table.notes.append(f"Did not take {column.name!r} as the time. {doubt}")
+    ordered = [dates for dates in found if dates.dropna().is_monotonic_increasing]
+    if len(found) > 1 and not ordered:
+        table.notes.append(f"{listing(repr(dates.name) for dates in found)} hold dates. --time names the rows' own.")
+        return None
+    return next(iter(ordered or found), None)
+
+
+def _may_be_dates(levels: pd.Index) -> bool:
+    return len(levels) >= _FEWEST_DATES and bool(levels[:_FEWEST_DATES].str.contains(r"\d\d").mean() > 0.5)
