@@ -56,7 +56,7 @@ def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
 
 def _keep_selected(model: Any, table: Table, names: list[str]) -> None:
     """The rest have no effect, so a gap in one costs no prediction. `names` are in the model's order."""
-    table.frame = table.frame[[names[j] for j in model.result_.selected_sources] + offset_columns(model)]
+    table.frame = table.frame[[names[j] for j in model.result_.used_sources] + offset_columns(model)]
 
 
 def match_names(model: Any, table: Table, file: Path) -> Encoder:

@@ -1,4 +1,4 @@
-"""A view of X in which columns repeat, as latent groups need: no column is copied until it is used."""
+"""A view of X in which columns repeat, move or drop out: no column is copied until it is used."""
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 class RepeatedColumns(Matrix):
     def __init__(self, matrix: Matrix, copies: Indices) -> None:
-        """Column `j` of the view is column `copies[j]` of `matrix`, and every column appears."""
+        """Column `j` of the view is column `copies[j]` of `matrix`."""
         self._matrix, self._copies = matrix, copies
-        self._firsts = np.unique(copies, return_index=True)[1]
+        self._firsts = np.zeros(matrix.shape[1], dtype=int)  # any place will do for a column that does not appear
+        self._firsts[copies] = np.arange(len(copies))
         self.shape, self.is_sparse = (matrix.shape[0], len(copies)), matrix.is_sparse
         self.rounding = np.broadcast_to(matrix.rounding, matrix.shape[1])[copies]
 

@@ -12,6 +12,7 @@ from parsimon.runtime.types import TINY, Array
 
 SKETCH_ENTRIES = range(2**17, 2**24)  # smaller gains nothing, and larger costs too much memory
 _UNIT_ROUNDOFF = 2.0**-24
+_WORST = 50  # typical errors: no column's is larger, so that under bounds a wrong sign can hide nothing
 
 
 @kernel
@@ -30,7 +31,8 @@ class Sketch:
         n = len(values)
         # For a unit vector. The constant covers underflow, and the factor the rounding in the norms themselves.
         self._errors = 1.1 * (n + 4) * _UNIT_ROUNDOFF * np.sqrt(squares + n * 2e-38)
-        self.typical_error = float(self._errors.mean()) if n * _UNIT_ROUNDOFF < 0.01 else np.inf
+        typical = max(self._errors.mean(), self._errors.max() / _WORST)
+        self.typical_error = float(typical) if n * _UNIT_ROUNDOFF < 0.01 else np.inf
 
     def bound(self, residuals: Array, sizes: Array, out: Array) -> None:
         """Fill the leading columns of `out` with `residuals @ X`, each entry no smaller in size than the true one."""

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.data.design import Design, Units
+from parsimon.engine.bounded_fit import balancing_forces, fit_within
 from parsimon.engine.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
 from parsimon.engine.kinks import KinkSolver
 from parsimon.engine.objective import Objective
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Term
+from parsimon.penalties.bounds.box import holding_still
 from parsimon.quadratic.model import Effort, Goal, Model
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, listing
@@ -23,6 +25,10 @@ _FAR, _ABSURD = 10.0, 1e8  # times the constant model's loss: a start worth impr
 _LARGEST_START = 2000  # coefficients, for a dense solve
 _START_RIDGE = 1e-10  # of each column's curvature
 _SATURATED = 100.0  # a linear predictor at which an exponential loss has no curvature left, or nothing else
+_EARLIER = 1e4  # times the gain at which a fit stops: on an exponential tail, about 9 in the predictor before it
+_FURTHER = 3  # such distances: the tail is then far below rounding, and far above underflow
+_ALL_SEPARATED = 1e-9  # of the constant model's loss
+_SPENT = 1e-9  # of a column's norm: under the loss's curvature, what is left of one that bears only on separated rows
 
 
 class Point(NamedTuple):
@@ -52,6 +58,8 @@ class EmptyModel(NamedTuple):
     is_least: bool  # whether no smaller alpha gives it
     dual: Array | None  # under a loss with kinks, its subgradient in the predictors
     least_scale: float = np.inf  # under affine constraints, the loss of a sensible fit
+    escape: Array | None = None  # on the point's coordinates: a step along which some rows' loss falls without end
+    spent: Indices | None = None  # then, the coefficients that bear on those rows alone: no dual point can follow them
 
 
 @dataclass
@@ -66,6 +74,8 @@ class Composite:
     design: Design | None = None  # the rows, if they are at hand in these units
     through_origin: bool = False  # whether a constraint holds the user's intercept at zero
     is_signal: bool = False  # whether the coefficients are the predictors
+    columns: int = 0  # of X, if `copies` may leave some out
+    may_separate: bool = False  # whether unpenalised columns may predict some rows perfectly
 
     def relative(self, gap: float) -> float:
         scale = self.empty.scale if self.scale is None else self.scale
@@ -88,6 +98,8 @@ class Composite:
     def refit(self, subspace: Subspace, start: Array, scale: float | None = None) -> FaceFit:
         """The least loss on `start` plus the subspace. `scale` is a typical loss."""
         restriction, scale = self.objective.restrict(subspace.coords), self.empty.scale if scale is None else scale
+        if self.term.box is not None and np.isfinite(box := self.term.box.take(subspace.coords)).any():
+            return fit_within(restriction, subspace, start, scale, box)
         if (kinks := restriction.kinks()) is None:
             return fit_subspace(restriction, subspace, start, scale)
         values, goal = start.copy(), Goal(1e-11, 0.0, 0.0, 2000, len(start), 1e-11 * scale)
@@ -97,6 +109,11 @@ class Composite:
     def _feasible_start(self, constant: Array, anchor: Array, baseline: float) -> tuple[Array, float]:
         """What to add to the constant model to meet affine constraints, and a typical loss under them."""
         size = len(constant)
+        if self.term.box is not None:  # the steps below would leave it
+            coef = constant + anchor
+            null = self.term.null.widened(np.union1d(self.term.null.coords, np.flatnonzero(coef)))
+            coef[null.coords], loss, _, _ = self.refit(null, coef[null.coords], baseline or self.measure(coef)[0])
+            return coef - constant, max(baseline, loss)
         nearest = self.term.anchor(size, is_empty=False)
         if self.measure(constant + nearest)[0] > _FAR * baseline and size <= _LARGEST_START:  # columns may cancel
             feasible = self.term.feasible(size)
@@ -126,6 +143,34 @@ class Composite:
             step[coords] = 2 * (self.refit(null, (constant + step)[coords], scale).values - constant[coords])
         return step
 
+    def _far_out(self, null: Subspace, start: Array, far: FaceFit, scale: float) -> tuple[Array, Array, Indices]:
+        """Where the least loss lies at infinity: a fit whose loss is that to rounding, `escape` and `spent`."""
+        if not self.may_separate or far.loss <= _ALL_SEPARATED * scale:
+            remedy = (
+                "Adjust for fewer." if self.may_separate else "Penalise them, with a weight and an alpha above zero."
+            )
+            raise NoSolutionError(
+                "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
+                f"finite value. {remedy}"
+            )
+        restriction, box = self.objective.restrict(null.coords), self.term.box
+        moving = null if box is None else holding_still(null, box.take(null.coords).touches(far.values))
+        start = far.values + moving.expand(moving.reduce(start - far.values))
+        escape = far.values - fit_subspace(restriction, moving, start, _EARLIER * scale).values
+        further = far.values + _FURTHER * escape
+        further = self.refit(null, further if box is None else box.take(null.coords).clip(further), scale).values
+        norms = restriction.model(further).norms
+        return further, escape, null.coords[norms < _SPENT * self.objective.design_model(null.coords).norms]
+
+    def unheld(self, null: Subspace, values: Array, dual: Array | None = None) -> tuple[Subspace, Array | float]:
+        """At the best fit on `null`: its directions that no bound holds, by position, and the bounds' forces."""
+        free, box = null.within(null.coords), self.term.box
+        if box is None or not null.dimension:
+            return free, 0.0
+        gradient = self.objective.restrict(null.coords).full_gradient(values, None if dual is None else dual[0])
+        forces = balancing_forces(box, null, Point(0.0, null.coords, values).dense(len(gradient)), gradient)
+        return holding_still(free, forces[null.coords] != 0), forces
+
     def scales(self, objectives: Callable[[], Array]) -> Array | float:
         """What the gaps of points with these objectives are fractions of.
 
@@ -141,11 +186,12 @@ class Composite:
         null, loss, size = self.term.null, self.loss, self.objective.size
         if null.dimension > DIMENSION_LIMIT:
             raise ValueError(f"{null.dimension:,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
-        coords, start = null.coords, np.zeros(len(null.coords))
+        coords, start, escape, spent = null.coords, np.zeros(len(null.coords)), None, None
         intercepts = loss.outputs * (self.units.intercept and not self.through_origin)
         if intercepts and not loss.is_residual:
             start[coords >= size - intercepts] = loss.best_constant()
-        elif self.is_signal and null.dimension and not loss.is_residual:  # from zero, exp(eta) may be far from y
+        elif self.is_signal and null.dimension and not loss.is_residual and self.term.box is None:
+            # From zero, exp(eta) may be far from y.
             start = null.expand(null.reduce(loss.best_constant()[coords % loss.outputs]))
         constant, anchor = Point(0.0, coords, start), self.term.anchor(size)
         restriction, dual = self.objective.restrict(coords), None
@@ -157,16 +203,17 @@ class Composite:
             start = (constant.dense(size) + anchor)[coords]
             restriction, null = self.objective.restrict(coords), null.widened(coords)
         if not is_plain:
-            start, _, is_bounded, dual = self.refit(null, start, baseline)
-            if not is_bounded:
-                raise NoSolutionError(
-                    "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
-                    "finite value. Penalise them, with a weight and an alpha above zero."
-                )
+            fit = self.refit(null, start, baseline)
+            if fit.is_bounded:
+                start, dual = fit.values, fit.dual
+            else:
+                start, escape, spent = self._far_out(null, constant.dense(size)[coords], fit, baseline)
         elif not loss.is_smooth:
             dual = loss.balanced_subgradient(np.zeros((1, *loss.targets.shape)), intercepts > 0)
         is_exact = is_plain and loss.is_smooth and not loss.is_residual  # its closed form leaves no step to take
-        free = Subspace(coords[:0]) if is_exact else null.within(coords)
+        free, forces = (Subspace(coords[:0]), 0.0) if is_exact else self.unheld(null, start, dual)
+        if spent is not None:
+            free = holding_still(free, np.isin(coords, spent))
         if free.basis is not None:
             free = free.graded(restriction.model(start).norms[free.coords])
         losses, gradients, divergence = restriction.dual_points(start[None], free, None, dual)
@@ -174,13 +221,14 @@ class Composite:
         is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
             is_plain and loss.is_fitted_by_constant(intercepts > 0)
         )
-        alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0])
+        alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0] + forces)
         if dual is not None:  # with more zero residuals than directions, another subgradient may do better
             is_least &= int(np.count_nonzero(loss.saturation(dual) < 1 - 1e-9)) <= null.dimension
         magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
         gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
         point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
-        return EmptyModel(point, gradients[0], 0.0 if is_perfect else scale, magnitude, gap, is_least, dual, least)
+        scale = 0.0 if is_perfect else scale
+        return EmptyModel(point, gradients[0], scale, magnitude, gap, is_least, dual, least, escape, spent)
 
     def slopes(self, coef: Array) -> Array:
         """The loss's derivative in each row's predictors: (outputs, rows)."""
@@ -211,7 +259,9 @@ class Composite:
     def features(self) -> Indices:
         """The column behind each coefficient."""
         features = np.arange(self.objective.size) // self.loss.outputs
-        return features if self.copies is None else np.append(self.copies, self.copies.max() + 1)[features]
+        if self.copies is None:
+            return features
+        return np.append(self.copies, max(self.columns, self.copies.max() + 1))[features]
 
     def add_copies(self, indices: Indices, slopes: Array) -> tuple[Indices, Array]:
         """From the slopes of features, as `to_user` gives them, to those of the columns of X."""
@@ -241,7 +291,8 @@ class Composite:
     def to_user(self, coords: Indices, coefs: Array) -> tuple[Indices, Array, Array]:
         """In the user's units: the flat indices of the slopes in use, their values at each point, and intercepts."""
         units, outputs = self.units, self.loss.outputs
-        if self.loss.is_shift_invariant and self.term.null.dimension > outputs * units.intercept:
+        may_shift = self.loss.is_shift_invariant and self.term.box is None
+        if may_shift and self.term.null.dimension > outputs * units.intercept:
             coords, coefs = self._without_common_shift(coords, coefs)
         used = np.flatnonzero(coefs.any(axis=0))
         used = used[coords[used].argsort()]
@@ -289,7 +340,7 @@ class Composite:
         if penalised is not None and self._gives(penalised, coef):
             coef, slopes = penalised, penalised * scale
         else:
-            slopes = coef if self.copies is None else (coef / np.bincount(self.copies)[:, None])[self.copies]
+            slopes = coef if self.copies is None else coef[self.copies] / np.bincount(self.copies)[self.copies, None]
             coef = np.divide(slopes, scale, out=np.zeros(slopes.shape), where=scale > 0)
         intercept = intercept - self.centre + (0 if units.shift is None else units.shift @ slopes)
         flat = np.concatenate([coef.ravel(), intercept]) if units.intercept else coef.ravel()

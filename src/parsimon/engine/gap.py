@@ -8,9 +8,10 @@ import numpy as np
 from parsimon.engine.objective import DualPoints, Restriction
 from parsimon.numerics.subspace import Subspace, is_uneven
 from parsimon.penalties.base import Term
+from parsimon.penalties.bounds.box import holding_still
 from parsimon.penalties.face import Optimality
 from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices
 
 ROUNDING = 4e-15  # of a product, relative to the sizes that go into it
 _LARGEST_FACE = 1500  # coefficients, for a dense Newton step
@@ -61,12 +62,17 @@ class GapCheck:
     local: Term
     norms: Array
     magnitude: float
+    spent: Indices | None = None  # as in `EmptyModel`
 
     def of(self, coefs: Array, alphas: Array, duals: Array | None = None, enough: float = np.inf) -> Checked:
         """Where the plain dual point leaves a gap above `enough`, a better one is tried."""
         term, null = self.term, self.local.null
-        allowance = alphas * (0.0 if term.needs_multipliers else term.threshold / 100)
+        if self.spent is not None:
+            null = holding_still(null, np.isin(self.restriction.coords[null.coords], self.spent))
+        allowance = term.allowance(alphas)
         free = null.graded(self.norms[null.coords])
+        if (forces := self.local.bound_forces(alphas)) is not None:
+            free = _FaceStep(free, forces[:, free.coords], np.zeros(1))
         checked = self._check(coefs, alphas, duals, self.restriction.dual_points(coefs, free, allowance, duals))
         if coefs.shape[1] > _LARGEST_FACE or not (term.is_whole or term.needs_multipliers or is_uneven(self.norms)):
             return checked

@@ -14,7 +14,7 @@ from parsimon.numerics.line_search import backtrack
 from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices
 
 _SLOW = 0.3  # a step that leaves more than this of the residual calls for a fresh Hessian
 _TYPICAL = 0.15  # what a step leaves, until it has been measured
@@ -29,14 +29,27 @@ class _Evaluated(NamedTuple):
 
 
 class ProximalNewton:
-    def __init__(self, restriction: Restriction, term: Term, coef: Array, goal: Goal, effort: Effort) -> None:
+    def __init__(
+        self,
+        restriction: Restriction,
+        term: Term,
+        coef: Array,
+        goal: Goal,
+        effort: Effort,
+        spent: Indices | None = None,
+    ) -> None:
+        """`spent` is as in `EmptyModel`."""
+        self._is_spent = None if spent is None else np.isin(restriction.coords, spent)
         self._restriction, self._term, self._goal, self._effort = restriction, term, goal, effort
         self._noise = 1e15 * goal.floor**2  # in the objective
         self._known = self._evaluate(coef)
         self._refresh()
 
     def _evaluate(self, coef: Array) -> _Evaluated:
-        return _Evaluated(coef, *self._restriction.evaluate(coef), self._term.value(coef))
+        loss, gradient = self._restriction.evaluate(coef)
+        if self._is_spent is not None:  # on an exponential tail, steps would go on for no gain until it underflows
+            gradient[self._is_spent & (np.abs(gradient * coef) <= self._noise)] = 0.0
+        return _Evaluated(coef, loss, gradient, self._term.value(coef))
 
     def _refresh(self) -> None:
         """Go back to the last evaluated point, and build the model there."""

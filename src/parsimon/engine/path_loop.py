@@ -72,7 +72,8 @@ def without_penalty(problem: Composite) -> Composite:
     """The problem at alpha zero, where only an infinite weight still has an effect."""
     term, size = problem.term, problem.objective.size
     free: Term = L1Term(np.where(term.allowed(size), 0.0, np.inf), 1.0)
-    return replace(problem, term=term.around(free), scale=problem.empty.scale)
+    may_separate = problem.empty.escape is not None  # only if the adjusted columns do so by themselves
+    return replace(problem, term=term.around(free), scale=problem.empty.scale, may_separate=may_separate)
 
 
 def least_alpha(problem: Composite) -> float:

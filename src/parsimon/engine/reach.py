@@ -38,9 +38,15 @@ class Reach:
         sizes = objective.column_norms(problem.empty.point.dense(objective.size))
         return np.where(problem.term.allowed(objective.size) & (sizes > 1e-140), sizes, np.inf)
 
-    def _pull(self, gradient: Array) -> float:
-        """The strongest, less what constraints hold back."""
+    def _pull(self, gradient: Array, point: Point) -> float:
+        """The strongest, less what constraints and bounds hold back."""
         pulls, term = gradient / self._sizes, self._problem.term
+        if term.box is not None:
+            coef = point.dense(len(pulls))
+            if term.equations is not None:
+                rows, moves = term.equations.rows / self._sizes, ~term.box.touches(coef)
+                pulls -= np.linalg.lstsq(rows[:, moves].T, pulls[moves])[0] @ rows
+            return float(np.abs(pulls[~term.box.blocks(coef, -pulls)]).max(initial=0))
         if term.equations is not None:
             normals = np.linalg.qr((term.equations.rows / self._sizes).T)[0]
             pulls -= normals @ (pulls @ normals)
@@ -51,7 +57,7 @@ class Reach:
         restriction = self._problem.objective.restrict(point.coords)
         values, gradients, _ = restriction.dual_points(point.values[None], Subspace(np.arange(0)), None, dual)
         error = self._problem.loss.slope_spread(loss := float(values[0])) / math.sqrt(self._observations)
-        return self._pull(gradients[0]), error, loss
+        return self._pull(gradients[0], point), error, loss
 
     @cached_property
     def _is_even_whole(self) -> bool:
@@ -66,7 +72,7 @@ class Reach:
         rounding = 10 * problem.objective.resolution * empty.scale
         if pull <= error or loss <= rounding:
             return False
-        if pull > _UNEVEN * self._depth * self._pull(empty.gradient) and not self._is_even_whole:
+        if pull > _UNEVEN * self._depth * self._pull(empty.gradient, empty.point) and not self._is_even_whole:
             return True
         # Else only an effect that dwarfs the others can hide them, and a refit takes it out of the residuals.
         if not (may_refit and loss < _LEFT_OVER * empty.scale and pull > _BEYOND_NOISE * error > 0):

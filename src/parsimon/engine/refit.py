@@ -7,12 +7,14 @@ import scipy.sparse as sp
 from scipy.linalg import orth
 from scipy.special import chdtri
 
-from parsimon.engine.composite import Composite
+from parsimon.engine.bounded_fit import fit_within
+from parsimon.engine.composite import Composite, Point
 from parsimon.engine.face_fit import FaceFit, fit_subspace
 from parsimon.engine.objective import Restriction
 from parsimon.numerics.equations import Restricted
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Equations
+from parsimon.penalties.bounds.box import Box, feasible_point
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array
 
@@ -35,7 +37,21 @@ def finite_fit(restriction: Restriction, subspace: Subspace, start: Array, probl
     That move adds a linear term to the loss. Unlike a ridge, it does not depend on the columns' units.
     """
     tilt: Any = _Tilt(-problem.empty.gradient[subspace.coords])
+    if (box := problem.term.box) is not None:
+        return fit_within(
+            restriction, subspace, start, problem.empty.scale, box.take(subspace.coords), tilt, share
+        ).values
     return fit_subspace(restriction, subspace, start, problem.empty.scale, tilt, share).values
+
+
+def _within(problem: Composite, box: Box, subspace: Subspace, start: Array) -> Array:
+    """`start`, or if that breaks the bounds or the constraints, a point of the subspace that does not."""
+    coef: Any = Point(0.0, subspace.coords, start).dense(problem.objective.size)
+    if not (np.array_equal(box.clip(coef), coef) and problem.term.is_met(coef)):
+        coef = feasible_point(box, subspace, problem.term.equations)
+    if coef is None:
+        raise NoSolutionError("No model with only the supported structure meets the bounds and any constraints.")
+    return coef[subspace.coords]
 
 
 def _feasible(problem: Composite, equations: Equations, subspace: Subspace, start: Array) -> Array:
@@ -62,9 +78,12 @@ def refit_on(problem: Composite, subspace: Subspace, observations: float, start:
     """Its values are all the coefficients, are finite, and meet the constraints. `start` is a point of the subspace."""
     coef, term = np.zeros(problem.objective.size), problem.term
     start = np.zeros(len(subspace.coords)) if start is None else start
-    if (equations := term.equations) is not None:
-        start = _feasible(problem, equations, subspace, start)
-        subspace = subspace.where_zero(equations.rows)
+    if term.box is not None:
+        start = _within(problem, term.box, subspace, start)
+    elif term.equations is not None:
+        start = _feasible(problem, term.equations, subspace, start)
+    if term.equations is not None:
+        subspace = subspace.where_zero(term.equations.rows)
     values, is_bounded = start, True
     if subspace.dimension and not problem.empty.scale:  # nothing is left to explain
         return FaceFit(problem.empty.point.dense(len(coef)), 0.0, True)

@@ -44,7 +44,8 @@ class RestrictedProblem:
         return point.dense(self.problem.objective.size)[self.restriction.coords]
 
     def _check(self, norms: Array) -> GapCheck:
-        return GapCheck(self.restriction, self.problem.term, self.term, norms, self.problem.empty.magnitude)
+        empty = self.problem.empty
+        return GapCheck(self.restriction, self.problem.term, self.term, norms, empty.magnitude, empty.spent)
 
     def follow(self, start: Point, alphas: Array) -> Attempt:
         restriction, term, goal, effort = self.restriction, self.term, self.goal, self.effort
@@ -59,7 +60,7 @@ class RestrictedProblem:
             solver = KinkSolver(*kinks, term, goal, effort, moves_little)
             (coefs, duals), norms = solver.follow(coef, alphas), solver.norms
         else:
-            newton = ProximalNewton(restriction, term, coef, goal, effort)
+            newton = ProximalNewton(restriction, term, coef, goal, effort, self.problem.empty.spent)
             coefs, norms = newton.follow(max(start.alpha, alphas[0]), alphas), newton.norms
             del newton
         alphas = alphas[: len(coefs)]
@@ -70,7 +71,10 @@ class RestrictedProblem:
             sizes = goal.effective_norms(norms)  # a saturated loss has no curvature to judge by
             term.tidy(coefs, slack / sizes.max() ** 2, sizes)
         elif duals is None:  # a column on the edge of entering may be left a hair from zero
-            coefs[np.abs(coefs) * norms**2 < min(goal.accuracy, 1e-8) / 100 * alphas[-1] * term.threshold] = 0.0
+            is_hair = np.abs(coefs) * norms**2 < min(goal.accuracy, 1e-8) / 100 * alphas[-1] * term.threshold
+            if (spent := self.problem.empty.spent) is not None:
+                is_hair &= ~np.isin(restriction.coords, spent)
+            coefs[is_hair] = 0.0
         return Attempt(coefs, duals, self._check(norms).of(coefs, alphas, duals, self.enough))
 
     @property

@@ -56,9 +56,8 @@ def gap_at(problem: Composite, point: Point) -> tuple[float, Array | None]:
         return problem.relative(max(ours - least, 0.0)) + float(best.gaps[0]), best.dual
     restriction, local = problem.objective.restrict(point.coords), problem.term.take(point.coords)
     norms = restriction.model(point.values).norms
-    checked = GapCheck(restriction, problem.term, local, norms, empty.magnitude).of(
-        point.values[None], alphas, None, 0.0
-    )
+    check = GapCheck(restriction, problem.term, local, norms, empty.magnitude, empty.spent)
+    checked = check.of(point.values[None], alphas, None, 0.0)
     return problem.relative(float(checked.gaps[0])), None
 
 

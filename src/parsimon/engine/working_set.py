@@ -197,6 +197,7 @@ class WorkingSetPath:
             return solved
         gap, self._attempts = gaps[solved], self._attempts + 1
         is_stuck = is_complete[solved] and self._tightening * tol < 1e-13 and not gap < self._best_gap / 2
+        is_stuck = is_stuck and (self._used_barrier or not self._has_barrier)
         if is_stuck or self._attempts >= min(self._limits.max_iter, _MOST_ATTEMPTS):
             self._attempts, self._best_gap, self._tightening = 0, np.inf, 1.0
             return solved + 1

@@ -18,6 +18,7 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import thread_limit
 from parsimon.tuning.rules import check_alpha, choose_alpha
 from parsimon.tuning.selection import Selection
+from parsimon.tuning.sizes import check_most, solve_within
 
 
 class Estimator(ShowsStructure, BaseEstimator):
@@ -29,6 +30,7 @@ class Estimator(ShowsStructure, BaseEstimator):
     optional: ClassVar[tuple[str, ...]] = ()
 
     alpha: float | str
+    max_features: int | None = None
     frequency_weights: bool
     alphas: Any
     cv: Any
@@ -56,11 +58,14 @@ class Estimator(ShowsStructure, BaseEstimator):
         selection = choose_alpha(problem, self, progress)
         progress.expect(1)
         (final,) = selection.problem.path(selection.alphas[[selection.chosen]], limits, selection.start, progress)
+        if self.max_features is not None:
+            final = solve_within(selection.problem, final, self.max_features, limits)
         return selection, final
 
     def _fit(self, X: Any, y: Any, **row_values: Any) -> Self:
         limits = Limits(self.tol, self.max_iter)
         check_alpha(self.alpha)
+        check_most(self.max_features)
         X, y, row_values = as_rows(X, y, row_values)
         with thread_limit(self.n_jobs), Progress("Fitting", self.verbose) as progress:
             problem = self.problem(X, y, **row_values)

@@ -25,7 +25,9 @@ _RULES = {
 def presentation_of(model: Any, outputs: Sequence[str] | None = None) -> Presentation:
     """Of a fitted linear model. `outputs` names the rows of `coef_`."""
     result = model.result_
-    penalty = model.penalty or default_penalty(result.layout)
+    penalty = model.penalty or default_penalty(result.layout and result.others.layout)
+    if result.adjusted:
+        penalty = penalty.without(result.others)
     return penalty.presentation()(penalty, result, outputs or result.output_names, model.standardize)
 
 
@@ -53,6 +55,10 @@ def headline(model: Any) -> str:
         line += f", chosen by {rule}"
     if (bound := noise_bound(model)) is not None:
         line += f", where the residuals meet the bound {bound:g}"
+    if model.max_features is not None:
+        line += f", within max_features={model.max_features}"
+    if result.kind != "graph" and result.adjusted:
+        line += f", adjusting for {listing(map(printable, result.others.labels(result.adjusted)))}"
     return f"{line}."
 
 

@@ -51,6 +51,12 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     loss : {"squared", "absolute", "huber", "poisson", "negative-binomial", "gamma"} or object
         `Quantile(q)`, `Huber(delta)`, `Tweedie(power)` or `NegativeBinomial(theta)`. Any other object is a custom loss,
         which holds its own data: fit it with `fit(None, None)`.
+    adjust : list of columns, optional
+        By name or position. They are always in, and are never penalised, selected or tested.
+    bounds : (lower, upper), optional
+        On the coefficients, in the units of X. Each is None, a number, an array, or a mapping from column names.
+    max_features : int, optional
+        The most items to select: columns, groups, changes or components. A numeric alpha is raised if it must be.
     constraints : C or (C, d), optional
         `C @ coef == d`, in the units of X; `d` defaults to 0.
     noise_bound : float, optional
@@ -101,6 +107,9 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         alpha: float | str = "cv",
         *,
         loss: Any = "squared",
+        adjust: Any = None,
+        bounds: Any = None,
+        max_features: int | None = None,
         constraints: Any = None,
         noise_bound: float | None = None,
         fit_intercept: bool = True,
@@ -117,6 +126,9 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         super().__init__(
             penalty,
             alpha,
+            adjust=adjust,
+            bounds=bounds,
+            max_features=max_features,
             constraints=constraints,
             fit_intercept=fit_intercept,
             standardize=standardize,

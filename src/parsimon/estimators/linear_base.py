@@ -1,6 +1,7 @@
 """What `SparseRegressor` and `SparseClassifier` share: fitting, storing and predicting."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from parsimon.estimators.base import Estimator
 from parsimon.estimators.result import LinearResult
 from parsimon.losses.offset import read_offset
 from parsimon.penalties.base import Penalty
+from parsimon.penalties.others import Others
 from parsimon.problems.inputs import Settings, make_problem
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
@@ -33,6 +35,9 @@ class SparseLinearModel(Estimator):
         penalty: Penalty | None = None,
         alpha: float | str = "cv",
         *,
+        adjust: Any = None,
+        bounds: Any = None,
+        max_features: int | None = None,
         constraints: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
@@ -47,6 +52,9 @@ class SparseLinearModel(Estimator):
     ) -> None:
         self.penalty = penalty
         self.alpha = alpha
+        self.adjust = adjust
+        self.bounds = bounds
+        self.max_features = max_features
         self.constraints = constraints
         self.fit_intercept = fit_intercept
         self.standardize = standardize
@@ -74,7 +82,7 @@ class SparseLinearModel(Estimator):
         y, loss = self.read_target(y)
         settings = Settings(
             self.penalty, fitted or loss, self.fit_intercept, self.standardize, self.constraints,
-            self.frequency_weights, self.noise_bound,
+            self.frequency_weights, self.noise_bound, self.adjust, self.bounds,
         )  # fmt: skip
         return make_problem(X, y, settings, row_values, layout)
 
@@ -94,6 +102,8 @@ class SparseLinearModel(Estimator):
     def _solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
         if self.noise_bound is None:
             return super()._solve(problem, limits, progress)
+        if self.max_features is not None:
+            raise ValueError("noise_bound and max_features each decide the alpha, so give only one.")
         problem = problem.expecting(0)
         final = problem.within_noise(limits)
         return Selection(problem, final.alphas), final
@@ -115,6 +125,12 @@ class SparseLinearModel(Estimator):
             layout=problem.data.layout if problem.source == "regression" else None,
             penalised=problem.penalised(point), **common,
         )  # fmt: skip
+
+    def adopt(self, result: Any) -> Self:
+        """A model file holds `adjust` only among the settings."""
+        if self.adjust is not None:
+            result = replace(result, adjusted=Others.read(self.adjust, result.columns, result.outputs).adjusted)
+        return super().adopt(result)
 
     def __getattr__(self, name: str) -> Any:
         if name == "coef_" and "_result" in vars(self):  # after completion: the whole matrix, only on request

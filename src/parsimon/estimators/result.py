@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
+from parsimon.penalties.others import Others
 from parsimon.runtime.types import Array, Indices
 
 
@@ -39,6 +40,7 @@ class LinearResult(FitResult):
     classes: Array | None = None
     # What the penalty saw, if that is not `coef`: standardized, or split among latent groups. (features, outputs)
     penalised: Array | None = None
+    adjusted: Sequence[int] = ()  # the positions of the user's columns that were adjusted for
 
     @property
     def has_design(self) -> bool:
@@ -66,9 +68,18 @@ class LinearResult(FitResult):
         return self.structure.at(at.tocoo()) + self.intercept
 
     @cached_property
-    def selected(self) -> Indices:
+    def used(self) -> Indices:
         """The columns with a coefficient that is not zero."""
         return np.flatnonzero(self.slopes.any(axis=1))
+
+    @cached_property
+    def selected(self) -> Indices:
+        """Those of `used` that were not adjusted for."""
+        return np.intersect1d(self.used, self.others.features) if self.adjusted else self.used
+
+    @cached_property
+    def others(self) -> Others:
+        return Others(self.columns, tuple(self.adjusted), self.outputs)
 
     @property
     def has_outputs(self) -> bool:
@@ -88,6 +99,11 @@ class LinearResult(FitResult):
     def selected_sources(self) -> Indices:
         """The user's columns behind `selected`: a categorical one counts once."""
         return np.unique(self.columns.sources[self.selected])
+
+    @property
+    def used_sources(self) -> Indices:
+        """The user's columns that the model needs: the selected ones, and those adjusted for."""
+        return np.union1d(self.selected_sources, np.array(self.adjusted, dtype=int))
 
     @property
     def shareable_names(self) -> Sequence[Any]:

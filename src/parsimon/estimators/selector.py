@@ -15,7 +15,7 @@ from parsimon.runtime.types import Array, Mask
 class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
     """A pipeline step that keeps exactly the columns with a nonzero coefficient, which may be none.
 
-    A categorical column is kept whole if any of its levels has one.
+    A categorical column is kept whole if any of its levels has one. Columns that are adjusted for are always kept.
 
     Parameters
     ----------
@@ -61,4 +61,4 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
     def _get_support_mask(self) -> Mask:
         check_is_fitted(self)
         model = getattr(self.estimator_, "refit_", self.estimator_)
-        return np.isin(np.arange(self.n_features_in_), model.result_.selected_sources)
+        return np.isin(np.arange(self.n_features_in_), model.result_.used_sources)

@@ -15,6 +15,11 @@ from parsimon.planning.graph import diagnose_fitted_graph
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import thread_limit
 
+_BOUNDS = (
+    "The tests compare each effect with zero as if there were no bounds, and do not show that the bounds are right. "
+    "A column whose effect has a forbidden sign is allowed for, but not reported."
+)
+
 
 def certify(
     model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, fdr: float | None = None,
@@ -53,6 +58,8 @@ def certify(
 
 
 def _notes(support: Support, problem: Any) -> list[str]:
+    if problem.kind == "regression" and problem.bounds is not None and not support.untested:
+        return [_BOUNDS]
     if len(support.missed) and support.noun in ("column", "group") and not problem.standardize:
         return ["If the columns differ in scale, the penalty is harder on the small ones: use standardize=True."]
     if problem.kind == "graph" and problem.is_chunked and support.dependence == "independent":
@@ -63,6 +70,8 @@ def _notes(support: Support, problem: Any) -> list[str]:
 def _diagnosis(model: Any, problem: Any, found: Assessment) -> Diagnosis | None:
     """At the supported structure: at the selected one, the fit has absorbed whatever would break the conditions."""
     if found.support.untested or problem.kind not in ("regression", "graph"):
+        return None
+    if problem.kind == "regression" and problem.bounds is not None:  # the theory has none
         return None
     try:
         solution, _ = found.refit(False)

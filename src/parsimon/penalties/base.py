@@ -12,8 +12,10 @@ from sklearn.base import BaseEstimator
 from parsimon.data.layout import Layout
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import Barrier, NormBarrier
+from parsimon.penalties.bounds.box import Box
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.items import Items
+from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Presentation
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.errors import Unsupported
@@ -29,18 +31,24 @@ class Coefficients:
     intercept: bool
     copies: Indices | None = None  # the column of X behind each feature, if the penalty has them repeat
     is_signal: bool = False  # whether X is the identity
+    adjusted: int = 0  # columns between the features and the intercept, which are as free as it is
 
     @property
     def features(self) -> int:
         return len(self.layout.sources if self.copies is None else self.copies)
 
     @property
+    def width(self) -> int:
+        return self.features + self.adjusted + self.intercept
+
+    @property
     def size(self) -> int:
-        return (self.features + self.intercept) * self.outputs
+        return self.width * self.outputs
 
     def spread(self, per_feature: Array, for_intercept: Any) -> Array:
         """One entry for each coefficient, from one for each feature."""
-        return (np.append(per_feature, for_intercept) if self.intercept else per_feature).repeat(self.outputs)
+        extra = self.adjusted + self.intercept
+        return (np.append(per_feature, [for_intercept] * extra) if extra else per_feature).repeat(self.outputs)
 
 
 class Reduced(NamedTuple):
@@ -71,6 +79,8 @@ class Term(ABC):
     can_snap: bool = True  # whether a short step within a face's subspace stays on the face
     differences: Any = None  # the `Differences` whose l1 norm it is in each output, if it is one
     equations: Equations | None = None  # the constraints
+    box: Box | None = None  # the bounds
+    takes_bounds: bool = False  # whether it has `solver_within`
     lasso_weights: Array | None = None  # the reciprocals of its weights, if it is a plain weighted l1 norm
     needs_multipliers: bool = False  # whether its dual points come from its solver
 
@@ -81,11 +91,11 @@ class Term(ABC):
 
     @property
     def bare(self) -> "Term":
-        """Without constraints."""
+        """Without constraints or bounds."""
         return self
 
     def around(self, term: "Term") -> "Term":
-        """Another penalty, under this one's constraints."""
+        """Another penalty, under this one's constraints and bounds."""
         return term
 
     def items(self, coefficients: Coefficients) -> Items:
@@ -137,6 +147,14 @@ class Term(ABC):
     def reduce(self, gradients: Array, alphas: Array) -> Reduced:
         return Reduced(gradients, 0.0, 0.0)
 
+    def allowance(self, alphas: Array) -> Array:
+        """By about how much a gap may overstate the size of a gradient entry, to be quick."""
+        return alphas * (0.0 if self.needs_multipliers else self.threshold / 100)
+
+    def bound_forces(self, alphas: Array) -> Array | None:
+        """What bounds add to the gradient at each alpha, if only their solver can tell."""
+        return None
+
     def empty_alpha(self, gradient: Array) -> tuple[float, bool]:
         """An alpha at which the empty model is the solution, and whether it is the least."""
         return float(self.dual_norm(gradient[None])[0]), True
@@ -179,6 +197,10 @@ class Term(ABC):
     @abstractmethod
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver: ...
 
+    def solver_within(self, box: Box, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        """One that keeps within bounds by itself, from a start that is within them."""
+        raise NotImplementedError
+
     @abstractmethod
     def face(self, coef: Array) -> Face: ...
 
@@ -207,6 +229,14 @@ class Penalty(BaseEstimator, ABC):
     def items(self, coefficients: Coefficients, term: Term) -> Items:
         """`term` is this penalty on those coefficients."""
         return term.items(coefficients)
+
+    def describe(self, face: Face, features: Indices, names: Any) -> Any:
+        """For `structure_`."""
+        return face.describe(features, names)
+
+    def without(self, others: Others) -> "Penalty":
+        """Stated for the other columns alone, if its arguments may cover those that are adjusted for too."""
+        return self
 
     def differences(self, layout: Layout) -> Any:
         """Its `Differences`, if it is the l1 norm of differences that a direct solver knows. Else None."""

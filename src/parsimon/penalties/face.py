@@ -30,6 +30,11 @@ class Face(ABC):
     is_fixed: bool = True  # whether the subspace is the same for all points with this pattern
     gauge_is_exact: bool = True  # if not, it is an upper bound
 
+    @property
+    def bare(self) -> "Face":
+        """Without bounds."""
+        return self
+
     @abstractmethod
     def centre(self, values: Array) -> Array:
         """The penalty's gradient along the face, at and on `subspace.coords`."""

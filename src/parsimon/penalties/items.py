@@ -1,7 +1,7 @@
 """What a penalty selects among. The verdict, the supported model and stability selection all count these."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -40,6 +40,14 @@ class Items:
         """Which items compete, given the features that are penalised and not excluded."""
         return np.ones(len(self.labels), dtype=bool)
 
+    def beside(self, adjusted: int, features: Indices, names: Sequence[Any]) -> "Items":
+        """With so many adjusted features after these, which are those columns of an X with these names."""
+        return self
+
+    def count(self, structure: Callable[[], Any], chosen: Callable[[], Chosen]) -> int:
+        """How many a fit selects."""
+        return len(chosen().items)
+
     def chosen(self, coords: Indices, values: Array, outputs: int, seen: Indices | None = None) -> Chosen:
         """At coefficients that are zero outside `coords`. On a signal, `seen` gives the observed features."""
         raise Unsupported(f"it selects a number of {self.noun}s, and no particular ones")
@@ -57,10 +65,10 @@ def nonzero(sizes: Array) -> Chosen:
 
 
 def by_feature(coords: Indices, values: Array, features: int, outputs: int) -> Array:
-    """(features, outputs), without any intercepts."""
-    coef = np.zeros((features + 1, outputs))
-    coef.flat[coords] = values
-    return coef[:features]
+    """(features, outputs), without any adjusted columns or intercepts."""
+    coef, is_feature = np.zeros((features, outputs)), coords < features * outputs
+    coef.flat[coords[is_feature]] = values[is_feature]
+    return coef
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,18 @@ class ColumnItems(Items):
 
     @property
     def counted(self) -> Items:
-        return self if self.holders is None else self.each(self.columns)
+        if self.holders is None:
+            return self
+        features = np.arange(len(self.part_of))
+        return ColumnItems("column", self.columns, np.where(features < len(self.columns), features, -1), by_index=True)
+
+    def beside(self, adjusted: int, features: Indices, names: Sequence[Any]) -> Items:
+        if self.by_index:  # positions stay those in X
+            return replace(self, labels=names, part_of=np.append(features[self.part_of], np.full(adjusted, -1)))
+        return replace(self, part_of=np.append(self.part_of, np.full(adjusted, -1)))
+
+    def count(self, structure: Callable[[], Any], chosen: Callable[[], Chosen]) -> int:
+        return len(chosen().items if self.holders is None else structure())
 
     @property
     def counted_noun(self) -> str:
@@ -133,3 +152,6 @@ class RankItems(Items):
     """The components of a matrix. They have no identity from one fit to the next, only a number."""
 
     kind, noun, labels = "rank", "component", ()
+
+    def count(self, structure: Callable[[], Any], chosen: Callable[[], Chosen]) -> int:
+        return structure().rank

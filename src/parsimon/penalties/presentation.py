@@ -43,11 +43,11 @@ class Presentation:
 
     def found(self) -> str:
         """The start of the headline."""
-        result, layout = self.result, self.result.columns
+        result, layout = self.result, self.result.others.layout
         if not layout.levels:
-            return f"Selected {len(result.selected):,} of {counted(len(result.slopes), 'column')}"
+            return f"Selected {len(result.selected):,} of {counted(layout.count, 'column')}"
         sources = f"{len(result.selected_sources):,} of {counted(layout.count, 'column')}"
-        return f"Selected {sources} ({len(result.selected):,} of {len(result.slopes):,}, counting each category)"
+        return f"Selected {sources} ({len(result.selected):,} of {len(layout.sources):,}, counting each category)"
 
     def table(self) -> pd.DataFrame:
         """A row for each part of the structure."""

@@ -103,6 +103,8 @@ def diagnose(
             raise ValueError("A fitted estimator brings its own penalty and constraints, and needs X, not hessian.")
         if (X is None) == model.result_.has_design or (X is None and hasattr(model.structure_, "rank")):
             raise ValueError("Give X just if the model was fitted with one. Matrix completion has no design to judge.")
+        if model.bounds is not None or model.result_.adjusted:
+            raise ValueError("diagnose takes no model with bounds or adjust. Under adjust, see certify's diagnosis.")
         coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
         loss, row_values["offset"] = model.result_.loss, model.remembered({"offset": offset}).get("offset")
         fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights

@@ -244,6 +244,10 @@ class Problem(ABC):
         """Which of the whole problem's items, as stability selection counts them, a solution of this one selects."""
         raise Unsupported(f"it selects no particular {items.noun}s")
 
+    def selected_count(self, point: Point) -> int:
+        """How many items a solution selects."""
+        return len(self.chosen(self.items, point).items)
+
     def open_items(self, items: Items) -> Mask:
         """Which of them compete: the others are unpenalised or excluded."""
         return np.ones(len(items.labels), dtype=bool)
@@ -305,6 +309,7 @@ class LinearProblem(Problem):
     shape: tuple[int, ...]  # of the coefficients: the columns first, then any outputs
     intercept: bool
     has_outputs: bool = False  # whether the last axis of `shape` runs over outputs
+    adjusted: tuple[int, ...] = ()  # the user's columns that are always in
 
     @property
     def names(self) -> Sequence[Any]:
@@ -325,6 +330,9 @@ class LinearProblem(Problem):
     @abstractmethod
     def describe(self, point: Point) -> Any:
         """For `structure_`."""
+
+    def selected_count(self, point: Point) -> int:
+        return self.items.count(lambda: self.describe(point), lambda: self.chosen(self.items, point))
 
     def penalised(self, point: Point) -> Array | None:
         """What the penalty sees, if that is not the user's coefficients."""

@@ -13,12 +13,12 @@ import numpy as np
 
 from parsimon.data.design import Units
 from parsimon.engine.composite import Composite, EmptyModel, Point
-from parsimon.engine.face_fit import fit_subspace
 from parsimon.engine.objective import DualPoints, Objective, Restriction
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses import LOSSES
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.constraints.term import constrain
+from parsimon.penalties.items import Chosen, Items
 from parsimon.problems.general import GeneralProblem
 from parsimon.quadratic.model import GRAM_LIMIT, Model
 from parsimon.runtime.cached import cached_property
@@ -202,6 +202,9 @@ class Custom(GeneralProblem):
     def least_deviance(self) -> float:
         return -np.inf
 
+    def chosen(self, items: Items, point: Point) -> Chosen:
+        return items.chosen(point.coords, point.values, self.coefficients.outputs)
+
     def check_rows(self, task: str) -> NoReturn:
         raise ValueError(
             f"{task} needs the rows, but a custom loss holds its own data, and has no rows to hold out. "
@@ -219,7 +222,10 @@ def _empty_model(problem: Composite, objective: CustomObjective, start: Array) -
     """From the part of `start` that the penalty leaves free or, if that is outside the domain, from all of it."""
     term, null = problem.term, problem.term.null
     coef = term.anchor(len(start))
-    coef[null.coords] += null.expand(null.reduce(start[null.coords]))
+    if term.box is None:
+        coef[null.coords] += null.expand(null.reduce(start[null.coords]))
+    else:
+        start = term.box.clip(start)
     if objective.value(coef) == math.inf:
         coef, term.empties = start, False
     if objective.value(coef) == math.inf:
@@ -227,9 +233,10 @@ def _empty_model(problem: Composite, objective: CustomObjective, start: Array) -
     null = null.widened(np.union1d(null.coords, np.flatnonzero(coef)))
     restriction, values = objective.restrict(null.coords), coef[null.coords]
     size = objective.calibrate(coef)
-    values = fit_subspace(restriction, null, values, max(objective.scale, size)).values
+    values = problem.refit(null, values, max(objective.scale, size)).values
     size = objective.calibrate(Point(0.0, null.coords, values).dense(len(start)))
-    _, gradients, divergence = restriction.dual_points(values[None], null.within(null.coords))
-    alpha, is_least = term.empty_alpha(gradients[0])
+    free, forces = problem.unheld(null, values)
+    _, gradients, divergence = restriction.dual_points(values[None], free)
+    alpha, is_least = term.empty_alpha(gradients[0] + forces)
     gap, magnitude = float(divergence(np.ones(1))[0]), math.sqrt(20 * max(objective.scale, size))
     return EmptyModel(Point(alpha, null.coords, values), gradients[0], objective.scale, magnitude, gap, is_least, None)

@@ -168,7 +168,7 @@ class GeneralProblem(LinearProblem):
         return [Solution(partial(_place, indices, row), level) for row, level in zip(slopes, intercepts, strict=True)]
 
     def describe(self, point: Point) -> Any:
-        return self.engine.term.face(self.dense(point)).describe(self.engine.features, self.names)
+        return self.penalty.describe(self.engine.term.face(self.dense(point)), self.engine.features, self.names)
 
     def penalised(self, point: Point) -> Array | None:
         return self.engine.penalised(point)

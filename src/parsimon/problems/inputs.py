@@ -16,18 +16,22 @@ from parsimon.data.repeated import RepeatedColumns
 from parsimon.losses import LOSSES, named_loss
 from parsimon.losses.base import Loss, as_numbers
 from parsimon.losses.offset import read_offset
+from parsimon.penalties.adjusted import Adjusted
 from parsimon.penalties.base import Coefficients, Penalty
+from parsimon.penalties.bounds.term import bound
 from parsimon.penalties.group.penalty import default_penalty
 from parsimon.penalties.l1.penalty import L1
 from parsimon.penalties.nuclear.penalty import Nuclear
+from parsimon.penalties.others import Others
 from parsimon.problems.base import LinearProblem
+from parsimon.problems.bounds import read_bounds
 from parsimon.problems.completion import MatrixCompletion
 from parsimon.problems.custom import Custom, OwnLoss, read_start
 from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.regression import Regression
 from parsimon.problems.signal import Signal
 from parsimon.runtime.errors import check_flag
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices, Mask
 
 _CONSTRAINT_ENTRIES = 2**27
 _DENSE_COMPLETION = 10**6
@@ -45,6 +49,8 @@ class Settings(NamedTuple):
     constraints: Any = None
     frequency_weights: Any = False
     noise_bound: float | None = None
+    adjust: Any = None
+    bounds: Any = None
 
 
 def as_loss(loss: Any) -> Any:
@@ -74,7 +80,9 @@ def make_problem(
         raise ValueError("time= needs a design: with X=None the points' own order is that of time.")
     if settings.standardize:
         raise ValueError("standardize=True needs a design: with X=None there are no columns to scale.")
-    is_direct = loss is not None and loss.is_quadratic and not is_general
+    if np.size(settings.adjust) and settings.adjust is not None:
+        raise ValueError("adjust needs a design: with X=None there are no columns to adjust for.")
+    is_direct = loss is not None and loss.is_quadratic and not is_general and settings.bounds is None
     is_direct = is_direct and settings.constraints is None and settings.noise_bound is None
     if isinstance(settings.penalty, Nuclear) and sp.issparse(y):
         return _completion(y, settings, loss, given, is_direct)
@@ -82,18 +90,37 @@ def make_problem(
 
 
 def _custom(X: Any, y: Any, settings: Settings, given: dict[str, Any]) -> Custom:
-    start, penalty = read_start(settings.loss), settings.penalty or L1()
+    start = read_start(settings.loss)
     if settings.standardize or any(value is not None for value in (X, y, *given.values())):
         raise ValueError(
             "A custom loss holds its own data: X, y and all values for rows must be None, and standardize False."
         )
     layout, outputs = Layout(len(start), what="loss.start has {} entries"), start.size // len(start)
+    others = Others.read(settings.adjust, layout, outputs)
+    penalty = _penalty(settings.penalty, others, np.array(others.adjusted, dtype=int))
     coefficients = Coefficients(layout, outputs, False, penalty.copies(layout))
+    term = bound(penalty.term(coefficients), read_bounds(settings.bounds, others, coefficients, start.shape))
     return Custom(
         data=Data(1, layout=layout), shape=start.shape, intercept=False, has_outputs=start.ndim == 2,
-        loss=settings.loss, penalty=penalty, coefficients=coefficients, term=penalty.term(coefficients),
-        constraints=_read_constraints(settings.constraints, len(start), outputs),
+        loss=settings.loss, penalty=penalty, coefficients=coefficients, term=term,
+        constraints=_read_constraints(settings.constraints, others), adjusted=others.adjusted,
     )  # fmt: skip
+
+
+def _penalty(penalty: Penalty | None, others: Others, adjusted: Indices) -> Penalty:
+    penalty = penalty or default_penalty(others.layout)
+    return Adjusted(penalty.without(others), others, adjusted) if others.adjusted else penalty
+
+
+def _adjusted_columns(matrix: Matrix, others: Others, is_kept: Mask, has_constant: bool) -> Indices:
+    """Of the matrix. Beside a constant, a category's commonest level is its baseline, and has no coefficient."""
+    sources, levels = others.whole.sources, others.whole.levels
+    columns = np.flatnonzero(np.isin(sources, others.adjusted))
+    # Without an intercept, the first category's levels add up to one.
+    if not (categories := [j for j in others.adjusted if j in levels][not has_constant :]):
+        return columns
+    counts = matrix.total(lambda rows, is_kept: rows.columns(columns) @ is_kept, is_kept * 1.0)
+    return np.delete(columns, [np.argmax(np.where(sources[columns] == j, counts, -1)) for j in categories])
 
 
 def _completion(y: Any, settings: Settings, loss: Any, given: dict[str, Any], is_direct: bool) -> LinearProblem:
@@ -166,19 +193,26 @@ def _regression(
     if matrix.is_chunked and not loss.is_smooth:
         raise ValueError(f"The {loss.name} loss needs X in memory: on a Dask collection the loss must be smooth.")
     targets, classes = loss.encode(y)
-    penalty = settings.penalty or default_penalty(layout)
-    copies, columns, outputs = penalty.copies(layout), len(layout.sources), targets.shape[1]
+    columns, outputs = len(layout.sources), targets.shape[1]
+    others, adjusted = Others.read(settings.adjust, layout, outputs), np.arange(0)
+    if others.adjusted:
+        adjusted = _adjusted_columns(matrix, others, is_kept, settings.fit_intercept)
+    penalty = _penalty(settings.penalty, others, adjusted)
+    copies = penalty.copies(layout)
     if copies is not None:
         matrix = matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))
     has_outputs = y.ndim > 1 or outputs > 1
     through_origin = not settings.fit_intercept and not is_signal and _has_distant_columns(matrix)
     coefficients = Coefficients(layout, outputs, settings.fit_intercept or through_origin, copies, is_signal)
+    shape_of_coef = (shape or (columns,)) + (outputs,) * has_outputs
     problem = Regression(
         data=replace(_with_targets(data, targets, loss), classes=classes, source=matrix),
-        shape=(shape or (columns,)) + (outputs,) * has_outputs,
+        shape=shape_of_coef,
         has_outputs=has_outputs,
         intercept=coefficients.intercept,
-        constraints=_read_constraints(settings.constraints, columns, outputs),
+        constraints=_read_constraints(settings.constraints, others),
+        bounds=read_bounds(settings.bounds, others, coefficients, shape_of_coef),
+        adjusted=others.adjusted,
         noise_bound=settings.noise_bound,
         penalty=penalty,
         coefficients=coefficients,
@@ -218,7 +252,7 @@ def _has_distant_columns(matrix: Matrix) -> bool:
     return bool(is_far.sum() > 1 and (is_distant & ~constant).any())
 
 
-def _read_constraints(constraints: Any, columns: int, outputs: int) -> tuple[Array, Array] | None:
+def _read_constraints(constraints: Any, others: Others) -> tuple[Array, Array] | None:
     """`C` or `(C, d)`, as rows over the flat coefficients. A row with an entry for each column binds each output."""
     if constraints is None:
         return None
@@ -234,8 +268,13 @@ def _read_constraints(constraints: Any, columns: int, outputs: int) -> tuple[Arr
         right = np.array(right, dtype=float)
     except (TypeError, ValueError):
         raise ValueError("constraints must be a matrix C of numbers, or a pair (C, d).") from None
-    if matrix.ndim != 2 or matrix.shape[1] not in (columns, columns * outputs):
-        raise ValueError(f"The constraint matrix has shape {matrix.shape}, but X has {columns} columns.")
+    columns, own, outputs = len(others.whole.sources), len(others.features), others.outputs
+    if matrix.ndim != 2 or matrix.shape[1] not in (columns, columns * outputs, own, own * outputs):
+        raise ValueError(f"The constraint matrix has shape {matrix.shape}, but {others.layout.what.format(own)}.")
+    if matrix.shape[1] not in (columns, columns * outputs):  # it leaves the adjusted columns out
+        whole = np.zeros((len(matrix), columns, matrix.shape[1] // own))
+        whole[:, others.features] = matrix.reshape(len(matrix), own, whole.shape[2])
+        matrix = whole.reshape(len(matrix), columns * whole.shape[2])
     if not (np.isfinite(matrix).all() and np.isfinite(right).all()):
         raise ValueError("constraints contains NaN or infinity.")
     repeats = columns * outputs // matrix.shape[1]

@@ -1,13 +1,16 @@
 """Any loss of a linear predictor, with any penalty: the problem that the general engine solves."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from parsimon.data.data import Data
 from parsimon.data.design import Design, Units, summary_of
+from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments
 from parsimon.data.noise import Noise
 from parsimon.data.pilot import Pilot, may_be_dependent
@@ -20,12 +23,15 @@ from parsimon.engine.objective import Objective
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses.base import Loss
 from parsimon.losses.offset import WithOffset
+from parsimon.numerics.tolerances import SUM_ROUNDING
 from parsimon.penalties.base import Term
+from parsimon.penalties.bounds.box import Box
+from parsimon.penalties.bounds.term import bound
 from parsimon.penalties.constraints.term import constrain
 from parsimon.penalties.differences.noise import least_variance
 from parsimon.penalties.items import Chosen, Items
 from parsimon.penalties.l1.homotopy import VECTORS, first_columns
-from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer
+from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer, Solution
 from parsimon.problems.general import GeneralProblem, losses_along
 from parsimon.problems.grid import default_grid
 from parsimon.problems.loss_parameter import with_estimate
@@ -41,12 +47,21 @@ _RICH_ALPHAS, _RICH_TOL, _RICH_SHARE = 16, 1e-3, 0.25  # for a rough fit with up
 _KINK_RESOLUTION = 1e-9  # of the empty model's loss: what a refit under a loss with kinks can tell from zero
 
 
+def _fill_exactly(fill: Callable[[Array], object], places: Indices, box: Box, out: Array) -> None:
+    """A change of units leaves a coefficient a rounding away from its bound."""
+    fill(out)
+    values = out.reshape(-1)[places]
+    ends = box.reached(values, SUM_ROUNDING * np.abs(values))
+    out.reshape(-1)[places] = np.where(np.isnan(ends), values, ends)
+
+
 @dataclass(eq=False, kw_only=True)
 class Regression(GeneralProblem):
     kind = "regression"
 
     loss: Loss
     standardize: bool
+    bounds: Box | None = None  # on `coefficients`, in the user's units
     has_design: bool = True  # whether X is the user's
     is_signal: bool = False  # whether X is the identity
     through_origin: bool = False  # whether the intercept is only there to centre X, and is constrained to be zero
@@ -163,7 +178,21 @@ class Regression(GeneralProblem):
             summary = part.matrix.summarise(part.weights, with_sd)
         if self.standardize:
             summary = summary._replace(constant=summary.constant | self.data.matrix.remainders(summary))
-        return Units.of(summary, self.intercept, self.standardize)
+        units = Units.of(summary, self.intercept, self.standardize)
+        if self.adjusted and not self.loss.is_residual and units.shift is not None and not part.matrix.is_sparse:
+            return replace(units, shift=self._with_medians(units.shift))
+        return units
+
+    def _with_medians(self, shift: Array) -> Array:
+        """For the adjusted columns. A rare level then touches only its own rows, and can leave for infinity alone."""
+        sources = np.append(self.coefficients.layout.sources, -1)[self._column_of[:: self.coefficients.outputs]]
+        columns, shift = np.flatnonzero(np.isin(sources, self.adjusted)), shift.copy()
+
+        def medians(rows: Matrix) -> Array:
+            return np.quantile(rows.columns(columns), 0.5, axis=1, method="lower")
+
+        shift[columns] = self.part.matrix.total(medians, combine=partial(np.quantile, q=0.5, axis=0, method="lower"))
+        return shift
 
     def loss_on(self, part: Data, centre: Array) -> Loss:
         targets, offsets = part.y[:, self._outputs] - centre, part.row_values.get("offset")
@@ -193,15 +222,54 @@ class Regression(GeneralProblem):
                 raise NoSolutionError("These rows lack a class.")
             kept = np.arange(self.coefficients.size).reshape(units.width, -1)[:, self._outputs].ravel()
             term = term.take(kept)
-        engine = Composite(
-            objective, self._constrained(term, units, kept), loss, units, centre, self.coefficients.copies
-        )
+        term = self._constrained(self._bounded(term, units, kept), units, kept)
+        engine = Composite(objective, term, loss, units, centre, self.coefficients.copies)
+        engine.columns, engine.may_separate = len(self.names), bool(self.adjusted)
         engine.through_origin, engine.is_signal = self.through_origin, self.is_signal
         if self.rows is None and not (moments and part.matrix.is_sparse):  # centring as moments do would fill it
             engine.design = Design(part.matrix, units, loss.outputs)
         if self.rows is None and self.penalty.must_be_pinned and not self.is_signal:
             engine.check_pinned(self.names)
         return engine
+
+    def _bounded(self, term: Term, units: Units, kept: Indices | slice) -> Term:
+        """With the user's bounds, on the `kept` coefficients."""
+        if self.bounds is None:
+            return term
+        lower, upper = self.bounds
+        if units.is_standardized and units.scale is not None:
+            scale = self.coefficients.spread(units.scale, 1.0)
+            if self.rows is None and self.bounds.nearest[scale == 0].any():
+                name = self.names[self._column_of[(scale == 0) & (self.bounds.nearest != 0)][0]]
+                raise NoSolutionError(
+                    f"Column {name!r} is constant, so with standardize=True its coefficient is 0, which its bounds "
+                    "exclude. Drop the column."
+                )
+            lower, upper = (np.divide(ends, scale, out=0 * scale, where=scale > 0) for ends in (lower, upper))
+        unevenness = 1.0 if units.scale is None else max(units.scale.max() / units.typical_scale, 1.0)
+        return bound(term, Box(lower[kept], upper[kept]), unevenness)
+
+    @property
+    def _column_of(self) -> Indices:
+        """The column of X behind each coefficient, where the intercept comes last."""
+        layout = self.coefficients
+        return layout.spread(np.arange(layout.features) if layout.copies is None else layout.copies, len(self.names))
+
+    def export(self, stretch: Stretch) -> list[Solution]:
+        solutions, outputs = super().export(stretch), self.coefficients.outputs
+        if self.bounds is None or not self.standardize:
+            return solutions
+        slopes = np.arange(self.coefficients.features * outputs)
+        places, box = self._column_of[slopes] * outputs + slopes % outputs, self.bounds.take(slopes)
+        return [each._replace(fill=partial(_fill_exactly, each.fill, places, box)) for each in solutions]
+
+    def warn_of_oddities(self) -> None:
+        if self.adjusted and not self.loss.is_residual and self.engine.empty.escape is not None:
+            warnings.warn(
+                "The columns that are adjusted for predict some rows perfectly, as a rare level with one outcome does. "
+                "Their coefficients have no finite best value, so they are only large enough. The others are exact.",
+                stacklevel=4,
+            )
 
     def _constrained(self, term: Term, units: Units, kept: Indices | slice) -> Term:
         """With the user's constraints and our own, on the `kept` coefficients."""
@@ -232,6 +300,8 @@ class Regression(GeneralProblem):
     def held_out(self, rows: Indices) -> Scorer:
         assert self.rows is not None
         rows = self.loss.usable(self.data.y, self.rows, rows)[1]
+        if len(rows) and self.adjusted and self.engine.empty.escape is not None:
+            rows = rows[~self._are_separated(rows)]
         if not len(rows):
             raise NoSolutionError("No held-out row has a class that the fit has seen.")
         part, engine = self.data.take(rows), self.engine
@@ -244,6 +314,13 @@ class Regression(GeneralProblem):
             return HeldOut(loss.evaluate(eta)[0], loss.capped(eta))
 
         return Scorer(score, float(part.weights.sum()))
+
+    def _are_separated(self, rows: Indices) -> Mask:
+        """Where the fit predicts infinity at every alpha. Such rows cannot compare alphas, and may drown the rest."""
+        engine, empty = self.engine, self.engine.empty
+        design = Design(self.data.take(rows).matrix, engine.units, engine.loss.outputs)
+        (moves,) = design.predict(empty.point.coords, np.asarray(empty.escape)[None])
+        return (np.ptp(moves, axis=0) if len(moves) > 1 else np.abs(moves[0] - np.median(moves))) > 1
 
     @property
     def _has_neighbours(self) -> bool:
@@ -309,7 +386,11 @@ class Regression(GeneralProblem):
         return replace(self, known_noise=noise_at(by_rows.solve(alpha, limits).point(0)))
 
     def null_model(self, limits: Limits) -> NullModel:
-        return null_scores(self.by_rows, limits)
+        """Bounds only lower the alpha that noise needs, so they are left out unless their effect has a formula."""
+        problem = self.by_rows
+        if self.bounds is not None and problem.engine.term.needs_multipliers:
+            problem = replace(problem, bounds=None)
+        return null_scores(problem, limits)
 
     # Resampling
 
@@ -331,7 +412,7 @@ class Regression(GeneralProblem):
         """The first columns to enter on some rows, for the plain lasso on a dense design small enough to copy."""
         matrix, weights, reciprocals = self.data.matrix, self.data.weights, self.term.lasso_weights
         n, p = matrix.shape
-        if reciprocals is None or len(self.term.free) != self.intercept:
+        if reciprocals is None or len(self.term.free) != self.intercept or self.bounds is not None:
             return None
         if (
             not self.loss.is_quadratic

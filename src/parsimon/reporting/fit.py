@@ -26,6 +26,7 @@ def has_margins(model: Any) -> bool:
     result = model.result_
     is_smooth = result.kind != "custom" and result.loss.is_smooth
     is_separate = "margins" in presentation_of(model).pictures() and model.constraints is None
+    is_separate = is_separate and model.bounds is None
     return is_separate and is_smooth and result.alpha > 0
 
 
@@ -69,7 +70,7 @@ class FitSummary(Summary):
         result = self.result
         fields = {
             "intercept": self._by_output(np.atleast_1d(result.intercept)),
-            "coefficients": {str(result.names[j]): self._by_output(result.slopes[j]) for j in result.selected},
+            "coefficients": {str(result.names[j]): self._by_output(result.slopes[j]) for j in result.used},
         }
         errors = dict(zip(["held_out_error", "least_squares_error"], self.held_out or (), strict=False))
         return fields | self.presentation.record() | errors
@@ -77,7 +78,7 @@ class FitSummary(Summary):
     def _paragraphs(self) -> list[list[str]]:
         coefficients = ["--json gives every coefficient."]
         if self.presentation.lists_coefficients:
-            table = self._coefficients(self._by_effect(self.result.selected))
+            table = self._coefficients(self._by_effect(self.result.used))
             if self.result.outputs > 1:
                 table.columns = distinct(["column"], self.outputs) + self.outputs
             coefficients = text_table(table)
@@ -94,6 +95,8 @@ class FitSummary(Summary):
         Where changes are tested, columns keep their order, and one that starts a change has that change's status.
         """
         findings = column_findings(self.presentation, self.certificate)
+        adjusted = np.setdiff1d(self.result.used, self.result.selected).tolist()
+        findings |= dict.fromkeys(adjusted, Finding("adjusted for"))
         if self.certificate.noun == "change point":
             if (line := self.presentation.line()) and line.positions is None:  # so changes are named by columns
                 changes = self.certificate.findings()

@@ -9,7 +9,7 @@ import numpy as np
 from parsimon.data.layout import as_input
 from parsimon.estimators.display import noise_bound, presentation_of, rule_name
 from parsimon.reporting.common import Summary
-from parsimon.runtime.errors import counted
+from parsimon.runtime.errors import counted, listing
 from parsimon.tuning.criteria import GAMMAS
 
 _ROUNDING = 1e-12  # a gap below this is no more than rounding
@@ -35,9 +35,16 @@ def linear_sentences(model: Any, data: str) -> list[str]:
     result, constraints = model.result_, model.constraints
     sentences = [f"We fitted {data} by minimising {_objective(model)}."]
     if constraints is not None:
-        is_one_row = isinstance(constraints, np.ndarray) and constraints.size == len(result.names)
+        is_one_row = isinstance(constraints, np.ndarray) and constraints.size == len(result.others.features)
         how = "constrained to sum to zero" if is_one_row and (constraints == 1).all() else "linearly constrained"
         sentences.append(f"The coefficients were {how}.")
+    if model.bounds is not None:
+        sentences.append("The coefficients were kept within given bounds.")
+    if result.adjusted:
+        names = listing(result.others.labels(result.adjusted), len(result.adjusted))
+        sentences.append(f"We adjusted for {names}, without a penalty or a test.")
+    if model.max_features is not None:
+        sentences.append(f"The fit could select at most {model.max_features:,} items.")
     if "offset" in result.row_values:
         sentences.append("The linear predictor included a given offset for each row.")
     if result.has_design:
@@ -79,6 +86,8 @@ def _alpha(model: Any) -> str:
     if noise_bound(model) is not None:
         return f"The bound corresponds to a penalty strength alpha of {result.alpha:.4g}."
     if (rule := rule_name(model)) is None:
+        if result.alpha != model.alpha and model.max_features is not None:
+            return f"Alpha was raised from {model.alpha:.6g} to {result.alpha:.6g}, to meet that limit."
         return f"Alpha was fixed at {result.alpha:.6g}."
     seed = f"seed {model.random_state}" if isinstance(model.random_state, Integral) else "no fixed seed"
     allowing = "" if result.dependence == "independent" else f", allowing for {result.dependence} rows"

@@ -15,6 +15,7 @@ from parsimon.problems.grid import default_grid, grid_size, lowest_alpha, read_a
 from parsimon.problems.inputs import Settings, make_problem
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
+from parsimon.tuning.sizes import alphas_within, check_most
 
 _DENSE_ENTRIES = 2**22
 
@@ -71,6 +72,9 @@ def path(
     penalty: Penalty | None = None,
     loss: Any = "squared",
     alphas: Any = None,
+    adjust: Any = None,
+    bounds: Any = None,
+    max_features: int | None = None,
     constraints: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
@@ -86,11 +90,14 @@ def path(
     "logistic" or "multinomial". `X=None` is the identity. The other parameters are those of `SparseRegressor` and its
     `fit`.
     """
-    limits, settings = Limits(tol, max_iter), Settings(penalty, loss, fit_intercept, standardize, constraints)
-    wanted = read_alphas(alphas)
+    settings = Settings(penalty, loss, fit_intercept, standardize, constraints, adjust=adjust, bounds=bounds)
+    limits, wanted = Limits(tol, max_iter), read_alphas(alphas)
+    check_most(max_features)
     problem = make_problem(X, y, settings, {"sample_weight": sample_weight, "offset": offset}).expecting(
         grid_size(wanted)
     )
+    if max_features is not None:
+        wanted = alphas_within(problem, wanted, max_features, limits)
     grid, gaps, solutions = follow_path(problem, wanted, problem.export, limits, verbose)
     lazy = LazyCoefs(solutions, problem.shape)
     coefs = lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy
@@ -134,6 +141,8 @@ def alpha_max(
     *,
     penalty: Penalty | None = None,
     loss: Any = "squared",
+    adjust: Any = None,
+    bounds: Any = None,
     constraints: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
@@ -141,5 +150,5 @@ def alpha_max(
     offset: Any = None,
 ) -> float:
     """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
-    settings = Settings(penalty, loss, fit_intercept, standardize, constraints)
+    settings = Settings(penalty, loss, fit_intercept, standardize, constraints, adjust=adjust, bounds=bounds)
     return make_problem(X, y, settings, {"sample_weight": sample_weight, "offset": offset}).expecting(0).alpha_max()

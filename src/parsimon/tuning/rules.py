@@ -7,13 +7,14 @@ import numpy as np
 from parsimon.data.noise import Noise
 from parsimon.engine.solution import Limits
 from parsimon.problems.base import Problem
-from parsimon.problems.grid import read_alphas
+from parsimon.problems.grid import grid_size, read_alphas
 from parsimon.runtime.errors import check_choice, check_number
 from parsimon.runtime.progress import Progress
 from parsimon.tuning.criteria import GAMMAS, choose_by_criterion
 from parsimon.tuning.cross_validation import cross_validate
 from parsimon.tuning.folds import make_folds
 from parsimon.tuning.selection import SELECTION_TOL, Selection
+from parsimon.tuning.sizes import alphas_within
 from parsimon.tuning.theory import choose_by_theory
 
 RULES = ("cv", "cv-1se", *GAMMAS, "theory")
@@ -24,6 +25,7 @@ class Tuned(Protocol):
     """An estimator's settings."""
 
     alpha: float | str
+    max_features: int | None
     alphas: Any
     cv: Any
     tol: float
@@ -45,6 +47,9 @@ def choose_alpha(problem: Problem, settings: Tuned, progress: Progress) -> Selec
         return Selection(problem.expecting(1), np.array([rule], dtype=float))
     limits = Limits(max(settings.tol, SELECTION_TOL), settings.max_iter)
     alphas = read_alphas(settings.alphas, problem.default_count)
+    if settings.max_features is not None and rule != "theory":
+        exact = Limits(settings.tol, settings.max_iter)  # a rough fit may differ in size
+        alphas = alphas_within(problem.expecting(grid_size(alphas)), alphas, settings.max_features, exact)
     if rule in ("cv", "cv-1se"):
         problem.check_rows(f"alpha={rule!r}")
         folds, dependence = make_folds(problem, settings.cv, settings.random_state)

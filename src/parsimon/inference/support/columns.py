@@ -23,6 +23,7 @@ from parsimon.inference.support.finding import (
 from parsimon.inference.support.judge import Judgement, judge
 from parsimon.inference.support.likelihoods import likelihood_of
 from parsimon.inference.support.rate import ErrorRate
+from parsimon.inference.support.signs import SignCheck
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
@@ -53,7 +54,12 @@ def judge_columns(
     kept = kept[: len(kept) * (parts[kept].nnz < observations / 2)]
     tests = int(np.count_nonzero(candidates.is_eligible))
     examination = examine(likelihood, candidates, selected, rate, tests, tuple(kept.tolist()))
-    return judge(examination, rate, tests), sorted(selected), candidates
+    found = judge(examination, rate, tests)
+    if (box := problem.term.box) is not None:
+        found = SignCheck(problem, box, candidates, observations, rate.level / max(tests, 1)).applied(
+            found, kept.tolist()
+        )
+    return found, sorted(selected), candidates
 
 
 def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
@@ -67,6 +73,8 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
     def refit(with_twins: bool) -> Refitted:
         chosen = [*found.firm, *found.likeliest] if with_twins else [part for part in found.firm if part in selected]
         columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
+        if (box := engine.term.box) is not None:  # a column that cannot be zero stays
+            columns = np.append(columns, np.flatnonzero(box.nearest) // outputs)
         coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
         return refitted(balanced_refit(engine, Subspace(coords), size, level))
 

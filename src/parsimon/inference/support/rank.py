@@ -61,7 +61,7 @@ def assess_rank(fitted: Fitted, level: float) -> Assessment:
     problem = fitted.problem.with_design
     engine, term, coef = problem.engine, problem.engine.term.bare, problem.dense(fitted.point)
     factors, many, noise = NuclearFace(term, coef).factors, None, problem.dependent_noise()
-    if engine.loss.is_quadratic and engine.loss.outputs > 1 and not problem.is_signal:
+    if engine.loss.is_quadratic and engine.loss.outputs > 1 and not (problem.is_signal or problem.adjusted):
         many = _ManyOutputs(engine, problem.noise)
         tester = _ManyOutputs(engine, noise) if noise.whitening.stages else many
         support = _supported_rank(factors.rank, partial(tester.stands_out, level=level), level)
@@ -71,7 +71,7 @@ def assess_rank(fitted: Fitted, level: float) -> Assessment:
 
     def refit(_: bool) -> Refitted:
         kept = _leading_factors(factors, len(support.supported))
-        if many and engine.term.equations is None:
+        if many and engine.term is term:
             return refitted(FaceFit(many.refit(kept), np.nan, True))
         return refitted(_alternate(engine, term, kept, coef[term.count :], problem.observations))
 

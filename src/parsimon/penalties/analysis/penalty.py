@@ -13,6 +13,7 @@ from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.group.penalty import Group
 from parsimon.penalties.items import ContrastItems, Items
 from parsimon.penalties.l1.penalty import L1
+from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import PiecesPresentation, Presentation
 from parsimon.penalties.row_term import row_term
 from parsimon.runtime.types import Array, Mask, Sparse
@@ -49,6 +50,15 @@ class Analysis(DifferencePenalty):
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix
+
+    def without(self, others: Others) -> Penalty:
+        """A row that touches an adjusted column is emptied, so the others keep their numbers."""
+        if np.shape(self.D)[-1:] != (len(others.whole.sources),):
+            return self
+        matrix = self._matrix(others.whole)
+        own = matrix[:, others.features]
+        is_whole = np.diff(own.indptr) == np.diff(matrix.indptr)
+        return Analysis(sp.diags_array(is_whole * 1.0) @ own, self.penalty)
 
     def _l1_weights(self, rows: int) -> Array | None:
         """None under `Group`."""
@@ -92,7 +102,7 @@ class Analysis(DifferencePenalty):
             return super().bind(coefficients)
         matrix, outputs = self._matrix(coefficients.layout), coefficients.outputs
         count = matrix.shape[0]
-        matrix.resize(count, matrix.shape[1] + coefficients.intercept)
+        matrix.resize(count, coefficients.width)
         matrix = sp.kron(matrix, sp.eye_array(outputs), format="csr")
         if isinstance(self.penalty, Group):
             return self.penalty.on_rows(matrix, Layout(count, what="D has {} rows"), outputs)

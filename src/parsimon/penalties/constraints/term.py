@@ -13,6 +13,8 @@ from parsimon.numerics.subspace import Subspace, complement, is_uneven
 from parsimon.numerics.tolerances import SUM_ROUNDING
 from parsimon.penalties.barrier import Barrier
 from parsimon.penalties.base import Coefficients, Equations, Reduced, Term
+from parsimon.penalties.bounds.box import feasible_point
+from parsimon.penalties.bounds.term import bound
 from parsimon.penalties.constraints.solver import ConstrainedSolver, Multipliers
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import least_gauge, least_on_line
@@ -29,7 +31,8 @@ def constrain(term: Term, rows: Array, right: Array, sds: Array | None = None, n
     """
     sds = np.ones(rows.shape[1]) if sds is None else sds
     if (own := term.equations) is not None:
-        return constrain(term.bare, np.vstack([own.rows * sds, rows]), np.append(own.right, right), sds, norms)
+        rows, right = np.vstack([own.rows * sds, rows]), np.append(own.right, right)
+        return constrain(bound(term.bare, term.box), rows, right, sds, norms)
     rows = rows * term.allowed(rows.shape[1])
     lengths = np.linalg.norm(rows, axis=1)
     lengths[lengths == 0] = 1.0
@@ -49,13 +52,14 @@ def constrain(term: Term, rows: Array, right: Array, sds: Array | None = None, n
     for _ in range(1 if len(kept) == 1 else 3):
         equations = solve_triangular(np.linalg.qr(equations[:, :-1].T, mode="r"), equations, trans="T")
     rows, right = np.ascontiguousarray(equations[:, :-1]), equations[:, -1]
-    return ConstrainedTerm(term, rows, right, np.ones(len(sds)) if norms is None else norms)
+    return ConstrainedTerm(term, rows, right, np.ones(len(sds)) if norms is None else norms).started()
 
 
 class ConstrainedTerm(Term):
     """The rows are orthonormal. Its dual norm and its pressure are those of the gradient that `reduce` gives."""
 
     needs_multipliers = True
+    _start: Array | None = None  # a point that meets both the constraints and the bounds
 
     def __init__(
         self, inner: Term, rows: Array, right: Array, norms: Array, multipliers: Multipliers | None = None
@@ -64,7 +68,7 @@ class ConstrainedTerm(Term):
         self.equations, self.differences = Equations(rows, right), inner.differences
         self.multipliers = multipliers or Multipliers(len(rows))
         self.free, self.count, self.threshold = inner.free, inner.count, inner.threshold
-        self.extra_depth = inner.extra_depth
+        self.extra_depth, self.box = inner.extra_depth, inner.box
         self.grain, self.is_whole, self.can_snap = inner.grain, inner.is_whole, False
         self._on_null = inner.null.reduce(rows[:, inner.null.coords].T)
         self._to_multipliers = np.linalg.pinv(self._on_null * (np.abs(self._on_null) > 1e-13), rtol=1e-11)
@@ -72,16 +76,30 @@ class ConstrainedTerm(Term):
         self._meets_null = bool(np.abs(reached - right).max() <= 1e-10 * np.abs(right).max())
         self.empties = inner.empties and self._meets_null
 
+    def started(self) -> "ConstrainedTerm":
+        """Under bounds, only a linear program can tell whether there is an empty model, or any model."""
+        if self.box is None:
+            return self
+        size, equations = self.rows.shape[1], self.equations
+        self._start = feasible_point(self.box, self.inner.null, equations, self._costs)
+        self.empties = self.inner.empties and self._start is not None
+        if self._start is None:
+            allowed = Subspace(np.flatnonzero(self.inner.allowed(size)))
+            self._start = feasible_point(self.box, allowed, equations, self._costs)
+        if self._start is None:
+            raise NoSolutionError("No coefficients within the bounds meet the constraints. Widen the bounds.")
+        return self
+
     @cached_property
     def null(self) -> Subspace:
         return self.inner.null.where_zero(self.rows)
 
     @property
     def bare(self) -> Term:
-        return self.inner
+        return self.inner.bare
 
     def around(self, term: Term) -> Term:
-        return constrain(term, self.rows, self.right, norms=self.norms)
+        return constrain(bound(term, self.box), self.rows, self.right, norms=self.norms)
 
     def items(self, coefficients: Coefficients) -> Items:
         return self.inner.items(coefficients)
@@ -94,11 +112,15 @@ class ConstrainedTerm(Term):
     @cached_property
     def _pivots(self) -> Indices:
         """The cheapest coefficients that can meet the constraints by themselves."""
+        if self._start is not None:
+            return np.flatnonzero(self._start)
         if not self.right.any():
             return np.arange(0)
         return qr(self.rows / self._costs, mode="r", pivoting=True)[1][: len(self.rows)]
 
     def anchor(self, size: int, is_empty: bool = True) -> Array:
+        if self._start is not None:
+            return self._start.copy()
         coef = np.zeros(size)
         if self.right.any():
             subspace = self.inner.null if is_empty and self._meets_null else Subspace(self._pivots)
@@ -117,7 +139,7 @@ class ConstrainedTerm(Term):
         return bool((np.abs(self.rows @ coef - self.right) <= slack * (np.abs(self.rows) @ np.abs(coef))).all())
 
     def fresh(self) -> "ConstrainedTerm":
-        return ConstrainedTerm(self.inner.fresh(), self.rows, self.right, self.norms)
+        return ConstrainedTerm(self.inner.fresh(), self.rows, self.right, self.norms).started()
 
     def take(self, coords: Indices) -> "ConstrainedTerm":
         inner = self.inner.take(coords)
@@ -147,15 +169,21 @@ class ConstrainedTerm(Term):
         left[np.abs(left) <= SUM_ROUNDING * np.abs(gradients).max(axis=1, keepdims=True)] = 0.0
         return multipliers - left @ self._to_multipliers.T
 
+    def bound_forces(self, alphas: Array) -> Array | None:
+        return self.inner.bound_forces(alphas)
+
     def reduce(self, gradients: Array, alphas: Array) -> Reduced:
-        multipliers = self._balanced(gradients, self.multipliers.at(alphas))
+        forces = self.bound_forces(alphas)
+        multipliers = self._balanced(gradients if forces is None else gradients + forces, self.multipliers.at(alphas))
         reduced = self.inner.reduce(gradients + multipliers @ self.rows, alphas)
         return reduced._replace(offsets=reduced.offsets + multipliers @ self.right)
 
     def empty_alpha(self, gradient: Array) -> tuple[float, bool]:
         best = self._balanced(gradient[None], -(self.rows @ gradient)[None])[0]
         spare = complement(self._on_null.T, 1e-11).T
-        alpha, is_exact = self.inner.empty_alpha(gradient + best @ self.rows)
+        # Without an empty model this only says where a grid begins, and there bounds could make it zero.
+        alpha, is_exact = (self.inner if self.empties else self.bare).empty_alpha(gradient + best @ self.rows)
+        is_exact = is_exact and self.box is None
         if len(spare) == 1 and is_exact and alpha > 0:
             start, direction = gradient + best @ self.rows, spare[0] @ self.rows
             reach = 2 * alpha / (self.inner.empty_alpha(direction)[0] + 1e-300)
@@ -194,7 +222,9 @@ class ConstrainedTerm(Term):
 
     def tidy(self, coefs: Array, negligible: Array, norms: Array) -> None:
         """Drop what only the multipliers' slack let in, and meet the constraints to rounding on the same face."""
-        if not self.inner.is_whole:
+        if self.box is not None:
+            self.inner.tidy(coefs, negligible, norms)
+        elif not self.inner.is_whole:
             coefs[np.abs(coefs) < negligible[:, None]] = 0.0
         before, sizes = coefs.copy(), np.linalg.norm(self.rows, axis=0)
         if is_uneven(norms[sizes > 0] / sizes[sizes > 0]):
@@ -205,6 +235,8 @@ class ConstrainedTerm(Term):
             coefs += self._even_steps(coefs)
             rounding = 4e-15 * np.abs(coefs).max(axis=1, keepdims=True) * (coefs != before)
         coefs[np.abs(coefs) <= 1e-6 * np.abs(coefs - before) + rounding] = 0.0
+        if self.box is not None:
+            self.inner.tidy(coefs, np.zeros(len(coefs)), norms)
 
     def _even_steps(self, coefs: Array) -> Array:
         """The same projection for a whole stretch at once, where the metric does not matter."""
@@ -225,7 +257,7 @@ class ConstrainedFace(Face):
         self.is_fixed = inner.is_fixed
         self._on_face = inner.subspace.reduce(rows[:, inner.subspace.coords].T)
         self._spare = complement(self._on_face.T, 1e-11).T @ rows  # multipliers that the face does not pin down
-        self.gauge_is_exact = len(self._spare) <= 1 or inner.inactive_rows() is not None
+        self.gauge_is_exact = inner.gauge_is_exact and (len(self._spare) <= 1 or inner.inactive_rows() is not None)
 
     def centre(self, values: Array) -> Array:
         return self.inner.centre(values)
@@ -247,7 +279,9 @@ class ConstrainedFace(Face):
         if not len(self._spare):
             return excess
         if len(self._spare) == 1:
-            reach = 2 * self.inner.gauge(excess) / (min(self.inner.gauge(s * self._spare[0]) for s in (1, -1)) + 1e-300)
+            bare = self.inner.bare
+            size = max(bare.gauge(excess), self.inner.gauge(excess))
+            reach = 2 * size / (min(bare.gauge(s * self._spare[0]) for s in (1, -1)) + 1e-300)
             return (
                 excess
                 + least_on_line(lambda t: self.inner.gauge(excess + t * self._spare[0]), reach)[0] * self._spare[0]

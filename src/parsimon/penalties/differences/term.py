@@ -41,7 +41,7 @@ class DifferencePenalty(Penalty):
         firsts = found.firsts
         leaders = found.on_columns(firsts)
         tied = np.flatnonzero(leaders != np.arange(features))
-        pick = sp.eye_array(features, features + coefficients.intercept, format="csr")
+        pick = sp.eye_array(features, coefficients.width, format="csr")
         rows = sp.vstack([found.structure.matrix @ pick[firsts], pick[tied] - pick[leaders[tied]]])
         weights = np.repeat([found.gain, np.inf], [found.structure.rows * outputs, len(tied) * outputs])
 

@@ -12,6 +12,7 @@ from parsimon.penalties.differences.items import Differences
 from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.fused.chain import Chain
 from parsimon.penalties.fused.graph import Graph
+from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation, TableFormat
 from parsimon.runtime.errors import check_count, check_number, counted, listing
 from parsimon.runtime.types import Array, Indices
@@ -66,6 +67,24 @@ class Fused(DifferencePenalty):
             return Differences(chain, lambda values, names: segments(chain, values, names))
         return Differences(graph, lambda values, names: _regions(graph, values, names))
 
+    def without(self, others: Others) -> "Fused":
+        if self.edges is None:
+            return self
+        count = others.layout.count
+        is_own_matrix = sp.issparse(self.edges) and self.edges.shape[0] == count
+        if is_own_matrix or _is_nameless(self.edges, Layout(count, others.whole.labels)):
+            ends, weights = _read_edges(self.edges, Layout(count))
+            ends = np.flatnonzero(others.is_kept)[ends]
+        else:
+            ends, weights = _read_edges(self.edges, others.whole)
+            ends = Layout(others.whole.count).positions(ends.ravel().tolist(), "An edge").reshape(-1, 2)
+            if not sp.issparse(self.edges):
+                others.check_positions(ends.ravel(), "An edge")
+        is_kept = others.is_kept[ends].all(axis=1)
+        weights = np.ones(len(ends)) if weights is None else weights
+        firsts, seconds = map(others.labels, ends[is_kept].T)
+        return Fused(list(zip(firsts, seconds, weights[is_kept], strict=True)), self.shape, self.sparsity)
+
     def presentation(self) -> type[Presentation]:
         return FusedPresentation
 
@@ -93,6 +112,13 @@ def _regions(graph: Graph, values: Array, names: Sequence[Any]) -> list[Region]:
     ]
 
 
+def _is_nameless(edges: Any, layout: Layout) -> bool:
+    """Nodes that name no column, such as the coordinates of a grid, stand for the columns in their order."""
+    if not (hasattr(edges, "adj") and layout.labels is None and len(edges) == layout.count):
+        return False
+    return not all(isinstance(node, int | np.integer) for node in edges)
+
+
 def _read_edges(edges: Any, layout: Layout) -> tuple[Indices, Array | None]:
     if sp.issparse(edges):
         if edges.shape != (layout.count,) * 2:
@@ -105,11 +131,8 @@ def _read_edges(edges: Any, layout: Layout) -> tuple[Indices, Array | None]:
     if isinstance(edges, np.ndarray) and edges.dtype.kind in "iu" and edges.shape[1:] == (2,) and layout.labels is None:
         return edges, None
     if hasattr(edges, "adj"):
-        nodes = list(edges)
-        # Nodes that name no column, such as the coordinates of a grid, stand for the columns in their order.
-        is_nameless = layout.labels is None and len(nodes) == layout.count
-        is_nameless = is_nameless and not all(isinstance(node, int | np.integer) for node in nodes)
-        index = {node: j if is_nameless else node for j, node in enumerate(nodes)}
+        is_nameless = _is_nameless(edges, layout)
+        index = {node: j if is_nameless else node for j, node in enumerate(edges)}
         edges = [
             (index[first], index[second], weight) for first, second, weight in edges.edges(data="weight", default=1)
         ]

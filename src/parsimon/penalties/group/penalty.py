@@ -13,6 +13,7 @@ from parsimon.penalties.base import Coefficients, Penalty, Term
 from parsimon.penalties.group.term import GroupTerm
 from parsimon.penalties.items import ROW_ROUNDING, ColumnItems, membership
 from parsimon.penalties.l1.penalty import L1, L1Presentation
+from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Presentation, TableFormat
 from parsimon.penalties.row_term import row_term
 from parsimon.runtime.errors import check_choice, check_number, counted, listing
@@ -77,6 +78,27 @@ class Group(Penalty):
             if len(weights) != len(names):
                 raise ValueError(f"weights has {len(weights)} entries, but there are {len(names)} groups.")
         return weights
+
+    def without(self, others: Others) -> "Group":
+        groups, weights = self.groups, self.weights
+        if groups is None:
+            return Group(None, others.per_column(weights, "weights"), self.overlap, self.l1_ratio)
+        if _are_labels(groups) and len(groups) != others.whole.count:
+            return self
+        names, group_of, columns = _memberships(groups, others.whole)
+        others.check_positions(columns, "groups")
+        is_kept, members = others.is_kept[columns], dict[Any, list[Any]]()
+        order = np.argsort(group_of[is_kept], kind="stable")
+        for group, label in zip(group_of[is_kept][order], others.labels(columns[is_kept][order]), strict=True):
+            members.setdefault(names[group], []).append(label)
+        if not members:
+            raise ValueError("groups names only columns that are adjusted for.")
+        if isinstance(weights, Mapping | pd.Series):
+            emptied = set(names) - set(members)
+            weights = {name: weight for name, weight in dict(weights).items() if name not in emptied}
+        elif np.shape(weights) == (len(names),):
+            weights = np.asarray(weights)[np.unique(group_of[is_kept])]
+        return Group(members, weights, self.overlap, self.l1_ratio)
 
     def copies(self, layout: Layout) -> Indices | None:
         if self.overlap != "latent":
@@ -157,6 +179,13 @@ class ByColumn(Penalty):
         return ByColumnPresentation
 
 
+def _are_labels(groups: Any) -> bool:
+    """Whether there is one for each column, in order."""
+    if isinstance(groups, Mapping):
+        return False
+    return pd.api.types.is_list_like(groups) and not any(map(pd.api.types.is_list_like, groups))
+
+
 def _memberships(groups: Any, layout: Layout) -> tuple[list[Any], Indices, Indices]:
     """The groups' names, and for each membership its group and the user's column."""
     everything = np.arange(layout.count)
@@ -209,9 +238,10 @@ class GroupPresentation(Presentation):
         return f"{name} with {weights}{overlaps[self.penalty.overlap]}"
 
     def groups(self) -> dict[int, list[Any]]:
-        names, group_of, columns, *_ = self.penalty.memberships(self.result.columns)
+        others = self.result.others
+        names, group_of, columns, *_ = self.penalty.memberships(others.layout)
         groups: dict[int, list[Any]] = {}
-        for column, group in zip(columns.tolist(), group_of.tolist(), strict=True):
+        for column, group in zip(others.features[columns].tolist(), group_of.tolist(), strict=True):
             groups.setdefault(column, []).append(names[group])
         return groups
 

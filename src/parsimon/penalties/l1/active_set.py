@@ -3,6 +3,7 @@
 import numpy as np
 
 from parsimon.numerics.cholesky import copy_submatrix
+from parsimon.penalties.bounds.box import UNBOUNDED, Box
 from parsimon.penalties.l1.kernels import DAMPING, ActiveSet, follow_faces
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
@@ -15,7 +16,8 @@ _NO_SHIFTS = np.empty((1, 0))
 class ActiveSetSolver(QuadraticSolver):
     is_exact = True
 
-    def __init__(self, model: Model, l1: Array, l2: Array, goal: Goal) -> None:
+    def __init__(self, model: Model, l1: Array, l2: Array, goal: Goal, box: Box = UNBOUNDED) -> None:
+        self._box = box
         self._gram, self._l1, self._l2, self.goal = model.gram, l1, l2, goal
         self._norms, self._has_ridge = model.norms, bool(l2.any())
         self._rank_bound = len(l1) if self._has_ridge else model.rank_bound
@@ -31,7 +33,8 @@ class ActiveSetSolver(QuadraticSolver):
             is_full = state.order[-1] == len(state.factor) < len(coef)
             if not is_full:
                 return state
-        size, active = len(coef), coef.nonzero()[0]
+        signs = np.sign(coef) if self._box is UNBOUNDED else np.sign(coef) * ~self._box.touches(coef)
+        size, active = len(coef), signs.nonzero()[0]
         count = len(active)
         self._state = state = None  # frees the old factor
         corner: Array = np.empty((count, count))
@@ -53,7 +56,7 @@ class ActiveSetSolver(QuadraticSolver):
         self._factored_at = alpha
         self._state = ActiveSet(
             self._gram, self._norms, self._l1, self._l2, self._slack, diagonal,
-            factor, order, np.sign(coef), np.empty((3, size)), np.empty(size, dtype=np.int64),
+            factor, order, signs, np.empty((3, size)), np.empty(size, dtype=np.int64), *self._box,
         )  # fmt: skip
         return self._state
 

@@ -30,6 +30,8 @@ class ActiveSet(NamedTuple):
     signs: Array  # nonzero for coordinates in the factor
     scratch: Array  # three vectors
     chosen: Indices  # scratch
+    lower: Array  # empty if there are no bounds. A coefficient that is at one stays out of the factor
+    upper: Array
 
 
 def gradient_rounding(coef: Array, norms: Array) -> Array:
@@ -38,7 +40,16 @@ def gradient_rounding(coef: Array, norms: Array) -> Array:
 
 
 @helper
-def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> int:
+def _bounded_violation(state: ActiveSet, j: int, value: float, gradient: float, alpha: float) -> float:
+    """How steeply the objective falls from zero or from a bound, in a direction that the bounds allow."""
+    slope, kink = gradient + alpha * state.l2[j] * value, alpha * state.l1[j]
+    down = slope + (kink if value > 0 else -kink) if value > state.lower[j] else 0.0
+    up = -slope + (kink if value < 0 else -kink) if value < state.upper[j] else 0.0
+    return max(down, up)
+
+
+@helper
+def _admit(state: ActiveSet, coef: Array, gradient: Array, alpha: float, candidates: int) -> int:
     """Append the worst violators that still violate once those before them have adjusted. Returns how many."""
     factor, order, chosen = state.factor, state.order, state.chosen
     z, column, excess = state.scratch[0], state.scratch[1], state.scratch[2]
@@ -57,9 +68,12 @@ def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> 
         for i in range(size):
             column[i] = state.gram[j, order[i]]
         sign, damping = -1.0 if gradient[j] > 0 else 1.0, state.diagonal[j]
-        descent = -gradient[j] - alpha * state.l1[j] * sign
+        heading = sign
+        if coef[j] != 0:  # it leaves a bound
+            sign, heading = 1.0 if coef[j] > 0 else -1.0, 1.0 if coef[j] <= state.lower[j] else -1.0
+        descent = -gradient[j] - alpha * (state.l1[j] * sign + state.l2[j] * coef[j])
         append_column(factor, size, column, state.gram[j, j] + damping, damping, z, descent)
-        if z[size] * sign <= 0:
+        if z[size] * heading <= 0:
             refused += 1
             continue
         order[size], state.signs[j] = j, sign
@@ -70,7 +84,7 @@ def _admit(state: ActiveSet, gradient: Array, alpha: float, candidates: int) -> 
 
 @helper
 def _descend(state: ActiveSet, coef: Array, gradient: Array) -> int:
-    """Walk to the face's minimiser, dropping each coefficient that reaches zero. Returns how many were dropped."""
+    """Walk to the face's minimiser, dropping each coefficient that reaches zero or a bound. Returns how many."""
     order, signs = state.order, state.signs
     z, step, start = state.scratch[0], state.scratch[1], state.scratch[2]
     before = size = order[-1]
@@ -78,19 +92,28 @@ def _descend(state: ActiveSet, coef: Array, gradient: Array) -> int:
         state.chosen[i], start[i] = order[i], coef[order[i]]
     while True:
         back_solve(state.factor, size, z, step)
-        length, blocking = 1.0, -1
+        length, blocking, stop = 1.0, -1, 0.0
         for i in range(size):
             j = order[i]
             if signs[j] * (coef[j] + step[i]) <= SIMULTANEOUS * abs(coef[j]) and state.l1[j] > 0:
                 reach = min(1.0, abs(coef[j]) / (abs(step[i]) + TINY))
                 if reach <= length:
                     length, blocking = reach, i
+        for i in range(min(size, len(state.lower))):
+            j = order[i]
+            edge, room = state.lower[j], coef[j] - state.lower[j]
+            if step[i] > 0:
+                edge, room = state.upper[j], state.upper[j] - coef[j]
+            if room < (1 + SIMULTANEOUS) * abs(step[i]):
+                reach = min(1.0, max(room, 0.0) / (abs(step[i]) + TINY))
+                if reach <= length:
+                    length, blocking, stop = reach, i, edge
         for i in range(size):
             coef[order[i]] += length * step[i]
             z[i] *= 1 - length
         if blocking < 0:
             break
-        coef[order[blocking]] = signs[order[blocking]] = 0.0
+        coef[order[blocking]], signs[order[blocking]] = stop, 0.0
         delete_column(state.factor, size, blocking, z)
         size -= 1
         for i in range(blocking, size):
@@ -121,7 +144,7 @@ def follow_faces(
     """
     order, l1, norms = state.order, state.l1, state.norms
     z, excess = state.scratch[0], state.scratch[2]
-    work, first_residual = 0.0, -1.0
+    work, first_residual, is_bounded = 0.0, -1.0, len(state.lower) > 0
     for a in range(len(alphas)):
         alpha = alphas[a]
         for j in range(shifts.shape[1]):
@@ -145,6 +168,8 @@ def follow_faces(
             face_residual, candidates = residual, 0
             for j in range(len(coef)):
                 violation = abs(gradient[j]) - alpha * l1[j]
+                if is_bounded:
+                    violation = _bounded_violation(state, j, coef[j], gradient[j], alpha)
                 if violation > 0 and state.signs[j] == 0:
                     relative = violation / (accuracy * alpha * l1[j] + state.slack[j] + rounding * norms[j])
                     residual = max(residual, relative)
@@ -159,7 +184,7 @@ def follow_faces(
             if size == len(state.factor) < len(coef):  # full, as copies of columns can make it
                 return a, steps, first_residual
             forward_solve(state.factor, size, z)
-            added = _admit(state, gradient, alpha, candidates)
+            added = _admit(state, coef, gradient, alpha, candidates)
             dropped = _descend(state, coef, gradient)
             if face_residual <= 1 and added == 0:
                 break

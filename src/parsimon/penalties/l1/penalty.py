@@ -10,6 +10,7 @@ from parsimon.data.data import weight_vector
 from parsimon.data.layout import Layout
 from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.l1.term import L1Term
+from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Presentation
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array
@@ -34,6 +35,9 @@ class L1(Penalty):
     def bind(self, coefficients: Coefficients) -> "L1Term":
         ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
         return L1Term(coefficients.spread(_column_weights(self.weights, coefficients.layout), 0.0), ratio)
+
+    def without(self, others: Others) -> "L1":
+        return L1(others.per_column(self.weights, "weights"), self.l1_ratio)
 
     def presentation(self) -> type[Presentation]:
         return L1Presentation

@@ -9,6 +9,7 @@ from parsimon.numerics.operator import Operator, gradient_change, move
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import NormBarrier
 from parsimon.penalties.base import Coefficients, Term
+from parsimon.penalties.bounds.box import UNBOUNDED, Box
 from parsimon.penalties.face import Face, selected_names
 from parsimon.penalties.gauges import Rows
 from parsimon.penalties.items import ColumnItems
@@ -45,6 +46,8 @@ def _split_weights(weights: Array, ratio: float, out: Array) -> float:
 
 
 class L1Term(Term):
+    takes_bounds = True
+
     def __init__(self, weights: Array, ratio: float) -> None:
         self.weights, self.ratio = weights, ratio
         self.free, self.excluded = (weights == 0).nonzero()[0], (weights == np.inf).nonzero()[0]
@@ -85,17 +88,21 @@ class L1Term(Term):
         return np.ones(len(alphas)), np.square(excess, out=excess) @ reciprocals / (2 * alphas)
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        return self.solver_within(UNBOUNDED, model, goal, effort)
+
+    def solver_within(self, box: Box, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         size = len(self.weights)
         # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
         # A ridge lets more columns in than there are rows, and then even dense ones are quicker to sweep.
         block, entries = model.block, np.inf
         if block is not None and (block.is_sparse or (self.ratio < 1 and size > 2 * model.rank_bound)):
-            if not (self.ratio or block.is_sparse or block.outputs > 1 or len(self.free) > model.rank_bound):
+            is_plain_ridge = not self.ratio and box is UNBOUNDED
+            if is_plain_ridge and not (block.is_sparse or block.outputs > 1 or len(self.free) > model.rank_bound):
                 return WideRidgeSolver(model, self.l2, goal)
             entries = block.entries / (1 if block.is_sparse else 4)
         if size > GRAM_LIMIT or effort.sweeps_per_alpha * (2 * entries + 15_000) < size**2 * (1.5 + size / 300):
-            return _L1Descent(self, model, goal, effort)
-        return ActiveSetSolver(model, self.l1, self.l2, goal)
+            return _L1Descent(self, model, goal, effort, box)
+        return ActiveSetSolver(model, self.l1, self.l2, goal, box)
 
     def barrier(self, size: int) -> NormBarrier:
         rows = np.diag(self.l1)[self.l1 > 0]
@@ -110,8 +117,9 @@ class L1Term(Term):
 
 @kernel
 def _sweep(
-    operator: Operator, table: Array, coef: Array, start_gradient: Array, image: Array, alpha: float, accuracy: float
-) -> float:
+    operator: Operator, table: Array, box: Box, coef: Array, start_gradient: Array, image: Array, alpha: float,
+    accuracy: float,
+) -> float:  # fmt: skip
     residual = 0.0
     for j in range(len(coef)):
         curvature, l1, slack = table[j, 0] + alpha * table[j, 2], alpha * table[j, 1], table[j, 3]
@@ -119,6 +127,8 @@ def _sweep(
         target = (
             0.0 if abs(pull) <= l1 + (slack if coef[j] == 0 else 0.0) else (pull - np.copysign(l1, pull)) / curvature
         )
+        if len(box.lower):
+            target = min(max(target, box.lower[j]), box.upper[j])
         if target != coef[j]:
             residual = max(residual, abs(target - coef[j]) * curvature / (accuracy * l1 + slack))
             move(operator, j, target - coef[j], image)
@@ -127,8 +137,9 @@ def _sweep(
 
 
 class _L1Descent(DescentSolver):
-    def __init__(self, term: L1Term, model: Model, goal: Goal, effort: Effort) -> None:
+    def __init__(self, term: L1Term, model: Model, goal: Goal, effort: Effort, box: Box) -> None:
         super().__init__(model, goal, effort)
+        self._box = box
         slack = goal.slack(model.norms, np.flatnonzero(term.l1 == 0))
         self._term, self._table = term, np.column_stack([model.norms**2, term.l1, term.l2, slack])
 
@@ -136,6 +147,7 @@ class _L1Descent(DescentSolver):
         return _sweep(
             self.hessian.operator,
             self._table,
+            self._box,
             state.coef,
             state.start_gradient,
             state.image,
@@ -144,7 +156,8 @@ class _L1Descent(DescentSolver):
         )
 
     def penalty(self, coef: Array) -> float:
-        return float(self._term.value(coef))
+        is_outside = self._box is not UNBOUNDED and not np.array_equal(self._box.clip(coef), coef)
+        return np.inf if is_outside else float(self._term.value(coef))
 
 
 class L1Face(Face):

@@ -1,7 +1,8 @@
-"""The nuclear norm on a quadratic model. The coefficients are the matrix, row by row, then any intercepts."""
+"""The nuclear norm on a quadratic model. The coefficients are the matrix, row by row, then the unpenalised ones."""
 
 import numpy as np
 
+from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.penalties.nuclear.factors import Factors, decompose
 from parsimon.penalties.nuclear.multivariate import Multivariate
 from parsimon.penalties.nuclear.quadratic import minimise
@@ -15,26 +16,25 @@ _FINEST = 1e-14  # accuracy: singular vectors are no better
 
 
 class ManyOutputs:
-    """A model whose outputs share one Gram matrix, as least squares in the matrix alone: intercepts are solved out."""
+    """A model whose outputs share one Gram matrix, as least squares in the matrix: the rest are solved out."""
 
     def __init__(self, model: Model, shape: tuple[int, int], coef: Array, gradient: Array) -> None:
         (rows, outputs), block = shape, model.block
         coef, gradient = coef.reshape(-1, outputs), gradient.reshape(-1, outputs)
-        has_intercept = len(coef) > rows
         self._basis: Array | None = None
         if block is not None and model.curvature is not None and not block.is_sparse and rows > block.columns.shape[1]:
             columns = block.columns * np.sqrt(model.curvature.diagonal[0])
-            linear, last = columns @ (columns.T @ coef) - gradient, columns @ columns[-1]
-            self._means = last[:rows] / last[-1] * has_intercept
-            self._basis, roots, _ = decompose(columns[:rows] - np.outer(self._means, columns[-1]))
+            linear, free = columns @ (columns.T @ coef) - gradient, columns[rows:] @ columns.T
+            self._means = solve_semidefinite(free[:, rows:], free[:, :rows])
+            self._basis, roots, _ = decompose(columns[:rows] - self._means.T @ columns[rows:])
             gram = np.diag(roots**2)
         else:
             full = model.shared.gram
-            linear, last = full @ coef - gradient, full[-1]
-            self._means = last[:rows] / last[-1] * has_intercept
-            gram = full[:rows, :rows] - np.outer(self._means, last[:rows])
-        self._level = linear[rows:] / last[-1]
-        cross = linear[:rows] - np.outer(self._means, linear[-1])
+            linear, free = full @ coef - gradient, full[rows:]
+            self._means = solve_semidefinite(free[:, rows:], free[:, :rows])
+            gram = full[:rows, :rows] - self._means.T @ free[:, :rows]
+        self._level = solve_semidefinite(free[:, rows:], linear[rows:])
+        cross = linear[:rows] - self._means.T @ linear[rows:]
         self.solver = Multivariate.from_gram(gram, cross if self._basis is None else self._basis.T @ cross, 0.0)
 
     def solve(self, alpha: float, goal: Goal) -> Array:

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from parsimon.data.data import weight_vector
 from parsimon.penalties.base import Coefficients, Penalty
+from parsimon.penalties.others import Others
 from parsimon.penalties.owl.solver import owl_prox, owl_value
 from parsimon.penalties.owl.term import Cluster, OwlTerm, dual_ratios
 from parsimon.penalties.presentation import Presentation, TableFormat
@@ -82,6 +83,14 @@ class OWL(OrderedPenalty):
 
     def __init__(self, weights: Any) -> None:
         self.weights = weights
+
+    def without(self, others: Others) -> "OWL":
+        """Of a weight for every column, the smallest go."""
+        weights = check_owl_weights(self.weights)
+        outputs, left_over = divmod(len(weights), len(others.whole.sources))
+        if left_over or outputs != others.outputs:
+            return self
+        return OWL(weights[: len(others.features) * outputs])
 
     def weights_for(self, size: int) -> Array:
         weights = check_owl_weights(self.weights)

@@ -10,6 +10,7 @@ from parsimon.data.layout import Layout
 from parsimon.penalties.differences.items import Differences
 from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.fused.chain import Chain
+from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation
 from parsimon.penalties.trend.spline import Spline
 from parsimon.runtime.errors import check_count
@@ -54,6 +55,11 @@ class Trend(DifferencePenalty):
             return [names[j] for j in points.tolist()] if labels is None else labels[points].tolist()
 
         return Differences(structure, knots, places, positions=labels)
+
+    def without(self, others: Others) -> "Trend":
+        if np.shape(self.x) != (others.whole.count,):
+            return self
+        return Trend(self.order, pd.Index(self.x)[others.is_kept])
 
     def presentation(self) -> type[Presentation]:
         return TrendPresentation

@@ -72,7 +72,8 @@ def _map(ax: Axes, effects: Array, outputs: Any, unit: str) -> None:
 
 
 def _along_columns(ax: Axes, presentation: Presentation, line: Line, certificate: Certificate | None) -> Axes:
-    slopes, names, x = presentation.result.slopes, pd.Index(presentation.result.names), line.positions
+    result, x = presentation.result, line.positions
+    slopes, names = result.slopes[result.others.features], pd.Index(result.others.layout.names)
     place = names.get_indexer if x is None else as_places
     at = place(names if x is None else x)
     order = np.argsort(at, kind="stable")

@@ -22,7 +22,7 @@ from parsimon.tuning.selection import SELECTION_TOL
 _MOST_LINES = 150
 _STEPS = 30
 _PAST = 3  # the factor by which a path goes past the model's alpha
-_PATH_SETTINGS = ("penalty", "constraints", "fit_intercept", "standardize", "max_iter")
+_PATH_SETTINGS = ("penalty", "adjust", "bounds", "constraints", "fit_intercept", "standardize", "max_iter")
 
 
 def _refit_path(model: Any, X: Any, y: Any) -> Path:

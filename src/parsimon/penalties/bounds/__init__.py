@@ -1,0 +1,1 @@
+"""Lower and upper bounds on the coefficients, around any penalty."""
