@@ -224,7 +224,7 @@ class Composite:
         alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0] + forces)
         if dual is not None:  # with more zero residuals than directions, another subgradient may do better
             is_least &= int(np.count_nonzero(loss.saturation(dual) < 1 - 1e-9)) <= null.dimension
-        magnitude = np.sqrt(2 * max(scale, baseline)) if loss.is_smooth else 1.0
+        magnitude = np.sqrt(2 * max(scale, baseline, 0.0)) if loss.is_smooth else 1.0
         gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
         point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
         scale = 0.0 if is_perfect else scale
