@@ -1,6 +1,13 @@
 """Sets of twins on real designs with a planted truth, and false discovery rates."""
 
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 from row_cases import autoregressive
 
 import parsimon as pm
@@ -17,9 +24,43 @@ def planted(rng, design, effects, explained, columns=1000):
     return X, signal + noise, {*truth.tolist()}
 
 
-def verdict_sets(X, y):
-    certificate = pm.certify(pm.SparseRegressor().fit(X, y), X, y)
-    return [[column] for column in (*certificate.supported, *certificate.missed)] + certificate.twins
+def our_sets(problems):
+    """For each problem: the sets, with a single column as a set of one, and the seconds that `certify` took."""
+    for X, y, _ in problems:
+        model, start = pm.SparseRegressor().fit(X, y), time.process_time()
+        certificate = pm.certify(model, X, y)
+        singles = [[column] for column in (*certificate.supported, *certificate.missed)]
+        yield singles + certificate.twins, time.process_time() - start
+
+
+def susie_sets(rscript, problems):
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{index}.bin") for index in range(len(problems))]
+        for file, (X, y, _) in zip(files, problems, strict=True):
+            np.append(len(y), np.column_stack([y, X]).T).tofile(file)
+        subprocess.run([rscript, Path(__file__).with_name("susie.R"), folder], check=True)
+        for file in files:
+            seconds, *sets = file.with_suffix(".txt").read_text().splitlines()
+            yield [list(map(int, line.split())) for line in sets], float(seconds)
+
+
+def set_cell(method, file, explained, rngs):
+    design = pd.read_csv(file).iloc[:, int("genotypes" not in file.name) :].to_numpy(float)
+    problems = [planted(rng, design, 3, explained) for rng in rngs]
+    sets, seconds = zip(*method(problems), strict=True)
+    mean = 100 * pd.DataFrame(map(set_scores, sets, (truth for *_, truth in problems))).mean()
+    found = f"{mean['false single']:.1f} / {mean['singly']:.1f}, {mean['with sets']:.0f} with sets"
+    return f"{found}, which cover {100 * mean['covering'] / mean['sets']:.1f}, in {1e3 * np.median(seconds):.0f} ms"
+
+
+def set_cases(folder, rscript):
+    """Both methods see the same draws, since a case's seeds go by its row."""
+    methods = {"parsimon": our_sets} | ({"susieR": partial(susie_sets, rscript)} if rscript else {})
+    return {
+        (f"sets: {name}", label): partial(set_cell, method, folder / f"{name}.csv.gz", explained)
+        for name, explained in [("riboflavin", 0.75), ("gasoline", 0.9), ("genotypes", 0.25)]
+        for label, method in methods.items()
+    }
 
 
 def set_scores(sets, truth):

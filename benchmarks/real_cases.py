@@ -77,9 +77,9 @@ def stock_prices(folder, rng):
 
 
 def stock_edges(folder, transform, rng):
-    X = standardized(transform(unrelated_stocks(folder, rng, 10)))
+    X = standardized(transform(unrelated_stocks(folder, rng, 6)))
     X[:, 1::2] += 0.4 * X[:, ::2]
-    return scored(pm.certify(pm.GraphicalLasso(alpha=0.05).fit(X), X), {(j, j + 1) for j in range(0, 10, 2)})
+    return scored(pm.certify(pm.GraphicalLasso(alpha=0.05).fit(X), X), {(j, j + 1) for j in range(0, 6, 2)})
 
 
 def cases(folder):

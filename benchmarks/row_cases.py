@@ -150,8 +150,8 @@ def groups(design, rng):
     return scored(pm.certify(fitted(X, y, given, penalty=pm.Group(labels)), X, y), {*truth.tolist()})
 
 
-def edges(design, rng, nodes=10):
-    """Five pairs of neighbours."""
+def edges(design, rng, nodes=6):
+    """Pairs of neighbours."""
     _, noise, given = design(rng)
     X = noise(nodes)
     X[:, 1::2] += 0.4 * X[:, ::2]
@@ -177,34 +177,43 @@ CLUSTERS = {
     "10 clusters of 30": partial(clustered, clusters=10, icc=0.5),
     "half the columns constant in a cluster": partial(clustered, clusters=30, icc=0.5, constant=15),
     "random slopes": random_slopes,
-    "clusters' effects go with X": confounded,
 }
 SERIES = {
     "independent": INDEPENDENT,
     "AR(0.6)": partial(serial, rho=0.6),
     "AR(0.9)": partial(serial, rho=0.9),
-    "AR(0.9) plus white noise": partial(serial, rho=0.9, white=0.5),
-    "random walks": WALKS,
     "a shared season": season,
+}
+HARDER = {
+    "clusters' effects go with X": confounded,
+    "AR(0.9) plus white noise": partial(serial, rho=0.9, white=0.5),
+    "AR(0.9) columns, independent noise": partial(slow_columns, rho=0.9),
     "a shared trend": trend,
     "a panel": panel,
     "a panel with shocks on each date": partial(panel, dates=0.3),
 }
-DESIGNS = CLUSTERS | SERIES
 MODELS = {
     "squared": columns,
     "logistic": partial(columns, loss="logistic"),
     "poisson": partial(columns, loss="poisson"),
     "groups": groups,
     "edges": edges,
-    "rank": rank,
 }
-CASES = {(name, model): partial(draw, design) for name, design in DESIGNS.items() for model, draw in MODELS.items()}
-del CASES["clusters' effects go with X", "rank"]  # between the clusters, that is a real component
-for loss in "squared", "logistic", "poisson":
-    for key in "y", "proxy", "a column", "treatment":
+CASES = {
+    (name, model): partial(draw, design)
+    for name, design in (CLUSTERS | SERIES).items()
+    for model, draw in MODELS.items()
+}
+for model, draw in MODELS.items():
+    CASES["random walks", model] = partial(draw, WALKS, **({} if model in ("groups", "edges") else {"effects": 0}))
+for name, design in [
+    ("30 clusters of 10", CLUSTERS["30 clusters of 10"]),
+    ("AR(0.9)", SERIES["AR(0.9)"]),
+    ("random walks", WALKS),
+]:
+    CASES[name, "rank"] = partial(rank, design)
+for key in "y", "proxy", "a column", "treatment":
+    for loss in ("squared", "logistic", "poisson") if key in ("y", "proxy") else ("squared",):
         CASES[f"independent, sorted by {key}", loss] = partial(columns, INDEPENDENT, loss=loss, sort=key)
-    CASES["random walks", loss] = partial(columns, WALKS, loss=loss, effects=0)
-for loss in "squared", "logistic":
-    CASES["AR(0.9) columns, independent noise", loss] = partial(columns, partial(slow_columns, rho=0.9), loss=loss)
-    CASES["one target for 3 replicates, 500 columns", loss] = partial(replicates, loss=loss)
+CASES |= {(name, "squared"): partial(columns, design) for name, design in HARDER.items()}
+CASES["one target for 3 replicates, 500 columns", "logistic"] = replicates

@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from parsimon.estimators.linear import SparseRegressor as SparseRegressor
     from parsimon.estimators.mixed import MixedGraphicalModel as MixedGraphicalModel
     from parsimon.estimators.selector import SparseSelector as SparseSelector
+    from parsimon.estimators.survival import SparseSurvival as SparseSurvival
     from parsimon.inference.certificate import Certificate as Certificate
     from parsimon.inference.certify import certify as certify
     from parsimon.inference.stability import stability as stability
     from parsimon.inference.support.estimator import SupportedModel as SupportedModel
     from parsimon.inference.support.estimator import supported_model as supported_model
+    from parsimon.losses.cox import Cox as Cox
     from parsimon.losses.huber import Huber as Huber
     from parsimon.losses.negative_binomial import NegativeBinomial as NegativeBinomial
     from parsimon.losses.quantile import Quantile as Quantile
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Analysis": "penalties.analysis.penalty",
     "Certificate": "inference.certificate",
+    "Cox": "losses.cox",
     "Fused": "penalties.fused.penalty",
     "GraphicalLasso": "estimators.graphical",
     "Group": "penalties.group.penalty",
@@ -68,6 +71,7 @@ _HOMES = {
     "SparseClassifier": "estimators.linear",
     "SparseRegressor": "estimators.linear",
     "SparseSelector": "estimators.selector",
+    "SparseSurvival": "estimators.survival",
     "SupportedModel": "inference.support.estimator",
     "Trend": "penalties.trend.penalty",
     "Tweedie": "losses.tweedie",

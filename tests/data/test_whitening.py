@@ -60,6 +60,7 @@ def test_white_noise_is_told_from_memory_a_cycle_and_a_trend(rng):
     "time",
     [
         [30, 10, 20, 50],
+        np.array([0, -120, -60, 120], np.int8),
         ["2024-01-03", "2024-01-01", "2024-01-02", "2024-01-05"],
         [datetime.date(2024, 1, day) for day in (3, 1, 2, 5)],
         pd.to_datetime([3, 1, 2, 5], unit="D", utc=True),

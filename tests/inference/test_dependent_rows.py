@@ -209,9 +209,39 @@ def test_the_methods_paragraph_says_what_was_allowed_for(rng, tmp_path):
     [
         ({"groups": [None, *SUBJECT[1:]]}, r"groups\[0\] is missing"),
         ({"time": [np.nan, *TIME[1:]]}, r"time\[0\] is missing"),
+        ({"time": [np.inf, *TIME[1:]]}, r"time\[0\] is infinite"),
         ({"time": TIME[1:]}, "time has 239 entries"),
     ],
 )
 def test_bad_groups_and_times_are_named(given, message, rng):
     with pytest.raises(ValueError, match=message):
         pm.SparseRegressor().fit(clustered(rng, 3), TIME, **given)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"groups": np.maximum(TIME, 1)},
+        {"groups": TIME // 3, "time": TIME},
+        {"groups": [j if j % 2 else f"a{j}" for j in (TIME // 6).tolist()]},
+        {"time": TIME // 120},
+        {"time": TIME // 20},
+        {"time": 0 * TIME},
+        {"sample_weight": 1 + (TIME == 5)},
+    ],
+)
+def test_labels_and_coarse_times_do_not_hide_a_series(given):
+    false, given = 0, {name: pd.Series(values) for name, values in given.items()}
+    for seed in range(4):
+        X, y = np.split(walks(np.random.default_rng(seed), 16), [15], axis=1)
+        model = pm.SparseRegressor(frequency_weights=True).fit(X, y[:, 0], **given)
+        certificate = pm.certify(model, X, y[:, 0])
+        false += len(certificate.supported) + len(certificate.missed) > 0
+        assert certificate.dependence == model.result_.dependence == "serial"
+    assert false <= 1
+
+
+def test_columns_that_are_alike_in_every_cluster_say_nothing_of_a_diagnosis(rng):
+    X = np.column_stack([rng.normal(size=(24, 2))[SUBJECT], TIME % 10, TIME % 10 == 3])
+    y = (4 * X[::10, 0] + rng.normal(size=24))[SUBJECT]
+    assert pm.certify(pm.SparseRegressor(alpha=0.01).fit(X, y, groups=SUBJECT), X, y).supported.tolist() == [0]

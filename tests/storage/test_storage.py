@@ -42,6 +42,7 @@ DAYS = pd.date_range("2020-03-01", periods=36, freq="2D", tz="Europe/Paris")
 ENTRIES = sp.coo_array(np.outer(X[:15, 0], X[:12, 1]) * (_rng.random((15, 12)) < 0.7))
 WEIGHTS = _rng.randint(0, 3, 80)
 THIRDS = np.digitize(y, [-2, 2])
+FOLLOW_UP = np.column_stack([np.ceil(np.exp(-y / 4) * 10), WEIGHTS > 0])
 R, C = pm.SparseRegressor, pm.SparseClassifier
 
 CASES = {
@@ -71,6 +72,7 @@ CASES = {
     "logistic": (C(cv=list(model_selection.KFold(3).split(X))), NAMED, y > 0),
     "multinomial": (C(pm.Group(), 0.05), MIXED, pd.Series(["low", "mid", "high"])[THIRDS]),
     "date_labels": (C(alpha=0.05), X, np.datetime64("2020-01-01") + (y > 0)),
+    "survival": (pm.SparseSurvival(alpha=0.05), NAMED, FOLLOW_UP, None, None, None, None, MIXED["site"]),
     "gaussian": (pm.GraphicalLasso(), NAMED, None, WEIGHTS),
     "blocks": (pm.GraphicalLasso(0.1, nodes=[(0, 1), (0, 1), 2, 2, 3, 4]), X, None),
     "precomputed": (pm.GraphicalLasso(covariance="precomputed", n_samples=80), NAMED.cov(), None),
@@ -127,6 +129,8 @@ def outputs(model, X):
     """What a model computes from what it stores."""
     if hasattr(model, "predict_proba"):
         return model.predict_proba(X)
+    if hasattr(model, "predict_survival"):
+        return model.predict_survival(X, [5, 20], MIXED["site"]).to_numpy()
     if isinstance(model, pm.MixedGraphicalModel):
         return np.column_stack([model.predict_column(X, "a"), model.predict_column_proba(X, "site")])
     return model.predict(X) if hasattr(model, "predict") else model.covariance_ * model.score(X)

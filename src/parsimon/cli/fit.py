@@ -12,7 +12,7 @@ from parsimon.tables.options import ReadOptions
 
 # For the help alone, which must not wait for the modules that list and check them.
 _PENALTIES = "l1, elastic-net, group, oscar, slope, fused or nuclear."
-_LOSSES = "squared, absolute, poisson, gamma, logistic or multinomial."
+_LOSSES = "squared, absolute, huber, poisson, negative-binomial, gamma, tweedie, logistic or multinomial."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,6 +32,33 @@ class FitOptions:
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="A column to add to the predictor as it is, such as a log exposure.")
     ] = None
+    exposure: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="What each count is out of, such as years at risk. The loss is then poisson."),
+    ] = None
+    event: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="For survival: 1 for an event and 0 if censored, or COLUMN=VALUE. The target is the time.",
+        ),
+    ] = None
+    strata: Annotated[str | None, Option(metavar="COLUMN", help="With --event: a baseline hazard for each value.")] = (
+        None
+    )
+    quantile: Annotated[float | None, Option(metavar="Q", help="Predict this quantile of the target, as in 0.9.")] = (
+        None
+    )
+    power: Annotated[float | None, Option(metavar="P", help="For tweedie: from 1 to 2 (1.5).")] = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="How much each row matters.")] = None
+    adjust: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Always in, and never penalised. Repeat it, a,b,c or a*.")
+    ] = None
+    bounds: Annotated[
+        str | None,
+        Option(metavar="LOW,HIGH", help="On each coefficient. Either may be empty: 0, allows no negative one."),
+    ] = None
+    max_features: Annotated[int | None, Option(min=0, metavar="K", help="Select at most so many.")] = None
     groups: Annotated[
         Path | None, Option(metavar="FILE", help="For --penalty group: two columns, a column's name and its group.")
     ] = None
@@ -46,6 +73,7 @@ class FitOptions:
         float | None, Option(metavar="EPS", help="In place of alpha: the least penalty with residuals within EPS.")
     ] = None
     sum_to_zero: Annotated[bool, Option("--sum-to-zero", help="Make the coefficients sum to zero.")] = False
+    sum_to: Annotated[float | None, Option(metavar="TOTAL", help="Make them sum to this, as shares do to 1.")] = None
     rows: options.RowOptions
     rate: dict[str, float]
     seed: options.Seed = 0
@@ -59,4 +87,19 @@ class FitOptions:
     def __post_init__(self) -> None:
         if self.alpha is not None and self.noise_bound is not None:
             raise ValueError("Give --alpha or --noise-bound, not both.")
+        if self.strata is not None and self.event is None:
+            raise ValueError("--strata is for survival, and needs --event.")
+        if self.sum_to_zero and self.sum_to is not None:
+            raise ValueError("Give --sum-to-zero or --sum-to, not both.")
+        self.limits = None if self.bounds is None else _read_bounds(self.bounds)
         self.destinations.check({"the data": self.file, "the groups": self.groups})
+
+
+def _read_bounds(text: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (float(end) if end.strip() else None for end in text.split(","))
+    except ValueError:
+        raise ValueError(
+            f"--bounds needs LOW,HIGH, as in 0,1. Leave a side empty for no bound; got {text!r}."
+        ) from None
+    return low, high

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from parsimon.cli import roles
 from parsimon.data.layout import Layout
 from parsimon.runtime.errors import counted, listing
 from parsimon.tables.cells import as_category, as_text
@@ -35,10 +36,10 @@ def has_names(model: Any) -> bool:
 
 
 def offset_columns(model: Any) -> list[str]:
-    """The one that the fit had as its offset, if any."""
-    if "offset" in model.result_.row_values and "offset" not in model.notes_:
+    """Those that the fit had as its offset and its exposure."""
+    if "offset" in model.result_.row_values and not roles.offset_columns(model.notes_):
         raise ValueError("The model was fitted with an offset that has no column's name. Predict from Python.")
-    return [model.notes_["offset"]] if "offset" in model.result_.row_values else []
+    return roles.offset_columns(model.notes_) if "offset" in model.result_.row_values else []
 
 
 def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:

@@ -21,6 +21,7 @@ from parsimon.cli.model_input import (
 )
 from parsimon.cli.output import note, show
 from parsimon.cli.predict import PredictOptions
+from parsimon.cli.roles import offset_of
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.reporting.signal import fitted_by_position
 from parsimon.runtime.errors import counted, printable
@@ -94,7 +95,7 @@ def _deliver(asked: PredictOptions, results: Iterable[pd.DataFrame]) -> None:
 def _predict_part(model: Any, encode: Encoder, part: Table) -> pd.DataFrame:
     is_complete = ~part.incomplete_rows()
     rows, offset = part.frame.index[is_complete], offset_columns(model)
-    offsets = part.frame.loc[rows, offset].to_numpy() if offset else None
+    offsets = offset_of(part.frame.loc[rows, offset], model.notes_) if offset else None
     return _labelled(part, _predictions(model, rows, encode(part, is_complete), offsets))
 
 

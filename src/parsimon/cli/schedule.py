@@ -41,20 +41,25 @@ class ScheduleColumns:
         return {name: column.to_numpy() for name, column in given.items()}
 
 
-def take_schedule(table: Table, asked: RowOptions, taken: Collection[str] = ()) -> ScheduleColumns:
-    """The columns leave the table, unless --categorical keeps them. `taken` columns have another part to play."""
+def take_schedule(
+    table: Table, asked: RowOptions, taken: Collection[str] = (), adjusted: Collection[str] = ()
+) -> ScheduleColumns:
+    """The columns leave the table, unless they are `adjusted` or categorical, or will leave as identifiers.
+
+    `taken` ones have another part to play.
+    """
     for option, name in ("--cluster", asked.cluster), ("--time", asked.time):
         table.require([name] if name else [], option)
         if name in taken:
             raise ValueError(f"{option} names {name!r}, which already has another part in the fit.")
-    kept = {*taken, *table.options.categorical, asked.cluster, asked.time}
+    kept = {*taken, *adjusted, *table.options.categorical, asked.cluster, asked.time}
     time = _given_time(table, asked) if asked.time else _found_time(table, asked, kept)
     kept.add(getattr(time, "name", None))
     groups = table.gather([asked.cluster])[asked.cluster] if asked.cluster else _found_clusters(table, kept)
     found = ScheduleColumns(
         None if groups is None else _codes(table, groups), None if time is None else _filled(table, time)
     )
-    leaving = set(found.names.values()).difference(table.options.categorical)
+    leaving = {asked.cluster, found.names["time"]}.difference(table.options.categorical, adjusted)
     table.frame = table.frame.drop(columns=[name for name in leaving if name in table.frame])
     return found
 
@@ -62,7 +67,8 @@ def take_schedule(table: Table, asked: RowOptions, taken: Collection[str] = ()) 
 def _codes(table: Table, groups: pd.Series) -> pd.Series:
     codes = pd.factorize(groups)[0]
     count, is_blank = int(codes.max()) + 1, codes < 0
-    table.notes.append(f"Took {groups.name!r} as {counted(count, 'cluster')}: rows that share a value may be alike.")
+    meaning = "rows that share a value may be alike" if 1 < count < len(codes) else "it has no effect"
+    table.notes.append(f"Took {groups.name!r} as {counted(count, 'cluster')}: {meaning}.")
     if is_blank.any():
         table.notes.append(
             f"Took each of {counted(int(is_blank.sum()), 'row')} with no {groups.name!r} as its own cluster."
@@ -71,7 +77,7 @@ def _codes(table: Table, groups: pd.Series) -> pd.Series:
 
 
 def _filled(table: Table, time: pd.Series) -> pd.Series:
-    table.notes.append(f"Took {time.name!r} as the time of each row, and not as a column to fit.")
+    table.notes.append(f"Took {time.name!r} as the time of each row.")
     if blanks := int(time.isna().sum()):
         table.notes.append(f"Gave each of {counted(blanks, 'row')} with no {time.name!r} that of the row before.")
     return time.ffill().bfill()

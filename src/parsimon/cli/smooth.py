@@ -9,7 +9,7 @@ from parsimon.cli import options
 from parsimon.cli.destinations import Destinations
 from parsimon.tables.options import ReadOptions
 
-_LOSSES = "squared, absolute (for outliers), poisson (for counts) or gamma (for positive amounts)."
+_LOSSES = "squared, absolute or huber (for outliers), poisson or negative-binomial (for counts), or gamma."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -19,6 +19,7 @@ from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 _CHUNK_ENTRIES = 2**21
 _CACHE_ENTRIES = 2**16
+_FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows
 _DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
 
 
@@ -27,6 +28,14 @@ class Curvature(NamedTuple):
 
     diagonal: Array  # (outputs, rows)
     coupling: Array | None = None
+
+    def couples_rows(self) -> bool:
+        """Whether rows interact, as in a risk set. There is one output then, and `diagonal` is only an upper limit."""
+        return False
+
+    def uncoupled(self, columns: Array) -> tuple[Array, "Curvature"]:
+        """Dense columns with the same Hessian, under a curvature that does not couple the rows."""
+        return columns, self
 
     def is_shared(self) -> bool:
         """Whether the outputs are alike, and do not interact."""
@@ -130,8 +139,32 @@ class Block:
     def column_gram(self, weights: Array) -> Array:
         return cross_product(self.columns, weights)
 
+    @property
+    def _can_fill(self) -> bool:
+        return not self.is_sparse or math.prod(self.columns.shape) <= _FILLED_ENTRIES
+
+    def uncoupled(self, curvature: Curvature) -> tuple["Block", Curvature]:
+        """The Hessian as solvers read it, row by row. Large sparse columns keep their zeros, and get an upper limit."""
+        if not curvature.couples_rows():
+            return self, curvature
+        if not self._can_fill:
+            return self, Curvature(curvature.diagonal)
+        columns, curvature = curvature.uncoupled(dense(self.columns))
+        return Block(columns, self._slots, 1), curvature
+
+    def _coupled_gram(self, curvature: Curvature) -> Array:
+        if self._can_fill:
+            block, by_row = self.uncoupled(curvature)
+            return block.gram(by_row)
+        count, n = self.columns.shape
+        products = (curvature.times(dense(self.columns[part])) for part in slices(count, _CHUNK_ENTRIES // n))
+        gram = np.concatenate([self.correlate(product) for product in products])
+        return (gram + gram.T) / 2
+
     def gram(self, curvature: Curvature) -> Array:
         """The Hessian in the coefficients."""
+        if curvature.couples_rows():
+            return self._coupled_gram(curvature)
         if self.outputs == 1:
             return self.column_gram(curvature.diagonal[0])
         if curvature.coupling is None:
@@ -164,7 +197,10 @@ class Block:
         return self.columns * self.columns
 
     def squared_norms(self, curvature: Curvature) -> Array:
-        """The diagonal of `gram`."""
+        """The diagonal of `gram`, or an upper limit as in `uncoupled`."""
+        if curvature.couples_rows():
+            block, by_row = self.uncoupled(curvature)
+            return block.squared_norms(by_row)
         if self.outputs == 1 and not self.is_sparse:
             return np.einsum("jn,jn,n->j", self.columns, self.columns, curvature.diagonal[0])
         squares = self._sparse_squares if self.is_sparse else self.columns * self.columns

@@ -16,7 +16,7 @@ from parsimon.data.schedule import Schedule, read_time
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
-PAIRED = ("offset", "groups", "time")  # row values that are wrong, and not just odd, beside other rows
+PAIRED = ("offset", "groups", "time", "strata")  # row values that are wrong, and not just odd, beside other rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Data:
     row_values: Mapping[str, Array] = field(default_factory=dict)  # by the name of the argument that gave them
     are_counts: bool = False  # whether a weight is a number of identical rows, or only relative
     targets: Array | None = None  # (rows, outputs)
+    durations: Array | None = None  # if the targets say which rows ended in an event: how long each was followed
     classes: Array | None = None
     layout: Layout | None = None
     checksum: int | None = None  # of y, or of a graph's rows: it shows whether they are still in that order
@@ -40,7 +41,7 @@ class Data:
         if "time" in values:
             _one_each("time", np.asarray(values["time"]), size)
             values["time"] = read_time(values["time"])
-        for name in ("groups", "time"):
+        for name in ("groups", "time", "strata"):
             if name in values:
                 values[name] = _one_each(name, np.asarray(values[name]), size)
                 _check_present(name, values[name], values.get("sample_weight"))
@@ -53,6 +54,7 @@ class Data:
             size=len(rows),
             row_values={name: values[rows] for name, values in self.row_values.items()},
             targets=None if self.targets is None else self.targets[rows],
+            durations=None if self.durations is None else self.durations[rows],
             indices=rows if self.indices is None else self.indices[rows],
         )
 
@@ -90,8 +92,22 @@ class Data:
 
     @property
     def kept_values(self) -> dict[str, Array]:
-        """The row values that a fit remembers. Group labels may name people, so it holds only their first places."""
-        return dict(self.row_values) | ({} if self.groups is None else {"groups": self._group_codes})
+        """The row values that a fit remembers. Labels may name people, so it holds only their first places."""
+        kept = dict(self.row_values)
+        if self.groups is not None:
+            kept["groups"] = self._group_codes
+        if "strata" in kept:
+            kept["strata"] = self.strata[0]
+        return kept
+
+    @cached_property
+    def strata(self) -> tuple[Indices, list[Any] | None]:
+        """Each row's place among the labels, and those if there are any. A stratum with no weight has None for one."""
+        if "strata" not in self.row_values:
+            return np.zeros(self.size, dtype=int), None
+        places, labels = pd.factorize(self.row_values["strata"], use_na_sentinel=False)
+        totals = np.bincount(places, self.weights)
+        return places, [label if total else None for label, total in zip(pd.Index(labels), totals, strict=True)]
 
     @cached_property
     def _group_codes(self) -> Indices:
@@ -99,7 +115,9 @@ class Data:
 
     @cached_property
     def schedule(self) -> Schedule:
-        return Schedule(self.size, None if self.groups is None else self._group_codes, self.row_values.get("time"))
+        time = self.row_values.get("time")
+        time = None if time is None or not np.nanmax(time) > np.nanmin(time) else time
+        return Schedule(self.size, None if self.groups is None else self._group_codes, time)
 
     def with_checksum(self, values: Array) -> "Data":
         """Of some values for each row, if others must stay paired with them."""
@@ -120,13 +138,28 @@ class Data:
         return Noise.of(self.used.weights, self.are_counts, self.used.schedule)
 
     @property
+    def outcomes(self) -> Array:
+        """y as a file may be sorted by it: (rows, outcomes)."""
+        return self.y if self.durations is None else np.column_stack([ranks(self.durations), self.y])
+
+    @property
+    def has_kinds(self) -> bool:
+        """Whether `labels` are kinds of row that a split should share out evenly: classes, or events."""
+        return self.classes is not None or self.durations is not None
+
+    @property
     def labels(self) -> Array:
         """y as a splitter wants it."""
         if self.targets is None:
             return np.zeros(self.size)
         if self.targets.shape[1] > 1:
             return self.targets if self.classes is None else self.targets.argmax(axis=1)
-        return self.targets[:, 0] if self.classes is None else self.targets[:, 0].astype(int)
+        return self.targets[:, 0].astype(int) if self.has_kinds else self.targets[:, 0]
+
+
+def ranks(values: Array) -> Array:
+    """How many of the values are below each."""
+    return np.searchsorted(np.sort(values), values).astype(float)
 
 
 def _one_each(name: str, values: Array, rows: int) -> Array:

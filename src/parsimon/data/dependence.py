@@ -25,7 +25,7 @@ _PARAMETER_PRICE = 4.0  # of the noise, in deviance. It is low, since to miss de
 _CAUTION = 1.5  # times the usual price: a column that earns less does not shape the estimate of the noise
 _MANY_CYCLES = 10  # fewer may be the columns' wandering, fitted to the target
 _ROUNDS = 4
-_MOST_TERMS = 6
+_MOST_TERMS, _ROWS_PER_TERM = 6, 15
 _SAMPLED = 8  # columns of a model, that stand for all of X
 _FLAT = 1e-9
 _BETTER = 6.0  # in deviance: a trend or a season takes the place of columns only if it fits better by this
@@ -134,7 +134,7 @@ class Inquiry:
     @cached_property
     def _wanders(self) -> bool:
         """Whether X moves slowly to and fro. False columns then pass with ease, and soak up the noise's memory."""
-        return self.responses.schedule.clusters is None and self._is_in_time and self._has_slow_column
+        return self.responses.schedule.series is None and self._is_in_time and self._has_slow_column
 
     @cached_property
     def _has_slow_column(self) -> bool:
@@ -218,7 +218,7 @@ class Inquiry:
 
     def _with_terms(self, model: Explanation) -> _Outcome:
         best = self._outcome(model, ())
-        for _ in range(_MOST_TERMS * self._is_in_time):
+        for _ in range(min(_MOST_TERMS, self.responses.schedule.size // _ROWS_PER_TERM) * self._is_in_time):
             columns = np.concatenate([model.columns, *(term.columns for term in best.terms)])
             terms = self._terms([self.index, self.responses.residuals(columns, best.whitening).values])
             known = {term.name for term in best.terms}

@@ -102,6 +102,12 @@ class Design:
     def gram(self, coords: Indices, curvature: Curvature) -> Array:
         return self.total(lambda design, curvature: design.block(coords).gram(curvature), curvature)
 
+    def squared_norms(self, curvature: Curvature) -> Array:
+        """The diagonal of the Hessian in all coefficients, for an X in memory. It makes each column."""
+        coords = np.arange(self.units.width * self.outputs)
+        parts = slices(len(coords), _CHUNK_ENTRIES // curvature.diagonal.size)
+        return np.concatenate([self.block(coords[part]).squared_norms(curvature) for part in parts])
+
     def hessian_times(self, coords: Indices, curvature: Curvature, vectors: Array) -> Array:
         """In all coefficients, for each row of `vectors`, which are zero outside `coords`."""
 

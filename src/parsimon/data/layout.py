@@ -271,6 +271,12 @@ def _levels(column: pd.Series) -> list[Any]:
     return pd.Categorical(column).remove_unused_categories().categories.tolist()
 
 
+def shareable(levels: list[Any], rows: int) -> list[Any]:
+    """The levels of a column with no coefficients. If they are text and may name people, each is None."""
+    is_private = len(levels) > _FEW_LEVELS and any(isinstance(level, str | bytes) for level in levels)
+    return [None] * len(levels) if is_private or _identify_rows(levels, rows) else levels
+
+
 def _identify_rows(levels: list[Any], rows: int) -> bool:
     return len(levels) > max(rows / 2, _FEW_LEVELS / 2) and any(isinstance(level, str) for level in levels)
 

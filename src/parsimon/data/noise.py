@@ -14,6 +14,7 @@ from parsimon.data.whitening import Whitening
 from parsimon.runtime.types import Array
 
 _FEWEST_BLOCKS = 20
+_TABLE_COUNT = 3  # rows that stand for so many each, on average, are the cells of a table
 
 
 def effective_rows(weights: Array, squares: Array | float = 1.0) -> float:
@@ -50,7 +51,7 @@ class Noise:
     @property
     def has_order(self) -> bool:
         """Whether the rows may be in the order of time. A table of counts is in that of its cells."""
-        return self.schedule is not None and (self.schedule.time is not None or self.counts.max() == 1)
+        return self.schedule is not None and (self.schedule.time is not None or self.counts.mean() < _TABLE_COUNT)
 
     @cached_property
     def observations(self) -> float:

@@ -57,7 +57,9 @@ class Pilot:
         residuals = residuals - residuals @ weights[:, None]
         roots, sizes = np.sqrt(weights)[None], np.sqrt(residuals**2 @ weights)[:, None] + 1e-300
         values = (residuals / sizes * roots)[:, None]
-        self._responses = Responses(values, roots, targets, noise.schedule, float(noise.counts.sum()))
+        self._responses = Responses(
+            values, roots, targets, noise.schedule.suited_to(targets), float(noise.counts.sum())
+        )
         units = Units.of(matrix.summarise(weights, True), True, True)
         np.asarray(units.scale)[own] = 0.0
         self._design, self._price = Design(matrix, units, 1), chdtri(len(values), _CHANCE / units.features)

@@ -65,7 +65,7 @@ class Responses:
     alarm: float = FALSE_ALARM
 
     def residuals(self, columns: Array, whitening: Whitening) -> Residuals:
-        (basis, turn), whitened = orthonormal(whitening.apply(columns)), whitening.apply(self.values)
+        (basis, turn), whitened = orthonormal(whitening.columns(columns)), whitening.apply(self.values)
         effects = inner(whitened, basis)
         squares = np.square(whitened - combined(effects, basis)).sum() + 1e-14 * np.square(whitened).sum()
         return Residuals(self.values - combined(effects @ turn, columns), basis, float(squares) + 1e-300)
@@ -80,7 +80,7 @@ class Responses:
 
     def rises(self, columns: Array, whitening: Whitening) -> Array:
         """In the deviance, if each column leaves."""
-        (basis, turn), whitened = orthonormal(whitening.apply(columns)), whitening.apply(self.values)
+        (basis, turn), whitened = orthonormal(whitening.columns(columns)), whitening.apply(self.values)
         effects, total = inner(whitened, basis), np.square(whitened).sum()
         left = max(total - np.square(effects).sum(), 1e-12 * total) + 1e-300
         squares = np.square(effects @ turn).sum(axis=0) / (np.square(turn).sum(axis=0) + 1e-300)
@@ -106,13 +106,13 @@ class Responses:
             return []
         errors, schedule = effects.apply(residuals), self.schedule
         processes = [self.memory(errors, price)]
-        if effects.clusters and processes[0].order:
-            # Taking out the clusters' effects takes some of the memory with it, and leaving them in adds to it.
+        if effects.stages and processes[0].order:
+            # Taking out the shared effects takes some of the memory with it, and leaving them in adds to it.
             processes += [self.memory(errors + share * (residuals - errors), price) for share in _LEFT_IN]
         filters = [Filter(process, schedule) for process in processes if process.order]
         if (
-            not effects.stages
-            and (arma := first_order(errors[..., schedule.order].ravel(), LAG_PRICE)[0]).smoothing > 0
+            schedule.series is None
+            and (arma := first_order(residuals[..., schedule.order].ravel(), LAG_PRICE)[0]).smoothing > 0
         ):
             smoothed = Filter(Autoregression.like(arma.autocovariances(LONGEST_LAG + 1)), schedule, is_smoothed=True)
             gain = self._score(errors, effects) - self._score(errors, effects.then(smoothed))
@@ -185,7 +185,7 @@ class Responses:
             found, values = replace(before.then(clusters), clusters=clusters), clusters.apply(values)
         if dates:
             found = found.then(self._by_date(values, basis)[0])
-        is_in_time = dates or (before.stages and self.clusters is None)
+        is_in_time = dates or (before.stages and schedule.series is None)
         return replace(found, stretches=schedule.stretches) if is_in_time else found
 
     def shares_dates(self, columns: Array) -> bool:

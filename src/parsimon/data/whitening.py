@@ -14,6 +14,7 @@ from parsimon.runtime.errors import counted
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _SMOOTHED_DOUBT = 5  # lags: ARMA(1, 1) leaves the long run about as open as so many would
+_WIPED_OUT = 1e-22  # of a squared length
 _STEP = 1e-3  # of a parameter's distance from its limit, for a derivative
 
 
@@ -179,7 +180,8 @@ class Shared(Stage):
 
     def describe(self) -> str:
         if self.is_serial:
-            return f"noise that rows share on each of {counted(self.sets.count, 'date')}"
+            memory = " (with memory from one to the next)" * bool(self.across)
+            return f"noise that rows share on each of {counted(self.sets.count, 'date')}{memory}"
         return counted(self.sets.count, "cluster") + " of rows"
 
     def doubt(self, vectors: Array) -> Array:
@@ -240,6 +242,13 @@ class Whitening:
 
     def apply(self, values: Array) -> Array:
         return reduce(lambda values, stage: stage.apply(values), self.stages, values)
+
+    def columns(self, columns: Array) -> Array:
+        """As `apply`. One that is wiped out becomes exactly zero, or its rounding would be scaled up."""
+        whitened = self.apply(columns)
+        return (
+            whitened * (lengths(whitened) > _WIPED_OUT * lengths(columns))[:, None, None] if len(columns) else whitened
+        )
 
     def transposed(self, values: Array) -> Array:
         return reduce(lambda values, stage: stage.transposed(values), reversed(self.stages), values)

@@ -127,7 +127,8 @@ class RowRestriction(Restriction):
     def model(self, coef: Array) -> Model:
         if self.fixed_model is not None:
             return self.fixed_model
-        model = _ExtendedModel(self.block, _curvature(self.loss, lambda: self.block.predict(coef[None])))
+        curvature = _curvature(self.loss, lambda: self.block.predict(coef[None]))
+        model = _ExtendedModel(*self.block.uncoupled(curvature))
         model.lent, self.lent = self.lent, None
         if self.loss.is_quadratic:
             self.fixed_model = model
@@ -142,8 +143,27 @@ class RowRestriction(Restriction):
     def dual_points(
         self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
     ) -> DualPoints:
+        if duals is None and self._is_intercept(free) and self.loss.profiles_intercept:
+            values, dual, divergence = self.loss.at_best_intercept(self.block.predict(coefs))
+            return DualPoints(values, self.gradients(dual, allowance), divergence)
         slopes = Slopes(self, coefs, free, duals)
         return slopes.dual_points(free.newton_steps(*slopes.free_system()) if free.dimension else None, allowance)
+
+    def _is_intercept(self, free: Subspace) -> bool:
+        if self.design is None or not self.design.units.intercept or not free.dimension:
+            return False
+        return self.coords[free.coords].tolist() == [self.design.units.features]
+
+    def gradients(self, dual: Array, allowance: Array | None) -> Array:
+        """In all coefficients."""
+        design = self.design
+        inside = self.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
+        if design is None or len(self.coords) == design.units.width * design.outputs:
+            gradients = np.empty(inside.shape)
+        else:
+            gradients = design.correlate(dual, allowance)
+        gradients[:, self.coords] = inside
+        return gradients
 
 
 class Slopes:
@@ -188,11 +208,5 @@ class Slopes:
         return self._divergence(self._moved(steps), factors)
 
     def dual_points(self, steps: Array | None, allowance: Array | None = None) -> DualPoints:
-        restriction, design, dual = self._restriction, self._restriction.design, self._moved(steps)
-        inside = restriction.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
-        if design is None or len(restriction.coords) == design.units.width * design.outputs:
-            gradients = np.empty(inside.shape)
-        else:
-            gradients = design.correlate(dual, allowance)
-        gradients[:, restriction.coords] = inside
-        return DualPoints(self._values, gradients, partial(self._divergence, dual))
+        dual = self._moved(steps)
+        return DualPoints(self._values, self._restriction.gradients(dual, allowance), partial(self._divergence, dual))

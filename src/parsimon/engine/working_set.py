@@ -197,7 +197,7 @@ class WorkingSetPath:
             return solved
         gap, self._attempts = gaps[solved], self._attempts + 1
         is_stuck = is_complete[solved] and self._tightening * tol < 1e-13 and not gap < self._best_gap / 2
-        is_stuck = is_stuck and (self._used_barrier or not self._has_barrier)
+        is_stuck = is_stuck and not solved and (self._used_barrier or not self._has_barrier)
         if is_stuck or self._attempts >= min(self._limits.max_iter, _MOST_ATTEMPTS):
             self._attempts, self._best_gap, self._tightening = 0, np.inf, 1.0
             return solved + 1
@@ -211,12 +211,13 @@ class WorkingSetPath:
 
     def _move_on(self, batch: Array, coords: Indices, coefs: Array, gradients: Array, solved: int) -> None:
         """Carry on from the first point that failed, if any: it is solved but for the coefficients that it lacked."""
-        earlier = max(0, len(batch) - 4)
+        later = min(solved + 2, len(batch) - 1)  # further on, what the working set lacked has bent the gradient
+        earlier = max(0, later - 3)
         alpha, gradient = (
             (batch[earlier], gradients[earlier]) if len(batch) > 1 else (self._point.alpha, self._gradient)
         )
-        if alpha > 1.001 * batch[-1]:
-            self._slope = (gradients[-1] - gradient) / (batch[-1] - alpha)
+        if alpha > 1.001 * batch[later]:
+            self._slope = (gradients[later] - gradient) / (batch[later] - alpha)
         last = min(solved, len(batch) - 1)
         self._point, self._gradient = Point(batch[last], coords, coefs[last]), gradients[last].copy()
         self._missed = None

@@ -153,6 +153,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         return tags
 
     def read_target(self, y: Any) -> tuple[Any, Any]:
+        if getattr(self.loss, "name", self.loss) == "cox":
+            raise ValueError("For Cox's model, use SparseSurvival.")
         if isinstance(self.loss, str):
             named_loss(self.loss, [name for name, loss in LOSSES.items() if not loss.for_classes])
         if self.noise_bound is not None:

@@ -19,7 +19,7 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
 
     Parameters
     ----------
-    estimator : SparseRegressor, SparseClassifier or a SupportedModel of either, optional
+    estimator : SparseRegressor, SparseClassifier, SparseSurvival or a SupportedModel of one, optional
         The default is `SparseRegressor()`.
 
     Attributes
@@ -41,12 +41,14 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
         return tags
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None
-    ) -> Self:
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None,
+        strata: Any = None,
+    ) -> Self:  # fmt: skip
         if X is None or not hasattr(self._base(), "predict"):
             raise ValueError("SparseSelector needs X, and an estimator that predicts y from its columns.")
+        given = {} if strata is None else {"strata": strata}
         self.estimator_ = clone(self._base()).fit(
-            X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time
+            X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time, **given
         )
         return self
 

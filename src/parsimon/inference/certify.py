@@ -23,15 +23,15 @@ _BOUNDS = (
 
 def certify(
     model: Any, X: Any = None, y: Any = None, *, level: float = 0.05, fdr: float | None = None,
-    sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None,
+    sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None, strata: Any = None,
 ) -> Certificate:  # fmt: skip
     """Check a fitted model against the data that it was fitted on. Everything is recomputed from those data.
 
     `level` is the chance allowed that `.supported` holds anything false. With `fdr`, that is instead the share of it
-    that may be false, on average. `sample_weight`, `groups`, `offset` and `time` default to those given to `fit`.
+    that may be false, on average. The values for each row, from `sample_weight` on, default to those of `fit`.
     """
     rate = ErrorRate.read(level, fdr)
-    row_values = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time}
+    row_values = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time, "strata": strata}
     with thread_limit(check_estimator(model, "certify").n_jobs):
         problem, point, _ = fitted = Fitted.of(model, X, y, **row_values)
         proof = problem.prove(point, model.tol)

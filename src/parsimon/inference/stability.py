@@ -132,6 +132,7 @@ def stability(
     groups: Any = None,
     offset: Any = None,
     time: Any = None,
+    strata: Any = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool | None = None,
@@ -155,7 +156,7 @@ def stability(
         Use the sharper bound, which takes the distribution of a chance selection's frequency to be unimodal.
     resolution : int, optional
         Count knots in windows of this many positions. The default is 1 for levels, and a 25th of them for trends.
-    sample_weight, groups, offset, time : array, optional
+    sample_weight, groups, offset, time, strata : array, optional
         They travel with their rows, and default to those of `fit`. A group is never split. Rows that depend on each
         other in time are drawn in stretches.
     """
@@ -166,7 +167,7 @@ def stability(
         raise ValueError("threshold must be above 0.5.")
     most = None if max_selected is None else check_count("max_selected", max_selected)
     resolution = None if resolution is None else check_count("resolution", resolution)
-    given = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time}
+    given = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time, "strata": strata}
     X, y, row_values = as_rows(X, y, check_estimator(model, "stability").remembered(given))
     problem = model.problem(X, y, **row_values)
     problem.check_rows("stability")
@@ -192,8 +193,8 @@ def stability(
         with thread_limit(n_jobs):
             is_shared = selectable.shortcut is None
             selectable.problem = problem.sharing(np.bincount(rows, units, data.size)) if is_shared else problem
-    strata = None if data.classes is None or together is not None else data.labels[rows]
-    halves = complementary_halves(int(units.max()) + 1, strata, subsamples // 2, rng)
+    kinds = data.labels[rows] if data.has_kinds and together is None else None
+    halves = complementary_halves(int(units.max()) + 1, kinds, subsamples // 2, rng)
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
 

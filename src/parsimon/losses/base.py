@@ -46,6 +46,7 @@ class Loss(BaseEstimator, ABC):
     is_robust: ClassVar[bool] = False  # its slopes lie in `slope_range`, so that it withstands outliers
     for_classes: ClassVar[bool] = False
     is_shift_invariant: ClassVar[bool] = False  # adding one number to all outputs changes nothing
+    profiles_intercept: ClassVar[bool] = False  # whether it has `at_best_intercept`
     # For `diagnose`. Without the first it gives no window of alpha, and without the second that window is asymptotic.
     curvature_growth: ClassVar[float | None] = None  # a bound on the third derivative over the second
     largest_curvature: ClassVar[float | None] = None  # where it also bounds the tails of a row's slope
@@ -156,6 +157,10 @@ class Loss(BaseEstimator, ABC):
         low, high = self.slope_range
         return np.maximum(dual / (low * self.weights), dual / (high * self.weights))
 
+    def at_best_intercept(self, eta: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+        """The values, the derivative once the intercept is refitted, and the divergence at fractions of that."""
+        raise NotImplementedError
+
     def confine(self, dual: Array) -> Array:
         """A nearby multiple of each dual point that lies in the conjugate's domain, if that domain is a box."""
         if not self.is_robust:
@@ -174,6 +179,23 @@ class Loss(BaseEstimator, ABC):
         """The expected Hessian at one point, were that the truth."""
         expected = self.on(self.mean(eta[0].T), self.weights)
         return expected.curvature(eta, expected.evaluate(eta)[1])
+
+    def working_curvature(self, eta: Array, curvature: Curvature) -> Curvature:
+        """For the working responses of dependent rows: like `curvature`, but not dependent on a row's own noise."""
+        if self.for_classes:
+            return curvature
+        diagonal = self.information(eta).diagonal
+        return Curvature(diagonal * curvature.diagonal.sum() / diagonal.sum())
+
+    @property
+    def has_free_noise(self) -> bool:
+        """Whether the model leaves the size and the tails of the noise open."""
+        return not self.for_classes
+
+    @property
+    def outcomes(self) -> Array:
+        """What a file may be sorted by: (outcomes, rows)."""
+        return self.targets
 
     def dispersion(self, derivative: Array, curvature: Curvature, used: float, observations: float) -> float:
         """By how much a likelihood ratio runs high, judged at a fit that has used this many columns."""

@@ -17,6 +17,7 @@ from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.losses import LOSSES
 from parsimon.losses.base import Loss
+from parsimon.losses.cox import Cox
 from parsimon.penalties.nuclear.penalty import Nuclear
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.examine import examine
@@ -108,6 +109,8 @@ def diagnose(
         coef, intercept, penalty, constraints = model.coef_, model.intercept_, model.penalty, model.constraints
         loss, row_values["offset"] = model.result_.loss, model.remembered({"offset": offset}).get("offset")
         fit_intercept, standardize, are_counts = model.fit_intercept, model.standardize, model.frequency_weights
+    if getattr(loss, "name", loss) == Cox.name:
+        raise ValueError("Under Cox's model the Hessian depends on the times. See certify(model, X, y).diagnosis.")
     if not hasattr(loss, "sample"):
         check_choice("loss", getattr(loss, "name", loss), LOSSES)
     loss = as_loss(loss)

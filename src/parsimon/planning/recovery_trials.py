@@ -83,6 +83,8 @@ def make_trial(coef: Any, X: Any, model: Any, covariance: Any, signal: bool, int
         model = coef if isinstance(coef, Estimator) else SparseRegressor(alpha="ebic")
     if not isinstance(model, Estimator):
         raise ValueError(f"model must be a parsimon estimator; got {type(model).__name__}.")
+    if hasattr(model, "predict_survival"):
+        raise ValueError("recovery cannot simulate Cox's model, which has no law for the times or their censoring.")
     model = clone(model).set_params(n_jobs=1, verbose=False)
     if isinstance(coef, Estimator):
         check_is_fitted(coef)

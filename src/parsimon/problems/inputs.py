@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from parsimon.data.censored import read_censored
 from parsimon.data.data import Data, as_target, unmasked
-from parsimon.data.layout import Layout, as_rows, read_design
+from parsimon.data.layout import Layout, as_rows, in_memory, read_design
 from parsimon.data.matrix import Matrix, first_unusable_entry
 from parsimon.data.repeated import RepeatedColumns
 from parsimon.losses import LOSSES, named_loss
 from parsimon.losses.base import Loss, as_numbers
+from parsimon.losses.cox import Cox
 from parsimon.losses.offset import read_offset
 from parsimon.penalties.adjusted import Adjusted
 from parsimon.penalties.base import Coefficients, Penalty
@@ -30,6 +32,7 @@ from parsimon.problems.custom import Custom, OwnLoss, read_start
 from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.regression import Regression
 from parsimon.problems.signal import Signal
+from parsimon.problems.survival import Survival
 from parsimon.runtime.errors import check_flag
 from parsimon.runtime.types import Array, Indices, Mask
 
@@ -56,7 +59,7 @@ class Settings(NamedTuple):
 def as_loss(loss: Any) -> Any:
     """A `Loss`, or for the user's own object what stands for it."""
     if isinstance(loss, str):
-        return named_loss(loss, LOSSES)
+        return Cox() if loss == Cox.name else named_loss(loss, [*LOSSES, Cox.name])
     if isinstance(loss, type):
         raise ValueError(f"loss must be an object, such as {loss.__name__}(), and not its class.")
     return loss.checked() if isinstance(loss, Loss) else OwnLoss()
@@ -71,6 +74,10 @@ def make_problem(
     for name in ("fit_intercept", "standardize", "frequency_weights"):
         settings = settings._replace(**{name: check_flag(name, getattr(settings, name))})
     loss = None if isinstance(settings.loss, str) and settings.loss == "classes" else as_loss(settings.loss)
+    if loss is not None and loss.name == Cox.name:
+        return _survival(X, y, settings, loss, given, layout)
+    if given.get("strata") is not None:
+        raise ValueError("strata= is for Cox's model alone. Under another loss, make them a column of X.")
     if loss is not None and loss.name == OwnLoss().name:
         return _custom(X, y, settings, given)
     if X is not None:
@@ -224,6 +231,14 @@ def _regression(
         through_origin=through_origin,
     )
     return with_estimate(problem, loss)
+
+
+def _survival(X: Any, y: Any, settings: Settings, loss: Cox, given: dict[str, Any], layout: Layout | None) -> Survival:
+    """The solvers have an intercept whatever was asked for, and the user has none."""
+    if X is None:
+        raise ValueError("Cox's model needs a design X.")
+    X, (times, events) = in_memory(X, "Cox's model"), read_censored(y)
+    return Survival.of(_regression(X, events, settings._replace(fit_intercept=True), loss, given, layout), times)
 
 
 def _with_targets(data: Data, targets: Array, loss: Loss) -> Data:

@@ -119,13 +119,13 @@ class Regression(GeneralProblem):
 
     def dependent_noise(self, with_design_effect: bool = False) -> Noise:
         part = self.part
-        if not (self.has_design and may_be_dependent(self.noise, part.y[part.schedule.order].T)):
+        if not (self.has_design and may_be_dependent(self.noise, part.outcomes[part.schedule.order].T)):
             return self.noise
         loss = self.loss_on(part, np.zeros(part.y.shape[1]))
         residuals = loss.targets
         if not loss.is_quadratic:
             residuals = loss.evaluate(loss.best_constant()[None, :, None] + 0 * residuals)[1][0] / loss.weights
-        return Pilot(part.matrix, part.y.T, residuals, part.weights, self.noise).noise(with_design_effect)
+        return Pilot(part.matrix, part.outcomes.T, residuals, part.weights, self.noise).noise(with_design_effect)
 
     def leaves_memory(self) -> bool:
         """Not so if the columns themselves follow the rows' order, as splines do, or the levels of a sorted file."""

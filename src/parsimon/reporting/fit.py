@@ -34,6 +34,8 @@ def has_margins(model: Any) -> bool:
 class FitSummary(Summary):
     held_out: tuple[float, float] | None = None  # the mean squared errors of this fit and of least squares
 
+    has_intercept = True  # whether tables end with one
+
     @cached_property
     def outputs(self) -> list[str]:
         """The names of the rows of `coef_`."""
@@ -62,6 +64,8 @@ class FitSummary(Summary):
     def _coefficients(self, columns: Indices) -> pd.DataFrame:
         """With the intercept last."""
         table = self.presentation.coefficients(columns)
+        if not self.has_intercept:
+            return table
         name = distinct(["(intercept)"], table["column"])[0]
         intercept = pd.DataFrame([[name, *np.atleast_1d(self.result.intercept)]], columns=table.columns)
         return pd.concat([table, intercept], ignore_index=True) if len(table) else intercept
@@ -108,8 +112,9 @@ class FitSummary(Summary):
             columns = columns[np.argsort(ranks, kind="stable")]
         table = self._coefficients(columns)
         if groups := self.presentation.groups():
-            table.insert(1, "group", [*(", ".join(map(str, groups.get(j, ()))) for j in columns), ""])
-        return with_findings(table, [*(findings[j] for j in columns), Finding()])
+            names = [", ".join(map(str, groups.get(j, ()))) for j in columns]
+            table.insert(1, "group", names + [""] * self.has_intercept)
+        return with_findings(table, [findings[j] for j in columns] + [Finding()] * self.has_intercept)
 
     def question(self) -> str:
         if not self.result.has_design:

@@ -31,7 +31,8 @@ def data_size(summary: Summary) -> str:
     return f"{counted(rows, 'row')} and {counted(summary.model.n_features_in_, 'column')}"
 
 
-def linear_sentences(model: Any, data: str) -> list[str]:
+def linear_sentences(model: Any, data: str, level: str = "") -> list[str]:
+    """`level` is a sentence on what stands in the intercept's place, if anything does."""
     result, constraints = model.result_, model.constraints
     sentences = [f"We fitted {data} by minimising {_objective(model)}."]
     if constraints is not None:
@@ -50,7 +51,8 @@ def linear_sentences(model: Any, data: str) -> list[str]:
     if result.has_design:
         scaling = "were standardized for the penalty" if model.standardize else "were not standardized"
         sentences.append(f"The columns {scaling}, and coefficients are reported in the original units.")
-        sentences.append("The intercept was not penalised." if model.fit_intercept else "There was no intercept.")
+        intercept = "The intercept was not penalised." if model.fit_intercept else "There was no intercept."
+        sentences.append(level or intercept)
         if result.layout.levels:
             sentences.append("Each level of a categorical column had its own indicator, with no baseline.")
     return sentences

@@ -7,11 +7,14 @@ from parsimon.reporting.common import Summary
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import graph_summary
 from parsimon.reporting.signal import SignalSummary, is_series
+from parsimon.reporting.survival import SurvivalSummary
 
 
 def summarise(model: Any, certificate: Certificate, X: Any, y: Any) -> Summary:
     if model.result_.kind == "graph":
         return graph_summary(model)(model, certificate, X)
+    if hasattr(model.result_, "baseline"):
+        return SurvivalSummary(model, certificate, X, y)
     if is_series(model):
         return SignalSummary(model, certificate, X, y)
     return FitSummary(model, certificate, X, y)

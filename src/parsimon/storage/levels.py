@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.data.layout import Layout
+from parsimon.data.layout import Layout, shareable
+from parsimon.estimators.baseline import SurvivalResult
 from parsimon.estimators.result import GraphResult, LinearResult
 from parsimon.penalties.trend.penalty import Trend
 from parsimon.runtime.errors import listing
@@ -21,6 +22,13 @@ def linear_for_file(result: LinearResult) -> LinearResult:
     _refuse_identifiers(layout, set(layout.sources[is_used].tolist()))
     layout = layout.withholding(is_used)
     return replace(result, layout=layout, names=layout.names)
+
+
+def survival_for_file(result: SurvivalResult) -> LinearResult:
+    """Nor the labels of strata that may be people, as in matched pairs."""
+    if (labels := result.baseline.labels) is not None:
+        result = result.with_strata(shareable(labels, len(result.row_values["strata"])))
+    return linear_for_file(result)
 
 
 def graph_for_file(result: GraphResult) -> GraphResult:

@@ -7,14 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from parsimon.data.layout import Layout
+from parsimon.estimators.baseline import Baseline, SurvivalResult
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.estimators.result import GaussianResult, LinearResult, MixedResult
 from parsimon.estimators.selector import SparseSelector
+from parsimon.estimators.survival import SparseSurvival
 from parsimon.inference.support.estimator import SupportedModel
 from parsimon.inference.support.finding import Support
 from parsimon.losses import LOSSES
+from parsimon.losses.cox import Cox
 from parsimon.losses.quantile import Quantile
 from parsimon.losses.tweedie import Tweedie
 from parsimon.penalties.analysis.penalty import Analysis
@@ -27,7 +30,7 @@ from parsimon.penalties.owl.penalty import OSCAR, OWL, SLOPE
 from parsimon.penalties.owl.term import Cluster
 from parsimon.penalties.trend.penalty import Trend
 from parsimon.storage.kind import Kind, record
-from parsimon.storage.levels import graph_for_file, linear_for_file, trend_for_file
+from parsimon.storage.levels import graph_for_file, linear_for_file, survival_for_file, trend_for_file
 
 # A fit is stored as its result's fields, under their own names.
 _FIT = (
@@ -88,6 +91,7 @@ ESTIMATOR_KINDS = [
     _estimator("MixedGraphicalModel", MixedGraphicalModel, MixedResult, _MIXED, graph_for_file),
     _estimator("SparseClassifier", SparseClassifier, LinearResult, _LINEAR, linear_for_file),
     _estimator("SparseRegressor", SparseRegressor, LinearResult, _LINEAR, linear_for_file),
+    _estimator("SparseSurvival", SparseSurvival, SurvivalResult, (*_LINEAR, "baseline"), survival_for_file),
     _wrapper("SparseSelector", SparseSelector, {"estimator": "estimator_"}),
     _wrapper("SupportedModel", SupportedModel, _SUPPORTED),
 ]
@@ -96,6 +100,7 @@ OWN_KINDS = [
     *(_parameters(f"{name} loss", type(loss)) for name, loss in LOSSES.items()),
     _parameters("quantile loss", Quantile),
     _parameters("tweedie loss", Tweedie),
+    _parameters("cox loss", Cox),
     _parameters("Analysis", Analysis),
     _parameters("Fused", Fused),
     _parameters("Group", Group),
@@ -105,6 +110,7 @@ OWN_KINDS = [
     _parameters("OWL", OWL),
     _parameters("SLOPE", SLOPE),
     Kind("Trend", Trend, trend_for_file, Trend),
+    record("Baseline", Baseline, "labels", "strata", "times", "log_hazards"),
     record("Cluster", Cluster, "value", "members", "signs"),
     record("Layout", Layout, "count", "labels", "levels"),
     record("LowRank", LowRank, "rank", "left", "values", "right"),

@@ -16,6 +16,7 @@ from parsimon.tables.parsed import Parsed, RowError
 _WITH_UNIT = re.compile(
     r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' ]* ?[%$€£¥)]?|[-+]?\d+[.,]\d+ ?[^\W\d]{1,4}|[<>≤≥~] ?\d[\d.,]*|\d[\d.,]*-"
 )
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d\d|\d{4}\.\d\d\.\d\d")
 _PLAIN_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+|([.,]\d+))")
 
 
@@ -55,7 +56,8 @@ class Reading(NamedTuple):
                     self._refuse_either_mark(tally)
                 return mark
             words, count = tally.texts(is_word)[:SAMPLED], tally.distinct[is_word].sum()
-            has_units = count > 2 and 2 * sum(bool(_WITH_UNIT.fullmatch(word)) for word in words) > len(words)
+            with_unit = sum(bool(_WITH_UNIT.fullmatch(word) and not _DOTTED_DATE.match(word)) for word in words)
+            has_units = count > 2 and 2 * with_unit > len(words)
             is_varied = tally.distinct[:LEVEL_WORD].sum() > 2 * count
             if self.is_numeric or 2 * tally.rows[is_word].sum() <= tally.filled or is_varied or has_units:
                 raise self._word_among_numbers(words.index[0], words.iloc[0], suggests_options)

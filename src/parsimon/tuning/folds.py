@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import model_selection
 
 from parsimon.data.data import Data
@@ -32,13 +33,16 @@ def make_folds(problem: Problem, cv: Any, random_state: Any) -> tuple[list[Fold]
     ):  # so that a held-out point keeps its neighbours
         return _numbered(rows, places[rows] % count, count), "independent"
     schedule, labels = data.used.schedule, data.labels[rows]
-    if schedule.clusters is None and problem.with_dependence().noise.whitening.is_in_time:
+    schedule = schedule.suited_to(labels.reshape(len(rows), -1).T)
+    if schedule.series is None and problem.with_dependence().noise.whitening.is_in_time:
         periods = schedule.periods(count)
         return _numbered(rows, periods, periods.max() + 1), "serial"
-    groups = None if data.groups is None or not np.any(schedule.groups) else data.groups[rows]
+    groups = (
+        None if data.groups is None or not np.any(schedule.groups) else pd.factorize(data.groups[rows], sort=True)[0]
+    )
     if schedule.clusters is not None:
         count = min(count, schedule.clusters.max() + 1)
-    splitter = _default_splitter(count, labels if data.classes is not None else None, groups, random_state)
+    splitter = _default_splitter(count, labels if data.has_kinds else None, groups, random_state)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # such a fold scores the classes it has
         folds = [Fold(rows[train], rows[test]) for train, test in splitter.split(rows, labels, groups)]

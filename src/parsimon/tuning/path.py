@@ -80,6 +80,7 @@ def path(
     standardize: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
+    strata: Any = None,
     tol: float = Limits.tol,
     max_iter: int = Limits.max_iter,
     verbose: bool | None = None,
@@ -87,15 +88,14 @@ def path(
     """Minimise `loss + alpha * penalty` at each of many alphas.
 
     `alphas` is a list, in any order, or a count for the default grid (100). `loss` is one of `SparseRegressor`'s,
-    "logistic" or "multinomial". `X=None` is the identity. The other parameters are those of `SparseRegressor` and its
-    `fit`.
+    "logistic", "multinomial" or "cox". `X=None` is the identity. The other parameters are those of `SparseRegressor`
+    and its `fit`, and `strata` is that of `SparseSurvival.fit`.
     """
     settings = Settings(penalty, loss, fit_intercept, standardize, constraints, adjust=adjust, bounds=bounds)
     limits, wanted = Limits(tol, max_iter), read_alphas(alphas)
     check_most(max_features)
-    problem = make_problem(X, y, settings, {"sample_weight": sample_weight, "offset": offset}).expecting(
-        grid_size(wanted)
-    )
+    given = {"sample_weight": sample_weight, "offset": offset, "strata": strata}
+    problem = make_problem(X, y, settings, given).expecting(grid_size(wanted))
     if max_features is not None:
         wanted = alphas_within(problem, wanted, max_features, limits)
     grid, gaps, solutions = follow_path(problem, wanted, problem.export, limits, verbose)
@@ -148,7 +148,9 @@ def alpha_max(
     standardize: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
+    strata: Any = None,
 ) -> float:
     """The smallest alpha that gives the empty model: the best fit among those whose penalty is zero."""
     settings = Settings(penalty, loss, fit_intercept, standardize, constraints, adjust=adjust, bounds=bounds)
-    return make_problem(X, y, settings, {"sample_weight": sample_weight, "offset": offset}).expecting(0).alpha_max()
+    given = {"sample_weight": sample_weight, "offset": offset, "strata": strata}
+    return make_problem(X, y, settings, given).expecting(0).alpha_max()

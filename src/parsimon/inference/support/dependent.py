@@ -83,7 +83,7 @@ class _Round:
         assert noise is not None and noise.schedule is not None
         roots = self._curvature.root()
         responses = Responses(
-            self._pulls / roots, roots, base.targets, noise.schedule, float(noise.counts.sum()),
+            self._pulls / roots, roots, base.targets, noise.schedule.suited_to(base.targets), float(noise.counts.sum()),
             base.width, self._alarm,
         )  # fmt: skip
         fit = plain.fit if members == plain.fit.members else Fit(plain.candidates.pool(base, members), members)

@@ -37,9 +37,9 @@ def warn_of_separation() -> None:
     )
 
 
-def _given(offset: Any) -> dict[str, Any]:
-    """A graph has no such parameter."""
-    return {} if offset is None else {"offset": offset}
+def _given(**values: Any) -> dict[str, Any]:
+    """Not every estimator has these parameters."""
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _has(method: str) -> Any:
@@ -90,12 +90,12 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
         check_estimator(self._base(), "SupportedModel")
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, offset: Any = None, time: Any = None
-    ) -> Self:
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, offset: Any = None,
+        time: Any = None, strata: Any = None,
+    ) -> Self:  # fmt: skip
         self._check()
-        return self._keep(
-            clone(self._base()).fit(X, y, sample_weight=sample_weight, groups=groups, time=time, **_given(offset)), X, y
-        )
+        given = _given(sample_weight=sample_weight, groups=groups, offset=offset, time=time, strata=strata)
+        return self._keep(clone(self._base()).fit(X, y, **given), X, y)
 
     def _keep(self, fitted: Any, X: Any, y: Any, **row_values: Any) -> Self:
         with thread_limit(fitted.n_jobs):
@@ -132,8 +132,12 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         return self._fitted().decision_function(X, offset)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
-        return float(self._fitted().score(X, y, sample_weight=sample_weight, **_given(offset)))
+    @_has("predict_survival")
+    def predict_survival(self, X: Any, times: Any = None, strata: Any = None, offset: Any = None) -> Any:
+        return self._fitted().predict_survival(X, times, strata, offset)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, strata: Any = None) -> float:
+        return float(self._fitted().score(X, y, sample_weight=sample_weight, **_given(offset=offset, strata=strata)))
 
 
 def supported_model(
@@ -148,8 +152,10 @@ def supported_model(
     groups: Any = None,
     offset: Any = None,
     time: Any = None,
+    strata: Any = None,
 ) -> SupportedModel:
     """A fitted `SupportedModel`, from a model that is already fitted on these data. The model is left as it is."""
     result = SupportedModel(model, level=level, fdr=fdr, keep_twins=keep_twins)
     result._check()
-    return result._keep(model, X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time)
+    given = _given(sample_weight=sample_weight, groups=groups, offset=offset, time=time, strata=strata)
+    return result._keep(model, X, y, **given)

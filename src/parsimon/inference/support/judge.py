@@ -57,9 +57,7 @@ def judgement(examination: Examination, firm: Collection[int], tail: float) -> J
             found.unlocated.append(part)
             found.doubts[part] = Doubt(UNLOCATED, [])
         if together := member.stand_ins.together:
-            found.doubts = (
-                dict.fromkeys(together, Doubt(TWIN, [part])) | found.doubts | {part: Doubt(TOGETHER, together)}
-            )
+            found.doubts = dict.fromkeys(together, Doubt(SHORT, [])) | found.doubts | {part: Doubt(TOGETHER, together)}
     outsiders = [part for part in examination.selected if part not in taken and part not in found.doubts]
     found.doubts |= examination.outsiders(outsiders, tail)
     return found

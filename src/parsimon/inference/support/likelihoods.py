@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import fdtrc, fdtri
 
 from parsimon.data.block import Curvature
@@ -29,6 +30,20 @@ _SURE = 6.0  # log odds; a separating fit is pulled back to this, where rows sti
 def critical_ratio(rank: float, spare: float, tail: float) -> float:
     """The F ratio that noise exceeds with probability `tail`."""
     return float(1 / fdtri(spare, rank, tail)) if spare > 0 else math.inf
+
+
+def _rao(observations: float, responses: int, rank: int, dimension: int) -> tuple[float, float, float]:
+    """The two degrees of freedom, and the scale of a fall. Exact if the rank or the responses number 1 or 2."""
+    rank, spare = max(rank, 1), observations - dimension
+    power = math.sqrt(((rank * responses) ** 2 - 4) / (rank**2 + responses**2 - 5)) if rank * responses > 2 else 1.0
+    freedom = (spare - (responses - rank + 1) / 2) * power - rank * responses / 2 + 1
+    return rank * responses, freedom if spare >= responses else 0.0, observations * power
+
+
+@lru_cache(maxsize=2**14)
+def _wilks_price(observations: float, responses: int, rank: int, dimension: int, tail: float) -> float:
+    used, spare, scale = _rao(observations, responses, rank, dimension)
+    return scale * math.log1p(critical_ratio(used, spare, tail) * used / spare) if spare > 0 else math.inf
 
 
 class Ratio(NamedTuple):
@@ -110,6 +125,8 @@ class Likelihood(ABC):
     def normal_equations(self, coords: Indices, is_wide: bool) -> tuple[Any, Array]:
         def products(design: Design, curvature: Curvature, pulls: Array) -> tuple[Any, Array]:
             block = design.block(coords)
+            if is_wide and curvature.couples_rows():  # it has no zeros
+                return sp.csc_array(block.gram(curvature)), block.correlate(pulls)
             return sparse_gram(block, curvature) if is_wide else block.gram(curvature), block.correlate(pulls)
 
         return self.design.total(products, self.curvature, self.pulls)
@@ -127,6 +144,8 @@ class Likelihood(ABC):
 
     def squared_norms(self) -> Array:
         """The diagonal of the Hessian in all coefficients."""
+        if self.curvature.couples_rows() and not self.design.matrix.is_sparse:
+            return self.design.squared_norms(self.curvature)
         design, own = self.design, self.curvature.own() + 1e-300
         scale = 1.0 if design.units.scale is None else design.units.scale
         spreads = np.zeros((design.units.width, len(own)))
@@ -164,19 +183,11 @@ class LeastSquares(Likelihood):
     def deviance(self, squares: Array) -> float:
         return -2 * self.observations * float(np.log(self.whitener(squares).diagonal()).sum())
 
-    def _rao(self, rank: int, dimension: int) -> tuple[float, float, float]:
-        """The two degrees of freedom, and the scale of a fall. Exact if the rank or the responses number 1 or 2."""
-        rank, count, spare = max(rank, 1), len(self.total), self.observations - dimension
-        power = math.sqrt(((rank * count) ** 2 - 4) / (rank**2 + count**2 - 5)) if rank * count > 2 else 1.0
-        freedom = (spare - (count - rank + 1) / 2) * power - rank * count / 2 + 1
-        return rank * count, freedom if spare >= count else 0.0, self.observations * power
-
     def price(self, rank: int, dimension: int, tail: float) -> float:
-        used, spare, scale = self._rao(rank, dimension)
-        return scale * math.log1p(critical_ratio(used, spare, tail) * used / spare) if spare > 0 else math.inf
+        return _wilks_price(self.observations, len(self.total), rank, dimension, tail)
 
     def ratio(self, fall: float, rank: int, dimension: int) -> Ratio:
-        used, spare, scale = self._rao(rank, dimension)
+        used, spare, scale = _rao(self.observations, len(self.total), rank, dimension)
         return Ratio(math.expm1(min(fall / scale, 500)) * spare / used, used, spare)
 
     def squared_norms(self) -> Array:
@@ -195,8 +206,8 @@ class Generalized(Likelihood):
 
     def __init__(self, design: Design, loss: Loss, observations: float, coef: Array) -> None:
         """`coef` is the penalised fit."""
-        self.design, self.total, self.has_free_noise = design, np.zeros((1, 1)), not loss.for_classes
-        self.observations, self.weights, self.targets = observations, loss.weights, loss.targets
+        self.design, self.total, self.has_free_noise = design, np.zeros((1, 1)), loss.has_free_noise
+        self.observations, self.weights, self.targets = observations, loss.weights, loss.outcomes
         self._outputs = loss.outputs - loss.is_shift_invariant  # the last class is the baseline
         coef = coef.reshape(-1, loss.outputs)
         self._coef = (coef - coef[:, -1:] * loss.is_shift_invariant).ravel()
@@ -221,12 +232,9 @@ class Generalized(Likelihood):
         self._eta, self._derivative = eta, derivative
 
     def working(self) -> tuple[Curvature, Array, float]:
-        loss, expected = self._loss, self.curvature
-        if not loss.for_classes:  # a row's own curvature may depend on its noise
-            diagonal = loss.information(self._eta).diagonal
-            expected = Curvature(diagonal * self.curvature.diagonal.sum() / diagonal.sum())
+        expected = self._loss.working_curvature(self._eta, self.curvature)
         pearson = np.sum(self._derivative**2 / np.maximum(expected.diagonal, 1e-300)) / self._outputs
-        shortfall = max(self.dispersion / pearson, 1.0) if loss.for_classes else 1.0
+        shortfall = 1.0 if self.has_free_noise else max(self.dispersion / pearson, 1.0)
         return expected, expected.times(self._eta) - self._derivative, shortfall
 
     def _refit(self, coords: Indices) -> tuple[Array, float, bool]:

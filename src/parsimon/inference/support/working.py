@@ -63,7 +63,7 @@ class Working(LeastSquares):
         for part in slices(len(coords), max(_BATCH_ENTRIES // self.curvature.diagonal.size, _LEAST_BATCH)):
             checkpoint()
             columns = self._rooted(coords[part], np.eye(len(coords[part])))
-            weighted = np.concatenate([self._transposed(self.whitening.apply(columns)), self.pulls])
+            weighted = np.concatenate([self._transposed(self.whitening.columns(columns)), self.pulls])
             products.append(self.design.total(lambda rows, values: rows.block(coords).correlate(values), weighted))
         responses = len(self.pulls)
         if not products:

@@ -30,7 +30,7 @@ def _refit_path(model: Any, X: Any, y: Any) -> Path:
     result = model.result_
     settings = {name: getattr(model, name) for name in _PATH_SETTINGS}
     loss = model.loss if result.kind == "custom" else result.loss
-    row_values = {name: result.row_values.get(name) for name in ("sample_weight", "offset")}
+    row_values = {name: result.row_values.get(name) for name in ("sample_weight", "offset", "strata")}
     fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **row_values)
     if not result.alpha:
         return fit(alphas=_STEPS)
