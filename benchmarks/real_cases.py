@@ -47,6 +47,11 @@ def clustered_design(folder, name, cluster, rng):
     return Rows(standardized(table.drop(columns=cluster)), partial(in_clusters, rng, labels), {"groups": labels})
 
 
+def genes(folder, rng):
+    X = standardized(read(folder, "breast_cancer.csv.gz").filter(regex="^X"))
+    return Rows(X, lambda count: np.zeros((len(X), count)), {})
+
+
 def macro_series(folder):
     return standardized(read(folder, "macro.csv").drop(columns=["year", "quarter"]))
 
@@ -98,6 +103,7 @@ def cases(folder):
             )
             for loss in ("squared", "logistic", "poisson")
         },
+        ("breast cancer: its genes", "cox"): partial(columns, partial(genes, folder), loss="cox", effect=0.6),
         ("macro: a series, beside random walks", "squared"): partial(macro_target, folder),
         ("macro: its columns, AR(0.9) noise", "squared"): partial(
             columns, partial(macro_design, folder, 0.9), effects=0

@@ -10,6 +10,7 @@ from scipy.special import expit
 import parsimon as pm
 
 ROWS, COLUMNS, EFFECT = 300, 30, 0.3
+POSITIVE = ("poisson", "negative-binomial", "tweedie", "gamma")
 
 
 class Rows(NamedTuple):
@@ -111,14 +112,25 @@ def targets(rng, eta, noise, loss):
         return rng.random(len(eta)) < expit(3 * eta + 1.5 * noise)
     if loss == "multinomial":
         return np.digitize(3 * eta + 1.5 * noise + rng.logistic(size=len(eta)), [-1, 1])
-    if loss == "poisson":
-        return rng.poisson(np.exp(1 + 0.7 * eta + 0.6 * noise))
+    mean = np.exp(1 + 0.7 * eta + 0.6 * noise) if loss in POSITIVE else None
+    if loss in ("poisson", "negative-binomial"):
+        return rng.poisson(mean)
+    if loss == "tweedie":
+        return rng.gamma(2 * rng.poisson(mean / 2), 1.0)
+    if loss == "gamma":
+        return rng.gamma(4, mean)
+    if loss == "cox":
+        death, end = rng.exponential(np.exp(-eta - 0.6 * noise)), rng.exponential(2, len(eta))
+        return np.column_stack([np.minimum(death, end), death <= end])
     return eta + noise
 
 
 def fitted(X, y, given, loss="squared", penalty=None, alpha="cv"):
     if loss in ("logistic", "multinomial"):
         return pm.SparseClassifier(penalty, alpha, standardize=True).fit(X, y, **given)
+    if loss == "cox":
+        return pm.SparseSurvival(penalty, alpha, standardize=True).fit(X, y, **given)
+    loss = {"quantile": pm.Quantile(0.8), "tweedie": pm.Tweedie(1.5)}.get(loss, loss)
     return pm.SparseRegressor(penalty, alpha, loss=loss, standardize=True).fit(X, y, **given)
 
 
@@ -216,4 +228,7 @@ for key in "y", "proxy", "a column", "treatment":
     for loss in ("squared", "logistic", "poisson") if key in ("y", "proxy") else ("squared",):
         CASES[f"independent, sorted by {key}", loss] = partial(columns, INDEPENDENT, loss=loss, sort=key)
 CASES |= {(name, "squared"): partial(columns, design) for name, design in HARDER.items()}
+for loss in "quantile", "huber", "negative-binomial", "tweedie", "gamma", "cox":
+    CASES["independent, other losses", loss] = partial(columns, INDEPENDENT, loss=loss)
+    CASES["30 clusters of 10, other losses", loss] = partial(columns, CLUSTERS["30 clusters of 10"], loss=loss)
 CASES["one target for 3 replicates, 500 columns", "logistic"] = replicates

@@ -13,13 +13,14 @@ from parsimon.runtime.types import Array, Indices
 
 ALIKE = 0.5  # the least correlation between two members of a set
 COVERAGE = 0.95  # the least probability that a set holds the real one
-_AIM = 0.99  # a set grows to this if it can, since the probabilities are only as right as the prior
+_AIM = 0.995  # a set grows to this if it can, since the probabilities are only as right as the prior
 _SWEEPS, _FEWEST_SWEEPS = 100, 10
 _WORK, _UNBROKEN_WORK = 1e9, 5e7  # operations in all, and between two looks for Ctrl-C
 _SPARE_SEATS = 3
 _RESTARTS = 3
 _CLEARLY_BETTER = 2.0  # in deviance: a model that leads by less is not worth starting again from
 _CROWDED = 0.25  # the prior's charge for the reference model, for each row
+_TEMPTING = 8.0  # in deviance: a part this far behind is drawn once in 50 times
 _COLD_RUNS, _BURN_IN = 3, 10
 _REFITTED_RIVALS = 5
 
@@ -37,11 +38,13 @@ def stand_ins(search: Search, tail: float) -> dict[int, StandIns]:
     """For the members that pass this threshold and may have a rival. The search may move on the way."""
     for remaining in reversed(range(_RESTARTS)):
         fit, contests, likelihood = search.fit, search.contests, search.likelihood
+        ratios = {part: likelihood.ratio(each.evidence, each.rank, fit.dimension) for part, each in contests.items()}
+        passing = [part for part in fit.members if ratios[part].chance() <= tail]
         # With few rows, some false columns together fit better than the true ones, and no single change shows it.
         is_crowded = len(fit.members) > 1 and search.charge(fit) > _CROWDED * likelihood.observations
+        is_crowded = is_crowded and not _stand_out(search, passing)
         contested = [part for part in fit.members if is_crowded or contests[part].margin < FAR]
-        ratios = [likelihood.ratio(contests[part].evidence, contests[part].rank, fit.dimension) for part in contested]
-        watched = [part for part, ratio in zip(contested, ratios, strict=True) if ratio.chance() <= tail]
+        watched = [part for part in contested if part in passing]
         if not watched:
             shares, temper = {}, 1.0
             break
@@ -54,6 +57,24 @@ def stand_ins(search: Search, tail: float) -> dict[int, StandIns]:
         if member not in shares and len(contest.others) > 1:
             shares[member] = np.eye(1, len(search.pool.parts), search.pool.place[member])[0]
     return {member: _summary(search, member, own, temper) for member, own in shares.items()}
+
+
+def _stand_out(search: Search, members: list[int]) -> bool:
+    """Whether a search from the empty model would take these, one by one, and never be tempted by an outsider."""
+    model, waiting = (
+        search.model_of(search.kept, len(members)),
+        search.pool.places(set(members).difference(search.kept)),
+    )
+    is_outsider = np.bincount(search.fit.places, minlength=len(search.pool.parts)) == 0
+    while len(waiting):
+        falls, ranks = model.gains()
+        profits = falls - search.prices(ranks, model.dimension)
+        best = waiting[profits[waiting].argmax()]
+        if profits[best] < profits[is_outsider & (ranks > 0)].max(initial=-np.inf) + _TEMPTING:
+            return False
+        model.join(int(best))
+        waiting = waiting[waiting != best]
+    return True
 
 
 class _Sampler:
