@@ -139,7 +139,10 @@ def columns(design, rng, loss="squared", effects=3, effect=EFFECT, sort=None):
     truth = rng.permutation(X.shape[1])[:effects]
     if sort == "treatment":
         X[:, truth[0]] = np.sign(X[:, truth[0]])
-    y = targets(rng, effect * X[:, truth] @ rng.choice([-1, 1], effects), noise(1)[:, 0], loss)
+    errors = noise(1)[:, 0]
+    if not effects:  # a walk may stray so far that all rows have one class
+        errors = (errors - errors.mean()) / errors.std()
+    y = targets(rng, effect * X[:, truth] @ rng.choice([-1, 1], effects), errors, loss)
     if sort:
         key = {"y": y, "proxy": y + y.std() * rng.normal(size=len(y)) / 2}.get(sort, X[:, truth[0]])
         X, y = (values[np.argsort(key, kind="stable")] for values in (X, y))

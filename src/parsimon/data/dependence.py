@@ -24,6 +24,9 @@ _WARY = 25  # times the usual false alarms, if the columns have memory too: weak
 _PARAMETER_PRICE = 4.0  # of the noise, in deviance. It is low, since to miss dependence costs more than to imagine it
 _CAUTION = 1.5  # times the usual price: a column that earns less does not shape the estimate of the noise
 _MANY_CYCLES = 10  # fewer may be the columns' wandering, fitted to the target
+_PARTLY, _MOSTLY = 0.15, 0.7  # shares of a column's variance
+_WALK_LUCK = 20.0  # in deviance
+_WALK_STEPS = 25.0  # a walk's squared steps over its variance add to about 6, and seldom to this
 _ROUNDS = 4
 _MOST_TERMS, _ROWS_PER_TERM = 6, 15
 _SAMPLED = 8  # columns of a model, that stand for all of X
@@ -46,6 +49,7 @@ class _Term(NamedTuple):
     name: str
     columns: Array
     charge: float
+    is_shared: bool  # whether columns follow it in part
 
 
 class _Outcome(NamedTuple):
@@ -56,15 +60,16 @@ class _Outcome(NamedTuple):
     criterion: float
 
     def whole(self) -> Whitening:
-        whitening = self.whitening
+        whitening = self.whitening.wary()
         for term in self.terms:
             whitening = whitening.then(Projection(orthonormal(whitening.apply(term.columns))[0], term.name))
         return whitening
 
-    def beats(self, other: "_Outcome") -> bool:
+    def beats(self, other: "_Outcome", head_start: float) -> bool:
         """A column that alternates, or that the file is sorted by, fits just as a season or a trend does."""
         has_more_terms = len(self.terms) > len(other.terms)
-        return self.criterion < other.criterion and not (has_more_terms and self.deviance > other.deviance - _BETTER)
+        fits_better = self.deviance < other.deviance - _BETTER + head_start
+        return self.criterion < other.criterion + head_start and (fits_better or not has_more_terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +93,10 @@ class Inquiry:
         best, other = self._settled(self._with_terms(start)), self._with_terms(self.empty)
         if best.whole().stages or not self._withstands(other):
             other = self._settled(other)
-            best = other if other.beats(best) else best
-        if best.terms:  # those that only made up for a poor first guess at the noise go now
+            best = other if other.beats(best, self._head_start) else best
+        if not all(
+            term.is_shared for term in best.terms
+        ):  # those that only made up for a poor first guess at the noise go now
             best = self._settled(self._with_terms(best.model))
         return best.whole(), best.model
 
@@ -102,11 +109,12 @@ class Inquiry:
         flat = residuals.reshape(-1, schedule.size)[:, schedule.order]
         if not is_white(flat, schedule.ages, _WARY * responses.alarm / len(flat)).all() or self._has_slow_column:
             return False
-        fits = [
-            responses.deviance(np.concatenate([self.plain.columns, *extra]), none)
-            for extra in ([], *([term.columns] for term in self._terms([self.index])))
-        ]
-        return fits[0] - min(fits) < _BETTER
+        deviance = responses.deviance(columns := self.plain.columns, none)
+        return all(
+            not term.is_shared
+            and deviance - responses.deviance(np.concatenate([columns, term.columns]), none) < _BETTER
+            for term in self._terms([self._columns])
+        )
 
     @cached_property
     def _has_dates(self) -> bool:
@@ -129,7 +137,9 @@ class Inquiry:
         """A few series that stand for X. An index that was fitted to the target may hide its columns' memory."""
         columns = (self.plain.columns[:_SAMPLED] / self.responses.roots).sum(axis=1)
         varies = np.ptp(columns, axis=1) > _FLAT * np.abs(columns).max(axis=1)
-        return np.vstack([self.index.reshape(-1, columns.shape[1]), columns[varies]])
+        series = np.vstack([self.index.reshape(-1, columns.shape[1]), columns[varies]])
+        series = series - series.mean(axis=1, keepdims=True)
+        return series / (np.linalg.norm(series, axis=1, keepdims=True) + 1e-300)
 
     @cached_property
     def _wanders(self) -> bool:
@@ -139,6 +149,12 @@ class Inquiry:
     @cached_property
     def _has_slow_column(self) -> bool:
         return any(wanders(column[self.responses.schedule.order]) for column in self._columns)
+
+    @property
+    def _head_start(self) -> float:
+        """For the search that began with the noise. Among random walks, one matches a slow target far too easily."""
+        steps = np.square(np.diff(self._columns[:, self.responses.schedule.order])).sum(axis=1)
+        return _WALK_LUCK * (self._wanders and np.median(steps) * self.responses.schedule.size < _WALK_STEPS)
 
     @property
     def _caution(self) -> float:
@@ -220,13 +236,30 @@ class Inquiry:
         best = self._outcome(model, ())
         for _ in range(min(_MOST_TERMS, self.responses.schedule.size // _ROWS_PER_TERM) * self._is_in_time):
             columns = np.concatenate([model.columns, *(term.columns for term in best.terms)])
-            terms = self._terms([self.index, self.responses.residuals(columns, best.whitening).values])
+            terms = self._terms([self._columns, self.responses.residuals(columns, best.whitening).values])
             known = {term.name for term in best.terms}
             trials = [self._outcome(model, (*best.terms, term)) for term in terms if term.name not in known]
+            trials = [self._without_proxies(trial, best) for trial in trials]
             if (trial := min(trials, key=lambda trial: trial.criterion, default=best)).criterion >= best.criterion:
                 break
-            best = trial
+            best, model = trial, trial.model
         return best
+
+    def _without_proxies(self, trial: _Outcome, best: _Outcome) -> _Outcome:
+        """A term that adds nothing beside the columns that stand in for it may still replace them."""
+        if trial.criterion < best.criterion or not (trial.terms[-1].is_shared and trial.model.charge):
+            return trial
+        return self._outcome(self.choose(trial.whole(), trial.model, self._caution), trial.terms)
+
+    def _partly_follow(self, waves: Array) -> bool:
+        """Whether columns have some of these waves. They then stand in for them, and leave little of them to be seen.
+
+        A column that is little else is more likely one that the file is sorted by, or a factor of a design.
+        """
+        basis = orthonormal(waves - waves.mean(axis=1, keepdims=True))[0]
+        own = self._columns[math.prod(self.index.shape[:2]) :]  # an index sums up what its columns share
+        share = np.square(own @ basis.T).sum(axis=1).max(initial=0)
+        return bool(max(_PARTLY, chdtri(len(waves), self.responses.alarm**2) / waves.shape[1]) < share < _MOSTLY)
 
     def _terms(self, cyclic: list[Array]) -> list[_Term]:
         """A trend, and the strongest season of each of these series."""
@@ -236,12 +269,14 @@ class Inquiry:
             waves, outputs = waves[np.abs(waves).max(axis=1) > 1e-6], np.eye(len(responses.roots))[:, :, None]
             columns = (waves[:, None, None] * outputs * responses.roots).reshape(-1, *responses.roots.shape)
             rank = len(waves) * responses.width * len(responses.values)
-            return _Term(name, columns, float(chdtri(rank, responses.alarm / tries)))
+            is_shared = tries == 1 and self._partly_follow(waves)
+            charge = LAG_PRICE * rank if is_shared else float(chdtri(rank, responses.alarm / tries))
+            return _Term(name, columns, charge, is_shared)
 
         terms = [term("a linear trend", (positions - positions.mean())[None], 1)] if np.ptp(positions) else []
         for series in cyclic:
             if frequency := strongest_frequency(series, positions):
-                is_given = series is self.index and frequency * np.ptp(positions) >= _MANY_CYCLES
+                is_given = series is self._columns and frequency * np.ptp(positions) >= _MANY_CYCLES
                 tries = 1 if is_given else len(positions)
                 terms.append(term(f"a season (of period {1 / frequency:.3g})", harmonics(positions, frequency), tries))
         return terms

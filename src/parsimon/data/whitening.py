@@ -15,6 +15,7 @@ from parsimon.runtime.types import Array, Indices, Sparse
 
 _SMOOTHED_DOUBT = 5  # lags: ARMA(1, 1) leaves the long run about as open as so many would
 _WIPED_OUT = 1e-22  # of a squared length
+_WALK_REACH, _SLOW = 30, 0.7  # over the points: how far below 1 a walk's estimate may fall; and the least that counts
 _STEP = 1e-3  # of a parameter's distance from its limit, for a derivative
 
 
@@ -58,6 +59,10 @@ class Stage(ABC):
     def describe(self) -> str:
         """To follow "The tests allow for"."""
 
+    def wary(self) -> "Stage":
+        """Moved against the bias of its estimate, where that would let false findings through."""
+        return self
+
     def doubt(self, vectors: Array) -> Array:
         """For each vector, the variance of the log of its squared length after `apply`, since that is estimated."""
         return np.zeros(len(vectors))
@@ -88,6 +93,14 @@ class Filter(Stage):
 
     def inverse(self, values: Array) -> Array:
         return self.schedule.unordered(self.process.colour(values[..., self.schedule.order], self.schedule.ages))
+
+    def wary(self) -> "Filter":
+        """A random walk's first autocorrelation comes out too low, and to difference a slow series does little harm."""
+        first, *rest = self.process.reflections
+        distance = (1 - first) * self.schedule.size / _WALK_REACH
+        if first < _SLOW or distance >= 1:
+            return self
+        return replace(self, process=Autoregression(np.array([1 - (1 - first) * max(distance, 0.1) ** 2, *rest])))
 
     def describe(self) -> str:
         model = "ARMA(1, 1)" if self.is_smoothed else f"AR({self.process.order})"
@@ -236,6 +249,10 @@ class Whitening:
     @property
     def used(self) -> float:
         return sum(stage.used for stage in self.stages)
+
+    def wary(self) -> "Whitening":
+        """A later stage was estimated under the earlier ones as they are, so only a lone one changes."""
+        return replace(self, stages=(self.stages[0].wary(),)) if len(self.stages) == 1 else self
 
     def then(self, stage: Stage) -> "Whitening":
         return replace(self, stages=(*self.stages, stage))
