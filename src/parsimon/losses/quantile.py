@@ -158,5 +158,10 @@ class _Rounded(Quantile):
         sizes = np.hypot(eta[0] - self.targets, self.width)
         return Curvature(self.weights * self.kink.radius * self.width**2 / sizes**3)
 
+    def dispersion(self, derivative: Array, curvature: Curvature, used: float, observations: float) -> float:
+        """An outer quantile rests on the few rows beyond it, so its ratios run high, as those of a rare class do."""
+        rarity = 1 / min(self.q, 1 - self.q) - 2
+        return super().dispersion(derivative, curvature, used, observations) * (1 + 3 * used * rarity / observations)
+
     def smoothed(self, eta: Array) -> Loss:
         return self
