@@ -108,12 +108,15 @@ class _Sampler:
         sweeps = int(np.clip(_WORK / self._work, _FEWEST_SWEEPS, _SWEEPS))
         each = sweeps // (1 + cold_runs) + 1
         runs = [self._run(self._seated, 0, each)]
-        runs += [self._run(self._seated[:0], _BURN_IN, each) for _ in range(cold_runs)]
-        shares = np.mean([shares for shares, behind in runs if behind < FAR], axis=0)
+        for _ in range(cold_runs):
+            run = self._run(self._seated[:0], _BURN_IN, each)
+            has_arrived = np.isin(self._seating.watched, self._seating.seats).all()  # so all before was burn-in
+            runs.append(runs[0] if has_arrived else run)
+        shares = np.mean([shares for shares, counts in runs if counts], axis=0)
         return dict(zip(self._search.pool.parts[self._seating.watched].tolist(), shares, strict=True))
 
-    def _run(self, seated: Indices, burn_in: int, sweeps: int) -> tuple[Array, float]:
-        """The mean shares, and how far the best model that it saw is behind the reference model."""
+    def _run(self, seated: Indices, burn_in: int, sweeps: int) -> tuple[Array, bool]:
+        """The mean shares, and whether they count. A cold run does not, if it has only got stuck."""
         search, seating = self._search, self._seating
         seating.seats[:], seating.scores[:] = -1, 0.0
         seating.seats[: len(seated)] = seated
@@ -132,7 +135,9 @@ class _Sampler:
         behind = 0.0 if best == search.fit.members else search.criterion(Fit(search.pool, best)) - search.best
         if behind < self._best_score:
             self.best, self._best_score = best, behind
-        return seating.shares / sweeps, behind if burn_in else 0.0
+        # Far from the reference model, many poor ones may outweigh it. Near it, the weight is as small as it looks.
+        is_near = 2 * len(set(best) & set(search.fit.members)) > len(search.fit.members)
+        return seating.shares / sweeps, not burn_in or behind < (_TEMPTING if is_near else FAR)
 
 
 def _summary(search: Search, member: int, shares: Array, temper: float) -> StandIns:
