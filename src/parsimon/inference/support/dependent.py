@@ -38,17 +38,11 @@ def allowing_for_dependence(plain: Search, selected: list[int], alarm: float) ->
         last, found = found, _Round(plain, selected, expanded_at, alarm).search(found.fit.members, index)
         if found is plain and not set(plain.fit.members) <= set(last.fit.members):
             return last  # dependence that explained some of its members away does not cease by that
-        if (clear := _clear_members(found)) == expanded_at or (found is plain and expanded_at != plain.kept):
+        clear = changed(found.kept, None, *found.passing(found.strict))
+        if clear == expanded_at or (found is plain and expanded_at != plain.kept):
             break
         expanded_at = clear
     return found
-
-
-def _clear_members(search: Search) -> Members:
-    """Those that pass the test against chance, and those that are kept."""
-    likelihood, dimension = search.likelihood, search.fit.dimension
-    ratios = {part: likelihood.ratio(each.evidence, each.rank, dimension) for part, each in search.contests.items()}
-    return changed(search.kept, None, *(part for part, ratio in ratios.items() if ratio.chance() <= search.strict))
 
 
 def _predictions(search: Search) -> tuple[Array, Array, Array]:

@@ -135,7 +135,7 @@ def _search(
 def _ratios(search: Search, tail: float) -> list[Ratio]:
     """Members that fail `tail` may be the luckiest of the noise, so what they explain still counts as noise."""
     likelihood, contests = search.likelihood, [search.contests[part] for part in search.fit.members]
-    ratios = [likelihood.ratio(contest.evidence, contest.rank, search.fit.dimension) for contest in contests]
+    ratios = list(map(search.ratio, search.fit.members))
     if not likelihood.is_exact:
         return ratios
     lucky = [

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.inference.support.candidates import Candidates
-from parsimon.inference.support.likelihoods import Likelihood
+from parsimon.inference.support.likelihoods import Likelihood, Ratio
 from parsimon.inference.support.pool import Fit, Members, Stepwise
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
@@ -130,6 +130,15 @@ class Search:
 
     def _refit_deviance(self, members: Members) -> float:
         return self.likelihood.refit_deviance(self.candidates.distinct(self.likelihood, members))
+
+    def ratio(self, member: int) -> Ratio:
+        """Its evidence beside the other members."""
+        contest = self.contests[member]
+        return self.likelihood.ratio(contest.evidence, contest.rank, self.fit.dimension)
+
+    def passing(self, tail: float) -> list[int]:
+        """The members whose evidence noise would match with at most this chance."""
+        return [part for part in self.fit.members if self.ratio(part).chance() <= tail]
 
     def real_ones(self, member: int) -> list[int]:
         """Of the parts that would replace a member together, those that then earn their price."""

@@ -38,8 +38,7 @@ def stand_ins(search: Search, tail: float) -> dict[int, StandIns]:
     """For the members that pass this threshold and may have a rival. The search may move on the way."""
     for remaining in reversed(range(_RESTARTS)):
         fit, contests, likelihood = search.fit, search.contests, search.likelihood
-        ratios = {part: likelihood.ratio(each.evidence, each.rank, fit.dimension) for part, each in contests.items()}
-        passing = [part for part in fit.members if ratios[part].chance() <= tail]
+        passing = search.passing(tail)
         # With few rows, some false columns together fit better than the true ones, and no single change shows it.
         is_crowded = len(fit.members) > 1 and search.charge(fit) > _CROWDED * likelihood.observations
         is_crowded = is_crowded and not _stand_out(search, passing)
