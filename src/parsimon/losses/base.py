@@ -40,6 +40,7 @@ class Loss(BaseEstimator, ABC):
 
     name: ClassVar[str]
     misfit: ClassVar[str] = ""  # for messages: what a number is, if `is_outside` holds for it
+    ratio: ClassVar[str] = ""  # what the exponential of a coefficient is called, if it means anything
     is_quadratic: ClassVar[bool] = False
     is_smooth: ClassVar[bool] = True
     is_residual: ClassVar[bool] = False  # a function of `y - eta`, so that y can be centred
@@ -246,6 +247,8 @@ class ResidualLoss(Loss):
 class LogLinkLoss(Loss):
     """For targets of at least zero, whose mean is `exp(eta)`."""
 
+    ratio = "ratio of means"
+
     @cached_property
     def _log_targets(self) -> Array:
         """Zero where y is."""
@@ -275,6 +278,7 @@ class LogLinkLoss(Loss):
 class ClassLoss(Loss):
     """Minus the log probability of each row's class."""
 
+    ratio = "odds ratio"
     for_classes = has_unit_dispersion = True
 
     def deviance(self, value: float, observations: float) -> float:

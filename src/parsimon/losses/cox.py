@@ -39,6 +39,7 @@ class Cox(Loss):
     """
 
     name = "cox"
+    ratio = "hazard ratio"
     has_unit_dispersion = profiles_intercept = True
 
     times: Array

@@ -42,6 +42,7 @@ class NegativeBinomial(LogLinkLoss):
     """
 
     name = "negative-binomial"
+    ratio = "rate ratio"
     misfit = "a negative count"
     curvature_growth = 1.0
     has_unit_dispersion = True

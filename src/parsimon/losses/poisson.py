@@ -21,6 +21,7 @@ def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Ar
 
 class Poisson(LogLinkLoss):
     name = "poisson"
+    ratio = "rate ratio"
     description = "the mean Poisson negative log-likelihood with a log link"
     misfit = "a negative count"
     curvature_growth = 1.0
