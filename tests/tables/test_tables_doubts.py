@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import parsimon as pm
-from parsimon.cli.doubts import refuse_codes
+from parsimon.tables.doubts import refuse_codes
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.read import read_table
 

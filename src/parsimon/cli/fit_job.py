@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
-from parsimon.cli.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.cli.fit import FitOptions
 from parsimon.cli.held_out import held_out_errors
 from parsimon.cli.loss_choice import as_classes, asked_loss, loss_for
@@ -26,6 +25,7 @@ from parsimon.losses import LOSSES
 from parsimon.losses.base import Loss
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import counted, listing
+from parsimon.tables.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.tables.table import Table, category_columns
 
 _MOST_UNUSED = 2**18  # svmlight indices kept as columns of zeros; each costs the fit about 300 bytes

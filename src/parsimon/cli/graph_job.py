@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
-from parsimon.cli.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.cli.graph import GraphOptions
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
@@ -18,6 +17,7 @@ from parsimon.graphs.mixed.problem import LIKELIHOODS
 from parsimon.inference.certify import certify
 from parsimon.reporting.graph import graph_summary
 from parsimon.runtime.errors import check_choice, counted, listing
+from parsimon.tables.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.tables.matrix import as_symmetric, least_eigenvalue
 from parsimon.tables.table import Table, category_columns
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from parsimon.cli.cluster import table_on
-from parsimon.cli.doubts import refuse_codes
 from parsimon.cli.model_input import (
     Encoder,
     as_in_fit,
@@ -28,6 +27,7 @@ from parsimon.runtime.errors import counted, printable
 from parsimon.runtime.names import distinct
 from parsimon.runtime.spreadsheet import as_csv, without_formula, write_csv
 from parsimon.storage.archive import load
+from parsimon.tables.doubts import refuse_codes
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import RowError
 from parsimon.tables.read import read_table

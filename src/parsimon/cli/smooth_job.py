@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from parsimon.cli.doubts import refuse_codes, refuse_matrix
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
 from parsimon.cli.series import choose_columns, refuse_several_series
@@ -17,6 +16,7 @@ from parsimon.inference.certify import certify
 from parsimon.penalties.trend.penalty import Trend
 from parsimon.reporting.signal import SignalSummary
 from parsimon.runtime.errors import counted
+from parsimon.tables.doubts import refuse_codes, refuse_matrix
 from parsimon.tables.read import read_table, read_unchecked
 from parsimon.tables.table import Table
 
