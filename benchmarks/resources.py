@@ -11,6 +11,7 @@ import tempfile
 import textwrap
 import time
 
+import numpy as np
 from harness import run_cases
 
 PRELUDE = """
@@ -31,10 +32,14 @@ def python(code):
 
 def start_up(label, rng):
     with tempfile.TemporaryDirectory() as cache:
-        for name, argument in [("--help", "--help"), ("first demo", "demo"), ("second demo", "demo")]:
+        steps = (np.arange(100) > 50) * 2 + rng.standard_normal(100)
+        np.savetxt(series := f"{cache}/series.csv", steps, header="y", comments="")
+        runs = {"--help": ["--help"], "first demo": ["demo"], "second demo": ["demo"]}
+        runs |= {"first smooth": ["smooth", series], "second smooth": ["smooth", series]}
+        for name, arguments in runs.items():
             start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
             subprocess.run(
-                [sys.executable, "-m", "parsimon", argument], env=environment, capture_output=True, check=True
+                [sys.executable, "-m", "parsimon", *arguments], env=environment, capture_output=True, check=True
             )
             print(f"{label}, {name}: {time.perf_counter() - start:.2f} s")
 

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import typer
@@ -60,10 +61,21 @@ def _cause(error: Exception) -> str:
     return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
 
 
+def _leave(statuses: list[Any]) -> None:
+    """After the other exit handlers of a job that went well. Taking the libraries apart would cost a tenth of it."""
+    if statuses == [0]:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    statuses: list[Any] = []
     if arguments is None:  # the process is ours, and full collections over the imported libraries cost a second
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         atexit.register(gc.freeze)
+        atexit.register(_leave, statuses)
         for stream in sys.stdout, sys.stderr:
             if isinstance(stream, io.TextIOWrapper) and not stream.isatty():  # Windows would use its old code page
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -79,4 +91,5 @@ def main(arguments: list[str] | None = None) -> None:
         if ending.code == 130:  # Ctrl-C: do not wait for worker threads
             note("Interrupted.")
             os._exit(130)
+        statuses.append(ending.code)
         raise

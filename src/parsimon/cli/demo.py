@@ -6,16 +6,18 @@ from typing import Any
 from parsimon.cli import options
 from parsimon.cli.fit import FitOptions
 from parsimon.cli.output import note
+from parsimon.cli.start_up import quick_imports
 
 
 def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
     """Run the main job on simulated genes, where the truth is known."""
-    import numpy as np
-    import pandas as pd
+    with quick_imports(makes_folds=True):
+        import numpy as np
+        import pandas as pd
 
-    from parsimon.cli.fit_job import fit_table
-    from parsimon.cli.penalty_choice import PenaltyChoice
-    from parsimon.tables.table import Table
+        from parsimon.cli.fit_job import fit_table
+        from parsimon.cli.penalty_choice import PenaltyChoice
+        from parsimon.tables.table import Table
 
     truth = {"gene17": 2.0, "gene256": -1.5, "gene512": 1.2, "gene730": -1.0, "gene999": 0.8}
     rng = np.random.default_rng(seed)

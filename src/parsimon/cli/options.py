@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from parsimon.cli.destinations import Destinations
+from parsimon.cli.start_up import quick_imports
 from parsimon.runtime.errors import check_number
 from parsimon.tables.options import ReadOptions
 
@@ -122,7 +123,9 @@ def command(options: type) -> Callable[..., None]:
         for name, members in groups.items():
             given[name] = _GROUPS[name](**{key: given.pop(key) for key in members})
         checked = options(**given)
-        import_module(f"{options.__module__}_job").run(checked)
+        with quick_imports(makes_folds=options.__module__.endswith(".fit")):
+            job = import_module(f"{options.__module__}_job")
+        job.run(checked)
 
     parameters = [
         member.replace(kind=member.KEYWORD_ONLY)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
 
 from parsimon.engine.composite import Composite
 from parsimon.engine.witness import ZERO_MARGIN, Witness, excess_of
@@ -12,6 +11,7 @@ from parsimon.runtime.types import Array
 
 FAR = 14.0  # how far a bracket looks, in log alpha
 NEAR = 3.0  # the same, where a much smaller alpha is a much harder problem
+_ROUNDING = 1e-15
 
 
 def tangent_interval(problem: Composite, witness: Witness) -> tuple[float, float]:
@@ -45,9 +45,29 @@ def linear_interval(
     def violation(t: float) -> float:  # convex, and piecewise linear
         return gauge(t) / alpha - (1 - t) * (1 + (0 if margin else 2 * ZERO_MARGIN))
 
-    ends = (t if violation(t) <= 1e-12 else brentq(violation, 0, t, xtol=1e-15) for t in (furthest, nearest))
-    low, high = (float(alpha * (1 - t)) for t in ends)
+    low, high = (float(alpha * (1 - _first_root(violation, t))) for t in (furthest, nearest))
     return low, high
+
+
+def _first_root(violation: Callable[[float], float], end: float) -> float:
+    """Between 0, where it is not positive, and `end`, which is returned if there is none.
+
+    A secant through two points beyond the root is exact once both are on the last linear piece.
+    """
+    inside, outside, excess = 0.0, end, violation(end)
+    if excess <= 1e-12:
+        return end
+    t = end / 2
+    while abs(outside - inside) > (rounding := _ROUNDING * max(1, abs(t))):
+        if abs(value := violation(t)) <= rounding:
+            return t
+        guess = t - value * (outside - t) / (excess - value) if 0 < value < excess else t
+        if value < 0:
+            inside = t
+        else:
+            outside, excess = t, value
+        t = guess if min(inside, outside) < guess < max(inside, outside) else (inside + outside) / 2
+    return inside
 
 
 def bracket(

@@ -2,12 +2,15 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,14 +31,23 @@ def _sources(function: Any) -> set[str]:
     return {own}.union(*(_sources(other) for other in compiled if other.__code__.co_filename != own))
 
 
+class _QuickCache(FunctionCache):
+    """Numba's own first imports all that it can compile, for 0.2 s. Loading a kernel needs only the runtime."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL."""
     # Numba watches only the kernel's own file. The name keys the cache, so it carries the helpers' files too.
     function.__qualname__ += f"_{sum(map(_checksum, _sources(function))):x}"
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the package nor the user's cache folder is writable
+        compiled._cache = _QuickCache(function)
+    return compiled
 
 
 def routine(function: Function) -> Function:

@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+import numpy as np
+
+
+def python(code, *arguments):
+    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_warm_smooth_loads_none_of_the_slow_modules(tmp_path):
+    steps = 3 * (np.arange(100) > 50) + np.random.default_rng(0).standard_normal(100)
+    np.savetxt(file := tmp_path / "series.csv", steps, header="y", comments="")
+    assert "change point" in python("from parsimon.cli import main; main()", "smooth", file)
+    code = """
+import atexit, sys
+from parsimon.cli import main
+atexit.register(lambda: print(*sys.modules))
+main(sys.argv[1:])
+"""
+    loaded = set(python(code, "smooth", file).split())
+    assert "sklearn.base" in loaded
+    assert not loaded & {"scipy.stats", "scipy.optimize", "sklearn.metrics", "numpy.f2py", "numba.np.arraymath"}
+
+
+def test_what_was_put_off_works_when_it_is_used():
+    code = """
+from parsimon.cli.start_up import quick_imports
+with quick_imports(makes_folds=False):
+    import numpy, scipy.stats
+    from scipy.optimize import brentq
+    from sklearn import model_selection
+    from sklearn.metrics import r2_score
+numpy.testing.assert_allclose([brentq(lambda x: x - 1, 0, 3), r2_score([1, 2], [1, 2]), scipy.stats.norm.sf(-50)], 1)
+print(model_selection.KFold(3).get_n_splits())
+"""
+    assert python(code) == "3\n"
