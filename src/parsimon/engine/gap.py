@@ -148,8 +148,14 @@ class GapCheck:
             waves = rounding[-1] * norms * np.cos(np.linspace(0, 3 * np.pi, len(coords)))
             dual_norms -= np.minimum(term.dual_norm(waves[None])[0], 1e-6 * alphas)
         factors, conjugates = term.dual_point(gradients, dual_norms, alphas)
+        inside_norms = alphas
+        if conjugates.any():  # a ridge lets the gradients inside pass alpha, where they would hide those outside
+            gradients[:, coords] = 0.0
+            dual_norms = np.maximum(term.dual_norm(gradients), alphas)
+        elif len(coords) < gradients.shape[1]:
+            inside_norms = np.maximum(local.dual_norm(lenient), alphas)
         gradients[:, coords] = inside
         gaps = points.divergence(factors) + alphas * local.value(coefs) + factors * (pairing + offsets) + conjugates
         is_whole = len(coords) == gradients.shape[1]
-        outside_excess = 0 * alphas if is_whole else dual_norms / np.maximum(local.dual_norm(lenient), alphas) - 1
+        outside_excess = 0 * alphas if is_whole else dual_norms / inside_norms - 1
         return Checked(np.maximum(gaps, 0), gradients, factors, outside_excess)

@@ -69,6 +69,7 @@ class WorkingSetPath:
             self._gradient = self._term.reduce(self._gradient[None], np.array([self._point.alpha])).gradients[0]
         self._is_direct = self._objective.is_quadratic and not self._term.is_whole and self._term.grain == 1
         self._may_leap = self._is_whole and not self._term.is_whole and self._objective.is_forgiving
+        self._may_leap |= self._term.leaps and self._objective.is_quadratic
         self._is_wide = self._term.is_whole and self._objective.is_wide and self._objective.size > 200
         self._slope = np.zeros(self._objective.size)  # of the gradient, in alpha
         self._missed: Array | None = None  # the pressures that the last round found too late

@@ -76,6 +76,7 @@ class Term(ABC):
     empties: bool = True  # whether a large enough alpha gives the empty model
     extra_depth: float = 1.0  # how much further than usual a default grid must reach
     is_whole: bool = False  # whether it ties the coefficients together, so that there can be no working set
+    leaps: bool = False  # whether its solver reaches a distant alpha sooner without waypoints
     can_snap: bool = True  # whether a short step within a face's subspace stays on the face
     differences: Any = None  # the `Differences` whose l1 norm it is in each output, if it is one
     equations: Equations | None = None  # the constraints
