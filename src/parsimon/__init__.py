@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from parsimon.estimators.survival import SparseSurvival as SparseSurvival
     from parsimon.inference.certificate import Certificate as Certificate
     from parsimon.inference.certify import certify as certify
+    from parsimon.inference.evaluation.evaluate import evaluate as evaluate
     from parsimon.inference.stability import stability as stability
     from parsimon.inference.support.estimator import SupportedModel as SupportedModel
     from parsimon.inference.support.estimator import supported_model as supported_model
@@ -80,6 +81,7 @@ _HOMES = {
     "clustering_weights": "planning.owl_guarantees",
     "diagnose": "planning.diagnose",
     "error_bound": "planning.owl_guarantees",
+    "evaluate": "inference.evaluation.evaluate",
     "load": "storage.archive",
     "must_cluster": "planning.owl_guarantees",
     "path": "tuning.path",

@@ -52,6 +52,7 @@ CASES = {
     "quantile": (R(alpha=0.05, loss=pm.Quantile(0.8)), X, y),
     "tweedie": (R(alpha=0.1, loss=pm.Tweedie(1.5)), X, np.maximum(y, 0)),
     "lasso": (R(), X, y),
+    "filled": (R(alpha=0.1, missing="fill"), MIXED.mask(np.eye(*MIXED.shape, dtype=bool)), y),
     "weighted": (R(pm.L1({"a": 0, "f": np.inf}, 0.5), np.float32(0.1), standardize=True), NAMED, y, WEIGHTS),
     "theory": (R(alpha="theory", random_state=np.random.default_rng(1)), sp.csr_array(X), y),
     "categories": (R(alpha="bic"), MIXED, y),

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from parsimon.data.gaps import Gaps
 from parsimon.data.layout import Layout
 from parsimon.data.matrix import Matrix
 from parsimon.data.noise import Noise
 from parsimon.data.schedule import Schedule, read_time
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Sparse
 
 PAIRED = ("offset", "groups", "time", "strata")  # row values that are wrong, and not just odd, beside other rows
 
@@ -31,6 +32,7 @@ class Data:
     checksum: int | None = None  # of y, or of a graph's rows: it shows whether they are still in that order
     source: Matrix | None = None  # X on all the rows that the user gave
     indices: Indices | None = None  # of these rows among those, if they are not all
+    gaps: Gaps | None = None  # if some cells of `source` were missing, and have been filled
 
     @classmethod
     def read(cls, size: int, given: Mapping[str, Any], are_counts: bool = False, **parts: Any) -> "Data":
@@ -57,6 +59,28 @@ class Data:
             durations=None if self.durations is None else self.durations[rows],
             indices=rows if self.indices is None else self.indices[rows],
         )
+
+    def filled_from(self, rows: Indices) -> "Data":
+        """With gaps filled from these rows alone, so that the others can be held out."""
+        if self.gaps is None or np.array_equal(rows, self.rows):
+            return self
+        gaps = self.gaps.refilled(np.bincount(rows, self.weights[rows], self.size))
+        return replace(self, gaps=gaps, source=gaps.matrix())
+
+    def only(self, rows: Indices) -> "Data":
+        """As if the user had given these rows and no others."""
+        part = self.take(rows)
+        if self.gaps is None:
+            return replace(part, source=part.matrix, indices=None)
+        gaps = self.gaps.take(rows).refilled(part.weights)
+        return replace(part, source=gaps.matrix(), indices=None, gaps=gaps)
+
+    @cached_property
+    def filled_cells(self) -> Sparse | None:
+        """Of `matrix`, if X had any gaps."""
+        if self.gaps is None:
+            return None
+        return (self.gaps if self.indices is None else self.gaps.take(self.indices)).cells()
 
     @property
     def used(self) -> "Data":

@@ -1,7 +1,7 @@
 """From what users pass as X to a `Matrix`, and the names of its columns."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ from sklearn.utils import check_array
 from parsimon.data.chunked import ChunkedMatrix
 from parsimon.data.chunks import Chunks, is_lazy
 from parsimon.data.dense import DenseMatrix
-from parsimon.data.matrix import Matrix, describe_unusable, rounding_of
+from parsimon.data.gaps import filled
+from parsimon.data.matrix import LARGEST, Matrix, describe_unusable, rounding_of
 from parsimon.data.sparse import SparseMatrix
 from parsimon.runtime.errors import listing
 from parsimon.runtime.names import distinct
-from parsimon.runtime.types import DenseOrSparse, Indices, Mask
+from parsimon.runtime.types import Array, DenseOrSparse, Indices, Mask
 
 _DENSE_INDICATOR_ENTRIES = 2**24
 _DENSE_INDICATORS = 200  # columns: with more, each dense Gram matrix costs more than all that sparse storage does
 _FEW_LEVELS = 20  # up to this many are kinds of thing, such as months; more may be people
+_SHARED_LEVELS = 100  # up to this many share a missing category; with more, the shares are slight and cost memory
 _WITHHELD = "(withheld {})"  # stands for the level at that place, in a model from a file
 
 
@@ -39,6 +41,9 @@ class Layout:
     levels: dict[int, list[Any]] = field(default_factory=dict)
     what: str = "X has {} columns"  # for messages
     identifiers: tuple[int, ...] = ()  # the columns in which most rows have a text of their own
+    fills: Array | None = field(
+        default=None, compare=False
+    )  # for the gaps in each column of the matrix, if it may have any
 
     def numeric_count(self, owner: str) -> int:
         if self.levels and self.labels:
@@ -84,13 +89,13 @@ class Layout:
         return np.array([by_label.get(column, column) for column in columns], dtype=int)
 
     def withholding(self, is_used: Mask) -> "Layout":
-        """Without the levels whose indicators are not used. A used column with few levels keeps them all."""
+        """Without the levels and fills that are not used. A used column with few levels keeps them all."""
         levels = {}
         for j, known in self.levels.items():
             used = is_used[np.searchsorted(self.sources, j) :][: len(known)]
             is_kept = used | (used.any() and len(known) <= _FEW_LEVELS)
             levels[j] = [level if is_kept[i] else _WITHHELD.format(i) for i, level in enumerate(known)]
-        return replace(self, levels=levels)
+        return replace(self, levels=levels, fills=None if self.fills is None else np.where(is_used, self.fills, 0.0))
 
     def withheld(self, j: int) -> list[int]:
         """The places of a column's withheld levels. They have no coefficient, so any serves for an unknown level."""
@@ -111,8 +116,16 @@ class Layout:
                     known[place] = level
         return replace(self, levels=levels)
 
-    def encode(self, X: Any, first_row: int = 0) -> Matrix:
-        """Check `X` against this layout, and return it as numbers."""
+    def encode(self, X: Any) -> Matrix:
+        """Check `X` against this layout, and return it as numbers. With `fills`, those go in its gaps."""
+        matrix, may_have_gaps = self.read(X, allows_gaps=self.fills is not None)
+        return filled(matrix, self.fills) if may_have_gaps and self.fills is not None else matrix
+
+    def _read_chunk(self, allows_gaps: bool, chunk: Any, first_row: int) -> Matrix:
+        return self.read(chunk, allows_gaps, first_row)[0]
+
+    def read(self, X: Any, allows_gaps: bool, first_row: int = 0) -> tuple[Matrix, bool]:
+        """As numbers, with NaN in any gaps, and whether it may have some."""
         frame = X if isinstance(X, pd.DataFrame) else None
         if self.levels and not isinstance(header_of(X), pd.DataFrame):
             raise ValueError("X must be a data frame, because the model has categorical columns.")
@@ -120,19 +133,25 @@ class Layout:
             raise ValueError(f"X must have the columns of the fit, in their order: {listing(map(repr, self.labels))}.")
         if isinstance(X, Chunks):
             size = X.entries * (12 if X.is_sparse else 8) * len(self.sources) // self.count
-            chunks, shape = X.converted(self.encode).kept(size), (X.shape[0], len(self.sources))
-            return ChunkedMatrix(chunks, shape, X.is_sparse, self._rounding(X.header))
-        values = _numbers(X if frame is None else self._expand(frame))
+            chunks = X.converted(partial(self._read_chunk, allows_gaps)).kept(size)
+            shape = X.shape[0], len(self.sources)
+            return ChunkedMatrix(chunks, shape, X.is_sparse, self._rounding(X.header)), allows_gaps
+        values = _numbers(X if frame is None else self._expand(frame, allows_gaps))
         matrix = SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
         if matrix.shape[1] != len(self.sources):
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {len(self.sources)}.")
         if frame is not None:
             matrix.rounding = self._rounding(frame)
-        if bad := matrix.first_unusable():
+        bad = matrix.first_unusable()
+        if bad and allows_gaps:
+            if not _has_huge_entry(values):
+                return matrix, True
+            bad = filled(matrix, np.zeros(matrix.shape[1])).first_unusable()
+        if bad:
             row, column, value = bad
             label = first_row + row if frame is None else frame.index[row]
             raise _bad_cell(describe_unusable(value), self.names[column], label)
-        return matrix
+        return matrix, False
 
     def _rounding(self, X: Any) -> Any:
         """A frame's columns become one array, but each keeps the rounding of its own type."""
@@ -146,7 +165,7 @@ class Layout:
             return False
         return any(self._by_label.get(label, j) != j for j, label in enumerate(labels))
 
-    def _expand(self, frame: pd.DataFrame) -> DenseOrSparse:
+    def _expand(self, frame: pd.DataFrame, allows_gaps: bool) -> DenseOrSparse:
         if frame.shape[1] != self.count:
             raise ValueError(f"X has {frame.shape[1]} columns, but the model was fitted on {self.count}.")
         if unexpected := [frame.columns[j] for j in _categorical_columns(frame) if j not in self.levels]:
@@ -158,21 +177,30 @@ class Layout:
         numeric = ~np.isin(self.sources, list(self.levels))
         numbers = _frame_numbers(frame.iloc[:, self.sources[numeric]])
         n, width = len(frame), len(self.sources)
-        rows = np.tile(np.arange(n), len(self.levels))
-        columns = np.concatenate([np.searchsorted(self.sources, j) + self._codes(frame, j) for j in self.levels])
+        cells = (self._indicators(frame, j, allows_gaps) for j in self.levels)
+        rows, columns, entries = map(np.concatenate, zip(*cells, strict=True))
         is_large = width > _DENSE_INDICATORS or n * width > _DENSE_INDICATOR_ENTRIES
         if sp.issparse(numbers) or (is_large and width > 4 * self.count):
             placed = sp.csc_array(numbers) @ sp.eye_array(width, format="csr")[numeric]
-            return placed + sp.csc_array((np.ones(len(rows)), (rows, columns)), shape=(n, width))
+            return placed + sp.csc_array((entries, (rows, columns)), shape=(n, width))
         values = np.zeros((n, width), order="F")
         values[:, numeric] = numbers
-        values[rows, columns] = 1.0
+        values[rows, columns] = entries
         return values
 
-    def _codes(self, frame: pd.DataFrame, j: int) -> Indices:
-        column = frame.iloc[:, j].astype(object)
-        if column.isna().any():
-            raise _bad_cell("NaN", column.name, column.isna().idxmax())
+    def _indicators(self, frame: pd.DataFrame, j: int, allows_gaps: bool) -> tuple[Indices, Indices, Array]:
+        """The rows, columns and values of the cells that are not zero. A missing category is NaN in each level."""
+        column, first, count = frame.iloc[:, j].astype(object), np.searchsorted(self.sources, j), len(self.levels[j])
+        is_gap = column.isna().to_numpy()
+        if is_gap.any() and not allows_gaps:
+            raise _bad_cell("NaN", column.name, column.index[is_gap.argmax()])
+        known, gaps = np.flatnonzero(~is_gap), np.flatnonzero(is_gap)
+        marked = np.arange(count if count <= _SHARED_LEVELS else 1)
+        rows = np.append(known, gaps.repeat(len(marked)))
+        codes = np.append(self._codes(column.iloc[known], j), np.tile(marked, len(gaps)))
+        return rows, first + codes, np.where(is_gap[rows], np.nan, 1.0)
+
+    def _codes(self, column: pd.Series, j: int) -> Indices:
         codes = pd.Index(self.levels[j], dtype=object).get_indexer(column)
         if (codes < 0).any() and (places := self.withheld(j)):
             codes[codes < 0] = places[0]
@@ -220,7 +248,12 @@ def as_input(X: Any) -> Any:
 
 
 def read_design(X: Any) -> tuple[Matrix, Layout]:
-    X = as_input(X)
+    layout = read_layout(X := as_input(X))
+    return layout.encode(X), layout
+
+
+def read_layout(X: Any) -> Layout:
+    """Of what `as_input` gives."""
     if isinstance(frame := header_of(X), pd.DataFrame):
         if not frame.columns.is_unique:
             repeated = frame.columns[frame.columns.duplicated()][0]
@@ -228,10 +261,14 @@ def read_design(X: Any) -> tuple[Matrix, Layout]:
         categories = X.distinct() if isinstance(X, Chunks) else {j: X.iloc[:, j] for j in _categorical_columns(X)}
         levels = {j: _levels(column) for j, column in categories.items()}
         identifiers = tuple(j for j, found in levels.items() if _identify_rows(found, X.shape[0]))
-        layout = Layout(X.shape[1], frame.columns.tolist(), levels, identifiers=identifiers)
-    else:
-        layout = Layout(X.shape[1], getattr(X, "labels", None))
-    return layout.encode(X), layout
+        return Layout(X.shape[1], frame.columns.tolist(), levels, identifiers=identifiers)
+    return Layout(X.shape[1], getattr(X, "labels", None))
+
+
+def _has_huge_entry(values: DenseOrSparse) -> bool:
+    """Whether one is infinite, or too large to square. NaN is neither."""
+    entries = values.data if sp.issparse(values) else values
+    return float(np.fmax.reduce(entries, axis=None)) > LARGEST or float(np.fmin.reduce(entries, axis=None)) < -LARGEST
 
 
 def _numbers(X: Any) -> DenseOrSparse:
@@ -248,6 +285,10 @@ def _frame_numbers(frame: pd.DataFrame) -> DenseOrSparse:
         return frame.sparse.to_coo()
     if len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return frame.to_numpy()
+    if objects := [j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]:  # their NA is no float to pandas
+        frame = frame.copy(deep=False)
+        for j in objects:
+            frame.isetitem(j, frame.iloc[:, j].astype(object).to_numpy(na_value=np.nan).astype(float))
     return frame.to_numpy(dtype=float, na_value=np.nan)
 
 
@@ -260,7 +301,7 @@ def _categorical_columns(frame: pd.DataFrame) -> list[int]:
 def _is_categorical(column: pd.Series) -> bool:
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind in ("categorical", "string"):
-        return True
+        return bool(column.head().notna().any() or column.notna().any())  # with only gaps it has no levels
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
         return False
     what = "mixes numbers and text" if kind.startswith("mixed") else f"holds {kind} values"
@@ -287,4 +328,6 @@ def _quoted(label: Any) -> str:
 
 
 def _bad_cell(what: str, column: Any, label: Any) -> ValueError:
-    return ValueError(f"X contains {what} in column {_quoted(column)}, row {label}. Drop the row or fill the value in.")
+    option = ' A regression, classifier or survival model fills gaps itself with missing="fill".' * (what == "NaN")
+    place = f"column {_quoted(column)}, row {label}"
+    return ValueError(f"X contains {what} in {place}. Drop the row or fill the value in.{option}")

@@ -1,10 +1,16 @@
 """A view of X in which columns repeat, move or drop out: no column is copied until it is used."""
 
+from functools import partial
+
 import numpy as np
 
 from parsimon.data.matrix import ColumnSummary, Matrix
 from parsimon.data.moments import Moments
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
+
+
+def repeated(matrix: Matrix, copies: Indices | None) -> Matrix:
+    return matrix if copies is None else matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))
 
 
 class RepeatedColumns(Matrix):

@@ -54,7 +54,8 @@ class Estimator(ShowsStructure, BaseEstimator):
         """The result, given the fields that all have."""
         raise NotImplementedError
 
-    def _solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
+    def solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
+        """Choose alpha by these settings, and solve there. The estimator is left as it is."""
         selection = choose_alpha(problem, self, progress)
         progress.expect(1)
         (final,) = selection.problem.path(selection.alphas[[selection.chosen]], limits, selection.start, progress)
@@ -70,7 +71,7 @@ class Estimator(ShowsStructure, BaseEstimator):
         with thread_limit(self.n_jobs), Progress("Fitting", self.verbose) as progress:
             problem = self.problem(X, y, **row_values)
             problem.warn_of_oddities()
-            selection, final = self._solve(problem, limits, progress)
+            selection, final = self.solve(problem, limits, progress)
         warn_if_short(final.alphas, final.gaps, limits)
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
         result = self._result_of(selection, final)
@@ -135,15 +136,19 @@ class Estimator(ShowsStructure, BaseEstimator):
 
     def restore(self, X: Any, y: Any = None, **row_values: Any) -> tuple[Any, Point]:
         """The problem that this fitted model solves on these data, and the model as a point of it."""
+        problem = self.restored_problem(X, y, **row_values).expecting(1)
+        return problem, problem.point_of(self.result_)
+
+    def restored_problem(self, X: Any, y: Any = None, **row_values: Any) -> Any:
         check_is_fitted(self)
         X, y, values = as_rows(X, y, self.remembered(row_values))
         for name, kept in self._result.row_values.items():
             if X is not None and values[name] is kept and len(kept) != X.shape[0]:
                 rows = f"{len(kept):,} rows, but X has {X.shape[0]:,}"
                 raise ValueError(f"The model remembers the {name} of its fit on {rows}. Pass {name}=.")
-        problem = self._fitted_problem(X, y, values).expecting(1)
+        problem = self._fitted_problem(X, y, values)
         self.check_remembered(problem, row_values)
-        return problem, problem.point_of(self.result_)
+        return problem
 
     def _fitted_problem(self, X: Any, y: Any, row_values: dict[str, Any]) -> Any:
         self._check_columns(X)

@@ -65,6 +65,8 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         The intercept is never penalised.
     standardize : bool
         Penalise `sd * coef`. Results stay in the units of X.
+    missing : {"error", "fill"}
+        "fill" puts a column's mean in its gaps, taken in each fold from the rows that are fitted. `predict` does too.
     frequency_weights : bool
         Whether a sample weight is a count of identical rows. Else weights only say how the rows compare.
     alphas : int or array, optional
@@ -114,6 +116,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
         noise_bound: float | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
+        missing: str = "error",
         frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
@@ -132,6 +135,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
             constraints=constraints,
             fit_intercept=fit_intercept,
             standardize=standardize,
+            missing=missing,
             frequency_weights=frequency_weights,
             alphas=alphas,
             cv=cv,
@@ -165,7 +169,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
 
     def predict(self, X: Any = None, offset: Any = None) -> Array:
         """The fitted mean of y, or its quantile. After completion, a sparse X asks for its entries, in COO order."""
-        predictor = self._predictor(X, offset)
+        predictor = self.linear_predictor(X, offset)
         return self.result_.loss.mean(predictor)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -189,7 +193,7 @@ class SparseClassifier(ClassifierMixin, SparseLinearModel):
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The log odds of `classes_[1]`, or with more classes a score for each."""
-        scores = self._predictor(X, offset)
+        scores = self.linear_predictor(X, offset)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any, offset: Any = None) -> Array:

@@ -41,6 +41,7 @@ class SparseLinearModel(Estimator):
         constraints: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
+        missing: str = "error",
         frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
@@ -58,6 +59,7 @@ class SparseLinearModel(Estimator):
         self.constraints = constraints
         self.fit_intercept = fit_intercept
         self.standardize = standardize
+        self.missing = missing
         self.frequency_weights = frequency_weights
         self.alphas = alphas
         self.cv = cv
@@ -70,6 +72,7 @@ class SparseLinearModel(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "fill"
         return tags
 
     def read_target(self, y: Any) -> tuple[Any, Any]:
@@ -82,7 +85,7 @@ class SparseLinearModel(Estimator):
         y, loss = self.read_target(y)
         settings = Settings(
             self.penalty, fitted or loss, self.fit_intercept, self.standardize, self.constraints,
-            self.frequency_weights, self.noise_bound, self.adjust, self.bounds,
+            self.frequency_weights, self.noise_bound, self.adjust, self.bounds, self.missing,
         )  # fmt: skip
         return make_problem(X, y, settings, row_values, layout)
 
@@ -99,9 +102,9 @@ class SparseLinearModel(Estimator):
         """
         return self._fit(X, y, sample_weight=sample_weight, groups=groups, offset=offset, time=time)
 
-    def _solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
+    def solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
         if self.noise_bound is None:
-            return super()._solve(problem, limits, progress)
+            return super().solve(problem, limits, progress)
         if self.max_features is not None:
             raise ValueError("noise_bound and max_features each decide the alpha, so give only one.")
         problem = problem.expecting(0)
@@ -119,11 +122,13 @@ class SparseLinearModel(Estimator):
             elif classes is not None:
                 coef = coef[None]
         has_outputs = problem.has_outputs or classes is not None
+        layout = problem.data.layout if problem.source == "regression" else None
+        if layout and self.missing == "fill":
+            layout = replace(layout, fills=problem.fills())
         return LinearResult(
             kind=problem.source, structure=problem.describe(point), names=problem.names, coef=coef, classes=classes,
             intercept=solution.intercept if has_outputs else float(solution.intercept[0]), loss=problem.loss_object,
-            layout=problem.data.layout if problem.source == "regression" else None,
-            penalised=problem.penalised(point), **common,
+            layout=layout, penalised=problem.penalised(point), **common,
         )  # fmt: skip
 
     def adopt(self, result: Any) -> Self:
@@ -151,7 +156,8 @@ class SparseLinearModel(Estimator):
             raise ValueError("y does not have the shape or the classes that the model was fitted on.")
         return problem
 
-    def _predictor(self, X: Any, offset: Any) -> Array:
+    def linear_predictor(self, X: Any, offset: Any = None) -> Array:
+        """`X @ coef + intercept + offset`, with any outputs last."""
         X, offset = (X, offset) if offset is None or X is None else as_inputs(X, offset)
         eta = self._own_predictor(X)
         if offset is None and "offset" in self.result_.row_values:

@@ -20,7 +20,7 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
     Parameters
     ----------
     estimator : SparseRegressor, SparseClassifier, SparseSurvival or a SupportedModel of one, optional
-        The default is `SparseRegressor()`.
+        The default is `SparseRegressor()`. If it has `missing="fill"`, X may have gaps, which `transform` leaves.
 
     Attributes
     ----------
@@ -37,6 +37,7 @@ class SparseSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = get_tags(self._base()).input_tags.allow_nan
         tags.target_tags = get_tags(self._base()).target_tags
         return tags
 

@@ -46,6 +46,7 @@ class SparseSurvival(SparseLinearModel):
         max_features: int | None = None,
         constraints: Any = None,
         standardize: bool = False,
+        missing: str = "error",
         frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
@@ -64,6 +65,7 @@ class SparseSurvival(SparseLinearModel):
             constraints=constraints,
             fit_intercept=False,
             standardize=standardize,
+            missing=missing,
             frequency_weights=frequency_weights,
             alphas=alphas,
             cv=cv,
@@ -108,7 +110,7 @@ class SparseSurvival(SparseLinearModel):
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The log relative hazard, `X @ coef_` plus any offset. The higher it is, the sooner an event is expected."""
-        return self._predictor(X, offset)
+        return self.linear_predictor(X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None) -> float:
         """Harrell's concordance: 0.5 for a guess, and 1 for the right order. With `strata`, pairs are within them."""

@@ -1,13 +1,20 @@
-"""The user's `bounds`, as a box on the flat coefficients of the columns of X."""
+"""The user's `bounds`: as a box on the flat coefficients, into the solvers' units, and back."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from parsimon.penalties.base import Coefficients
+from parsimon.data.design import Units
+from parsimon.numerics.tolerances import SUM_ROUNDING
+from parsimon.penalties.base import Coefficients, Term
 from parsimon.penalties.bounds.box import Box
+from parsimon.penalties.bounds.term import bound
 from parsimon.penalties.others import Others, is_by_name
-from parsimon.runtime.types import Array
+from parsimon.problems.base import Solution
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array, Indices
 
 _SIDES = {"lower": -np.inf, "upper": np.inf}
 
@@ -91,3 +98,44 @@ def _read_side(side: str, given: Any, others: Others, outputs: int, shape: tuple
     else:
         raise ValueError(f"The {side} bounds have {len(table)} entries, but {own.what.format(own.count)}.")
     return ends
+
+
+def _column_of(layout: Coefficients) -> Indices:
+    """The column of X behind each coefficient, where the intercept comes last."""
+    columns = np.arange(layout.features) if layout.copies is None else layout.copies
+    return layout.spread(columns, len(layout.layout.sources))
+
+
+def check_constant_columns(box: Box, layout: Coefficients, units: Units) -> None:
+    if not units.is_standardized or units.scale is None:
+        return
+    if (is_excluded := (layout.spread(units.scale, 1.0) == 0) & (box.nearest != 0)).any():
+        name = layout.layout.names[_column_of(layout)[is_excluded.argmax()]]
+        raise NoSolutionError(
+            f"Column {name!r} is constant, so with standardize=True its coefficient is 0, which its bounds exclude. "
+            "Drop the column."
+        )
+
+
+def bounded(term: Term, box: Box, layout: Coefficients, units: Units, kept: Indices | slice) -> Term:
+    """With the user's bounds in these units, on the `kept` coefficients."""
+    lower, upper = box
+    if units.is_standardized and units.scale is not None:
+        scale = layout.spread(units.scale, 1.0)
+        lower, upper = (np.divide(ends, scale, out=0 * scale, where=scale > 0) for ends in (lower, upper))
+    unevenness = 1.0 if units.scale is None else max(units.scale.max() / units.typical_scale, 1.0)
+    return bound(term, Box(lower[kept], upper[kept]), unevenness)
+
+
+def exactly_at_bounds(solutions: list[Solution], box: Box, layout: Coefficients) -> list[Solution]:
+    """A change of units leaves a coefficient a rounding away from its bound."""
+    slopes = np.arange(layout.features * layout.outputs)
+    places, box = _column_of(layout)[slopes] * layout.outputs + slopes % layout.outputs, box.take(slopes)
+    return [each._replace(fill=partial(_fill_exactly, each.fill, places, box)) for each in solutions]
+
+
+def _fill_exactly(fill: Callable[[Array], object], places: Indices, box: Box, out: Array) -> None:
+    fill(out)
+    values = out.reshape(-1)[places]
+    ends = box.reached(values, SUM_ROUNDING * np.abs(values))
+    out.reshape(-1)[places] = np.where(np.isnan(ends), values, ends)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,10 @@ import scipy.sparse as sp
 
 from parsimon.data.censored import read_censored
 from parsimon.data.data import Data, as_target, unmasked
-from parsimon.data.layout import Layout, as_rows, in_memory, read_design
+from parsimon.data.gaps import Gaps, filled
+from parsimon.data.layout import Layout, as_rows, in_memory, read_layout
 from parsimon.data.matrix import Matrix, first_unusable_entry
-from parsimon.data.repeated import RepeatedColumns
+from parsimon.data.repeated import repeated
 from parsimon.losses import LOSSES, named_loss
 from parsimon.losses.base import Loss, as_numbers
 from parsimon.losses.cox import Cox
@@ -25,6 +25,7 @@ from parsimon.penalties.group.penalty import default_penalty
 from parsimon.penalties.l1.penalty import L1
 from parsimon.penalties.nuclear.penalty import Nuclear
 from parsimon.penalties.others import Others
+from parsimon.problems.adjusted import adjusted_columns
 from parsimon.problems.base import LinearProblem
 from parsimon.problems.bounds import read_bounds
 from parsimon.problems.completion import MatrixCompletion
@@ -33,8 +34,8 @@ from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.regression import Regression
 from parsimon.problems.signal import Signal
 from parsimon.problems.survival import Survival
-from parsimon.runtime.errors import check_flag
-from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.runtime.errors import check_choice, check_flag
+from parsimon.runtime.types import Array, Indices
 
 _CONSTRAINT_ENTRIES = 2**27
 _DENSE_COMPLETION = 10**6
@@ -54,6 +55,7 @@ class Settings(NamedTuple):
     noise_bound: float | None = None
     adjust: Any = None
     bounds: Any = None
+    missing: Any = "error"
 
 
 def as_loss(loss: Any) -> Any:
@@ -73,6 +75,7 @@ def make_problem(
         raise ValueError(f"penalty must be a penalty object such as parsimon.L1(), or None; got {settings.penalty!r}.")
     for name in ("fit_intercept", "standardize", "frequency_weights"):
         settings = settings._replace(**{name: check_flag(name, getattr(settings, name))})
+    check_choice("missing", settings.missing, ("error", "fill"))
     loss = None if isinstance(settings.loss, str) and settings.loss == "classes" else as_loss(settings.loss)
     if loss is not None and loss.name == Cox.name:
         return _survival(X, y, settings, loss, given, layout)
@@ -117,17 +120,6 @@ def _custom(X: Any, y: Any, settings: Settings, given: dict[str, Any]) -> Custom
 def _penalty(penalty: Penalty | None, others: Others, adjusted: Indices) -> Penalty:
     penalty = penalty or default_penalty(others.layout)
     return Adjusted(penalty.without(others), others, adjusted) if others.adjusted else penalty
-
-
-def _adjusted_columns(matrix: Matrix, others: Others, is_kept: Mask, has_constant: bool) -> Indices:
-    """Of the matrix. Beside a constant, a category's commonest level is its baseline, and has no coefficient."""
-    sources, levels = others.whole.sources, others.whole.levels
-    columns = np.flatnonzero(np.isin(sources, others.adjusted))
-    # Without an intercept, the first category's levels add up to one.
-    if not (categories := [j for j in others.adjusted if j in levels][not has_constant :]):
-        return columns
-    counts = matrix.total(lambda rows, is_kept: rows.columns(columns) @ is_kept, is_kept * 1.0)
-    return np.delete(columns, [np.argmax(np.where(sources[columns] == j, counts, -1)) for j in categories])
 
 
 def _completion(y: Any, settings: Settings, loss: Any, given: dict[str, Any], is_direct: bool) -> LinearProblem:
@@ -187,11 +179,15 @@ def _regression(
     shape: tuple[int, ...] | None = None, is_signal: bool = False,
 ) -> Regression:  # fmt: skip
     y = as_target(y)
-    matrix, layout = read_design(X) if layout is None else (layout.encode(X), layout)
+    layout = replace(layout, fills=None) if layout else read_layout(X)
+    matrix, may_have_gaps = layout.read(X, allows_gaps=settings.missing == "fill")
     if len(y) != matrix.shape[0]:
         raise ValueError(f"X has {matrix.shape[0]} rows but y has {len(y)}: inconsistent numbers of samples.")
     data = Data.read(len(y), given, settings.frequency_weights, layout=layout)
     is_kept = data.weights > 0
+    gaps = Gaps.find(matrix, data.weights) if may_have_gaps else None
+    if gaps:
+        matrix = filled(matrix, gaps.fills)
     if loss is None:
         loss = LOSSES["logistic" if len(pd.unique(y[is_kept].ravel())) <= 2 else "multinomial"]
     if loss.for_classes and not is_kept.all():  # a class with no weight is not a class
@@ -203,17 +199,16 @@ def _regression(
     columns, outputs = len(layout.sources), targets.shape[1]
     others, adjusted = Others.read(settings.adjust, layout, outputs), np.arange(0)
     if others.adjusted:
-        adjusted = _adjusted_columns(matrix, others, is_kept, settings.fit_intercept)
+        adjusted = adjusted_columns(matrix, others, is_kept, settings.fit_intercept)
     penalty = _penalty(settings.penalty, others, adjusted)
     copies = penalty.copies(layout)
-    if copies is not None:
-        matrix = matrix.viewed(partial(RepeatedColumns, copies=copies), len(copies))
+    matrix, gaps = repeated(matrix, copies), gaps and replace(gaps, copies=copies)
     has_outputs = y.ndim > 1 or outputs > 1
     through_origin = not settings.fit_intercept and not is_signal and _has_distant_columns(matrix)
     coefficients = Coefficients(layout, outputs, settings.fit_intercept or through_origin, copies, is_signal)
     shape_of_coef = (shape or (columns,)) + (outputs,) * has_outputs
     problem = Regression(
-        data=replace(_with_targets(data, targets, loss), classes=classes, source=matrix),
+        data=replace(_with_targets(data, targets, loss), classes=classes, source=matrix, gaps=gaps),
         shape=shape_of_coef,
         has_outputs=has_outputs,
         intercept=coefficients.intercept,

@@ -1,16 +1,13 @@
 """Any loss of a linear predictor, with any penalty: the problem that the general engine solves."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from parsimon.data.data import Data
 from parsimon.data.design import Design, Units, summary_of
-from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments
 from parsimon.data.noise import Noise
 from parsimon.data.pilot import Pilot, may_be_dependent
@@ -23,15 +20,15 @@ from parsimon.engine.objective import Objective
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses.base import Loss
 from parsimon.losses.offset import WithOffset
-from parsimon.numerics.tolerances import SUM_ROUNDING
 from parsimon.penalties.base import Term
 from parsimon.penalties.bounds.box import Box
-from parsimon.penalties.bounds.term import bound
 from parsimon.penalties.constraints.term import constrain
 from parsimon.penalties.differences.noise import least_variance
 from parsimon.penalties.items import Chosen, Items
 from parsimon.penalties.l1.homotopy import VECTORS, first_columns
+from parsimon.problems.adjusted import adjusted_features, are_separated, warn_of_separated_rows, with_medians
 from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer, Solution
+from parsimon.problems.bounds import bounded, check_constant_columns, exactly_at_bounds
 from parsimon.problems.general import GeneralProblem, losses_along
 from parsimon.problems.grid import default_grid
 from parsimon.problems.loss_parameter import with_estimate
@@ -45,14 +42,6 @@ _THREADED_ENTRIES = 100_000
 _LARGEST_COPY = 2**26  # entries
 _RICH_ALPHAS, _RICH_TOL, _RICH_SHARE = 16, 1e-3, 0.25  # for a rough fit with up to this many dimensions a row
 _KINK_RESOLUTION = 1e-9  # of the empty model's loss: what a refit under a loss with kinks can tell from zero
-
-
-def _fill_exactly(fill: Callable[[Array], object], places: Indices, box: Box, out: Array) -> None:
-    """A change of units leaves a coefficient a rounding away from its bound."""
-    fill(out)
-    values = out.reshape(-1)[places]
-    ends = box.reached(values, SUM_ROUNDING * np.abs(values))
-    out.reshape(-1)[places] = np.where(np.isnan(ends), values, ends)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,15 +59,21 @@ class Regression(GeneralProblem):
     open_loss: Loss | None = None  # as it was asked for, if `loss` holds an estimate
 
     def on(self, rows: Indices) -> Self:
-        """Any estimate in the loss is made again, so that held-out rows have no part in it."""
-        part = super().on(rows)
-        return part if self.open_loss is None else with_estimate(part, self.open_loss)
+        """Gaps are filled again, and any estimate in the loss is made again, so that held-out rows have no part."""
+        return replace(self, data=self.data.filled_from(rows), rows=rows, known_noise=None).estimated()
+
+    def only(self, rows: Indices) -> Self:
+        """As if the user had given these rows and no others, so that any rule or test can run on it."""
+        return replace(self.by_rows, data=self.data.only(rows), known_noise=None).estimated()
+
+    def estimated(self) -> Self:
+        return self if self.open_loss is None else with_estimate(self, self.open_loss)
 
     def expecting(self, alphas: int, folds: Sequence[Fold] = ()) -> Self:
         if not self._prefers_moments(alphas):
             return self.by_rows
-        part_of = parts_of_folds(folds, self.data.weights, self.data.matrix.shape[1]) if folds else None
-        if part_of is not None:
+        may_share = folds and not self.data.gaps  # each fold has its own fills
+        if may_share and (part_of := parts_of_folds(folds, self.data.weights, self.data.matrix.shape[1])) is not None:
             return self.sharing(part_of)
         return self if self.by_moments else replace(self, by_moments=True)
 
@@ -180,19 +175,9 @@ class Regression(GeneralProblem):
             summary = summary._replace(constant=summary.constant | self.data.matrix.remainders(summary))
         units = Units.of(summary, self.intercept, self.standardize)
         if self.adjusted and not self.loss.is_residual and units.shift is not None and not part.matrix.is_sparse:
-            return replace(units, shift=self._with_medians(units.shift))
+            columns = adjusted_features(self.coefficients, self.adjusted)
+            return replace(units, shift=with_medians(units.shift, part.matrix, columns))
         return units
-
-    def _with_medians(self, shift: Array) -> Array:
-        """For the adjusted columns. A rare level then touches only its own rows, and can leave for infinity alone."""
-        sources = np.append(self.coefficients.layout.sources, -1)[self._column_of[:: self.coefficients.outputs]]
-        columns, shift = np.flatnonzero(np.isin(sources, self.adjusted)), shift.copy()
-
-        def medians(rows: Matrix) -> Array:
-            return np.quantile(rows.columns(columns), 0.5, axis=1, method="lower")
-
-        shift[columns] = self.part.matrix.total(medians, combine=partial(np.quantile, q=0.5, axis=0, method="lower"))
-        return shift
 
     def loss_on(self, part: Data, centre: Array) -> Loss:
         targets, offsets = part.y[:, self._outputs] - centre, part.row_values.get("offset")
@@ -236,40 +221,31 @@ class Regression(GeneralProblem):
         """With the user's bounds, on the `kept` coefficients."""
         if self.bounds is None:
             return term
-        lower, upper = self.bounds
-        if units.is_standardized and units.scale is not None:
-            scale = self.coefficients.spread(units.scale, 1.0)
-            if self.rows is None and self.bounds.nearest[scale == 0].any():
-                name = self.names[self._column_of[(scale == 0) & (self.bounds.nearest != 0)][0]]
-                raise NoSolutionError(
-                    f"Column {name!r} is constant, so with standardize=True its coefficient is 0, which its bounds "
-                    "exclude. Drop the column."
-                )
-            lower, upper = (np.divide(ends, scale, out=0 * scale, where=scale > 0) for ends in (lower, upper))
-        unevenness = 1.0 if units.scale is None else max(units.scale.max() / units.typical_scale, 1.0)
-        return bound(term, Box(lower[kept], upper[kept]), unevenness)
-
-    @property
-    def _column_of(self) -> Indices:
-        """The column of X behind each coefficient, where the intercept comes last."""
-        layout = self.coefficients
-        return layout.spread(np.arange(layout.features) if layout.copies is None else layout.copies, len(self.names))
+        if self.rows is None:
+            check_constant_columns(self.bounds, self.coefficients, units)
+        return bounded(term, self.bounds, self.coefficients, units, kept)
 
     def export(self, stretch: Stretch) -> list[Solution]:
-        solutions, outputs = super().export(stretch), self.coefficients.outputs
+        solutions = super().export(stretch)
         if self.bounds is None or not self.standardize:
             return solutions
-        slopes = np.arange(self.coefficients.features * outputs)
-        places, box = self._column_of[slopes] * outputs + slopes % outputs, self.bounds.take(slopes)
-        return [each._replace(fill=partial(_fill_exactly, each.fill, places, box)) for each in solutions]
+        return exactly_at_bounds(solutions, self.bounds, self.coefficients)
 
     def warn_of_oddities(self) -> None:
         if self.adjusted and not self.loss.is_residual and self.engine.empty.escape is not None:
-            warnings.warn(
-                "The columns that are adjusted for predict some rows perfectly, as a rare level with one outcome does. "
-                "Their coefficients have no finite best value, so they are only large enough. The others are exact.",
-                stacklevel=4,
-            )
+            warn_of_separated_rows()
+
+    def fills(self) -> Array:
+        """For a gap in each column of X: its mean over the rows in use."""
+        if self.data.gaps:
+            return self.data.gaps.fills
+        means, part, copies = self.engine.units.shift, self.part, self.coefficients.copies
+        if means is None or self.adjusted or not means.all():  # then some column is not shifted by its mean
+            means = np.empty(self.coefficients.features)
+            part.matrix.correlate(part.weights[None] / part.weights.sum(), means[None])
+        fills = np.zeros(len(self.names))
+        fills[slice(None) if copies is None else copies] = means
+        return fills
 
     def _constrained(self, term: Term, units: Units, kept: Indices | slice) -> Term:
         """With the user's constraints and our own, on the `kept` coefficients."""
@@ -301,7 +277,7 @@ class Regression(GeneralProblem):
         assert self.rows is not None
         rows = self.loss.usable(self.data.y, self.rows, rows)[1]
         if len(rows) and self.adjusted and self.engine.empty.escape is not None:
-            rows = rows[~self._are_separated(rows)]
+            rows = rows[~are_separated(self.engine, self.data.take(rows).matrix)]
         if not len(rows):
             raise NoSolutionError("No held-out row has a class that the fit has seen.")
         part, engine = self.data.take(rows), self.engine
@@ -314,13 +290,6 @@ class Regression(GeneralProblem):
             return HeldOut(loss.evaluate(eta)[0], loss.capped(eta))
 
         return Scorer(score, float(part.weights.sum()))
-
-    def _are_separated(self, rows: Indices) -> Mask:
-        """Where the fit predicts infinity at every alpha. Such rows cannot compare alphas, and may drown the rest."""
-        engine, empty = self.engine, self.engine.empty
-        design = Design(self.data.take(rows).matrix, engine.units, engine.loss.outputs)
-        (moves,) = design.predict(empty.point.coords, np.asarray(empty.escape)[None])
-        return (np.ptp(moves, axis=0) if len(moves) > 1 else np.abs(moves[0] - np.median(moves))) > 1
 
     @property
     def _has_neighbours(self) -> bool:
@@ -406,7 +375,7 @@ class Regression(GeneralProblem):
     @property
     def suits_blocks(self) -> bool:
         is_tall = self.data.matrix.shape[1] <= 500 and self.part.size >= 4000
-        return is_tall and self.loss.is_quadratic and not self.is_signal
+        return is_tall and self.loss.is_quadratic and not (self.is_signal or self.data.gaps)
 
     def homotopy(self, depth: float) -> Callable[[Indices, int, float], Indices | None] | None:
         """The first columns to enter on some rows, for the plain lasso on a dense design small enough to copy."""
@@ -421,7 +390,8 @@ class Regression(GeneralProblem):
             or self.through_origin
         ):
             return None
-        if matrix.is_sparse or matrix.is_chunked or n * p > (2**21 if self.suits_blocks else _LARGEST_COPY):
+        largest = 2**21 if self.suits_blocks else _LARGEST_COPY
+        if matrix.is_sparse or matrix.is_chunked or self.data.gaps or n * p > largest:
             return None
         centre = matrix.summarise(weights, False).centre if self.intercept else None
         X, y = np.ascontiguousarray(matrix.columns(np.arange(p), centre).T), self.data.y[:, 0].copy()

@@ -9,6 +9,7 @@ from parsimon.data.data import Data
 from parsimon.data.design import Design
 from parsimon.engine.solution import Stretch
 from parsimon.losses.cox import Cox
+from parsimon.problems.adjusted import are_separated
 from parsimon.problems.base import HeldOut, Point, Scorer, Solution
 from parsimon.problems.general import losses_along
 from parsimon.problems.regression import Regression
@@ -51,7 +52,7 @@ class Survival(Regression):
         """Verweij and van Houwelingen's: what these rows add to the partial likelihood of those that were fitted."""
         assert self.rows is not None
         if self.adjusted and self.engine.empty.escape is not None:
-            rows = rows[~self._are_separated(rows)]
+            rows = rows[~are_separated(self.engine, self.data.take(rows).matrix)]
         if not len(rows):
             raise NoSolutionError("Every held-out row has an infinite prediction.")
         both = self.data.take(np.concatenate([self.rows, rows])).used

@@ -14,9 +14,9 @@ from parsimon.runtime.errors import listing
 
 
 def linear_for_file(result: LinearResult) -> LinearResult:
-    """Without the levels that play no part in its predictions."""
+    """Without the levels and fills that play no part in its predictions."""
     layout = result.layout
-    if layout is None or not layout.levels:
+    if layout is None or (not layout.levels and layout.fills is None):
         return result
     is_used = np.any(result.slopes != 0, axis=1)
     _refuse_identifiers(layout, set(layout.sources[is_used].tolist()))

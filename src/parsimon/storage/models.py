@@ -112,7 +112,7 @@ OWN_KINDS = [
     Kind("Trend", Trend, trend_for_file, Trend),
     record("Baseline", Baseline, "labels", "strata", "times", "log_hazards"),
     record("Cluster", Cluster, "value", "members", "signs"),
-    record("Layout", Layout, "count", "labels", "levels"),
+    record("Layout", Layout, "count", "labels", "levels", "fills"),
     record("LowRank", LowRank, "rank", "left", "values", "right"),
     record("Region", Region, "members", "value"),
     record("Segment", Segment, "first", "last", "value"),

@@ -62,6 +62,7 @@ _FITS_FROM_1 = {
 def _from_1(name: str, parts: Parts) -> None:
     if name == "Layout":
         del parts["what"]
+        parts.update(fills=None)
     elif name == "Support":
         parts.update(fdr=None, dependence="independent", allowance="", probabilities=[], unlocated=[])
     elif name in _FITS_FROM_1 and parts["fitted"]:

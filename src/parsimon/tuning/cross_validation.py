@@ -102,11 +102,16 @@ def _risen(losses: Sequence[float] | Array) -> Mask:
     return np.convolve(is_above, np.ones(_PAST))[: len(losses)] == _PAST
 
 
-def _summarise(losses: list[list[float]], weights: list[float]) -> tuple[Array, Array]:
+def over_folds(losses: list[list[float]], weights: list[float]) -> tuple[Array, Array]:
     """The mean over the folds at each alpha, and its standard error."""
     mean = np.average(losses, axis=0, weights=weights)
     variance = np.average((np.asarray(losses) - mean) ** 2, axis=0, weights=weights)
     return mean, np.sqrt(variance / max(1, len(weights) - 1))
+
+
+def chosen_place(scores: Array, errors: Array, one_error: bool) -> int:
+    best = int(scores.argmin())
+    return int(np.argmax(scores <= scores[best] + one_error * errors[best]))
 
 
 def _still_falls(scores: Array) -> bool:
@@ -140,11 +145,11 @@ def cross_validate(
             )
         checked, count = count, min(path.wanted if may_stop else len(path.losses) for path in paths)
         weights = [path.weight for path in paths]
-        scores = _summarise([path.losses[:count] for path in paths], weights)[0]
+        scores = over_folds([path.losses[:count] for path in paths], weights)[0]
         # However far the folds went at once, the grid is asked at the same alphas.
         if end := next((end for end in range(checked + 2, count + 1, 2) if grid.is_over(scores[:end])), 0):
             count, scores = end, scores[:end]
-        capped, errors = _summarise([path.capped[:count] for path in paths], weights)
+        capped, errors = over_folds([path.capped[:count] for path in paths], weights)
         if end or (count < stop and (not may_stop or _risen(scores)[-1])):
             break
         if count < stop:
@@ -154,6 +159,4 @@ def cross_validate(
                 break
             progress.expect(grid.third * len(paths))
     warn_if_short(grid.alphas[:count], np.max([path.gaps[:count] for path in paths], axis=0), limits)
-    best = int(scores.argmin())
-    chosen = int(np.argmax(scores <= scores[best] + one_error * errors[best]))
-    return Selection(problem, grid.alphas[:count], scores, errors, chosen)
+    return Selection(problem, grid.alphas[:count], scores, errors, chosen_place(scores, errors, one_error))

@@ -1,0 +1,170 @@
+"""The scores of predictions: on all the rows, and with each bin of rows left out in turn, for a jackknife."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import log_softmax
+
+from parsimon.data.data import Data
+from parsimon.losses.base import Loss
+from parsimon.losses.offset import WithOffset
+from parsimon.numerics.concordance import concordance
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.types import Array, Indices
+
+_MOST_BINS = 100  # a standard error from so many is good to 7%
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    return np.divide(above, below, out=np.full(len(below), np.nan), where=below > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """Rows with their true targets. `eta` is (rows, outputs), and includes any offset."""
+
+    loss: Loss
+    data: Data  # its targets are the user's, with no offset taken off
+    folds: Indices  # which fit predicts each row. Ranks are compared only within a fold, as fits differ in level
+    units: Indices | None = None  # rows with different numbers are independent. Without them there is no jackknife
+
+    @cached_property
+    def unit_count(self) -> int:
+        return self.data.size if self.units is None else len(np.unique(self.units))
+
+    @cached_property
+    def bins(self) -> Indices | None:
+        """Whole units, dealt at random so that no period in the rows can line up with them."""
+        if self.units is None:
+            return None
+        places = np.unique(self.units, return_inverse=True)[1]
+        return np.random.default_rng(0).permutation(self.unit_count)[places] % _MOST_BINS
+
+    def scores(self, eta: Array) -> dict[str, float]:
+        """The leading one comes first."""
+        return {name: float(values[0]) for name, values in replace(self, units=None).jackknifed(eta).items()}
+
+    def jackknifed(self, eta: Array) -> dict[str, Array]:
+        """Each score on all the rows, and then without each bin."""
+        loss = self.loss
+        if self.data.durations is not None:
+            return {"concordance": self._concordance(eta[:, 0])}
+        if loss.for_classes:
+            return self._of_classes(eta)
+        found = {}
+        if loss.is_residual and -loss.slope_range[0] == loss.slope_range[1]:  # it aims at the middle of y
+            found = self._of_squares(eta)
+        if not loss.is_quadratic:
+            found["deviance_explained"] = self._deviance_explained(eta)
+        return found
+
+    def predictions(self, eta: Array) -> Array:
+        """In the user's terms, with one output flat."""
+        values = eta if self.data.durations is not None else self.loss.mean(eta)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    @property
+    def observed(self) -> Array:
+        data = self.data
+        return data.labels if data.durations is None else np.column_stack([data.durations, data.y])
+
+    def trials(self, name: str) -> float:
+        """For a score that is a share: as many coin tosses as have its variance when predictions are only noise."""
+        weights, y = self.data.weights, self.data.y
+        rows = weights.sum() ** 2 / (weights @ weights)
+        shares = weights @ y / weights.sum()
+        if name == "auc":  # the variance of a rank sum
+            return float(3 * rows * np.sum(shares * (1 - shares)))
+        return float(3 * rows * shares[0] if name == "concordance" else rows)
+
+    @cached_property
+    def _members(self) -> list[Indices]:
+        """The rows of each bin."""
+        if self.bins is None:
+            return [np.arange(self.data.size)]
+        return np.split(np.argsort(self.bins, kind="stable"), np.bincount(self.bins).cumsum()[:-1])
+
+    def _from_bins(self, sums: Array, total: float) -> Array:
+        return np.array([total]) if self.bins is None else np.append(total, total - sums)
+
+    def _totals(self, values: Array, counted: int = 1) -> Array:
+        """`counted` is 2 if each row holds the sum over its pairs."""
+        sums = values if self.bins is None else np.bincount(self.bins, values)
+        return self._from_bins(sums, sums.sum() / counted)
+
+    def _mean(self, values: Array) -> Array:
+        weights = self.data.weights
+        return _ratio(self._totals(weights * values), self._totals(weights))
+
+    def _of_squares(self, eta: Array) -> dict[str, Array]:
+        """With several outputs, R² is the mean of theirs. A constant one has none."""
+        errors, explained = [], []
+        for y, predicted in zip(self.data.y.T, eta.T, strict=True):
+            errors.append(self._mean((y - predicted) ** 2))
+            if np.ptp(y):
+                centred = y - np.average(y, weights=self.data.weights)
+                explained.append(1 - _ratio(errors[-1], self._mean(centred**2) - self._mean(centred) ** 2))
+        r2 = np.mean(explained, axis=0) if explained else np.nan * errors[0]
+        return {"r2": r2, "rmse": np.sqrt(np.maximum(np.mean(errors, axis=0), 0))}
+
+    def _of_classes(self, eta: Array) -> dict[str, Array]:
+        """With more than two, the AUC is the mean over each class against the rest."""
+        y = self.data.y
+        if eta.shape[1] == 1:
+            risks, guesses = eta, eta[:, 0] > 0
+        else:
+            risks, guesses = log_softmax(eta, axis=1), eta.argmax(axis=1)
+        areas = [self._auc(is_case, risk) for is_case, risk in zip(y.T > 0, risks.T, strict=True)]
+        defined = [area for area in areas if not np.isnan(area[0])] or areas
+        return {
+            "auc": np.mean([np.where(np.isnan(area), area[0], area) for area in defined], axis=0),
+            "accuracy": self._mean(guesses == self.data.labels),
+            "brier": self._mean(((y - self.loss.mean(eta)) ** 2).sum(axis=1)),
+        }
+
+    def _auc(self, is_case: Array, risks: Array) -> Array:
+        weights, size = self.data.weights, self.data.size
+        keys, places = np.unique(self.folds * size + np.unique(risks, return_inverse=True)[1], return_inverse=True)
+        first, stop = np.searchsorted(keys, np.array([self.folds, self.folds + 1]) * size)
+        side = np.where(is_case, 0, 1)  # of the other class
+        at_ranks = [np.bincount(places, weights * is_in, len(keys)) for is_in in (~is_case, is_case)]
+        before = np.pad(np.cumsum(at_ranks, axis=1), [(0, 0), (1, 0)])
+        others = before[side, stop] - before[side, first]
+        below = (before[side, places] + before[side, places + 1]) / 2 - before[side, first]
+        agreeing = np.where(is_case, below, others - below)
+        return _ratio(self._totals(weights * agreeing, 2), self._totals(weights * others, 2))
+
+    def _concordance(self, risks: Array) -> Array:
+        data = self.data
+        assert data.durations is not None
+        times, events = data.durations, data.y[:, 0]
+        strata = data.strata[0] * (self.folds.max() + 1) + self.folds
+
+        def among(weights: Array) -> float:
+            try:
+                return concordance(times, events, risks, weights, strata)
+            except ValueError:  # no pair has a known order
+                return np.nan
+
+        bins = () if self.bins is None else range(len(self._members))
+        return np.array([among(data.weights), *(among(data.weights * (self.bins != i)) for i in bins)])
+
+    def _deviance_explained(self, eta: Array) -> Array:
+        """Against the best constant for these rows, beside any offset."""
+        loss, y, weights = self.loss, self.data.y, self.data.weights
+        offsets = self.data.row_values.get("offset", np.zeros(y.shape))
+        try:
+            if loss.is_residual:
+                constant = loss.on(y - offsets, weights).best_constant()
+            else:
+                constant = WithOffset(loss).on(y, weights, offsets.T).best_constant()
+        except NoSolutionError:  # every count is zero
+            return np.full(1, np.nan)
+        both = np.array([eta.T, (constant + offsets).T])
+        sums = [
+            weights[rows].sum() * loss.on(y[rows], weights[rows]).evaluate(both.take(rows, axis=2))[0]
+            for rows in self._members
+        ]
+        own, null = (self._from_bins(each, each.sum()) for each in np.transpose(sums))
+        return 1 - _ratio(own, null)
