@@ -148,7 +148,7 @@ def test_edges_of_a_gaussian_graph():
     assert sorted(certificate.supported) == CHAIN
     assert sorted(certificate.supported + certificate.suspects) == sorted(model.structure_)
     assert any(text.startswith("explained by") for text in certificate.reasons.values())
-    assert "Verdict: partly supported" in str(certificate)
+    assert str(certificate).startswith("There is signal")
     assert (
         sorted(support(pm.GraphicalLasso(0.03, covariance="precomputed", n_samples=500), np.cov(X.T)).supported)
         == CHAIN

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from parsimon.estimators.display import html_summary
-from parsimon.inference.support.finding import Support, word
+from parsimon.estimators.display import html_summary, text_table
+from parsimon.inference.support.finding import ADJUSTED, IN_SET, MISSED, SUPPORTED, SUSPECT, Effect, Support, word
 from parsimon.planning.diagnosis import Diagnosis
-from parsimon.runtime.errors import listing, printable
+from parsimon.runtime.errors import counted, listing, printable
 
-SUPPORTED, SUSPECT, MISSED = "supported", "suspect", "missed"
+_MOST_EFFECTS, _MOST_WARNINGS = 15, 2  # that a first look shows
+_DIGITS = 3
+_ENDS = ["estimate", "lower", "upper"]
+_TYPES = dict.fromkeys(_ENDS, float)
+_MEASURES = {"edge": "partial correlation", "change point": "jump"}
 
 
 class Finding(NamedTuple):
@@ -37,8 +42,114 @@ class Certificate(Support):
     doubt: str = ""  # why else uniqueness may be unproved
     diagnosis: Diagnosis | None = None  # of the design, were the supported structure the truth; a pass is no evidence
     notes: Sequence[str] = ()  # on how the data were read, where that bears on the verdict
+    effect_rows: Sequence[Effect] = ()
+    ratio: str = ""  # what the exponential of a size is called, if it means anything
+    reference_class: Any = None  # what sizes compare each class with
+    is_exact: bool = True  # whether the gap is within the model's `tol`
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """Unshrunk sizes with their intervals, on the scale of the linear predictor and in the user's units."""
+        columns = {field: [getattr(row, field) for row in self.effect_rows] for field in Effect._fields}
+        return pd.DataFrame({name: pd.Series(cells, dtype=_TYPES.get(name, object)) for name, cells in columns.items()})
+
+    @property
+    def ratios(self) -> pd.DataFrame:
+        """`effects` as odds, rate or hazard ratios: `ratio` says which."""
+        if not self.ratio:
+            raise ValueError("These sizes are not the logarithms of ratios. Use effects.")
+        table = self.effects
+        with np.errstate(over="ignore"):
+            table[_ENDS] = np.exp(table[_ENDS])
+        return table
+
+    @property
+    def measure(self) -> str:
+        """What `effects_table` shows."""
+        return self.ratio or _MEASURES.get(self.noun, "size")
+
+    def effects_table(self) -> pd.DataFrame:
+        """`effects` for a reader: with names in words, and as ratios where they are such."""
+        table = (self.ratios if self.ratio else self.effects)[["name", *_ENDS, "status"]]
+        table["name"] = pd.Series(map(self._effect_name, self.effect_rows), dtype=object)
+        noun = self.noun if self.noun in _MEASURES else "column"
+        return table.rename(columns={"name": noun, "estimate": self.measure})
+
+    def _effect_name(self, row: Effect) -> str:
+        name = word(row.name)
+        if row.reference is not None:
+            name = f"{printable(row.column)}: {printable(row.level)} vs {printable(row.reference)}"
+        if row.output is None:
+            return name
+        if self.reference_class is None:
+            return f"{name}, on output {printable(row.output)}"
+        return f"{name}, for {printable(row.output)} vs {printable(self.reference_class)}"
+
+    @property
+    def effects_caption(self) -> str:
+        """What the sizes and their intervals mean."""
+        statuses, coverage = {row.status for row in self.effect_rows}, f"{100 * (1 - (self.fdr or self.level)):g}%"
+        is_per_unit = self.noun not in _MEASURES and any(row.level is None for row in self.effect_rows)
+        text = f"Unshrunk{', for one unit of a column' * is_per_unit}, with {coverage} intervals"
+        text += " that allow for the selection." if statuses - {ADJUSTED} else "."
+        if IN_SET in statuses:
+            text += " A set is sized by its likeliest member, standing for them all."
+        return text
+
+    def _shown_effects(self) -> tuple[pd.DataFrame, list[str]]:
+        """As many as a first look takes, and the lines that go under them."""
+        table = self.effects_table()
+        if not len(table):
+            return table, self.supported_lines()
+        hidden = len(table) - _MOST_EFFECTS
+        cut = [f"Not shown: {counted(hidden, 'more row')} of .effects."] * (hidden > 0)
+        table = table.iloc[:_MOST_EFFECTS].copy()
+        for name in table.columns[1:4]:
+            table[name] = [float(f"{size:.{_DIGITS}g}") for size in table[name]]
+        # A change comes with its range, and some items have no size.
+        is_listed = not self.intervals and {row.item for row in self.effect_rows}.issuperset(self.supported)
+        claim = [self.caveat] * self.has_signal if is_listed else self.supported_lines()
+        return table, [*cut, self.effects_caption, *claim]
+
+    def _after_effects(self) -> list[str]:
+        if self.untested:
+            return []
+        return [*self.leads(), *self.rest(), *self.warnings(_MOST_WARNINGS), *self.conditions()]
+
+    def conditions(self) -> list[str]:
+        """What the verdict rests on."""
+        return [self.assumption] * (not self.untested) + self._remarks()
+
+    def _remarks(self) -> list[str]:
+        lines = list(self.notes)
+        if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
+            lines.append(
+                "If the supported structure is the truth, this penalty adds to it at small alpha, even with more data."
+            )
+        return lines
+
+    def optimiser(self) -> list[str]:
+        """One line on how exactly the problem was solved, and another if the solution may not be the only one."""
+        gap = f"Duality gap: {self.gap:.1e} {self.gap_unit}{', which is above tol' * (not self.is_exact)}."
+        if not self.unique:
+            return [gap, self._uniqueness()]
+        low, high = self.alpha_interval
+        return [f"{gap} The solution is unique, and keeps its structure for alpha from {low:.3g} to {high:.3g}."]
+
+    def answer(self) -> list[str]:
+        """Is there signal; what is supported, with sizes; the sets; a count of the rest; the conditions."""
+        table, below = self._shown_effects()
+        return list(map(printable, [self.headline, *text_table(table), *below, *self._after_effects()]))
 
     def __str__(self) -> str:
+        return "\n".join([*self.answer(), *self.optimiser()])
+
+    def evidence(self) -> list[str]:
+        """The sentences on what the data support, in full."""
+        return list(map(printable, [*self.sentences(), *self._remarks()]))
+
+    def accuracy(self) -> list[str]:
+        """The sentences on how exactly the problem was solved, in full."""
         lines = [f"Duality gap: {self.gap:.1e} {self.gap_unit}.", self._uniqueness()]
         if self.margin >= 0:
             low, high = self.alpha_interval
@@ -47,20 +158,7 @@ class Certificate(Support):
                 f"Margin: {self.margin:.3g} (how far the nearest change of structure is, from 0 to 1).",
                 f"The structure is the same for alpha from {low:.5g} to {high:.5g} ({how}).",
             ]
-        return "\n".join([*lines, *self.evidence()])
-
-    def evidence(self) -> list[str]:
-        """The sentences on what the data support, from the verdict on."""
-        lines = [*self.sentences(), *self.notes]
-        if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
-            lines.append(
-                "If the supported structure is the truth, this penalty adds to it at small alpha, even with more data."
-            )
-        return list(map(printable, lines))
-
-    def accuracy(self) -> list[str]:
-        """The sentences on how exactly the problem was solved."""
-        return str(self).splitlines()[: -len(self.evidence())]
+        return lines
 
     def findings(self) -> dict[Any, Finding]:
         """For each item that was selected or missed, the supported ones first."""
@@ -83,7 +181,9 @@ class Certificate(Support):
         return table
 
     def _repr_html_(self) -> str:
-        return html_summary(self.evidence(), self.table(), self.accuracy())
+        table, below = self._shown_effects()
+        after = [*below, *self._after_effects(), *self.optimiser()]
+        return html_summary([printable(self.headline)], table, list(map(printable, after)))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

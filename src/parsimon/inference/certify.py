@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.engine.witness import TIGHT
 from parsimon.estimators.base import check_estimator
 from parsimon.inference.certificate import Certificate
 from parsimon.inference.support.assess import assess
@@ -15,6 +16,7 @@ from parsimon.planning.graph import diagnose_fitted_graph
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import thread_limit
 
+_SIZED = ("column", "group")  # the items whose sizes are coefficients
 _BOUNDS = (
     "The tests compare each effect with zero as if there were no bounds, and do not show that the bounds are right. "
     "A column whose effect has a forbidden sign is allowed for, but not reported."
@@ -37,7 +39,7 @@ def certify(
         proof = problem.prove(point, model.tol)
         interval, interval_kind = proof.interval() if proof.margin >= 0 else ((np.nan, np.nan), "exact")
         found = assess(fitted, rate)
-        diagnosis = _diagnosis(model, problem, found)
+        effects, diagnosis = found.effects(), _diagnosis(model, problem, found)
     kinds = {"gap": proof.gap_kind, "margin": proof.margin_kind, "alpha_interval": interval_kind}
     # The level is proved only under a model of the noise, which no data can confirm.
     kinds["supported"] = "unavailable" if found.support.untested else "estimate"
@@ -53,6 +55,10 @@ def certify(
         kinds=kinds,
         diagnosis=diagnosis,
         notes=_notes(found.support, problem),
+        effect_rows=effects,
+        ratio=problem.loss.ratio if problem.kind == "regression" and found.support.noun in _SIZED else "",
+        reference_class=None if problem.data.classes is None else problem.data.classes.tolist()[0],
+        is_exact=bool(proof.gap <= 10 * max(model.tol, TIGHT)),
         **vars(found.support),
     )
 

@@ -1,7 +1,7 @@
 """Support for penalties that select columns or groups of them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,15 @@ from parsimon.data.noise import Noise
 from parsimon.engine.composite import Composite
 from parsimon.engine.refit import balanced_refit
 from parsimon.inference.support.candidates import Candidates
+from parsimon.inference.support.effects import column_effects
 from parsimon.inference.support.examination import Doubt, examine
 from parsimon.inference.support.finding import (
+    IN_SET,
+    MISSED,
     NOISE,
+    SUPPORTED,
     Assessment,
+    Effect,
     Fitted,
     Refitted,
     Support,
@@ -21,12 +26,24 @@ from parsimon.inference.support.finding import (
     refitted,
 )
 from parsimon.inference.support.judge import Judgement, judge
-from parsimon.inference.support.likelihoods import likelihood_of
+from parsimon.inference.support.likelihoods import Likelihood, likelihood_of
+from parsimon.inference.support.pool import Members
 from parsimon.inference.support.rate import ErrorRate
+from parsimon.inference.support.search import changed
 from parsimon.inference.support.signs import SignCheck
+from parsimon.inference.support.sizes import Sizing
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
+
+
+class Judged(NamedTuple):
+    found: Judgement
+    selected: list[int]
+    candidates: Candidates
+    likelihood: Likelihood
+    model: Members  # the parts that stand for every real effect, and the unpenalised ones
+    strongest: list[int]  # the reference model, by its evidence
 
 
 def judge_columns(
@@ -37,7 +54,7 @@ def judge_columns(
     noise: Noise | None,
     observations: float,
     rate: ErrorRate,
-) -> tuple[Judgement, list[int], Candidates]:
+) -> Judged:
     """`labels` and `is_free` are for each column, the intercept's too. Columns in no part are in every model."""
     design, outputs = problem.rows, problem.loss.outputs
     parts = membership(labels, labels.max(initial=-1) + 1)
@@ -55,11 +72,13 @@ def judge_columns(
     tests = int(np.count_nonzero(candidates.is_eligible))
     examination = examine(likelihood, candidates, selected, rate, tests, tuple(kept.tolist()))
     found = judge(examination, rate, tests)
+    model = changed(tuple(kept.tolist()), None, *found.firm, *found.likeliest)
+    strongest = sorted(examination.members, key=lambda part: examination.members[part].chance)
     if (box := problem.term.box) is not None:
         found = SignCheck(problem, box, candidates, observations, rate.level / max(tests, 1)).applied(
             found, kept.tolist()
         )
-    return found, sorted(selected), candidates
+    return Judged(found, sorted(selected), candidates, likelihood, model, strongest)
 
 
 def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
@@ -68,7 +87,10 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
     outputs, labels = engine.loss.outputs, np.append(items.part_of, np.full(int(problem.intercept), -1))
     is_free = np.isin(np.arange(len(labels)), engine.term.free // outputs)
     noise = None if problem.is_signal else problem.noise
-    found, selected, candidates = judge_columns(engine, problem.dense(fitted.point), labels, is_free, noise, size, rate)
+    coef = problem.dense(fitted.point)
+    found, selected, candidates, likelihood, model, strongest = judge_columns(
+        engine, coef, labels, is_free, noise, size, rate
+    )
 
     def refit(with_twins: bool) -> Refitted:
         chosen = [*found.firm, *found.likeliest] if with_twins else [part for part in found.firm if part in selected]
@@ -78,10 +100,25 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
         coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
         return refitted(balanced_refit(engine, Subspace(coords), size, level))
 
+    def effects() -> list[Effect]:
+        sizing = Sizing(candidates, model, found.whitening, level)
+        tail = rate.interval_tail(int(np.count_nonzero(candidates.is_eligible)), len(found.firm))
+        return column_effects(problem, coef, likelihood, sizing, _statuses(found, selected, strongest), tail)
+
     if items.holders is not None:
-        return Assessment(_overlapping(found, selected, items.holders, items.labels, level), refit)
+        return Assessment(_overlapping(found, selected, items.holders, items.labels, level), refit, effects)
     listed = None if items.by_index else items.labels
-    return Assessment(report(found, selected, level, items.noun, listed, items.labels), refit)
+    return Assessment(report(found, selected, level, items.noun, listed, items.labels), refit, effects)
+
+
+def _statuses(found: Judgement, selected: list[int], strongest: list[int]) -> dict[int, str]:
+    """Of the parts that get a size, in the order of `Certificate.effects`."""
+    firm, held = [part for part in strongest if part in found.firm], set(selected)
+    return (
+        {part: SUPPORTED for part in firm if part in held}
+        | {part: MISSED for part in firm if part not in held}
+        | {next(iter(twins)): IN_SET for twins in found.twins}
+    )
 
 
 def report(

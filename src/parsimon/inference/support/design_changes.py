@@ -139,7 +139,7 @@ def _synthesised(
     labels = np.append(np.arange(count), np.full(null.dimension, -1))
     noise = None if problem.is_signal else problem.noise
     is_free = np.zeros(len(labels), dtype=bool)
-    return judge_columns(engine, values, labels, is_free, noise, observations, ErrorRate(level))[0]
+    return judge_columns(engine, values, labels, is_free, noise, observations, ErrorRate(level)).found
 
 
 def _ranges(judged: Judgement) -> Ranges:

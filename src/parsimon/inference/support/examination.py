@@ -18,7 +18,7 @@ from parsimon.inference.support.pool import Fit, Members, Pool, Stepwise
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.inference.support.search import Search
 from parsimon.inference.support.stand_ins import StandIns, alike_set, stand_ins
-from parsimon.inference.support.unevenness import Unevenness, rows_worth, unevenness
+from parsimon.inference.support.unevenness import Unevenness, effect_directions, rows_worth, unevenness
 from parsimon.inference.support.working import Spread
 
 _USUAL_LEVEL = 0.05  # a stricter level changes the thresholds, and not the prior
@@ -157,12 +157,12 @@ def _chances(search: Search, tail: float, share: float) -> list[dict[str, float]
         return found
     may_be_uneven = likelihood.has_free_noise or noise.is_uneven
     if likelihood.whitening.stages:
-        spreads = likelihood.spreads(fit, noise.counts)  # type: ignore[attr-defined]
+        spreads = likelihood.spreads(fit, noise.counts, effect_directions(likelihood, fit))  # type: ignore[attr-defined]
         rows = [spread.rows for spread in spreads]
         for chances, ratio, spread in zip(found, ratios, spreads, strict=True):
             chances |= _dependent_chances(ratio, spread, share)
     elif may_be_uneven:
-        rows = unevenness(likelihood, fit, noise.counts)
+        rows = unevenness(likelihood, fit, noise.counts, effect_directions(likelihood, fit))
     if may_be_uneven:
         for chances, ratio, uneven in zip(found, ratios, rows, strict=True):
             chances[FEW_ROWS] = _uneven_chance(ratio, uneven, share)

@@ -13,6 +13,8 @@ from parsimon.engine.face_fit import FaceFit
 from parsimon.engine.solution import Stretch
 from parsimon.runtime.errors import counted, listing, printable
 
+SUPPORTED, SUSPECT, MISSED, IN_SET, ADJUSTED = "supported", "suspect", "missed", "set", "adjusted"
+
 NOISE = "within noise"
 SHORT = "falls short of the threshold"
 FEW_BLOCKS = "rests on too few clusters or stretches of time"
@@ -69,21 +71,46 @@ class Support:
     def _words(self, items: Any, most: int = 12) -> str:
         return listing([*map(self._word, _plain(items[:most])), *[""] * (len(items) - most)], most)
 
-    def sentences(self) -> list[str]:
-        count, noun = len(self.supported) + len(self.suspects), self.noun.replace("boundary", "boundary edge")
+    @property
+    def has_signal(self) -> bool:
+        """Whether some effect is shown, even if its source is open."""
+        return any(map(len, [self.supported, self.missed, self.twins, self.unlocated]))
+
+    @property
+    def _noun(self) -> str:
+        return self.noun.replace("boundary", "boundary edge")
+
+    @property
+    def headline(self) -> str:
+        """Whether there is signal, and how much of it has a known source."""
+        count = len(self.supported) + len(self.suspects)
         if count and self.untested:
-            return [f"Verdict: unsupported. The structure could not be tested: {self.untested}."]
+            return f"No verdict. The structure could not be tested: {self.untested}."
+        if not (count or self.has_signal):
+            return f"No effect is shown: the fit selected no {self._noun}."
         rate = f"level {self.level:g}" if self.fdr is None else f"a false discovery rate of {self.fdr:g}"
-        held = f"{len(self.supported):,}" if len(self.supported) else "none"
-        lines = [
-            f"Verdict: {self.verdict}. At {rate}, the data support {held} of {counted(count, 'selected ' + noun)}."
-            if count
-            else f"Verdict: unsupported. The fit selected no {noun}, so there is nothing to support."
+        selected = counted(count, f"selected {self._noun}")
+        if not self.has_signal:
+            return f"No effect is shown. At {rate}, the data support none of {selected}."
+        counts = [
+            (self.supported, f"{len(self.supported):,} of {selected}"),
+            (self.missed, f"{counted(len(self.missed), self._noun)} that the fit left out"),
+            (self.twins, f"{counted(len(self.twins), 'set')} of like {self._noun}s"),
+            (self.unlocated, f"{counted(len(self.unlocated), 'effect')} that they cannot locate"),
         ]
-        if self.twins and not len(self.supported):
-            lines[0] += f" But they point to {counted(len(self.twins), 'set')}."
-        if len(self.supported):
-            lines.append(f"Supported: {self._words(self.supported)}. {_CAVEATS.get(self.noun, _CAVEAT)}")
+        return f"There is signal. At {rate}, the data support {listing(text for items, text in counts if len(items))}."
+
+    @property
+    def caveat(self) -> str:
+        """What "supported" claims, and what it does not."""
+        return _CAVEATS.get(self.noun, _CAVEAT)
+
+    def supported_lines(self) -> list[str]:
+        return [f"Supported: {self._words(self.supported)}. {self.caveat}"] * bool(len(self.supported))
+
+    def leads(self) -> list[str]:
+        """On what is real but not in `supported`: the sets, what cannot be located, and what the fit missed."""
+        lines = []
         # A model that was saved in format 1 has no probabilities.
         for twins, chances in zip(self.twins[:_MOST_LINES], self.probabilities or repeat([]), strict=False):
             left_out = ", which the fit left out" * self.reasons.keys().isdisjoint(twins)
@@ -96,12 +123,17 @@ class Support:
             effects = counted(len(self.unlocated), "effect")
             lines.append(
                 f"There is signal that cannot be located: {effects}, for now best taken up by "
-                f"{self._words(self.unlocated, 6)}. Quite other {noun}s could be its source."
+                f"{self._words(self.unlocated, 6)}. Quite other {self._noun}s could be its source."
             )
-        lines += self._doubts()
         if len(self.missed):
             lines.append(f"The data also call for {self._words(self.missed)}, which the fit left out.")
-        return lines + [self.assumption] * (not self.untested)
+        return lines
+
+    def sentences(self) -> list[str]:
+        """The verdict in full, without sizes."""
+        if self.untested:
+            return [self.headline]
+        return [self.headline, *self.supported_lines(), *self.leads(), *self.doubts(), self.assumption]
 
     @property
     def assumption(self) -> str:
@@ -112,17 +144,40 @@ class Support:
             f"The tests take the {'noise' if self.noun in ('change point', 'boundary') else 'rows'} to be independent."
         )
 
-    def _doubts(self) -> list[str]:
+    def _by_reason(self) -> dict[str, list[Any]]:
+        """The suspects that `leads` does not account for."""
         in_sets = {item for twins in (*self.twins, self.unlocated) for item in twins}
         by_reason: dict[str, list[Any]] = {}
         for item, reason in self.reasons.items():
             if item not in in_sets or reason.endswith(TOGETHER.partition("}")[2]):
                 by_reason.setdefault(reason, []).append(item)
+        return by_reason
+
+    def rest(self) -> list[str]:
+        """One line that counts the other suspects, if there are any."""
+        by_reason = {} if self.untested else self._by_reason()
+        noise, short = len(by_reason.pop(NOISE, [])), len(by_reason.pop(SHORT, []))
+        redundant = sum(len(items) for why, items in by_reason.items() if _is_explained(why))
+        failed = sum(map(len, by_reason.values())) - redundant
+        counts = {"redundant": redundant, "in doubt": failed, "short of the threshold": short, NOISE: noise}
+        if not (total := sum(counts.values())):
+            return []
+        kinds = listing(f"{count:,} {kind}" for kind, count in counts.items() if count)
+        return [f"Not supported: {counted(total, f'selected {self._noun}')} ({kinds}). Weak effects are not ruled out."]
+
+    def warnings(self, most: int = _MOST_LINES) -> list[str]:
+        """On the suspects that look real and may mislead, for the first so many reasons."""
+        groups = [(why, items) for why, items in self._by_reason().items() if why not in (NOISE, SHORT)]
+        return [
+            f"Do not rely on {self._words(items, 6)}: {'redundant, as ' * _is_explained(why)}{why}."
+            for why, items in groups[:most]
+        ]
+
+    def doubts(self) -> list[str]:
+        """On each of the suspects that `rest` counts."""
+        by_reason, lines = self._by_reason(), self.warnings()
         noise, short = by_reason.pop(NOISE, []), by_reason.pop(SHORT, [])
-        groups, lines = list(by_reason.items()), []
-        for why, items in groups[:_MOST_LINES]:
-            lines.append(f"Do not rely on {self._words(items, 6)}: {'redundant, as ' * _is_explained(why)}{why}.")
-        if rest := [item for _, items in groups[_MOST_LINES:] for item in items]:
+        if rest := [item for items in list(by_reason.values())[_MOST_LINES:] for item in items]:
             lines.append(f"Do not rely on {self._words(rest, 6)}, for like reasons.")
         if short:
             lines.append(f"Short of the threshold: {self._words(short, 6)}. Neither shown nor ruled out.")
@@ -149,11 +204,26 @@ class Fitted(NamedTuple):
 Refitted = tuple[Stretch, bool]  # a solution at alpha 0, and whether it is finite without help
 
 
+class Effect(NamedTuple):
+    """A row of `Certificate.effects`. docs/trust.md defines the fields."""
+
+    name: Any
+    estimate: float = np.nan
+    lower: float = np.nan
+    upper: float = np.nan
+    status: str = SUPPORTED
+    item: Any = None
+    column: Any = None
+    level: Any = None
+    reference: Any = None
+    output: Any = None
+
+
 class Assessment(NamedTuple):
     support: Support
-    refit: Callable[
-        [bool], Refitted
-    ]  # the supported model without shrinkage; if true, with `missed` and the best twins
+    # The supported model without shrinkage; if true, with `missed` and the best twins.
+    refit: Callable[[bool], Refitted]
+    effects: Callable[[], list[Effect]] = list
 
 
 def refitted(fit: FaceFit) -> Refitted:

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +17,7 @@ from parsimon.engine.arrow import sparse_gram
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.face_fit import fit_subspace
 from parsimon.inference.support.pool import inverse_root
+from parsimon.inference.support.profile import Profile
 from parsimon.inference.support.projection import ROUNDING
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
@@ -73,6 +74,7 @@ class Likelihood(ABC):
     targets: Array
     observations: float
     dispersion = 0.0  # what divides a deviance; 0 if the noise's size is fitted with each model
+    unit = 1.0  # of a lone response, in the targets' own
     whitening = Whitening()  # of the rows' noise
 
     def coords(self, columns: Indices) -> Indices:
@@ -86,11 +88,15 @@ class Likelihood(ABC):
     def move_to(self, coords: Indices) -> None:  # noqa: B027
         """Expand about the refit on these coefficients, unless the expansion is exact."""
 
-    def at(self, coords: Indices) -> "Likelihood":
+    def at(self, coords: Indices) -> Self:
         """A copy that has moved there."""
         moved = copy.copy(self)
         moved.move_to(coords)
         return moved
+
+    def profiled(self, coords: Indices) -> tuple["Likelihood", Profile | None]:
+        """As `at`, for a fit that is always finite. Also the likelihood itself, if it may be far from quadratic."""
+        return self.at(coords), None
 
     def refit_deviance(self, coords: Indices) -> float:
         """Asked only where the expansion is not exact."""
@@ -167,7 +173,8 @@ class LeastSquares(Likelihood):
         self.design, self.observations = Design(design.matrix, design.units, 1), observations
         targets = loss.targets
         weights = self.weights = loss.weights
-        targets = targets / np.sqrt(np.maximum(targets**2 @ weights, 1e-300))[:, None]
+        sizes = np.sqrt(np.maximum(targets**2 @ weights, 1e-300))
+        targets, self.unit = targets / sizes[:, None], sizes[0]
         if len(targets) > 1:  # their leading combinations, as many as leave a covariance that can be estimated
             sizes, vectors = np.linalg.eigh((targets * weights) @ targets.T)
             count = max(1, min(int((sizes > 1e-9 * sizes[-1]).sum()), int(observations // 4)))
@@ -264,6 +271,15 @@ class Generalized(Likelihood):
         if not is_bounded:  # separated rows keep some curvature, or the column that separates them would look constant
             eta = self._loss.within_reach(pull * eta, 2 * _SURE)
         self._expand(eta, len(coords) / self._outputs)
+
+    def profiled(self, coords: Indices) -> tuple[Likelihood, Profile | None]:
+        moved, (values, _, is_bounded) = self.at(coords), self._refit(coords)
+        if self._loss.is_residual or (is_bounded and self.design.matrix.is_chunked):  # there, passes are dear
+            return moved, None
+        profile = Profile(self.design, self._loss, coords, self.observations, values if is_bounded else None)
+        if profile.is_firth:
+            moved._expand(self.design.predict(coords, profile.values[None]), len(coords) / self._outputs)
+        return moved, profile
 
     def whitener(self, squares: Array) -> Array:
         return np.full((1, 1), self.dispersion**-0.5)

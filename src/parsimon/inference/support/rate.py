@@ -31,6 +31,10 @@ class ErrorRate:
         """The chance that each of `tests` must beat, if this many are found."""
         return self._allowance(findings) * (_FDR_FOR_CHANCE if self.is_fdr else _FOR_CHANCE) / max(tests, 1)
 
+    def interval_tail(self, tests: int, findings: int) -> float:
+        """The chance that each interval may miss, so that the rate holds for whichever are shown."""
+        return min(self._allowance(findings) / max(tests, 1), self.level)
+
     def passes(self, chances: Array, risks: Array, tests: int) -> Mask:
         """The most findings that the allowance for their own number covers, as in Benjamini and Hochberg's rule.
 

@@ -44,16 +44,21 @@ def rows_worth(likelihood: Likelihood, fit: Fit, counts: Array) -> float:
     return effective_rows(likelihood.weights, weighted / likelihood.weights / likelihood.weights)
 
 
-def effect_directions(likelihood: Likelihood, fit: Fit) -> tuple[Array, Array]:
-    """For each member, the score along its fitted effect as (responses, the fit's basis), and the model's variance."""
+def effect_directions(likelihood: Likelihood, fit: Fit) -> Array:
+    """For each member, the score along its fitted effect, as (responses, the fit's basis)."""
     noise, owns = likelihood.noise(fit.squares, fit.dimension), map(fit.own_directions, range(len(fit.members)))
-    directions = np.array([np.linalg.solve(noise, (own.T @ (own @ fit.effects)).T) for own in owns])
-    return directions, np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300
+    return np.array([np.linalg.solve(noise, (own.T @ (own @ fit.effects)).T) for own in owns])
 
 
-def unevenness(likelihood: Likelihood, fit: Fit, counts: Array) -> list[Unevenness]:
-    """For each member, on independent rows."""
-    (coords, spans), (directions, variances) = fit.coefficients(), effect_directions(likelihood, fit)
+def score_variances(likelihood: Likelihood, fit: Fit, directions: Array) -> Array:
+    """Under the model of the noise."""
+    noise = likelihood.noise(fit.squares, fit.dimension)
+    return np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300
+
+
+def unevenness(likelihood: Likelihood, fit: Fit, counts: Array, directions: Array) -> list[Unevenness]:
+    """For the score in each direction, on independent rows."""
+    (coords, spans), variances = fit.coefficients(), score_variances(likelihood, fit, directions)
     hidden = _hidden_leverage(likelihood, fit, counts)
     influence = partial(_influence, coords, spans, fit.effects.T @ spans, directions @ spans, hidden)
     leverage, jackknife, shares, squares = likelihood.design.total(

@@ -11,7 +11,7 @@ from parsimon.data.whitening import Whitening, lengths, sums_by
 from parsimon.inference.support.likelihoods import LeastSquares, Likelihood
 from parsimon.inference.support.pool import Fit
 from parsimon.inference.support.projection import ROUNDING
-from parsimon.inference.support.unevenness import Unevenness, effect_directions
+from parsimon.inference.support.unevenness import Unevenness, score_variances
 from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
@@ -43,7 +43,9 @@ class Working(LeastSquares):
         if whitening.clusters and not whitening.clusters.within:
             self.observations = min(self.observations, whitening.clusters.sets.count * width)
         self._responses = whitening.apply(pulls / self.curvature.root())
-        self._responses /= np.sqrt(lengths(self._responses))[:, None, None]
+        sizes = np.sqrt(lengths(self._responses))
+        self._responses /= sizes[:, None, None]
+        self.unit = base.unit * sizes[0]
         self.pulls = self._transposed(self._responses)
         self.total = inner(self._responses, self._responses) + ROUNDING * np.eye(len(pulls))
 
@@ -83,12 +85,12 @@ class Working(LeastSquares):
         scores, loadings = np.split(products, [len(residuals)])
         return scores, loadings, np.maximum(left, 1e-9 * np.square(loadings).sum(axis=0))
 
-    def spreads(self, fit: Fit, counts: Array) -> list[Spread]:
-        """For each member, along its fitted effect."""
+    def spreads(self, fit: Fit, counts: Array, directions: Array) -> list[Spread]:
+        """For the score in each direction."""
         whitening, rooted = self.whitening, self._rooted(*fit.coefficients())
         basis, found = whitening.apply(rooted), []
         residuals = self._responses - combined(fit.effects.T, basis)
-        for direction, variance in zip(*effect_directions(self, fit), strict=True):
+        for direction, variance in zip(directions, score_variances(self, fit, directions), strict=True):
             checkpoint()
             along = combined(direction, basis)
             leave_out = partial(_jackknife, along, residuals, basis, variance)
