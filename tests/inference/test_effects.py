@@ -207,7 +207,7 @@ def test_the_answer_comes_first_and_long_lists_are_cut(rng):
     certificate = pickle.loads(pickle.dumps(pm.certify(pm.SparseRegressor().fit(X, y), X, y)))
     first, *middle, last = str(certificate).splitlines()
     assert first.startswith("There is signal") and last.startswith("Duality gap") and len(middle) < 25
-    assert len(certificate.effects) == 25 and "Not shown: 10 more rows of .effects." in middle
+    assert len(certificate.effects) == 25 and "Not shown: 10 more rows, which .effects has." in middle
     with pytest.raises(ValueError, match="not the logarithms"):
         _ = certificate.ratios
 

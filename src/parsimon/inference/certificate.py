@@ -96,13 +96,13 @@ class Certificate(Support):
             text += " A set is sized by its likeliest member, standing for them all."
         return text
 
-    def _shown_effects(self) -> tuple[pd.DataFrame, list[str]]:
+    def shown_effects(self, whole: str = ".effects") -> tuple[pd.DataFrame, list[str]]:
         """As many as a first look takes, and the lines that go under them."""
         table = self.effects_table()
         if not len(table):
             return table, self.supported_lines()
         hidden = len(table) - _MOST_EFFECTS
-        cut = [f"Not shown: {counted(hidden, 'more row')} of .effects."] * (hidden > 0)
+        cut = [f"Not shown: {counted(hidden, 'more row')}, which {whole} has."] * (hidden > 0)
         table = table.iloc[:_MOST_EFFECTS].copy()
         for name in table.columns[1:4]:
             table[name] = [float(f"{size:.{_DIGITS}g}") for size in table[name]]
@@ -111,7 +111,8 @@ class Certificate(Support):
         claim = [self.caveat] * self.has_signal if is_listed else self.supported_lines()
         return table, [*cut, self.effects_caption, *claim]
 
-    def _after_effects(self) -> list[str]:
+    def after_effects(self) -> list[str]:
+        """The sets and other leads, a count of the rest, and the conditions."""
         if self.untested:
             return []
         return [*self.leads(), *self.rest(), *self.warnings(_MOST_WARNINGS), *self.conditions()]
@@ -138,8 +139,8 @@ class Certificate(Support):
 
     def answer(self) -> list[str]:
         """Is there signal; what is supported, with sizes; the sets; a count of the rest; the conditions."""
-        table, below = self._shown_effects()
-        return list(map(printable, [self.headline, *text_table(table), *below, *self._after_effects()]))
+        table, below = self.shown_effects()
+        return list(map(printable, [self.headline, *text_table(table), *below, *self.after_effects()]))
 
     def __str__(self) -> str:
         return "\n".join([*self.answer(), *self.optimiser()])
@@ -181,8 +182,8 @@ class Certificate(Support):
         return table
 
     def _repr_html_(self) -> str:
-        table, below = self._shown_effects()
-        after = [*below, *self._after_effects(), *self.optimiser()]
+        table, below = self.shown_effects()
+        after = [*below, *self.after_effects(), *self.optimiser()]
         return html_summary([printable(self.headline)], table, list(map(printable, after)))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

@@ -85,10 +85,10 @@ class _Round:
         plain, base, noise = self._plain, self._base, self._plain.candidates.noise
         assert noise is not None and noise.schedule is not None
         roots = self._curvature.root()
-        responses = Responses(
-            self._pulls / roots, roots, base.targets, noise.schedule.suited_to(base.targets), float(noise.counts.sum()),
-            base.width, self._alarm,
-        )  # fmt: skip
+        schedule = noise.schedule.suited_to(base.targets)
+        # A row that counts several times is still one point of a series, or its noise would pass for a season.
+        rows = schedule.size if schedule.clusters is None and schedule.dates is None else noise.counts.sum()
+        responses = Responses(self._pulls / roots, roots, base.targets, schedule, float(rows), base.width, self._alarm)
         fit = plain.fit if members == plain.fit.members else Fit(plain.candidates.pool(base, members), members)
         first = self._model(members, plain.charge(fit))
         inquiry = Inquiry(responses, self._model(plain.kept, 0.0), first, index, self._choose, noise.has_order)
