@@ -198,6 +198,10 @@ class Term(ABC):
     @abstractmethod
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver: ...
 
+    def hinges(self, model: Model) -> Any:
+        """Its `Hinges`, if a change of basis that suits these columns makes it a weighted l1 norm. Else None."""
+        return None
+
     def solver_within(self, box: Box, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         """One that keeps within bounds by itself, from a start that is within them."""
         raise NotImplementedError

@@ -42,6 +42,11 @@ class Model:
     known_rank: int | None = None
     has_extra_rows: bool = False  # besides those of the design
 
+    @cached_property
+    def derived(self) -> dict[Any, Array]:
+        """What solvers have computed from this Hessian, for later solvers on it."""
+        return {}
+
     @classmethod
     def of(cls, design: Design, coords: Indices, curvature: Curvature) -> "Model":
         if design.matrix.is_chunked:
