@@ -181,6 +181,7 @@ class Effort:
 
     steps: int = 0
     sweeps_per_alpha: float = 20.0
+    products_per_digit: float = 3.0  # with the Hessian, in the group solver's descent
     multipliers: Array | None = None  # of the rows, under a loss with kinks
 
 
