@@ -37,14 +37,44 @@ def test_a_fixed_alpha_gives_the_scores_of_cross_validation(base):
     )
 
 
-def test_alpha_is_chosen_as_nested_cross_validation_would(base):
+def test_alpha_is_chosen_on_the_two_neighbouring_folds(base):
     X, y = base
     found, tests = pm.evaluate(R(alphas=GRID, cv=FOLDS), X, y), [test for _, test in FOLDS.split(X)]
-    for train, test in FOLDS.split(X):
-        masks = [np.isin(train, other) for other in tests if other[0] != test[0]]
+    for i, (train, test) in enumerate(FOLDS.split(X)):
+        masks = [np.isin(train, tests[j % 5]) for j in (i - 1, i + 1)]
         inner = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
         expected = LassoCV(alphas=GRID, cv=inner, tol=1e-10).fit(X[train], y[train])
         assert_allclose(found.predictions[test], expected.predict(X[test]), atol=1e-3)
+
+
+def test_the_one_standard_error_rule_is_that_of_a_fit_with_the_other_folds(base):
+    X, y = base
+    (train, test), *others = FOLDS.split(X)
+    masks = [np.isin(train, rows) for _, rows in others]
+    expected = R(alpha="cv-1se", alphas=GRID, cv=[(~mask, mask) for mask in masks]).fit(X[train], y[train])
+    found = pm.evaluate(R(alpha="cv-1se", alphas=GRID, cv=FOLDS), X, y)
+    assert_allclose(found.predictions[test], expected.predict(X[test]), atol=1e-3)
+
+
+def test_a_gain_over_adjusted_columns_is_judged_in_pairs(rng):
+    X = rng.normal(size=(300, 10))
+    y = X[:, 0] + rng.normal(size=300)
+    assert not pm.evaluate(R(adjust=[0], alphas=12), X, y).beats_baseline
+    found = pm.evaluate(R(adjust=[0], alphas=12), X, y + 0.45 * X[:, 1])
+    assert found.beats_baseline and found.intervals["r2"][0] < found.baseline["r2"]
+
+
+def test_intervals_hold_the_score_of_a_wide_fit_on_new_rows(rng):
+    def draw(rows):
+        X = rng.normal(size=(rows, 200))
+        return X, X[:, :5].sum(axis=1) + rng.normal(size=rows)
+
+    new, misses = draw(3000), 0
+    for _ in range(40):
+        X, y = draw(70)
+        low, high = pm.evaluate(model := R(alphas=20).fit(X, y), X, y).intervals["r2"]
+        misses += not low < model.score(*new) < high
+    assert misses <= 6  # without the allowance for the rows that folds lack, far more miss
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Cross-validation inside each training set of another, so that a fold has no say in the alpha that it scores.
 
 The folds form five blocks. A path fitted without two of them is scored on each, and so serves both of their inner
-cross-validations: ten paths on three fifths of the rows do the work of twenty.
+cross-validations. With the pairs of neighbouring blocks, five paths give each training set two inner folds. With all
+ten pairs each has its four.
 """
 
 from collections.abc import Sequence
@@ -65,14 +66,15 @@ def coarse_grid(top: float, tried: Array) -> Array:
 
 
 def inner_scores(
-    problem: Problem, folds: Sequence[Fold], alphas: Array, limits: Limits, jobs: int | None, progress: Progress
-) -> list[InnerScores]:
+    problem: Problem, folds: Sequence[Fold], alphas: Array, all_pairs: bool, limits: Limits, jobs: int | None,
+    progress: Progress,
+) -> list[InnerScores]:  # fmt: skip
     """For each fold, from the rows outside its block. The folds must be such as `can_share`."""
     block_of = np.arange(len(folds)) * _BLOCKS // len(folds)
     row_blocks = np.full(problem.data.size, -1)
     for block, fold in zip(block_of, folds, strict=True):
         row_blocks[fold.test] = block
-    pairs = list(combinations(range(_BLOCKS), 2))
+    pairs = [(i, j) for i, j in combinations(range(_BLOCKS), 2) if all_pairs or j - i in (1, _BLOCKS - 1)]
     progress.expect(len(pairs))
     score = partial(_score_pair, problem.on(problem.data.rows), row_blocks, alphas, limits)
     found = map_jobs(score, pairs, jobs, is_small=problem.is_small, is_chunked=problem.is_chunked, progress=progress)

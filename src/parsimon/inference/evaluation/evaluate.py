@@ -10,7 +10,7 @@ from parsimon.data.layout import as_rows
 from parsimon.estimators.base import check_estimator
 from parsimon.inference.evaluation.folds import Recipe
 from parsimon.inference.evaluation.held_out import CrossValidated, Holdout, OnTestSet
-from parsimon.inference.evaluation.intervals import interval
+from parsimon.inference.evaluation.intervals import interval, is_gain_sure
 from parsimon.inference.evaluation.result import LABELS, Evaluation
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.problems.inputs import as_loss
@@ -88,8 +88,14 @@ def _summary(holdout: Holdout, problem: Any, level: float) -> Evaluation:
     if answers.unit_count < _FEW_UNITS:
         units = {"clustered": "clusters", "serial": "stretches of time"}.get(holdout.dependence, "rows")
         notes.append(f"The intervals rest on few {units} ({answers.unit_count}), so they are rough.")
-    baseline, name = answers.scores(holdout.baseline), _baseline_name(problem)
-    return Evaluation(scores, intervals, baseline, name, level, holdout.method, holdout.dependence, notes, holdout)
+    baseline, leading = answers.scores(holdout.baseline), next(iter(scores))
+    beats_baseline = intervals[leading][0] > baseline[leading]
+    if problem.adjusted and not beats_baseline:  # much of the interval is then noise that the baseline shares
+        beats_baseline = is_gain_sure(jackknifed[leading], answers.jackknifed(holdout.baseline)[leading], level)
+    return Evaluation(
+        scores, intervals, baseline, _baseline_name(problem), beats_baseline, level, holdout.method,
+        holdout.dependence, notes, holdout,
+    )  # fmt: skip
 
 
 def _baseline_name(problem: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.data.data import Data
 from parsimon.data.design import Design
 from parsimon.data.shared_moments import Fold
 from parsimon.engine.composite import Composite, Point
@@ -25,7 +26,7 @@ from parsimon.runtime.errors import NoSolutionError, Unsupported
 from parsimon.runtime.jobs import map_jobs
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import thread_limit
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices
 from parsimon.tuning.nested import InnerScores, can_share, coarse_grid, inner_scores
 from parsimon.tuning.selection import SELECTION_TOL
 
@@ -85,7 +86,8 @@ class Refitter:
                 return self._each(self._by_rule, [(fold,) for fold in folds], progress)
             problem = problem.expecting(2 * len(model.alphas_), folds)
             limits = Limits(max(model.tol, SELECTION_TOL), model.max_iter)
-            inner = inner_scores(problem, folds, self._grid(problem), limits, model.n_jobs, progress)
+            needs_errors = model.alpha == "cv-1se"  # two inner folds are too few to give them
+            inner = inner_scores(problem, folds, self._grid(problem), needs_errors, limits, model.n_jobs, progress)
             shared = replace(self, problem=problem.on(problem.data.rows))
             return self._each(shared._at_alpha, list(zip(folds, inner, strict=True)), progress)
 
@@ -120,7 +122,7 @@ class Refitter:
             alpha = inner.choose((part.top_alpha() or 1.0) if self._has_own_grid else np.inf, alpha == "cv-1se")
         solution = part.solve(alpha, self._limits)
         warn_if_short(solution.alphas, solution.gaps, self._limits)
-        return self._predicted(part, solution.point(0), fold, part)
+        return self._predicted(part, solution.point(0), fold, part.data)
 
     def _by_rule(self, fold: Fold) -> FoldFit:
         """A splitter may know only the whole set of rows, so the inner folds are our own."""
@@ -128,23 +130,20 @@ class Refitter:
         model.cv = max(2, min(model.cv if isinstance(model.cv, Integral) else DEFAULT_FOLDS, len(fold.train)))
         selection, solution = model.solve(self.problem.only(fold.train), self._limits, Progress("", False))
         warn_if_short(solution.alphas, solution.gaps, self._limits)
-        return self._predicted(selection.problem, solution.point(0), fold)
+        return self._predicted(selection.problem, solution.point(0), fold, self.problem.data.filled_from(fold.train))
 
     def _supported(self, fold: Fold, alpha: float, recipe: Recipe) -> Array:
         part = self.problem.only(fold.train).expecting(1).with_design
         point = recipe.point(part, part.solve(alpha, self._limits).point(0))
-        data = self.problem.data.filled_from(fold.train).take(fold.test)
-        return self._completed(_predict(part.engine, point, data.matrix), fold)
+        return self._completed(_predict(part.engine, point, self.problem.data.filled_from(fold.train), fold.test), fold)
 
-    def _predicted(self, part: Regression, point: Point, fold: Fold, holder: Regression | None = None) -> FoldFit:
-        """`holder` has all the rows, with their gaps filled from those of `part`."""
-        data = holder.data if holder else self.problem.data.filled_from(fold.train)
-        engine, matrix = part.engine, data.take(fold.test).matrix
+    def _predicted(self, part: Regression, point: Point, fold: Fold, data: Data) -> FoldFit:
+        """`data` has all the rows, with their gaps filled from those of `part`."""
         if part.adjusted:
-            baseline = _predict(engine, baseline_point(part), matrix)
+            baseline = _predict(part.engine, baseline_point(part), data, fold.test)
         else:
-            baseline = np.tile(best_constant(engine), (len(fold.test), 1))
-        eta = _predict(engine, point, matrix)
+            baseline = np.tile(best_constant(part.engine), (len(fold.test), 1))
+        eta = _predict(part.engine, point, data, fold.test)
         return FoldFit(point.alpha, self._completed(eta, fold), self._completed(baseline, fold))
 
     def _completed(self, eta: Array, fold: Fold) -> Array:
@@ -155,11 +154,12 @@ class Refitter:
         return whole + data.row_values["offset"][fold.test] if "offset" in data.row_values else whole
 
 
-def _predict(engine: Composite, point: Point, matrix: Any) -> Array:
+def _predict(engine: Composite, point: Point, data: Data, rows: Indices) -> Array:
     if not len(used := np.flatnonzero(point.values)):
-        return np.tile(engine.centre, (matrix.shape[0], 1))
-    design = Design(matrix, engine.units, engine.loss.outputs)
-    return design.predict(point.coords[used], point.values[None, used])[0].T + engine.centre
+        return np.tile(engine.centre, (len(rows), 1))
+    designs = (Design(tile, engine.units, engine.loss.outputs) for _, tile in data.matrix.tiles(rows))
+    pieces = [design.predict(point.coords[used], point.values[None, used])[0].T for design in designs]
+    return np.concatenate(pieces) + engine.centre
 
 
 def _in_fold(function: Callable[..., Any], task: tuple[Any, ...]) -> Any:

@@ -97,7 +97,8 @@ class CrossValidated(Holdout):
         data, slopes, copies = _with_own_targets(problem, rows), result.slopes, problem.coefficients.copies
         if copies is not None:
             slopes = slopes[copies] / np.bincount(copies)[copies, None]
-        eta = data.matrix.predict(slopes) + result.intercept + data.row_values.get("offset", 0.0)
+        eta = np.concatenate([tile.predict(slopes) for _, tile in problem.data.matrix.tiles(rows)])
+        eta += result.intercept + data.row_values.get("offset", 0.0)
         return Answers(problem.loss, data, np.zeros(len(rows), dtype=int)).scores(eta)
 
 

@@ -12,7 +12,11 @@ from parsimon.inference.evaluation.scores import Answers
 from parsimon.runtime.types import Array
 
 _SHARES = ("auc", "accuracy", "concordance")
-_DRIFT = 0.1  # at full optimism, the standard deviation in log error between fits on overlapping rows, as simulated
+_MOST_INFLATION = 2.0  # of a variance under cross-validation, where two rows each help to predict the other
+# These were set by simulation, in the designs of benchmarks/evaluation.py. They concern the log of the error.
+_DRIFT = 0.1  # at full optimism, the standard deviation between fits on rows that mostly overlap
+_LEARNING = 1.25  # the most that more rows gain, over their share and the fall to the apparent error
+_MOST_OPTIMISM = 0.9  # a fit that passes through its rows says no more by coming closer
 
 
 def _error(name: str, score: Array) -> Array:
@@ -49,7 +53,7 @@ def interval(
     optimism = 0.0
     if apparent is not None and error > 0:
         optimism = float(np.clip(np.nan_to_num(1 - _error(name, np.array(apparent)) / error), 0, 1))
-    ends = _sampling_ends(name, error, left_out, answers, quantile, 1 + optimism)
+    ends = _sampling_ends(name, error, left_out, answers, quantile, 1 + (_MOST_INFLATION - 1) * optimism)
     if optimism:
         ends = _for_the_whole_fit(error, ends, quantile, optimism, unseen)
     low, high = np.sort(_score(name, np.minimum(ends, 1) if name in _SHARES else ends))
@@ -59,7 +63,6 @@ def interval(
 def _sampling_ends(
     name: str, error: float, left_out: Array, answers: Answers, quantile: float, inflation: float
 ) -> Array:
-    """Two rows that each help to predict the other have errors alike, which at most doubles the variance."""
     variance = _variance(left_out)
     if name in _SHARES:
         trials = answers.trials(name)
@@ -74,9 +77,17 @@ def _sampling_ends(
 
 
 def _for_the_whole_fit(error: float, ends: Array, quantile: float, optimism: float, unseen: float) -> Array:
-    """The fit on all rows is another than the folds' fits, and on average better.
+    """The fit on all rows is another than the folds' fits, and on average better. Both matter more if it overfits."""
+    reach = np.hypot(np.log(ends / error), quantile * _DRIFT * math.sqrt(optimism))
+    gain = -_LEARNING * unseen * math.log1p(-min(optimism, _MOST_OPTIMISM))
+    return error * np.exp([-reach[0] - gain, reach[1]])
 
-    If excess error falls as one over the rows, it is half the optimism, and the unseen rows remove their share of that.
-    """
-    reach = np.hypot(np.log(ends / error), quantile * _DRIFT * optimism)
-    return error * np.exp([-reach[0] - unseen * optimism / 2, reach[1]])
+
+def is_gain_sure(jackknifed: Array, baseline: Array, level: float) -> bool:
+    """Whether a score is above the baseline's by more than the noise that they do not share."""
+    gains = jackknifed - baseline
+    left_out = gains[1:][np.isfinite(gains[1:])]
+    if len(left_out) < 2:
+        return False
+    reach = stdtrit(len(left_out) - 1, 1 - level / 2) * math.sqrt(_MOST_INFLATION * _variance(left_out))
+    return bool(gains[0] > reach > 0)

@@ -35,6 +35,7 @@ class Evaluation:
     intervals: dict[str, tuple[float, float]]  # estimates, for the fitted model's scores on new rows
     baseline: dict[str, float]
     baseline_name: str
+    beats_baseline: bool  # in the leading score, beyond chance
     level: float
     method: str  # a phrase, to follow "by"
     dependence: str  # "independent", "clustered" or "serial": what the folds and the intervals allowed for
@@ -62,12 +63,6 @@ class Evaluation:
             return self._holdout.answers.scores(self._holdout.supported())
         except (NoSolutionError, Unsupported):
             return None
-
-    @property
-    def beats_baseline(self) -> bool:
-        """Whether the leading score's whole interval is above the baseline's score."""
-        name = next(iter(self.scores))
-        return self.intervals[name][0] > self.baseline[name]
 
     def table(self) -> pd.DataFrame:
         lower, upper = ({name: ends[side] for name, ends in self.intervals.items()} for side in (0, 1))

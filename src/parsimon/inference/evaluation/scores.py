@@ -14,6 +14,8 @@ from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices
 
 _MOST_BINS = 100  # a standard error from so many is good to 7%
+_MOST_SORTED = 100_000  # rows in all: each bin costs the concordance a sort, so many rows get fewer bins
+_FEWEST_BINS = 20
 
 
 def _ratio(above: Array, below: Array) -> Array:
@@ -39,7 +41,10 @@ class Answers:
         if self.units is None:
             return None
         places = np.unique(self.units, return_inverse=True)[1]
-        return np.random.default_rng(0).permutation(self.unit_count)[places] % _MOST_BINS
+        count = _MOST_BINS
+        if self.data.durations is not None:
+            count = int(np.clip(_MOST_SORTED // self.data.size, _FEWEST_BINS, _MOST_BINS))
+        return np.random.default_rng(0).permutation(self.unit_count)[places] % count
 
     def scores(self, eta: Array) -> dict[str, float]:
         """The leading one comes first."""
