@@ -5,33 +5,62 @@ from collections.abc import Callable
 import numpy as np
 
 from parsimon.engine.composite import Composite
-from parsimon.engine.witness import ZERO_MARGIN, Witness, excess_of
+from parsimon.engine.witness import TIGHT, ZERO_MARGIN, Witness, excess_of
 from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.runtime.types import Array
 
 FAR = 14.0  # how far a bracket looks, in log alpha
 NEAR = 3.0  # the same, where a much smaller alpha is a much harder problem
 _ROUNDING = 1e-15
+_CHORD_RATE = 0.1  # of the last step's gain: a slower approach is left to the solver
 
 
-def tangent_interval(problem: Composite, witness: Witness) -> tuple[float, float]:
-    """If the solution and the gradient were linear in alpha. They are, for least squares on a flat face."""
-    (alpha, _, values), face, restriction, gradient, _, margin = witness
-    model = restriction.model(values)
-    subspace = face.subspace.graded(model.norms)
-    hessian = model.on(subspace)
-    if not face.is_flat:
-        hessian = hessian + alpha * subspace.reduce_both(face.curvature(values))
-    # As alpha falls by the fraction t of itself, the solution moves by t * step.
-    step = alpha * subspace.expand(solve_semidefinite(hessian, subspace.reduce(face.centre(values))))
-    nudge = 1.0 if problem.objective.is_quadratic else 1e-3
-    change = (restriction.full_gradient(values + nudge * step) - gradient) / nudge
-    top = problem.empty.point.alpha if problem.term.empties else 1e12 * alpha
+class Tangent:
+    """The solutions on a witness's face, near its alpha."""
 
-    def gauge(t: float) -> float:
-        return face.gauge(excess_of(face, values, gradient + t * change, alpha * (1 - t)))
+    def __init__(self, problem: Composite, witness: Witness) -> None:
+        (alpha, _, values), face, restriction, *_ = witness
+        self._problem, self._witness, model = problem, witness, restriction.model(values)
+        self._subspace = face.subspace.graded(model.norms)
+        self._hessian = model.on(self._subspace)
+        if not face.is_flat:
+            self._hessian = self._hessian + alpha * self._subspace.reduce_both(face.curvature(values))
+        # As alpha falls by the fraction t of itself, the solution moves by t * step.
+        self._step = alpha * self._solved(face.centre(values))
 
-    return linear_interval(alpha, top, face.inequalities(values), face.inequalities(step), gauge, margin)
+    def _solved(self, slope: Array) -> Array:
+        return self._subspace.expand(solve_semidefinite(self._hessian, self._subspace.reduce(slope)))
+
+    def interval(self) -> tuple[float, float]:
+        """If the solution and the gradient were linear in alpha. They are, for least squares on a flat face."""
+        (alpha, _, values), face, restriction, gradient, _, margin = self._witness
+        problem, step = self._problem, self._step
+        nudge = 1.0 if problem.objective.is_quadratic else 1e-3
+        change = (restriction.full_gradient(values + nudge * step) - gradient) / nudge
+        top = problem.empty.point.alpha if problem.term.empties else 1e12 * alpha
+
+        def gauge(t: float) -> float:
+            return face.gauge(excess_of(face, values, gradient + t * change, alpha * (1 - t)))
+
+        return linear_interval(alpha, top, face.inequalities(values), face.inequalities(step), gauge, margin)
+
+    def holds(self, alpha: float) -> bool | None:
+        """Whether the pattern is the solution's at this alpha. None if steps with the witness's Hessian cannot tell."""
+        point, face, restriction, *_ = self._witness
+        values, last = point.values + (1 - alpha / point.alpha) * self._step, np.inf
+        if not face.gauge_is_exact:
+            return None
+        while last > OBJECTIVE_ROUNDING * self._problem.empty.scale:
+            slope = restriction.evaluate(values)[1] + alpha * face.centre(values)
+            step = self._solved(slope)
+            if not (decrement := float(step @ slope)) < _CHORD_RATE * last:
+                return None
+            values, last = values - step, decrement
+        if face.inequalities(values).min(initial=np.inf) <= 0:
+            return False
+        excess = excess_of(face, values, restriction.full_gradient(values), alpha)
+        return bool(face.gauge(excess) <= alpha * (1 + TIGHT))
 
 
 def linear_interval(

@@ -276,11 +276,19 @@ class Problem(ABC):
     def prove(self, point: Point, tol: float) -> Proof:
         """For a fit that was asked for this gap."""
 
-    def bracket(self, point: Point, limits: Limits, reach: float = FAR, **search: Any) -> tuple[Interval, str]:
-        """The alphas at which refits keep the point's pattern. Where one fails, the bracket ends."""
+    def bracket(
+        self, point: Point, limits: Limits, reach: float = FAR, shortcut: Callable[[float], bool | None] | None = None,
+        **search: Any,
+    ) -> tuple[Interval, str]:  # fmt: skip
+        """The alphas at which refits keep the point's pattern. Where one fails, the bracket ends.
+
+        `shortcut` may tell without a refit.
+        """
         known, pattern = [point], self.pattern(point)
 
         def keeps_pattern(alpha: float) -> bool:
+            if shortcut and (answer := shortcut(alpha)) is not None:
+                return answer
             start = min(known, key=lambda near: abs(np.log(near.alpha / alpha)))
             try:
                 stretch = self.solve(alpha, limits, start)
