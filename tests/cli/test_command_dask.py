@@ -101,9 +101,12 @@ def same_json(run, *arguments, extra=()):
 
 
 def test_a_messy_folder_is_its_rows_in_one_file(run, messy, either_way):
+    messy.loc[[25, 49, 1000**2], "y"] = np.nan
     write(messy)
     result, err = same_json(run, "fit", "--target", "y", "--categorical", "code", "--ignore", "e", "--save", "m")
-    assert result["rows"] == len(messy[messy["colour"] != "NULL"].drop(columns="void").dropna())
+    kept = messy.dropna(subset="y").drop(columns="void")
+    gaps = kept.isna().sum().sum() + (kept["colour"] == "NULL").sum()
+    assert result["rows"] == N - 3 and f"Filled in {gaps} missing cells" in err
     assert "identifiers: 'name' and 'site_id'" in err and "row index" in err
     assert {"a", "c", "colour=blue", "code=1"} <= set(result["coefficients"])
     same_json(run, "predict", "m")
@@ -163,7 +166,7 @@ def test_a_folder_that_dask_wrote_in_tiny_parts(run, numbers, out_of_core, monke
     )  # fmt: skip
     frame.set_axis(np.arange(60) ** 2).to_parquet("one.parquet")
     dd.from_pandas(frame, npartitions=3).to_parquet("parts")
-    assert same_json(run, "fit", "--target", "y")[0]["rows"] == 40
+    assert same_json(run, "fit", "--target", "y", "--drop-incomplete")[0]["rows"] == 40
 
 
 def test_many_distinct_cells_are_counted_exactly(run, numbers, out_of_core, monkeypatch):
@@ -181,7 +184,7 @@ def test_hive_folders(run, numbers, either_way):
     numbers["y"] += numbers["year"] + (numbers["place"] == "c d")
     numbers.to_parquet("parts", partition_cols=["year", "place"], index=False)
     numbers.to_parquet("one.parquet")
-    result, _ = same_json(run, "fit", "--target", "y", "--alpha", 0.01)
+    result, _ = same_json(run, "fit", "--target", "y", "--alpha", 0.01, "--drop-incomplete")
     assert {"year", "place=c d"} <= set(result["coefficients"]) and result["rows"] == N * 3 // 4
 
 
@@ -278,8 +281,8 @@ def test_passes_are_few_and_parts_are_small(run, numbers, out_of_core, monkeypat
     assert run("fit", "parts", "--target", "y")[0] == 0
     plain = rows.pop("all") / N
     assert run("fit", "parts", "--target", "y", "--report", "r.html")[0] == 0
-    assert plain <= 16  # two scans, the fit and the spreads; the rest are the certificate's
-    assert rows["all"] / N <= plain + 2  # for the pictures of the path and of the margins
+    assert plain <= 16  # the scans, the fit and the spreads; the rest are the certificate's
+    assert rows["all"] / N <= plain + 3  # to look for gaps, and for the pictures of the path and of the margins
 
 
 def test_one_file_past_the_limit_is_read_in_parts(run, numbers, out_of_core, monkeypatch):

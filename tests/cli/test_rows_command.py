@@ -48,7 +48,7 @@ def test_named_clusters_survive_gaps_and_leave_no_label_in_the_model(run, repeat
     frame = repeated.assign(family=[f"Zylkowski{j}" for j in SUBJECT[repeated.index]])
     frame.iloc[:5, 0] = frame.iloc[5:8, -1] = None
     record, notes = fitted(run, frame, "--cluster", "family", "--save", "model")
-    assert (record["rows"], record["allowance"]) == (235, "33 clusters of rows") and "its own cluster" in notes
+    assert (record["rows"], record["allowance"]) == (237, "30 clusters of rows") and "Dropped 3 of 240" in notes
     with zipfile.ZipFile("model") as saved:
         assert not any(b"Zylkowski" in saved.read(name) for name in saved.namelist())
     assert run("predict", "model", "data.csv")[1].startswith("row,family,prediction")

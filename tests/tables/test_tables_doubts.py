@@ -126,7 +126,7 @@ def test_every_command_stops_at_a_code(run, command, frame):
         assert "--missing=-9999" in command(name, frame, *options)
         assert "gap" in command(name, frame, *options, "--missing=-9999").keys() - {"error"}
     assert "--missing=-9999" in run("predict", "m", "t.csv")[2]
-    assert json.loads(run("predict", "m", "t.csv", "--missing=-9999", "--json")[1])["prediction"].count(None) == 2
+    assert "Filled in 2 missing cells" in run("predict", "m", "t.csv", "--missing=-9999")[2]
     assert command("fit", frame, "--target", "y", "--not-missing=-9999")["rows"] == 90
     assert command("fit", frame, "--target", "y", "--ignore", "u")["rows"] == 90
 
@@ -134,7 +134,7 @@ def test_every_command_stops_at_a_code(run, command, frame):
 def test_predict_remembers_the_marks_of_the_fit(run, command, frame):
     frame.loc[4, "u"] = -9999
     command("fit", frame, "--target", "y", "--missing=-9999", "--save", "m")
-    assert json.loads(run("predict", "m", "t.csv", "--json")[1])["prediction"][4] is None
+    assert json.loads(run("predict", "m", "t.csv", "--drop-incomplete", "--json")[1])["prediction"][4] is None
     assert json.loads(run("predict", "m", "t.csv", "--not-missing=-9999", "--json")[1])["prediction"][4] < -9999
 
 
@@ -147,7 +147,8 @@ def test_a_code_in_svmlight(run, frame):
     frame.loc[[4, 50], "u"] = -9999
     Path("t.svm").write_text("".join(f"{y} 1:{u} 2:{v}\n" for u, v, y in frame.to_numpy()))
     assert "Column '1' has -9999" in run("fit", "t.svm")[2]
-    assert json.loads(run("fit", "t.svm", "--missing=-9999", "--json")[1])["rows"] == 88
+    assert "Filled in 2 missing cells, in '1' (2)" in run("fit", "t.svm", "--missing=-9999")[2]
+    assert json.loads(run("fit", "t.svm", "--missing=-9999", "--drop-incomplete", "--json")[1])["rows"] == 88
 
 
 def test_levels_in_doubt(run, command, frame):

@@ -92,7 +92,7 @@ class FitOptions:
         if self.sum_to_zero and self.sum_to is not None:
             raise ValueError("Give --sum-to-zero or --sum-to, not both.")
         self.limits = None if self.bounds is None else _read_bounds(self.bounds)
-        self.destinations.check({"the data": self.file, "the groups": self.groups})
+        self.destinations.check(self.reading.inputs(self.file) | {"the groups": self.groups})
 
 
 def _read_bounds(text: str) -> tuple[float | None, float | None]:

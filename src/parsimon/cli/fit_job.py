@@ -1,7 +1,6 @@
 """`parsimon fit`: from a table to a printed model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,14 @@ import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
 from parsimon.cli.fit import FitOptions
+from parsimon.cli.fit_input import fit_reading, prepare_rows
 from parsimon.cli.held_out import held_out_errors
 from parsimon.cli.loss_choice import as_classes, asked_loss, loss_for
-from parsimon.cli.options import names, number_or_rule
+from parsimon.cli.options import number_or_rule
 from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
 from parsimon.cli.roles import Roles
-from parsimon.cli.schedule import take_schedule
-from parsimon.data.layout import LabelledSparse, header_of, read_design
+from parsimon.data.layout import LabelledSparse, as_input, header_of, read_layout
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
 from parsimon.estimators.survival import SparseSurvival
@@ -25,7 +24,6 @@ from parsimon.losses import LOSSES
 from parsimon.losses.base import Loss
 from parsimon.reporting.fit import FitSummary
 from parsimon.runtime.errors import counted, listing
-from parsimon.tables.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.tables.table import Table, category_columns
 
 _MOST_UNUSED = 2**18  # svmlight indices kept as columns of zeros; each costs the fit about 300 bytes
@@ -33,8 +31,7 @@ _MOST_UNUSED = 2**18  # svmlight indices kept as columns of zeros; each costs th
 
 def run(asked: FitOptions) -> None:
     choice, _ = PenaltyChoice(asked), asked_loss(asked)  # checked before the file is read
-    reading = replace(asked.reading, categorical=names(asked.categorical), ignore=names(asked.ignore))
-    with table_on(asked.scheduler, asked.file, replace(reading, keeps_sparse=True)) as table:
+    with table_on(asked.scheduler, asked.file, fit_reading(asked)) as table:
         fit_table(asked, choice, table)
 
 
@@ -42,14 +39,8 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     note(*table.take_notes())
     if (loss := asked_loss(asked)) and (asked.event or not loss.is_smooth):
         refuse_lazy(table, f"--loss {loss.name}")
-    roles = Roles(asked, table)
-    schedule = take_schedule(table, asked.rows, roles.columns, roles.adjusted)
-    identifiers = table.drop_identifiers({*roles.columns, *roles.adjusted, *table.options.categorical})
-    refuse_matrix(table, identifiers)
-    refuse_codes(table, table.frame.columns)
-    check_levels(table, roles.targets)
-    dropped = table.drop_incomplete_rows()
-    note(*table.take_notes())
+    rows = prepare_rows(asked, table)
+    roles, schedule = rows.roles, rows.schedule
     is_sparse = table.features is not None
     if not (table.features.size if is_sparse else table.frame.shape[1] > len(roles.columns)):
         raise ValueError(f"The table has no column besides {listing(map(repr, roles.targets))} to predict from.")
@@ -60,6 +51,7 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     model = _model(
         asked, X, loss, choice.build(others, table.header, has_outputs), choice.kind.standardizes, roles.adjusted
     )
+    model.set_params(missing=rows.missing)
     model.fit(X, y, **roles.row_values(), **schedule.for_fit(table))
     size = f"{counted(len(y), 'row')} and {counted(X.shape[1], 'column')}"
     classes = [str(label) for label in getattr(model, "classes_", [])]
@@ -71,21 +63,12 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     )
     if choice.kind.unless_theory and asked.alpha != "theory":
         note(choice.kind.unless_theory)
-    summary = FitSummary(model, certify(model, X, y, **asked.rate), X, y, dropped)
+    summary = FitSummary(model, certify(model, X, y, **asked.rate), X, y, rows.dropped)
     if choice.kind.is_held_out and not (roles.names or roles.adjusted):
         summary.held_out = held_out_errors(model, X, y)
     details = {"loss": loss.name, "rows": len(y)} | ({"classes": classes} if classes else {}) | schedule.names
     details |= model.result_.loss.get_params()
-    labels = [name for name in schedule.names.values() if name in table.header and name not in table.frame]
-    notes: dict[str, Any] = {
-        "targets": roles.targets,
-        "identifiers": list(dict.fromkeys([*identifiers, *labels])),
-        **roles.names,
-    }
-    notes |= {"missing": list(table.options.missing), "not_missing": list(table.options.not_missing)}
-    if is_sparse:
-        notes["lowest_index"] = int(table.features.indices.min())
-    asked.destinations.deliver(summary, asked.as_json, details, notes)
+    asked.destinations.deliver(summary, asked.as_json, details, rows.model_notes)
 
 
 def _target(asked: Loss | None, roles: Roles, table: Table) -> tuple[Loss, Any]:
@@ -158,4 +141,4 @@ def _parts_of_composition(X: Any, adjusted: list[str]) -> np.ndarray:
     if not isinstance(header := header_of(X), pd.DataFrame):
         return np.bincount(X.indices, minlength=X.shape[1]) > 0
     is_part = ~header.columns.isin([*adjusted, *(categories := category_columns(header))])
-    return is_part[read_design(X)[1].sources] if categories else is_part
+    return is_part[read_layout(as_input(X)).sources] if categories else is_part

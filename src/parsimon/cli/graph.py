@@ -36,4 +36,4 @@ class GraphOptions:
     destinations: Destinations
 
     def __post_init__(self) -> None:
-        self.destinations.check({"the data": self.file}, (*TABLE_ENDINGS, ".graphml"))
+        self.destinations.check(self.reading.inputs(self.file), (*TABLE_ENDINGS, ".graphml"))

@@ -7,9 +7,9 @@ import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
 from parsimon.cli.graph import GraphOptions
-from parsimon.cli.options import names, number_or_rule
+from parsimon.cli.options import number_or_rule
 from parsimon.cli.output import note
-from parsimon.cli.schedule import ScheduleColumns, take_schedule
+from parsimon.cli.schedule import ScheduleColumns, take_schedule, with_schedule
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.graphical import GraphicalLasso
 from parsimon.estimators.mixed import MixedGraphicalModel
@@ -27,7 +27,7 @@ _ROUNDING = 1e-5  # of a printed correlation, which can make an eigenvalue as ne
 
 def run(asked: GraphOptions) -> None:
     _check(asked)
-    reading = replace(asked.reading, categorical=names(asked.categorical), ignore=names(asked.ignore))
+    reading = with_schedule(asked.reading, asked.ignore, asked.categorical)
     with table_on(asked.scheduler, asked.file, replace(reading, in_memory=asked.n_samples is not None)) as table:
         _fit_table(asked, table)
 
@@ -47,10 +47,13 @@ def _check(asked: GraphOptions) -> None:
 
 def _fit_table(asked: GraphOptions, table: Table) -> None:
     note(*table.take_notes())
+    all_rows = table.rows
     schedule = ScheduleColumns() if asked.n_samples else take_schedule(table, asked.rows)
     identifiers = table.drop_identifiers(table.options.categorical)
     matrix = _matrix(table, identifiers) if asked.n_samples else None
-    dropped = _clean_rows(table, identifiers) if matrix is None else 0
+    if matrix is None:
+        _clean_rows(table, identifiers)
+    dropped = all_rows - table.rows
     note(*table.take_notes())
     if (width := table.frame.shape[1]) < 2:
         raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {width}.")
@@ -64,15 +67,13 @@ def _fit_table(asked: GraphOptions, table: Table) -> None:
     asked.destinations.deliver(summary, asked.as_json, {"model": summary.name, "rows": rows} | schedule.names, {})
 
 
-def _clean_rows(table: Table, identifiers: pd.DataFrame) -> int:
-    """Returns how many were dropped."""
+def _clean_rows(table: Table, identifiers: pd.DataFrame) -> None:
     refuse_matrix(table, identifiers)
     refuse_codes(table, table.frame.columns)
     check_levels(table)
     _drop_constants(table)  # first, so that gaps in them cost no rows
-    if dropped := table.drop_incomplete_rows():
+    if table.drop_incomplete_rows():
         _drop_constants(table)
-    return dropped
 
 
 def _matrix(table: Table, identifiers: pd.DataFrame) -> pd.DataFrame:

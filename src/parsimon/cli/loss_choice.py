@@ -1,5 +1,7 @@
 """From `--loss`, the options that imply one, and the target itself, to a loss object."""
 
+from typing import Any
+
 import pandas as pd
 
 from parsimon.cli.fit import FitOptions
@@ -8,7 +10,7 @@ from parsimon.losses.base import Loss
 from parsimon.losses.cox import Cox
 from parsimon.losses.quantile import Quantile
 from parsimon.losses.tweedie import Tweedie
-from parsimon.runtime.errors import check_choice, check_number
+from parsimon.runtime.errors import check_choice, check_number, listing
 from parsimon.tables.parsed import RowError
 
 _USUAL_POWER = 1.5  # halfway from counts to the gamma loss
@@ -73,3 +75,12 @@ def as_classes(y: pd.Series) -> pd.Series:
     if isinstance(y.dtype, pd.CategoricalDtype):
         return y.astype(object)
     return y.astype(int) if (y == y.round()).all() else y.astype(object)
+
+
+def as_known_classes(y: pd.Series, classes: list[Any]) -> pd.Series:
+    """New rows' labels, each of which must be one of a model's."""
+    y = as_classes(y)
+    if len(unknown := y[~y.isin(classes)]):
+        row, known = unknown.index[0], listing(map(repr, classes))
+        raise RowError(f"{y.name!r} has {str(unknown[row])!r} in row {row}, but the fit's classes are {known}.", row)
+    return y

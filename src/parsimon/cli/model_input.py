@@ -19,7 +19,8 @@ from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import RowError
 from parsimon.tables.table import Table
 
-# From a part of the table, and which of its rows are complete, to their X.
+_GAP, _UNSEEN = -1, -2  # in place of a category's code
+# From a part of the table, and which of its rows to take, to their X.
 Encoder = Callable[[Table, np.ndarray], Any]
 
 
@@ -33,6 +34,10 @@ def as_in_fit(reading: ReadOptions, notes: dict[str, Any]) -> ReadOptions:
 def has_names(model: Any) -> bool:
     """An svmlight file's indices are not names."""
     return model.result_.layout.labels is not None and "lowest_index" not in model.notes_
+
+
+def fills_gaps(model: Any) -> bool:
+    return model.result_.layout.fills is not None
 
 
 def offset_columns(model: Any) -> list[str]:
@@ -60,23 +65,37 @@ def _keep_selected(model: Any, table: Table, names: list[str]) -> None:
     table.frame = table.frame[[names[j] for j in model.result_.used_sources] + offset_columns(model)]
 
 
-def match_names(model: Any, table: Table, file: Path) -> Encoder:
-    layout = model.result_.layout
-    names = [as_text(label) for label in layout.labels or ()]
+def _require_names(model: Any, table: Table, file: Path) -> list[str]:
+    names = [as_text(label) for label in model.result_.layout.labels or ()]
     if absent := [name for name in names + offset_columns(model) if name not in table.header]:
         raise ValueError(
             f"{file} lacks {counted(len(absent), 'column')} that the model needs: {listing(map(repr, absent))}. "
             + table.hint(absent[0])
         )
-    _keep_selected(model, table, names)
-    return partial(_by_name, layout, names)
+    return names
 
 
-def _by_name(layout: Layout, names: list[str], part: Table, is_complete: np.ndarray) -> pd.DataFrame:
+def match_names(model: Any, table: Table, file: Path) -> Encoder:
+    _keep_selected(model, table, names := _require_names(model, table, file))
+    return partial(_by_name, model.result_.layout, names, {})
+
+
+def match_all_names(model: Any, table: Table, file: Path) -> Encoder:
+    """Also those that were not selected, which a refit may need. A new category in one of them is no error."""
+    layout = model.result_.layout
+    unused = set(layout.levels).difference(model.result_.used_sources.tolist())
+    stand_ins = dict.fromkeys(unused, _GAP if fills_gaps(model) else 0)
+    return partial(_by_name, layout, _require_names(model, table, file), stand_ins)
+
+
+def _by_name(
+    layout: Layout, names: list[str], stand_ins: dict[int, int], part: Table, is_complete: np.ndarray
+) -> pd.DataFrame:
     X = _widened(names, part, is_complete)
     for j, known in layout.levels.items():
         if names[j] in part.frame:
-            X[names[j]] = _as_levels(X[names[j]], known, next(iter(layout.withheld(j)), -1))
+            unknown = next(iter(layout.withheld(j)), stand_ins.get(j, _UNSEEN))
+            X[names[j]] = _as_levels(X[names[j]], known, unknown)
         else:
             X[names[j]] = pd.Categorical(known[:1] * len(X))
     return X.set_axis(layout.labels, axis=1)
@@ -140,10 +159,10 @@ def _as_levels(column: pd.Series, levels: list[Any], unknown: int) -> pd.Categor
     by_value: dict[float, int] = {}
     for text, code in by_text.items():
         if not math.isnan(value := to_number(text, ".")):
-            by_value[value] = -1 if value in by_value else code
+            by_value[value] = _UNSEEN if value in by_value else code
     places = [by_text.get(text, by_value.get(to_number(text, "."), unknown)) for text in column.cat.categories]
-    codes = np.array(places, dtype=int)[column.cat.codes]
-    if len(unseen := column[codes < 0]):
+    codes = np.array([*places, _GAP], dtype=int)[column.cat.codes]
+    if len(unseen := column[codes == _UNSEEN]):
         raise RowError(
             f"Column {column.name!r} has categories that the model has not seen: "
             f"{listing(map(repr, unseen.unique()))}, first in row {unseen.index[0]}. "

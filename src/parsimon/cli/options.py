@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
 from typer import Argument, Option
 
@@ -14,7 +15,11 @@ from parsimon.runtime.errors import check_number
 from parsimon.tables.options import ReadOptions
 
 File = Annotated[
-    Path, Argument(metavar="FILE", help="A table (CSV, TSV, Excel or Parquet), a folder of Parquet files, or svmlight.")
+    Path,
+    Argument(
+        metavar="FILE",
+        help="A table (CSV, TSV, Excel, Parquet, SPSS or Stata), a folder of Parquet files, or svmlight.",
+    ),
 ]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster, as in tcp://127.0.0.1:8786.")
@@ -24,7 +29,7 @@ Alpha = Annotated[str, Option(metavar="A", help=ALPHA_HELP)]
 LARGEST_SEED = 2**32 - 1  # that NumPy's RandomState takes
 Seed = Annotated[int, Option(min=0, max=LARGEST_SEED, metavar="N", help="Seeds the folds.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeat for more.")]
+Ignore = Annotated[list[str] | None, Option(metavar="PATTERN", help="Leave columns out. Repeat it, a,b,c or a*.")]
 Categorical = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Read a column as categories. Repeat for more.")
 ]
@@ -35,6 +40,16 @@ FirstYear = Annotated[
 
 
 def reading(
+    columns: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Use only these, and those that other options name. Repeat it, a,b,c or a*."),
+    ] = None,
+    transpose: Annotated[
+        bool, Option("--transpose", help="FILE has a variable in each row, and a sample in each column.")
+    ] = False,
+    join: Annotated[
+        Path | None, Option(metavar="FILE", help="Add the columns of this file, matched on the samples' names.")
+    ] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")] = None,
     encoding: Annotated[str, Option(metavar="NAME", help="The file's text encoding.")] = ReadOptions.encoding,
     separator: Annotated[
@@ -57,8 +72,9 @@ def reading(
 ) -> ReadOptions:
     separator = "\t" if separator in ("tab", "\\t") else separator
     return ReadOptions(
-        encoding, separator, decimal, sheet, names(missing), names(not_missing), header, quotes, comments
-    )
+        encoding, separator, decimal, sheet, names(missing), names(not_missing), header, quotes, comments,
+        columns=names(columns), transpose=transpose, join=join,
+    )  # fmt: skip
 
 
 class RowOptions(NamedTuple):
@@ -66,6 +82,7 @@ class RowOptions(NamedTuple):
     time: str | None
     date_format: str | None
     first_year: int | None
+    drop_incomplete: bool
 
 
 def rows(
@@ -78,8 +95,9 @@ def rows(
     ] = None,
     date_format: DateFormat = None,
     first_year: FirstYear = None,
+    drop_incomplete: Annotated[bool, Option("--drop-incomplete", help="Drop each row with a missing value.")] = False,
 ) -> RowOptions:
-    return RowOptions(cluster and cluster.strip(), time and time.strip(), date_format, first_year)
+    return RowOptions(cluster and cluster.strip(), time and time.strip(), date_format, first_year, drop_incomplete)
 
 
 def rate(
@@ -120,8 +138,11 @@ def command(options: type) -> Callable[..., None]:
     groups = {name: inspect.signature(_GROUPS[name]).parameters for name in own if name in _GROUPS}
 
     def run(**given: Any) -> None:
+        named = [entry for name in naming for entry in _entries(given[name])]
         for name, members in groups.items():
             given[name] = _GROUPS[name](**{key: given.pop(key) for key in members})
+        if "reading" in given:
+            given["reading"] = replace(given["reading"], named=named)
         checked = options(**given)
         with quick_imports(makes_folds=options.__module__.endswith(".fit")):
             job = import_module(f"{options.__module__}_job")
@@ -132,10 +153,20 @@ def command(options: type) -> Callable[..., None]:
         for name, parameter in own.items()
         for member in groups.get(name, {name: parameter}).values()
     ]
+    naming = [parameter.name for parameter in parameters if _names_columns(parameter)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run.__doc__ = options.__doc__
     return run
+
+
+def _names_columns(parameter: inspect.Parameter) -> bool:
+    return any(getattr(each, "metavar", None) == "COLUMN" for each in get_args(parameter.annotation))
+
+
+def _entries(given: list[str] | str | None) -> list[str]:
+    """An option that is given once may have a value after its column, as --event does."""
+    return [given, given.rsplit("=", 1)[0]] if isinstance(given, str) else names(given)
 
 
 def names(given: list[str] | None) -> list[str]:

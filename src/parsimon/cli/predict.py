@@ -23,10 +23,15 @@ class PredictOptions:
         int | None,
         Option(min=0, max=1, metavar="0|1", help="For svmlight: the index at which FILE starts to count."),
     ] = None
+    drop_incomplete: Annotated[
+        bool,
+        Option("--drop-incomplete", help="Give no prediction for a row with a missing value that the model needs."),
+    ] = False
+    ignore: options.Ignore = None
     date_format: options.DateFormat = None
     first_year: options.FirstYear = None
     scheduler: options.Scheduler = None
     reading: ReadOptions
 
     def __post_init__(self) -> None:
-        Destinations(output=self.output).check({"the model": self.model, "the data": self.file})
+        Destinations(output=self.output).check({"the model": self.model} | self.reading.inputs(self.file))

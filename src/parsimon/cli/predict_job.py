@@ -1,8 +1,9 @@
 """`parsimon predict`: from a saved model and a file to a prediction for each row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from parsimon.cli.cluster import table_on
 from parsimon.cli.model_input import (
     Encoder,
     as_in_fit,
+    fills_gaps,
     has_names,
     match_features,
     match_names,
     offset_columns,
     reading_for,
 )
+from parsimon.cli.options import names
 from parsimon.cli.output import note, show
 from parsimon.cli.predict import PredictOptions
 from parsimon.cli.roles import offset_of
@@ -31,15 +34,16 @@ from parsimon.tables.doubts import refuse_codes
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import RowError
 from parsimon.tables.read import read_table
-from parsimon.tables.table import Table
+from parsimon.tables.table import Table, where_gaps
 
 
 def run(asked: PredictOptions) -> None:
-    model, file = load(asked.model), asked.file
+    model, file = _load(asked.model), asked.file
     if not isinstance(model, SparseLinearModel):
         kind = "graph" if hasattr(model, "edges_") else type(model).__name__
         raise ValueError(f"{asked.model} holds a {kind}, and predict needs a model from parsimon fit --save.")
-    reading = as_in_fit(replace(asked.reading, dates=asked.date_format, first_year=asked.first_year), model.notes_)
+    reading = replace(asked.reading, ignore=names(asked.ignore), dates=asked.date_format, first_year=asked.first_year)
+    reading = as_in_fit(reading, model.notes_)
     if not model.result_.has_design:
         table, found = _signal(asked, model, reading)
         note(*table.take_notes())
@@ -53,11 +57,31 @@ def run(asked: PredictOptions) -> None:
         else:
             encode = match_features(model, table, file, asked.first_index)
         refuse_codes(table, table.frame.columns)
-        count, where = table.find_gaps()
-        note(*table.take_notes())
-        if count:
-            note(f"No prediction for {count} of {counted(table.rows, 'row')}, for missing values in {where}.")
-        _deliver(asked, table.map_parts(partial(_predict_part, model, encode)))
+        needed = offset_columns(model) if fills_gaps(model) and not asked.drop_incomplete else None
+        note(*table.take_notes(), *_on_gaps(model, table, needed))
+        _deliver(asked, table.map_parts(partial(_predict_part, model, encode, needed)))
+
+
+def _load(path: Path) -> Any:
+    """A supported model predicts through its refit."""
+    saved = load(path)
+    model = getattr(saved, "refit_", saved)
+    model.notes_ = saved.notes_
+    return model
+
+
+def _on_gaps(model: Any, table: Table, needed: list[str] | None) -> Iterator[str]:
+    """`needed` are the columns that cannot be filled, or None for all."""
+    count, where = table.find_gaps(needed)
+    if count:
+        yield f"No prediction for {count} of {counted(table.rows, 'row')}, for missing values in {where}."
+    if count and not fills_gaps(model):
+        yield "This model was saved without values to fill gaps with. One from parsimon fit has them by default."
+    if needed is not None and len(gaps := table.count_gaps().drop(needed, errors="ignore")):
+        yield (
+            f"Filled in {counted(int(gaps.sum()), 'missing cell')}, in {where_gaps(gaps)}, as in the fit. "
+            "--drop-incomplete gives their rows no prediction."
+        )
 
 
 def _signal(asked: PredictOptions, model: Any, reading: ReadOptions) -> tuple[Table, pd.DataFrame]:
@@ -92,8 +116,8 @@ def _deliver(asked: PredictOptions, results: Iterable[pd.DataFrame]) -> None:
             show(as_csv(result, _printable_cell, not i, ",", "\n")[:-1])
 
 
-def _predict_part(model: Any, encode: Encoder, part: Table) -> pd.DataFrame:
-    is_complete = ~part.incomplete_rows()
+def _predict_part(model: Any, encode: Encoder, needed: list[str] | None, part: Table) -> pd.DataFrame:
+    is_complete = ~part.incomplete_rows(needed)
     rows, offset = part.frame.index[is_complete], offset_columns(model)
     offsets = offset_of(part.frame.loc[rows, offset], model.notes_) if offset else None
     return _labelled(part, _predictions(model, rows, encode(part, is_complete), offsets))
@@ -111,15 +135,15 @@ def _labelled(table: Table, found: pd.DataFrame) -> pd.DataFrame:
 
 def _predictions(model: Any, rows: pd.Index, X: Any, offset: Any) -> pd.DataFrame:
     if model.result_.classes is not None:
-        names = [f"probability_{label}" for label in model.classes_]
-        found = pd.DataFrame(model.predict_proba(X, offset) if len(rows) else None, rows, names, dtype=float)
+        columns = [f"probability_{label}" for label in model.classes_]
+        found = pd.DataFrame(model.predict_proba(X, offset) if len(rows) else None, rows, columns, dtype=float)
         found.insert(0, "prediction", pd.Series(model.classes_[found.to_numpy().argmax(axis=1)], rows, dtype=object))
         return found
     count = model.result_.outputs
     targets = model.notes_.get("targets", range(count))
-    names = ["prediction"] if count == 1 else [f"prediction_{target}" for target in targets]
+    columns = ["prediction"] if count == 1 else [f"prediction_{target}" for target in targets]
     with np.errstate(over="ignore"):
-        return pd.DataFrame(model.predict(X, offset) if len(rows) else None, rows, names, dtype=float)
+        return pd.DataFrame(model.predict(X, offset) if len(rows) else None, rows, columns, dtype=float)
 
 
 def _printable_cell(cell: Any) -> Any:

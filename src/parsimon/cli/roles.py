@@ -1,7 +1,7 @@
 """The columns of a table that play another part in a fit than that of a predictor."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from parsimon.cli.fit import FitOptions
 from parsimon.runtime.errors import listing
 from parsimon.tables.numbers import to_number
 from parsimon.tables.parsed import RowError
+from parsimon.tables.patterns import expand
 from parsimon.tables.table import Table
 
 _EVENTS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -45,6 +46,12 @@ class Roles:
     def columns(self) -> list[str]:
         """Those that are not in X."""
         return [*self.targets, *self.names.values()]
+
+    def on(self, table: Table) -> "Roles":
+        """In another table with the same columns."""
+        roles = copy(self)
+        roles._table = table
+        return roles
 
     def _column(self, role: str) -> pd.Series:
         return self._table.gather([self.names[role]]).iloc[:, 0]
@@ -116,11 +123,6 @@ def _find_targets(given: Sequence[str], table: Table) -> list[str]:
 
 
 def matching(given: Sequence[str], table: Table, option: str) -> list[str]:
-    """A name stands for itself if the table has it; otherwise commas separate names, and `*` matches any text."""
-    columns, found = table.frame.columns.tolist(), []
-    for entry in given:
-        for name in map(str.strip, [entry] if entry.strip() in columns else entry.split(",")):
-            matches = [] if name in columns or "*" not in name else [c for c in columns if fnmatchcase(c, name)]
-            found += matches or [name]
+    found = expand(given, [name for name in table.frame.columns.tolist() if name != table.key])
     table.require(found, option)
-    return list(dict.fromkeys(found))
+    return found

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.cli.options import RowOptions
+from parsimon.cli.options import RowOptions, names
 from parsimon.runtime.errors import counted, listing
 from parsimon.tables.dates import to_dates
-from parsimon.tables.parsed import ID_NAME, SUBJECT_NAME
+from parsimon.tables.options import ReadOptions
+from parsimon.tables.parsed import ID_NAME, ROW_NAME, SUBJECT_NAME
 from parsimon.tables.table import Table, category_columns
 
 _FEWEST_DATES = 13  # fewer are more likely batches or visits, and stay a category
 _BIRTH = re.compile(r"(?i)birth|born|dob")
 _REPEATED = 0.1  # of the rows: text under another name may repeat a little by accident
 _ENOUGH_CLUSTERS = 10
+_MAY_BE_SCHEDULE = re.compile(rf"{ROW_NAME.pattern}|(?i:.*(?:date|timestamp).*|time|day|week|month)")
 
 
 @dataclass(frozen=True)
@@ -41,21 +43,36 @@ class ScheduleColumns:
         return {name: column.to_numpy() for name, column in given.items()}
 
 
+def with_schedule(reading: ReadOptions, ignore: list[str] | None, categorical: list[str] | None) -> ReadOptions:
+    """For a table that `take_schedule` will search. --columns chooses predictors, and must not hide the clusters."""
+    return replace(reading, ignore=names(ignore), categorical=names(categorical), spare=_MAY_BE_SCHEDULE)
+
+
 def take_schedule(
-    table: Table, asked: RowOptions, taken: Collection[str] = (), adjusted: Collection[str] = ()
+    table: Table, asked: RowOptions, taken: Collection[str] = (), adjusted: Collection[str] = (), searches: bool = True
 ) -> ScheduleColumns:
     """The columns leave the table, unless they are `adjusted` or categorical, or will leave as identifiers.
 
-    `taken` ones have another part to play.
+    `taken` ones have another part to play. A row is dropped if it has no value in a column that was asked for.
+    Unless it `searches`, no others are taken.
     """
     for option, name in ("--cluster", asked.cluster), ("--time", asked.time):
         table.require([name] if name else [], option)
         if name in taken:
             raise ValueError(f"{option} names {name!r}, which already has another part in the fit.")
+    if given := [name for name in dict.fromkeys([asked.cluster, asked.time]) if name]:
+        table.drop_incomplete_rows(given)
     kept = {*taken, *adjusted, *table.options.categorical, asked.cluster, asked.time}
-    time = _given_time(table, asked) if asked.time else _found_time(table, asked, kept)
+    time = groups = None
+    if asked.time:
+        time = _given_time(table, asked)
+    elif searches:
+        time = _found_time(table, asked, kept)
     kept.add(getattr(time, "name", None))
-    groups = table.gather([asked.cluster])[asked.cluster] if asked.cluster else _found_clusters(table, kept)
+    if asked.cluster:
+        groups = table.gather([asked.cluster])[asked.cluster]
+    elif searches:
+        groups = _found_clusters(table, kept)
     found = ScheduleColumns(
         None if groups is None else _codes(table, groups), None if time is None else _filled(table, time)
     )
@@ -87,11 +104,11 @@ def _found_clusters(table: Table, kept: Collection[str | None]) -> pd.Series | N
     """Of several identifiers that repeat, the coarsest that still gives enough clusters."""
     counts = {}
     for name in table.identifiers(kept):
-        column = table.gather([name])[name].dropna()
-        is_named = ID_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name)
-        if not is_named and (name in table.index or column.dtype.kind in "iuf"):
+        is_named = name == table.key or ID_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name)
+        if not is_named and (name in table.index or table.frame[name].dtype.kind in "iuf"):
             continue
-        if 1 < (count := column.nunique()) < len(column) * (1 if is_named else 1 - _REPEATED):
+        count, filled, _ = table.variety(name)
+        if 1 < count < filled * (1 if is_named else 1 - _REPEATED):
             counts[name] = count
     if not counts:
         return None
@@ -124,8 +141,8 @@ def _given_time(table: Table, asked: RowOptions) -> pd.Series:
 
 def _found_time(table: Table, asked: RowOptions, kept: Collection[str | None]) -> pd.Series | None:
     """The one column of dates, or of several, the one in whose order the rows stand."""
-    names = [name for name in category_columns(table.frame) if name not in kept and not _BIRTH.search(name)]
-    columns = [table.gather([name])[name] for name in names if _may_be_dates(table.levels(name))]
+    texts = [name for name in category_columns(table.frame) if name not in kept and not _BIRTH.search(name)]
+    columns = [table.gather([name])[name] for name in texts if _may_be_dates(table.levels(name))]
     if table.row_names is not None and not table.is_lazy and table.row_names.dtype.kind in "OM":
         columns.append(table.row_names.rename("the row index"))
     found = []

@@ -57,6 +57,14 @@ class Tally(NamedTuple):
         return self.sample["text"][is_wanted[self.sample["kind"].to_numpy()]]
 
     @property
+    def shown_mark(self) -> str | None:
+        """The decimal mark of most of the numbers that can have only one."""
+        points, commas = (self.rows[MARKED + kind] for kind in NUMBER.values())
+        if commas > points:
+            return ","
+        return "." if points else None
+
+    @property
     def filled(self) -> int:
         """The rows that surely have a value."""
         return int(self.rows[:LEVEL_WORD].sum())

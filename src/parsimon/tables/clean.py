@@ -13,6 +13,7 @@ from parsimon.tables.dates import to_dates
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, Parsed, RowError, is_blank, is_label
+from parsimon.tables.patterns import expand, spelled_out
 from parsimon.tables.table import Table
 
 _SUMMARY = {"total", "totals", "sum", "grand total", "mean", "average", "avg", "median", "stdev", "standard deviation"}
@@ -23,7 +24,6 @@ FOOT = np.s_[-_FOOT_ROWS:, :3]  # the cells that may label a summary
 
 
 def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
-    parsed = parsed._replace(frame=_without_footnotes(parsed.frame, notes))
     refuse_summary_row(parsed.frame, lambda j, cell: (parsed.frame.iloc[:, j] == cell).sum())
     table, converted = arrange(parsed, options, notes), {}
     for reading in readings(table.frame, parsed, options):
@@ -54,26 +54,37 @@ def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
         frame, row_names = pd.concat([row_names.rename("date"), frame], axis=1), None
         notes.append("Named the first column 'date'.")
     table = Table(frame, notes, set(frame.columns), options, index=parsed.saved_index, row_names=row_names)
+    table.key = parsed.key
     if row_names is not None and options.labels is not None:
         table.labels["index"] = to_labels(row_names)
     if row_names is not None and options.only is None:
         notes.append("Left out the first column, which has no name, as a row index.")
-    table.require(options.ignore, "--ignore")
+    names = frame.columns
+    header = names.tolist()
+    if options.checks_names:
+        ignored = expand(options.ignore, [*header, *parsed.left_out])
+        table.require([name for name in ignored if name not in parsed.left_out], "--ignore")
+        table.require(expand(options.columns, header), "--columns")
     if options.only is None:
         table.require(options.categorical, "--categorical")
-    names = frame.columns
-    is_wanted = np.array(list(map(options.uses, names.tolist())), bool)
+    used = options.used(header)
+    if parsed.key and options.only is None and parsed.key not in spelled_out(options.ignore, header):
+        used.add(parsed.key)
+    for name in filter(used.__contains__, parsed.doubts):
+        raise ValueError(parsed.doubts[name])
+    is_wanted = np.array([name in used for name in header], bool)
     if (is_repeat := names[is_wanted].duplicated()).any():
         raise ValueError(f"More than one column is named {names[is_wanted][is_repeat][0]!r}.")
     if options.labels is not None:
-        for j, name in enumerate(names.tolist()):
-            if (options.only is None or not is_wanted[j]) and (name in parsed.saved_index or is_label(name, options)):
+        for j, name in enumerate(header):
+            names_rows = name == parsed.key or name in parsed.saved_index or is_label(name, options)
+            if names_rows and (options.only is None or not is_wanted[j]):
                 table.labels[distinct([name], table.labels)[0]] = to_labels(frame.iloc[:, j])
     table.frame = frame if is_wanted.all() else frame.loc[:, is_wanted]
     return table
 
 
-def _without_footnotes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def without_footnotes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """Those are the last rows, below a blank one, with words in the first column and nothing else."""
     if frame.shape[1] < 2:
         return frame

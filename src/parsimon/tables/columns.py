@@ -48,12 +48,11 @@ class Reading(NamedTuple):
     def decide(self, tally: Tally, suggests_options: bool = True) -> str | None:
         """The decimal mark of its numbers, or None for categories. Text among numbers is an error."""
         if not self.is_categorical:
-            points, commas = (tally.rows[MARKED + kind] for kind in NUMBER.values())
-            mark = self.decimal or ("," if commas > points else ".")
+            mark = self.decimal or tally.shown_mark or "."
             is_word = (KINDS & NUMBER[mark] == 0) & (KINDS < LEVEL_WORD)
             if not tally.rows[is_word].any():
-                if not (self.decimal or points or commas):
-                    self._refuse_either_mark(tally)
+                if not (self.decimal or tally.shown_mark):
+                    self.refuse_either_mark(tally)
                 return mark
             words, count = tally.texts(is_word)[:SAMPLED], tally.distinct[is_word].sum()
             with_unit = sum(bool(_WITH_UNIT.fullmatch(word) and not _DOTTED_DATE.match(word)) for word in words)
@@ -74,7 +73,7 @@ class Reading(NamedTuple):
             advice += " If the column holds categories, say so with --categorical; --ignore leaves it out."
         return RowError(f"Column {self.name!r} {holds} numbers, but row {row} has {word!r}. {advice}", row)
 
-    def _refuse_either_mark(self, tally: Tally) -> None:
+    def refuse_either_mark(self, tally: Tally) -> None:
         """No cell shows the decimal mark. 1.250 is in doubt too, if the file may group so or it is beside 950."""
         is_either = (KINDS & NUMBER["."] > 0) & (KINDS & NUMBER[","] > 0)
         has_hundreds = tally.texts(is_either & (KINDS < MARKED)).str.fullmatch(r"-?[1-9]\d\d").sum() > 1
@@ -91,10 +90,12 @@ def readings(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> list[
     """For the columns of `frame` that need one."""
     numeric, gaps = set(options.numeric), options.gaps
     categorical = {*options.categorical, *parsed.categorical} - numeric
+    spare = set(names := frame.columns.tolist()) - options.chosen(names)  # their cells must not stop the run
     as_they_are = "iuf" if options.dates is None else "iufM"
+    as_written = categorical | spare
     return [
-        Reading(name, name in categorical, name in numeric, options.decimal, parsed.may_group_by_points, gaps)
-        for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+        Reading(name, name in as_written, name in numeric, options.decimal, parsed.may_group_by_points, gaps)
+        for name, dtype in zip(names, frame.dtypes.tolist(), strict=True)
         if dtype.kind not in as_they_are or name in categorical
     ]
 

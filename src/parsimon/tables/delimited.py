@@ -136,7 +136,10 @@ def _parse(
     samples = list(zip_longest(*rows[start + 1 :], [""] * width, fillvalue=""))
     # As written, since 007 and 7 are different names.
     as_text = {j: object for j, name in enumerate(header) if name in options.categorical or is_label(name, options)}
-    used = [j for j, name in enumerate(header) if options.uses(name) and j not in as_text]
+    if options.has_sample_names:
+        as_text[0] = object
+    wanted = options.used(header)
+    used = [j for j, name in enumerate(header) if name in wanted and j not in as_text]
     gaps = {gap for gap in options.gaps | LEVEL_WORDS if not is_number(gap)}
     # pandas takes one mark for all columns. It leaves those with the other as text, and each is then decided alone.
     has_commas = any(_has_decimal_commas(samples[j], gaps) for j in used)
@@ -196,9 +199,11 @@ def _refuse_stray_quote(lines: list[str], options: ReadOptions) -> None:
     """Two stray quotes make one cell of all that lies between them. Its lines then each look like a row."""
     if options.quotes is not None or not any('"' in line for line in lines):
         return
-    width = usual_width(_rows(lines[:SAMPLE_ROWS], options.separator, quotes=False))[0]
     reader = csv.reader(lines, delimiter=options.separator or ",", skipinitialspace=True)
-    for start, end in pairwise([0, *(reader.line_num for _ in reader)]):
+    if len(ends := [reader.line_num for _ in reader]) == len(lines):
+        return
+    width = usual_width(_rows(lines[:SAMPLE_ROWS], options.separator, quotes=False))[0]
+    for start, end in pairwise([0, *ends]):
         if end > start + 1:
             rows = [row for row in _rows(lines[start:end], options.separator, quotes=False) if any(row)]
             numeric = [sum(map(is_number, column)) for column in zip(*rows, strict=False)]
@@ -216,6 +221,8 @@ def _find_separator(lines: list[str]) -> str:
         return "\t"  # one column, whose commas are part of its numbers
 
     def regularity(separator: str) -> tuple[bool, int]:
+        if not any(separator in line for line in lines):
+            return False, 0
         rows = _rows(lines, separator)
         if len(rows) < len(lines):  # a stray quote may have hidden rows
             return max(_regularity(rows), _regularity(_rows(lines, separator, quotes=False)))
@@ -236,7 +243,7 @@ def _quoting(quotes: bool | None) -> Any:
 def _rows(lines: list[str], separator: Any, quotes: bool | None = None) -> list[list[str]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=_quoting(quotes))
     try:
-        return [[cell.strip() for cell in row] for row in reader]
+        return [list(map(str.strip, row)) for row in reader]
     except csv.Error:  # with the wrong separator, a wide row is one cell over the module's size limit
         return []
 

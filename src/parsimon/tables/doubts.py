@@ -35,7 +35,8 @@ def refuse_codes(table: Table, names: Collection[str]) -> None:
 
 def _suspects(table: Table, names: Collection[str]) -> Iterator[tuple[str, pd.Series]]:
     """The columns with something like a code at one end, and how often they have each value."""
-    extremes = table.extremes.loc[:, table.extremes.columns.isin(names)]
+    wanted = set(np.asarray(names).tolist())  # `isin` would make an Arrow scalar of each
+    extremes = table.extremes.loc[:, [name in wanted for name in table.extremes.columns.tolist()]]
     if suspects := extremes.columns[look_like_codes(extremes.to_numpy(float)).any(axis=0)].tolist():
         parts = list(table.map_columns(suspects, count_outermost))
         for name in suspects:

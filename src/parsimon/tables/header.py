@@ -1,5 +1,6 @@
 """Which row of a table holds the names of its columns."""
 
+import re
 from collections import Counter
 from itertools import filterfalse, pairwise
 
@@ -10,6 +11,8 @@ from parsimon.tables.options import LEVEL_WORDS, ReadOptions
 SAMPLE_ROWS = 400
 _LEAST_REPEATS = 10  # of each level on average, so that a row of data seldom has a new one
 _LEAST_SERIES = 6  # numbers that are seldom in order by chance
+_CORNER = re.compile(r"(?i)(?:gene|probe|feature|variable|sample)s?(?:[\W_]?(?:id|name|symbol))?|id|id_ref|name|symbol")
+_PADDED = re.compile(r"0\d+")
 
 
 def usual_width(rows: list[list[str]]) -> tuple[int, int]:
@@ -52,6 +55,14 @@ def is_data(row: list[str], below: list[list[str]], options: ReadOptions) -> boo
     return not is_series or recurring > 0 or len(numbers) == sum(map(bool, row))
 
 
+def _names_samples(row: list[str], width: int, options: ReadOptions) -> bool:
+    """Their names may be any numbers. A join shows whether they are names; else the corner or their zeros must."""
+    if not options.transpose:
+        return False
+    has_corner = not row[0] or len(row) == width - 1 or _CORNER.fullmatch(row[0]) is not None
+    return has_corner or options.join is not None or any(_PADDED.fullmatch(cell) for cell in row)
+
+
 def find_header(rows: list[list[str]], options: ReadOptions, notes: list[str]) -> tuple[int, list[str]]:
     """The first row that is about as full as the data below it: any above it are a title."""
     fullness = sorted(sum(map(bool, row)) for row in rows if any(row))
@@ -61,6 +72,8 @@ def find_header(rows: list[list[str]], options: ReadOptions, notes: list[str]) -
 
     def is_title(start: int) -> bool:
         row, count = rows[start], sum(map(bool, rows[start]))
+        if options.transpose and row and row[0].startswith("!"):  # what GEO writes above a series matrix
+            return True
         if count < max(usual / 2, 1) or len(row) < width - 1 or (count == 1 < usual and (row[0] or usual > 2)):
             return True
         return count < usual and row[0] != "" and _is_header(rows[start + 1 :], usual)
@@ -68,7 +81,7 @@ def find_header(rows: list[list[str]], options: ReadOptions, notes: list[str]) -
     start = options.header - 1 if options.header else next(filterfalse(is_title, range(len(rows))), len(rows))
     if start >= len(rows) or not any(row := rows[start]):
         raise ValueError(f"Cannot find a row of column names. --header gives its number, up to {SAMPLE_ROWS}.")
-    if not options.header and is_data(row, rows[start + 1 :], options):
+    if not (options.header or _names_samples(row, width, options)) and is_data(row, rows[start + 1 :], options):
         raise ValueError(
             f"The table seems to have no header: row {start + 1} is like the rows below it. Add a row of column "
             f"names, or if that row holds them, say --header {start + 1}."

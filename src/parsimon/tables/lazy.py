@@ -176,20 +176,28 @@ class LazyTable(Table):
                 counts[unsettled] = found.nunique().to_numpy()
         return self._value_counts[self.frame.columns].to_numpy()
 
-    def _count_gaps(self) -> tuple[int, pd.Series]:
-        gaps = self.gaps[self.frame.columns]
-        if np.count_nonzero(gaps) < 2:
-            return int(gaps.sum()), gaps
-        return self.kept - sum(self.map_columns(gaps.index[gaps > 0], _count_complete)), gaps
+    def _gaps(self) -> pd.Series:
+        return self.gaps[self.frame.columns]
 
-    def _drop_rows(self, count: int) -> None:
-        names = self.frame.columns
-        self.reader = replace(self.reader, required=names[self.gaps[names].to_numpy() > 0].tolist())
-        self.kept, self.gaps, self._value_counts = self.kept - count, 0 * self.gaps, None
+    def _count_incomplete(self, names: Sequence[str] | None) -> int:
+        if len(gaps := self.count_gaps(names)) < 2:
+            return int(gaps.sum())
+        return self.kept - sum(self.map_columns(gaps.index, _count_complete))
+
+    def _drop_rows(self, count: int, names: Sequence[str] | None) -> None:
+        required = self.count_gaps(names).index.tolist()
+        self.reader = replace(self.reader, required=[*self.reader.required, *required])
+        self.kept, self.gaps[required], self._value_counts = self.kept - count, 0, None
+        if others := self.count_gaps().index.tolist():
+            self.gaps[others] = sum(self.map_columns(others, _count_gaps))
+
+
+def _count_gaps(frame: pd.DataFrame) -> pd.Series:
+    return frame.isna().sum()
 
 
 def _survey(numbers: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
-    return numbers.isna().sum(), find_extremes(numbers)
+    return _count_gaps(numbers), find_extremes(numbers)
 
 
 def _few_values(frame: pd.DataFrame) -> pd.DataFrame:

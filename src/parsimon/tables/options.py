@@ -1,10 +1,12 @@
 """What a user may say about how to read a file. Nothing heavy is imported here."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 
 from parsimon.runtime.errors import check_choice
+from parsimon.tables.patterns import expand, spelled_out
 
 LEVEL_WORDS = {"None", "NA", "N/A", "n/a", "null"}  # missing among numbers or dates, but levels among categories
 _NO_VALUE = {
@@ -26,8 +28,14 @@ class ReadOptions:
     comments: bool | None = None  # whether to skip lines that start with # but could be rows
     first_year: int | None = None  # of the hundred that a two-digit year may be
     categorical: Collection[str] = ()
-    ignore: Collection[str] = ()
-    only: Sequence[str] | None = None  # the columns to read, if not all
+    ignore: Collection[str] = ()  # names or patterns
+    columns: Collection[str] = ()  # likewise, of those to keep
+    named: Collection[str] = ()  # likewise, as any other option gives them. They are kept beside `columns`
+    spare: re.Pattern[str] | None = None  # names that `columns` does not hide from the search for clusters and time
+    checks_names: bool = True  # whether `ignore` and `columns` must match something
+    transpose: bool = False
+    join: Path | None = None
+    only: Sequence[str] | None = None  # the exact columns to read, in place of all those rules
     labels: Collection[str] | None = None  # to keep the names of the rows: columns that are known to hold them
     numeric: Collection[str] = ()  # columns that may not become categories
     dates: str | None = None  # to read dates as such: their format, or "" to find it
@@ -46,9 +54,33 @@ class ReadOptions:
         """The cells that are missing in any column."""
         return frozenset(_NO_VALUE.difference(self.not_missing).union(self.missing, [""]))
 
-    def uses(self, name: str) -> bool:
-        return name not in self.ignore if self.only is None else name in self._only
+    @property
+    def has_sample_names(self) -> bool:
+        """Whether a first column is likely to be names, even if it looks like numbers."""
+        return self.transpose or self.join is not None
 
-    @cached_property
-    def _only(self) -> set[str]:
-        return set(self.only or ())
+    def inputs(self, file: Path) -> dict[str, Path | None]:
+        """The files that are read, by what a message calls them."""
+        return {"the data": file, "the file of --join": self.join}
+
+    def used(self, header: Collection[str]) -> set[str]:
+        """The columns to read."""
+        if self.only is not None:
+            return set(self.only).intersection(header)
+        return (self.chosen(header) | self._spare(header)) - self._ignored(header)
+
+    def chosen(self, header: Collection[str]) -> set[str]:
+        """Those that `columns` lets through."""
+        if not self.columns or self.only is not None:
+            return set(header)
+        return set(expand([*self.columns, *self.named], header)).intersection(header)
+
+    def _spare(self, header: Collection[str]) -> set[str]:
+        return set(filter(self.spare.fullmatch, header)) if self.spare and self.columns else set()
+
+    def _ignored(self, header: Collection[str]) -> set[str]:
+        """A pattern passes over a column that another option names exactly."""
+        if not self.ignore:
+            return set()
+        protected = spelled_out([*self.columns, *self.named], header) - spelled_out(self.ignore, header)
+        return set(expand(self.ignore, header)) - protected

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, Parsed, is_label
+from parsimon.tables.patterns import spelled_out
 
 
 class Declared(NamedTuple):
@@ -32,7 +33,9 @@ class Declared(NamedTuple):
     def wanted(self, names: Collection[str], options: ReadOptions) -> set[str]:
         """The columns whose values are needed."""
         index = self.saved_index if options.only is not None else ()
-        return {name for name in names if options.uses(name) or name in index or is_label(name, options)}
+        if options.has_sample_names:  # any column may be the one to join on
+            return set(names) - (spelled_out(options.ignore, names) - set(list(names)[:1]) - self.saved_index)
+        return options.used(names) | {name for name in names if name in index or is_label(name, options)}
 
     def parsed(self, columns: list[tuple[str, Any]], rows: pd.RangeIndex, options: ReadOptions) -> Parsed:
         """A column that is not wanted is None."""

@@ -1,7 +1,7 @@
 """What the parser of each kind of table returns, and the rules that they share."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,9 @@ class Parsed(NamedTuple):
     may_group_by_points: bool = False  # whether the text 1.250 is in doubt
     categorical: Collection[str] = ()  # the columns that the file itself declares so
     saved_index: Collection[str] = ()  # those that it declares to be its index
+    key: str | None = None  # the column of the samples' names, in a table that was transposed or joined
+    left_out: Collection[str] = ()  # columns of those files that are gone, and that --ignore may name
+    doubts: Mapping[str, str] = {}  # for a column, an error if it is used
 
 
 def is_label(name: str, options: ReadOptions) -> bool:

@@ -5,16 +5,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from parsimon.tables.clean import clean
+from parsimon.tables.cells import as_text
+from parsimon.tables.clean import clean, without_footnotes
 from parsimon.tables.columns import to_labels
 from parsimon.tables.delimited import delimited_cells, parse_delimited
+from parsimon.tables.join import joined
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import Parsed
+from parsimon.tables.parsed import Parsed, RowError
 from parsimon.tables.source import Source, is_parquet, open_source
 from parsimon.tables.table import Table
+from parsimon.tables.transposed import transposed
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
@@ -31,9 +35,16 @@ def open_table(
 
     While it is open, an error about a row of a folder names its file.
     """
-    source = None if path.is_dir() or is_parquet(path) else open_source(path)
-    if options.sheet is not None and not (source and source.kind == "workbook"):
-        raise ValueError(f"--sheet is for workbooks, but {path} is not one.")
+    source = _source(path)
+    if options.has_sample_names:
+        with _keeping_notes([]) as notes:
+            samples = _samples(path, source, options, notes)
+            with samples.naming_rows():
+                table = clean(samples.parsed, options, notes)
+        with samples.naming_rows():
+            yield table
+        return
+    _check_sheet(path, source, options)
     if source:
         with _keeping_notes([]) as notes:
             table = _read(source, options, notes)
@@ -75,11 +86,13 @@ def _keeping_notes(notes: list[str]) -> Iterator[list[str]]:
 
 def read_unchecked(path: Path, options: ReadOptions) -> pd.DataFrame:
     """The cells as the file has them, or none from a pipe, which cannot be read twice."""
-    if not (path.is_dir() or path.is_file()):
+    if not all(each.is_dir() or each.is_file() for each in (path, options.join or path)):
         return pd.DataFrame()
-    source = None if path.is_dir() or is_parquet(path) else open_source(path)
-    frame = _parse(path, source, options, []).frame
-    return frame.loc[:, ~frame.columns.isin(options.ignore)]
+    if options.has_sample_names:
+        frame = _samples(path, _source(path), options, []).parsed.frame
+    else:
+        frame = _parse(path, _source(path), options, []).frame
+    return frame.loc[:, frame.columns.isin(options.used(frame.columns.tolist()))]
 
 
 def read_cells(path: Path, encoding: str) -> list[list[str]]:
@@ -89,7 +102,7 @@ def read_cells(path: Path, encoding: str) -> list[list[str]]:
         from parsimon.tables.workbook import workbook_cells
 
         return workbook_cells(source)
-    if source.kind == "parquet":
+    if source.kind in ("parquet", "SPSS", "Stata"):
         frame = _parse(path, source, ReadOptions(), []).frame
         return [list(frame), *frame.apply(to_labels).fillna("").to_numpy().tolist()]
     return delimited_cells(source, encoding)
@@ -100,9 +113,74 @@ def _read(source: Source, options: ReadOptions, notes: list[str]) -> Table:
         from parsimon.tables.svmlight import read_svmlight
 
         return read_svmlight(source, options)
-    if (parsed := _parse(source.path, source, options, notes)).frame.empty:
-        raise ValueError(f"{source.path} has no rows of data.")
-    return clean(parsed, options, notes)
+    return clean(_with_rows(source.path, source, options, notes), options, notes)
+
+
+def _source(path: Path) -> Source | None:
+    """None for Parquet on disk."""
+    return None if path.is_dir() or is_parquet(path) else open_source(path)
+
+
+def _is_workbook(source: Source | None) -> bool:
+    return source is not None and source.kind == "workbook"
+
+
+def _check_sheet(path: Path, source: Source | None, options: ReadOptions) -> None:
+    if options.sheet is not None and not _is_workbook(source):
+        raise ValueError(f"--sheet is for workbooks, but {path} is not one.")
+
+
+class _Samples(NamedTuple):
+    """A table that was transposed or joined."""
+
+    parsed: Parsed
+    place: Callable[[int], str]  # of a row, in the files
+
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except RowError as error:
+            if error.row not in self.parsed.frame.index:
+                raise
+            name = as_text(self.parsed.frame[self.parsed.key][error.row])
+            raise ValueError(f"{error} That is the sample {name!r}: {self.place(error.row)}.") from None
+
+
+def _samples(path: Path, source: Source | None, options: ReadOptions, notes: list[str]) -> _Samples:
+    """Where the header or the cells are is said of the first file alone. So is the sheet, if that is a workbook."""
+    if source and source.kind == "svmlight":
+        raise ValueError("--transpose and --join do not apply to an svmlight file.")
+    own = replace(options, labels=options.labels or ())  # so that names stay as they are written
+    first = own
+    if options.transpose:  # the options name its rows
+        first = replace(own, categorical=(), numeric=(), ignore=(), columns=(), only=None)
+    if options.join is None:
+        _check_sheet(path, source, options)
+    parsed = _with_rows(path, source, first, notes)
+    if options.transpose:
+        parsed = transposed(parsed, options, notes)
+    line = "column" if options.transpose else "row"
+    if (other := options.join) is None:
+        return _Samples(parsed, lambda row: f"{line} {row} of {path}")
+    second = replace(own, transpose=False, header=None, separator=None)
+    if _is_workbook(source):
+        second = replace(second, sheet=None)
+    _check_sheet(other, other_source := _source(other), second)
+    said: list[str] = []
+    try:
+        added = _with_rows(other, other_source, second, said)
+    except ValueError as error:
+        raise ValueError(f"In the file of --join: {error}") from None
+    notes += [f"In {other}: {note}" for note in said]
+    parsed, rows = joined(parsed, added, (path, other), options, notes)
+    return _Samples(parsed, lambda row: f"{line} {row} of {path}, and row {rows[row]} of {other}")
+
+
+def _with_rows(path: Path, source: Source | None, options: ReadOptions, notes: list[str]) -> Parsed:
+    if (parsed := _parse(path, source, options, notes)).frame.empty:
+        raise ValueError(f"{path} has no rows of data.")
+    return parsed._replace(frame=without_footnotes(parsed.frame, notes))
 
 
 def _parse(path: Path, source: Source | None, options: ReadOptions, notes: list[str]) -> Parsed:
@@ -114,6 +192,10 @@ def _parse(path: Path, source: Source | None, options: ReadOptions, notes: list[
         from parsimon.tables.workbook import parse_workbook
 
         return parse_workbook(source, options, notes)
+    if source.kind in ("SPSS", "Stata"):
+        from parsimon.tables.labelled import parse_labelled
+
+        return parse_labelled(source, options, notes)
     if source.kind == "svmlight":
         from parsimon.tables.svmlight import as_dense, read_svmlight
 

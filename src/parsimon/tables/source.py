@@ -15,6 +15,7 @@ MOST_CELLS = 250_000_000  # of a table that a small file can describe: 2 GB as n
 
 _PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY&SY": bz2.open, rb"\xfd7zXZ\0": lzma.open}
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+_SPSS, _STATA = (b"$FL2", b"$FL3"), re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01")
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 # Comments and rows of zeros, and then a whole line of index:value pairs.
 _SVMLIGHT = re.compile(
@@ -26,7 +27,7 @@ _SVMLIGHT = re.compile(
 class Source(NamedTuple):
     path: Path
     content: bytes
-    kind: Literal["text", "workbook", "parquet", "svmlight"]
+    kind: Literal["text", "workbook", "parquet", "svmlight", "SPSS", "Stata"]
     is_plain: bool = False  # whether the content can be read again from the path, as it is
 
 
@@ -47,6 +48,10 @@ def open_source(path: Path) -> Source:
         return Source(path, content, "workbook")
     if content.startswith(_PARQUET):
         return Source(path, content, "parquet")
+    if content.startswith(_SPSS):
+        return Source(path, content, "SPSS")
+    if _STATA.match(content):
+        return Source(path, content, "Stata")
     is_plain = path.is_file() and content.startswith(head)
     return Source(path, content, "svmlight" if _SVMLIGHT.match(content) else "text", is_plain)
 

@@ -19,8 +19,8 @@ LARGEST_INDEX = 2**24
 
 
 def read_svmlight(source: Source, options: ReadOptions) -> Table:
-    if options.keeps_sparse and (options.ignore or options.categorical):
-        raise ValueError("--ignore and --categorical do not apply to an svmlight file.")
+    if options.keeps_sparse and (options.ignore or options.columns or options.categorical):
+        raise ValueError("--columns, --ignore and --categorical do not apply to an svmlight file.")
     try:
         features, labels = load_svmlight_file(io.BytesIO(source.content.removeprefix(codecs.BOM_UTF8)), zero_based=True)
     except OverflowError:

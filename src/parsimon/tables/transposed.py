@@ -1,0 +1,144 @@
+"""A table with a variable in each row, such as a gene, and a sample in each column."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.names import distinct
+from parsimon.tables.cells import Cells, Tally
+from parsimon.tables.columns import Reading, convert, to_labels
+from parsimon.tables.options import LEVEL_WORDS, ReadOptions
+from parsimon.tables.parsed import ID_NAME, NO_NAME, ROW_NAME, Parsed, is_blank
+from parsimon.tables.patterns import spelled_out
+
+# Columns that describe a gene, a variant or a peak, and may hold numbers.
+_ANNOTATION = re.compile(
+    r"(?i)(gene|transcript|probe|feature)?[\W_]?(name|symbol|description|length|start|end|stop|strand|width|type)"
+    r"|#?chr(om(osome)?)?|pos(ition)?|bp|cm|alleles?|ref|alt|entrez.*|gweight|m/?z|rt|retention[\W_]time"
+)
+_MORE_WORDS = 0.5  # as a share of its cells, than the usual column has: then it is no sample
+
+
+def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed:
+    """Its first column names the samples, and a row's number is that of the sample's column in the file."""
+    frame, header = parsed.frame, parsed.frame.columns.tolist()
+    ignored = spelled_out(options.ignore, header)
+    others = [j for j in _filled_columns(frame) if j > 0]
+    candidates = [j for j in others if header[j] not in ignored and not _is_annotation(header[j])]
+    numbers, is_word = _as_numbers(frame.iloc[:, candidates], parsed.may_group_by_points, options)
+    is_sample = ~_holds_words(numbers, is_word)
+    samples = np.array(candidates, int)[is_sample].tolist()
+    if not samples:
+        raise ValueError("--transpose needs a column of names and then one for each sample, but the table has none.")
+    annotations = sorted(set(others) - set(samples))
+    naming = _naming_column(frame, annotations, ignored)
+    names = _variable_names(frame.iloc[:, naming], notes)
+
+    is_text = is_word[:, is_sample].any(axis=1)
+    as_written = set(options.categorical)
+    is_text |= np.array([name in as_written or bool(ROW_NAME.fullmatch(name)) for name in names])
+    key, sample_names = distinct(["sample"], names)[0], [header[j] for j in samples]
+    pieces = [
+        pd.DataFrame({key: sample_names}, dtype=object),
+        pd.DataFrame(numbers[~is_text][:, is_sample].T, columns=names[~is_text], copy=False),
+        pd.DataFrame(frame.iloc[is_text, samples].to_numpy(object).T, columns=names[is_text], dtype=object),
+    ]
+    turned = pd.concat(pieces, axis=1)[[key, *names]].set_axis(np.array(samples) + 1)
+
+    source = repr(header[naming]) if header[naming] else "the first column"
+    notes.append(
+        f"Transposed {counted(len(names), 'row')}, named by {source}, and {counted(len(samples), 'sample')}: "
+        f"{listing(map(repr, sample_names), 3)}."
+    )
+    if unused := [header[j] for j in [0, *annotations] if j != naming and header[j] not in {"", *ignored}]:
+        notes.append(f"Left out as annotations, and not samples: {listing(map(repr, unused))}.")
+    return Parsed(turned, parsed.may_group_by_points, {key}, key=key, left_out=ignored)
+
+
+def _is_annotation(name: str) -> bool:
+    return bool(_ANNOTATION.fullmatch(name) or ID_NAME.fullmatch(name))
+
+
+def _filled_columns(frame: pd.DataFrame) -> Iterable[int]:
+    """All but the padding."""
+    for j, name in enumerate(frame.columns.tolist()):
+        if j == 0 or not NO_NAME.fullmatch(name):
+            yield j
+        elif not is_blank(frame.iloc[:, j]).all():
+            raise ValueError(f"Column {j + 1} has values, but no sample's name above them.")
+
+
+def _as_numbers(frame: pd.DataFrame, may_group: bool, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's number or NaN, and whether it is a word. Samples are far fewer than genes, so this goes by sample."""
+    numbers, is_word = np.empty(frame.shape, order="F"), np.zeros(frame.shape, bool, order="F")
+    is_plain = np.array([dtype.kind in "iuf" for dtype in frame.dtypes.tolist()], bool)
+    numbers[:, is_plain] = frame.iloc[:, is_plain].to_numpy(float)
+    reading = Reading("", False, False, options.decimal, may_group, options.gaps | LEVEL_WORDS)
+    written = {j: frame.iloc[:, j] for j in np.flatnonzero(~is_plain)}
+    mark = _decimal_mark(list(written.values()), reading)
+    for j, column in written.items():
+        cells = reading.cells(column)
+        numbers[:, j] = convert(cells, mark)
+        is_word[:, j] = np.isnan(numbers[:, j]) & _is_filled(cells)
+    return numbers, is_word
+
+
+def _is_filled(cells: Cells) -> np.ndarray:
+    return np.append((cells.texts != "").to_numpy(bool), False)[cells.codes]
+
+
+def _decimal_mark(columns: list[pd.Series], reading: Reading) -> str:
+    """The one that the first column to show any shows. A row with the other is then read as text, by itself."""
+    if reading.decimal:
+        return reading.decimal
+    tallies: list[Tally] = []
+    for column in columns:
+        tallies.append(reading.cells(column).tally())
+        if mark := tallies[-1].shown_mark:
+            return mark
+    for column, tally in zip(columns, tallies, strict=True):
+        reading._replace(name=column.name).refuse_either_mark(tally)
+    return "."
+
+
+def _holds_words(numbers: np.ndarray, is_word: np.ndarray) -> np.ndarray:
+    """Which columns do, where the others do not. Rows of categories put some words in every sample."""
+    words = is_word.sum(axis=0)
+    if not words.any():
+        return words > 0
+    shares = words / np.maximum(words + (~np.isnan(numbers)).sum(axis=0), 1)
+    return shares > np.quantile(shares, 0.5, method="lower") + _MORE_WORDS
+
+
+def _naming_column(frame: pd.DataFrame, annotations: list[int], ignored: set[str]) -> int:
+    """The first, unless it is ignored or only numbers the rows, and an annotation can take its place."""
+    header, first = frame.columns, to_labels(frame.iloc[:, 0]).fillna("")
+    if first.str.fullmatch(r"-?\d*[.,]\d+|-?\d*").all() and first.str.contains("[.,]").any():
+        values = pd.to_numeric(first.str.replace(",", "."), errors="coerce").dropna()
+        if not (values.is_monotonic_increasing or values.is_monotonic_decreasing or _is_annotation(header[0])):
+            raise ValueError(
+                f"With --transpose the first column must name the rows, but {header[0]!r} holds measurements, such as "
+                f"{first.iloc[0]}. Add a column of names before it, or if these are names, head it 'name'."
+            )
+    usable = [j for j in annotations if header[j] not in ignored]
+    if header[0] in ignored:
+        return next(iter(usable), 0)
+    is_counter = NO_NAME.fullmatch(header[0]) and first.str.isdigit().all()
+    return 1 if is_counter and 1 in usable else 0
+
+
+def _variable_names(column: pd.Series, notes: list[str]) -> pd.Index:
+    names = to_labels(column).fillna("")
+    if (is_unnamed := names == "").any():
+        names[is_unnamed] = [f"row {row}" for row in names.index[is_unnamed]]
+        notes.append(f"Named the rows that have no name by number: {listing(map(repr, names[is_unnamed]), 3)}.")
+    unique = pd.Index(distinct(names.tolist()))
+    if (is_repeat := names.duplicated().to_numpy()).any():
+        notes.append(
+            f"Kept {counted(int(is_repeat.sum()), 'row')} whose name is a repeat, numbered in the file's order: "
+            f"{listing(map(repr, unique[is_repeat]), 3)}."
+        )
+    return unique

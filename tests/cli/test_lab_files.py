@@ -1,0 +1,126 @@
+"""Gaps, transposed and joined files, patterns and a file to test on, in the commands."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Lasso
+
+import parsimon as pm
+
+FIT = ("fit", "data.csv", "--target", "y", "--alpha", 0.1)
+
+
+@pytest.fixture
+def frame(rng, run):
+    frame = pd.DataFrame(rng.normal(size=(80, 6)), [f"s{i:02}" for i in range(80)]).add_prefix("g")
+    return frame.assign(y=3 * frame["g0"] - 2 * frame["g1"] + 0.3 * rng.normal(size=80))
+
+
+def record(run, *arguments):
+    status, output, notes = run(*arguments, "--json")
+    assert status == 0, notes
+    return json.loads(output), notes
+
+
+def predictions(run, *arguments):
+    status, output, notes = run("predict", *arguments)
+    assert status == 0, notes
+    return pd.read_csv(io.StringIO(output)), notes
+
+
+def test_gaps_are_filled_and_rows_without_a_target_dropped(run, frame, rng):
+    frame = frame.mask(rng.random(frame.shape) < 0.1)
+    frame.to_csv("data.csv", index=False)
+    result, notes = record(run, *FIT, "--save", "m")
+    kept = frame.dropna(subset="y")
+    X = kept.drop(columns="y")
+    assert result["rows"] == len(kept) and f"Filled in {X.isna().sum().sum()} missing cells" in notes
+    assert f"Dropped {80 - len(kept)} of 80 rows" in notes
+    means, spreads = X.mean(), X.fillna(X.mean()).std(ddof=0)
+    theirs = Lasso(0.1, tol=1e-12).fit(X.fillna(means) / spreads, kept["y"])
+    found, notes = predictions(run, "m", "data.csv")
+    expected = theirs.predict(frame[X.columns].fillna(means) / spreads)
+    assert found["prediction"].to_numpy() == pytest.approx(expected, abs=1e-4) and "Filled in" in notes
+
+    is_incomplete = frame[list(result["coefficients"])].isna().any(axis=1).tolist()
+    assert predictions(run, "m", "data.csv", "--drop-incomplete")[0]["prediction"].isna().tolist() == is_incomplete
+    assert record(run, *FIT, "--drop-incomplete", "--save", "m")[0]["rows"] == len(frame.dropna())
+    found, notes = predictions(run, "m", "data.csv")
+    assert found["prediction"].hasnans and "without values to fill" in notes
+    assert record(run, "graph", "data.csv", "--drop-incomplete")[0]["rows"] == len(frame.dropna())
+
+
+def test_a_missing_category_gets_the_levels_shares(run, frame):
+    arm = pd.Series(np.resize(["a", "b", "b", "b", None], 80), frame.index)
+    frame[["g2"]].assign(arm=arm, y=4.0 * (arm == "a") + (arm.isna())).to_csv("data.csv", index=False)
+    record(run, "fit", "data.csv", "--target", "y", "--alpha", 1e-6, "--save", "m")
+    assert predictions(run, "m", "data.csv")[0]["prediction"][:5].tolist() == pytest.approx([4, 0, 0, 0, 1], abs=1e-3)
+
+
+def test_columns_that_cannot_be_filled_are_left_out(run, frame):
+    rows = np.arange(80)
+    frame["y"] = frame["y"].mask(rows < 5)
+    frame = frame.assign(early=frame["g2"].where(rows < 5), tick=np.where(rows % 2, "x", None))
+    frame.assign(rare=frame["g3"].where(rows % 4 == 0)).to_csv("data.csv", index=False)
+    notes = record(run, *FIT)[1]
+    for words in "remain: 'early'", "apart from gaps: 'tick'", "Most values are missing in 'rare'", "75 rows and 7 col":
+        assert words in notes
+    assert "--adjust names 'early'" in run(*FIT, "--adjust", "early")[2]
+
+
+@pytest.mark.parametrize("option", ["--weights", "--offset", "--cluster", "--time"])
+def test_what_belongs_to_a_row_is_never_filled(run, frame, option):
+    frame.assign(part=[np.nan] * 3 + list(range(1, 78))).to_csv("data.csv", index=False)
+    result, notes = record(run, *FIT, option, "part")
+    assert result["rows"] == 77 and "in 'part' (3)" in notes and "Filled" not in notes
+
+
+def test_transposed_and_joined_files_are_the_plain_one_in_every_command(run, frame):
+    frame.to_csv("data.csv")
+    frame.drop(columns="y").T.to_csv("genes.tsv", sep="\t", index_label=False)
+    frame[["y"]].sample(frac=1, random_state=0).to_csv("traits.csv", index_label="donor")
+    both = ("genes.tsv", "--transpose", "--join", "traits.csv")
+    for command, *options in [
+        ("graph",),
+        ("smooth", "--x", "g0", "--column", "y"),
+        ("fit", "--target", "y", "--alpha", 0.1, "--save", "m"),
+    ]:
+        ours, plain = record(run, command, *both, *options)[0], record(run, command, "data.csv", *options)[0]
+        assert [ours.get(key) for key in ("alpha", "supported")] == [pytest.approx(plain["alpha"]), plain["supported"]]
+    found = predictions(run, "m", "genes.tsv", "--transpose")[0]
+    assert found["sample"].tolist() == frame.index.tolist()
+    assert found["prediction"].to_numpy() == pytest.approx(predictions(run, "m", "data.csv")[0]["prediction"])
+    assert predictions(run, "m", *both)[0]["donor"].tolist() == frame.index.tolist()
+    assert "would overwrite the file of --join" in run("fit", *both, "--target", "y", "--output", "traits.csv")[2]
+    assert "--join adds" in run("fit", *both[:2], "--target", "y")[2]
+
+
+def test_replicates_of_a_sample_are_clusters(run, frame):
+    genes = frame.drop(columns="y").set_axis(frame.index[:20].repeat(4))
+    genes.T.to_csv("genes.csv")
+    frame[["y"]].assign(sex=[0, 1] * 40).to_csv("traits.csv", index_label="sample")
+    result, notes = record(
+        run, "fit", "genes.csv", "--transpose", "--join", "traits.csv", "--target", "y", "--adjust", "s*"
+    )
+    assert (result["rows"], result["cluster"]) == (80, "sample") and "20 clusters" in notes
+
+
+def test_columns_chooses_predictors_and_hides_neither_the_other_parts_nor_the_clusters(run, frame):
+    frame = frame.assign(patient_id=np.arange(80) // 4, age=np.arange(80) % 7, day=np.arange(80) % 3)
+    frame.assign(broken=["oops"] + [1.5] * 79).to_csv("data.csv", index=False)
+    result, notes = record(run, *FIT, "--columns", "g[0-2]", "--adjust", "age")
+    assert result["cluster"] == "patient_id" and "80 rows and 4 columns" in notes
+    notes = record(run, "fit", "data.csv", "--target", "g5", "--alpha", 0.1, "--ignore", "g*,broken")[1]
+    assert "80 rows and 3 columns" in notes
+    assert "and 6 columns" in record(run, "graph", "data.csv", "--columns", "g*")[1]
+
+
+def test_a_supported_model_predicts(run, frame):
+    frame.to_csv("data.csv", index=False)
+    X, y = frame.drop(columns="y"), frame["y"]
+    pm.save(model := pm.SupportedModel(pm.SparseRegressor(alpha=0.1)).fit(X, y), Path("m"))
+    assert predictions(run, "m", "data.csv")[0]["prediction"].to_numpy() == pytest.approx(model.predict(X))
