@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from parsimon.reporting.plots import plot_singular_values as plot_singular_values
     from parsimon.storage.archive import load as load
     from parsimon.storage.archive import save as save
+    from parsimon.tables.frame import read_table as read_table
     from parsimon.tuning.path import Path as Path
     from parsimon.tuning.path import alpha_max as alpha_max
     from parsimon.tuning.path import path as path
@@ -93,6 +94,7 @@ _HOMES = {
     "plot_scores": "reporting.plots",
     "plot_signal": "reporting.plots",
     "plot_singular_values": "reporting.plots",
+    "read_table": "tables.frame",
     "recovery": "planning.recovery",
     "report": "reporting.page",
     "save": "storage.archive",
