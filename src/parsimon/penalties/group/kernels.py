@@ -26,6 +26,7 @@ class Blocks(NamedTuple):
     bounds: Array  # on each block's largest eigenvalue
     slack: Array
     norms: Array  # of each coefficient's column
+    reach: Array  # the norm of each group's `norms`
 
 
 @kernel
@@ -95,19 +96,46 @@ def sweep_groups(
 
 
 @routine
+def count_nonzero(coef: Array) -> int:
+    count = 0
+    for j in range(len(coef)):
+        count += coef[j] != 0
+    return count
+
+
+@helper
+def _rounding(blocks: Blocks, coef: Array) -> float:
+    """Of a gradient entry, for each unit of its column's norm."""
+    total = 0.0
+    for j in range(len(coef)):
+        total += 1e-15 * abs(coef[j]) * blocks.norms[j]
+    return total
+
+
+@helper
+def _allowed(groups: Groups, blocks: Blocks, g: int, alpha: float, accuracy: float, rounding: float) -> float:
+    return accuracy * alpha * (groups.weights[g] + groups.l1[g]) + blocks.slack[g] + rounding * blocks.reach[g]
+
+
+@helper
+def fill_allowances(groups: Groups, blocks: Blocks, coef: Array, alpha: float, accuracy: float, out: Array) -> None:
+    """How far each group's gradient may be from its subdifferential."""
+    rounding = _rounding(blocks, coef)
+    for g in range(len(out)):
+        out[g] = _allowed(groups, blocks, g, alpha, accuracy, rounding)
+
+
+@routine
 def group_residual(
     groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float
 ) -> float:
     """The largest distance of a group's gradient from its subdifferential, as a multiple of what is allowed."""
-    rounding = residual = 0.0
-    for j in range(len(coef)):
-        rounding += 1e-15 * abs(coef[j]) * blocks.norms[j]
+    rounding, residual = _rounding(blocks, coef), 0.0
     for g in range(len(groups.weights)):
         radius, l1 = alpha * groups.weights[g], alpha * groups.l1[g]
-        length = squares = reach = 0.0
+        length = squares = 0.0
         for i in range(groups.starts[g], groups.starts[g + 1]):
             length += coef[groups.members[i]] ** 2
-            reach += blocks.norms[groups.members[i]] ** 2
         ridge = radius / math.sqrt(length) if length > 0 else 0.0
         for i in range(groups.starts[g], groups.starts[g + 1]):
             j = groups.members[i]
@@ -116,8 +144,7 @@ def group_residual(
             else:
                 squares += max(abs(gradient[j]) - l1, 0.0) ** 2
         distance = math.sqrt(squares) - radius * (length == 0)
-        allowed = accuracy * (radius + l1) + blocks.slack[g] + rounding * math.sqrt(reach)
-        residual = max(residual, distance / allowed)
+        residual = max(residual, distance / _allowed(groups, blocks, g, alpha, accuracy, rounding))
     return residual
 
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from parsimon.numerics.operator import Operator, add_gradient_changes, multiply
 from parsimon.numerics.tolerances import SINGULAR, TINY
-from parsimon.penalties.group.kernels import Blocks, Groups, group_residual, sweep_groups
+from parsimon.penalties.group.kernels import Blocks, Groups, count_nonzero, group_residual, sweep_groups
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array
 
 # Rows of the workspace, each with one entry for each coefficient.
 STEP, DOWNHILL, ACTIVE, RIDGE, _UNIT, _SEARCH, _PRODUCT, _INVERSE = range(8)
-FIRST, _LAST, _BEST, _STALLS, _SWEEPS = range(5)  # entries of the notes
+FIRST, PRODUCTS, _LAST, _BEST, _STALLS, _SWEEPS = range(6)  # entries of the notes
 FINISHED, PAUSED, WANTS_FACTORISATION = range(3)
 NEWTON_TRIES = 8
 _MOST_STALLS = 30
@@ -152,14 +152,6 @@ def _search_line(
     return False
 
 
-@helper
-def _nonzeros(coef: Array) -> int:
-    count = 0
-    for j in range(len(coef)):
-        count += coef[j] != 0
-    return count
-
-
 @kernel
 def descend(
     operator: Operator, groups: Groups, blocks: Blocks, coef: Array, gradient: Array, alpha: float, accuracy: float,
@@ -171,15 +163,15 @@ def descend(
     """
     cost, ran_out = 0, False
     while True:
-        count, before = _nonzeros(coef), notes[_LAST]
+        count, before = count_nonzero(coef), notes[_LAST]
         _search_line(operator, groups, blocks, coef, gradient, alpha, work, image, tries)
         notes[_LAST] = group_residual(groups, blocks, coef, gradient, alpha, accuracy)
         if notes[FIRST] < 0:
             notes[FIRST] = notes[_BEST] = notes[_LAST]
-            notes[_STALLS] = notes[_SWEEPS] = 0.0
+            notes[_STALLS] = notes[_SWEEPS] = notes[PRODUCTS] = 0.0
         enough = max(1.0, plan.reduction * notes[FIRST])
         # A Newton step that ends by dropping a group has not reached its face's minimiser.
-        is_slow = tries > 1 and notes[_LAST] > max(enough, before / 2) and _nonzeros(coef) < count
+        is_slow = tries > 1 and notes[_LAST] > max(enough, before / 2) and count_nonzero(coef) < count
         # With no guess at the way to a new alpha, a sweep would let in many groups that must then leave one by one.
         is_new_alpha = cost == 0 and plan.reduction == 0 and notes[_LAST] == notes[FIRST] > 1
         is_slow |= is_new_alpha and tries == 0 and count > 0
@@ -194,7 +186,7 @@ def descend(
             sweep_groups(operator, groups, blocks, coef, gradient, image, alpha, work)
             add_gradient_changes(operator, image, blocks.norms, gradient)
             notes[_LAST] = group_residual(groups, blocks, coef, gradient, alpha, accuracy)
-            notes[_SWEEPS], cost = notes[_SWEEPS] + 1, cost + 2
+            notes[_SWEEPS], notes[PRODUCTS], cost = notes[_SWEEPS] + 1, notes[PRODUCTS] + 2, cost + 2
             is_slow = notes[_LAST] > max(enough, before / plan.good_gain)
         prepare_newton(groups, coef, gradient, alpha, work)
         if (ran_out and plan.may_factorise) or not plan.iterations:
@@ -202,3 +194,4 @@ def descend(
         reduction = min(0.3, max(0.02, enough / notes[_LAST]))
         taken = _conjugate_gradients(operator, groups, blocks, work, image, reduction, plan.iterations)
         cost, ran_out, tries = cost + taken + 1, taken == plan.iterations, NEWTON_TRIES
+        notes[PRODUCTS] += taken + 1

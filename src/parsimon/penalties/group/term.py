@@ -70,7 +70,7 @@ class GroupTerm(Term):
         return super().hold(pressure)
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
-        return GroupSolver(model, self.groups, self.labels, goal)
+        return GroupSolver(model, self.groups, self.labels, goal, effort=effort)
 
     def along_face(self, coefs: Array, vectors: Array) -> Array:
         return (coefs != 0)[:, None] * vectors
