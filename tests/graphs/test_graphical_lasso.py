@@ -262,3 +262,47 @@ def test_paths_on_resampled_rows(rng):
     X, rows = chain(rng, 60, 10), rng.integers(60, size=60)
     (fit,) = pm.GraphicalLasso().problem(X).on(rows).solve(0.2, Limits()).coefs
     assert list(map(tuple, fit.edges.tolist())) == sorted(pm.GraphicalLasso(0.2).fit(X[rows]).structure_)
+
+
+def _factor_model(rng, rows, size):
+    X = rng.normal(size=(rows, size)) + 0.6 * rng.normal(size=(rows, 1))
+    X[:, 1:] += 0.5 * X[:, :-1]
+    return X
+
+
+@pytest.mark.parametrize("rows", [60, 600])
+def test_rough_fits_in_single_precision_have_true_gaps(rng, rows):
+    sample, alphas = np.corrcoef(_factor_model(rng, rows, 260).T), [0.6, 0.4, 0.2, 0.1]
+
+    def objective(fit):
+        precision = fit.precision_
+        penalty = np.abs(precision).sum() - precision.trace()
+        return (
+            np.vdot(sample, precision)
+            - 2 * np.log(np.linalg.cholesky(precision).diagonal()).sum()
+            + fit.alpha * penalty
+        )
+
+    rough, exact = (pm.GraphicalLasso(covariance="precomputed", tol=tol).path(sample, alphas) for tol in (1e-3, 1e-10))
+    for ours, best in zip(rough, exact, strict=True):
+        assert (ours.precision_ == ours.precision_.T).all()
+        assert -1e-12 <= (objective(ours) - objective(best)) / len(sample) <= ours.gap_ + 1e-12
+        assert ours.gap_ <= 1e-3
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+def test_refits_that_start_from_the_last_score_as_cold_ones_do(rng, monkeypatch, has_copy):
+    X = rng.normal(size=(400, 260))
+    X[:, 1:] += 0.6 * X[:, :-1]
+    X[:, -1] = X[:, 0 if has_copy else -1]
+    problem = pm.GraphicalLasso().problem(X)
+    graphs = [fit.coefs[0].edges for fit in problem.path(np.array([0.35, 0.2, 0.13]), Limits(1e-4))]
+    quick = [problem.engine.deviance(edges) for edges in graphs]
+    monkeypatch.setattr("parsimon.graphs.gaussian.engine._SINGLE_SIZE", np.inf)
+    np.testing.assert_allclose(quick, [problem.engine.deviance(edges) for edges in graphs], atol=1, rtol=0)
+
+
+def test_definiteness_by_dominance_agrees_with_eigenvalues():
+    for link, expected in (0.45, True), (0.501, False):
+        chain = sp.csr_array(sp.eye_array(500) + link * (sp.eye_array(500, k=1) + sp.eye_array(500, k=-1)))
+        assert definite.is_definite(chain) == expected == (np.linalg.eigvalsh(chain.toarray())[0] > 0)

@@ -95,13 +95,13 @@ class GraphModel(Estimator):
         """For the result, from the weight of each edge."""
         order = np.argsort(-np.abs(weights), kind="stable")
         names = pd.Index(problem.names, tupleize_cols=False)
-        source, target = names[pairs[order, 0]], names[pairs[order, 1]]
+        (first, second), labels = pairs[order].T, np.fromiter(names.tolist(), dtype=object)
         return {
             "kind": problem.kind,
             "names": list(problem.names),
             "pairs": pairs,
-            "edges": pd.DataFrame({"source": source, "target": target, "weight": weights[order]}),
-            "structure": list(zip(source.tolist(), target.tolist(), strict=True)),
+            "edges": pd.DataFrame({"source": names[first], "target": names[second], "weight": weights[order]}),
+            "structure": list(zip(labels[first].tolist(), labels[second].tolist(), strict=True)),
         }
 
     def to_networkx(self) -> Any:

@@ -2,13 +2,14 @@
 
 Each lasso is solved on the gathered block of its active variables, and checked against the rest by the product that
 gives the new column anyway. Columns are written as rows, and mirrored a strip at a time, which spares the cache.
+W may be in single precision. The lassos are always solved in double.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.graphs.gaussian.lasso import Lasso, solve_lasso
 from parsimon.graphs.gaussian.state import (
     CHANGE,
     FAILURES,
@@ -20,193 +21,115 @@ from parsimon.graphs.gaussian.state import (
     keep_row,
     mirror_rows,
 )
-from parsimon.numerics.cholesky import add_rows, back_solve, cholesky, delete_column, forward_solve
-from parsimon.numerics.tolerances import SINGULAR, THRESHOLD_TIE
-from parsimon.runtime.jit import helper, kernel, plain_zero, routine, span
+from parsimon.numerics.cholesky import add_rows
+from parsimon.numerics.tolerances import SINGULAR
+from parsimon.runtime.jit import helper, kernel, plain_zero, span
 from parsimon.runtime.types import Array, Indices
 
-_STRIP = 64
+_TILE = 64
 _MOST_ROUNDS = 50
 
 
 class ColumnSpace(NamedTuple):
-    """One column's lasso on its active variables, and scratch arrays."""
-
-    gram: Array
-    factor: Array
+    lasso: Lasso
     active: Indices
-    face: Indices
-    coef: Array
-    downhill: Array  # minus the gradient
-    limit: Array
-    forward: Array
-    step: Array
-    column: Array
+    column: Array  # this and the next have the precision of W
+    amounts: Array
 
     @classmethod
-    def make(cls, size: int, room: int, width: int) -> "ColumnSpace":
-        squares, indices = np.empty((2, room, room)), np.empty((2, size), dtype=np.int64)
-        return cls(*squares, *indices, *np.empty((6, size)))
+    def make(cls, dual: Array, room: int, width: int) -> "ColumnSpace":
+        size = len(dual)
+        return cls(Lasso.make(size, room), np.empty(size, dtype=np.int64), *np.empty((2, size), dual.dtype))
 
 
 @helper
-def _move(space: ColumnSpace, size: int, a: int, value: float) -> None:
-    change, space.coef[a] = value - space.coef[a], value
-    for b in span(0, size):
-        space.downhill[b] -= change * space.gram[a, b]
-
-
-@helper
-def _coordinate_pass(space: ColumnSpace, size: int) -> float:
-    """Returns the largest move."""
-    largest = 0.0
-    for a in range(size):
-        diagonal = space.gram[a, a]
-        target = space.downhill[a] + diagonal * space.coef[a]
-        excess = abs(target) - space.limit[a]
-        value = math.copysign(excess, target) / diagonal if excess > THRESHOLD_TIE * space.limit[a] else 0.0
-        if value != space.coef[a]:
-            largest = max(largest, abs(value - space.coef[a]))
-            _move(space, size, a, value)
-    return largest
-
-
-@routine
-def _solve_face(space: ColumnSpace, size: int) -> bool:
-    """Minimise exactly with the signs held, dropping each coefficient that reaches zero."""
-    face, factor, coef, forward, step = space.face, space.factor, space.coef, space.forward, space.step
-    count = plain_zero()
-    for a in range(size):
-        if coef[a] != 0 or space.limit[a] == 0:
-            face[count], forward[count] = a, space.downhill[a] - math.copysign(space.limit[a], coef[a])
-            count += 1
-    for a in range(count):
-        for b in span(a, count):
-            factor[a, b] = space.gram[face[a], face[b]]
-    if not cholesky(factor, count):
-        return False
-    forward_solve(factor, count, forward)
-    while count:
-        back_solve(factor, count, forward, step)
-        length, blocking = 1.0, -1
-        for a in range(count):
-            if space.limit[face[a]] > 0 and coef[face[a]] * (coef[face[a]] + length * step[a]) < 0:
-                length, blocking = -coef[face[a]] / step[a], a
-        for a in range(count):
-            _move(space, size, face[a], 0.0 if a == blocking else coef[face[a]] + length * step[a])
-            forward[a] *= 1 - length
-        if blocking < 0:
-            break
-        delete_column(factor, count, blocking, forward)
-        count -= 1
-        for a in range(blocking, count):
-            face[a] = face[a + 1]
-    return True
-
-
-@routine
-def _solve_lasso(space: ColumnSpace, size: int, tolerance: float) -> float:
-    """By coordinates while that promises to cost less than a factor. Returns the work done, or -1 on a breakdown."""
-    budget, work = 3 + size // 10, 0.0
-    for _ in range(_MOST_ROUNDS):
-        last = math.inf
-        for done in range(budget):
-            largest = _coordinate_pass(space, size)
-            work += size * size
-            if largest <= tolerance:
-                return work
-            if done and largest * (largest / last) ** float(budget - done) > tolerance:
-                break
-            last = largest
-        work += size**3 / 6
-        if not _solve_face(space, size):
-            return -1.0
-        if not _has_entrant(space, size, tolerance):
-            break
-    return work
-
-
-@helper
-def _has_entrant(space: ColumnSpace, size: int, tolerance: float) -> bool:
-    found = False
-    for a in range(size):
-        found |= space.coef[a] == 0 and abs(space.downhill[a]) > space.limit[a] + tolerance
-    return found
-
-
-@routine
-def _gather(sweep: Sweep, space: ColumnSpace, size: int, j: int, strip: int) -> None:
-    dual, active, unit, weights = sweep.dual, space.active, sweep.thresholds.unit, sweep.thresholds.weights
-    for a in range(size):
+def _gather(sweep: Sweep, space: ColumnSpace, known: int, size: int, j: int, strip: int) -> None:
+    """Extend the lasso from the first `known` active variables."""
+    dual, active, lasso, (_, unit, weights) = sweep.dual, space.active, space.lasso, sweep.thresholds
+    for a in span(known, size):
         k = active[a]
         for i in span(k + 1 if strip <= k < j else strip, j):  # what the strip has not yet mirrored
-            dual[k, i] = dual[i, k]
+            dual[np.uint64(k), i] = dual[i, np.uint64(k)]
+        for b in span(0, a):
+            lasso.gram[a, b] = lasso.gram[b, a] = dual[np.uint64(k), np.uint64(active[b])]
+        lasso.gram[a, a] = dual[k, k]
+        lasso.inverse[a] = 1 / lasso.gram[a, a]
+        lasso.limit[a] = unit[j] * unit[k] * weights[min(j, len(weights) - 1), k]
+    for a in span(known, size):
         total = 0.0
         for b in span(0, size):
-            entry = dual[k, np.uint64(active[b])]
-            space.gram[a, b] = entry
-            total += entry * space.coef[b]
-        space.downhill[a] = sweep.sample[j, k] - total
-        space.limit[a] = unit[j] * unit[k] * weights[min(j, len(weights) - 1), k]
+            total += lasso.gram[a, b] * lasso.coef[b]
+        lasso.downhill[a] = sweep.sample[j, active[a]] - total
 
 
-@routine
-def _admit(sweep: Sweep, space: ColumnSpace, size: int, j: int, tolerance: float) -> int:
-    """Add the variables that most break their thresholds. Returns the new size."""
-    unit, weights, excess = sweep.thresholds.unit, sweep.thresholds.weights, space.step
-    sample, column, own, row = sweep.sample[j], space.column, unit[j], weights[min(j, len(weights) - 1)]
-    count = 0
-    for i in span(0, len(unit)):
-        excess[i] = abs(sample[i] - column[i]) - own * unit[i] * row[i]
-        count += excess[i] > tolerance
-    count -= excess[j] > tolerance
-    excess[j] = 0.0
-    for a in range(size):
-        count -= excess[space.active[a]] > tolerance
-        excess[space.active[a]] = 0.0
-    if not count:
-        return size
-    count = 0
-    for i in range(len(unit)):
-        if excess[i] > tolerance:
-            space.face[count], excess[count] = i, excess[i]
-            count += 1
-    for a in range(keep_largest(space.face, excess, count, 24 + size)):
-        space.active[size], space.coef[size] = space.face[a], 0.0
-        size += 1
-    return size
+@helper
+def _make_column(dual: Array, space: ColumnSpace, size: int) -> int:
+    """Returns the number of nonzero coefficients."""
+    rows, count = space.lasso.face, plain_zero()
+    for a in span(0, size):
+        rows[count], space.amounts[count] = space.active[a], space.lasso.coef[a]
+        count += space.lasso.coef[a] != 0
+    for i in span(0, len(dual)):
+        space.column[i] = 0
+    add_rows(dual, rows, space.amounts, count, space.column)
+    return count
+
+
+@helper
+def _find_entrants(sweep: Sweep, space: ColumnSpace, size: int, j: int, tolerance: float) -> int:
+    """The variables that break their thresholds go to `face`, and by how much to `step`. Returns how many."""
+    (_, unit, weights), lasso, sample, column = sweep.thresholds, space.lasso, sweep.sample[j], space.column
+    own, row, count = unit[j], weights[min(j, len(weights) - 1)], plain_zero()
+    column[j] = sample[j]
+    for a in span(0, size):  # hide those that are in already
+        space.amounts[a], column[space.active[a]] = column[space.active[a]], sample[space.active[a]]
+    for left in range(0, len(unit), _TILE):
+        tile, is_broken = span(left, min(left + _TILE, len(unit))), False
+        for i in tile:
+            is_broken |= abs(sample[i] - column[i]) - own * unit[i] * row[i] > tolerance
+        if is_broken:
+            for i in tile:
+                excess = abs(sample[i] - column[i]) - own * unit[i] * row[i]
+                lasso.face[np.uint64(count)], lasso.step[np.uint64(count)] = i, excess
+                count += excess > tolerance
+    for a in span(0, size):
+        column[space.active[a]] = space.amounts[a]
+    return count
 
 
 @helper
 def _drop_zeros(space: ColumnSpace, size: int) -> int:
-    kept = 0
+    kept, coef = 0, space.lasso.coef
     for a in range(size):
-        if space.coef[a] != 0 or space.limit[a] == 0:
-            space.active[kept], space.coef[kept] = space.active[a], space.coef[a]
+        if coef[a] != 0 or space.lasso.limit[a] == 0:
+            space.active[kept], coef[kept] = space.active[a], coef[a]
             kept += 1
     return kept
 
 
-@routine
+@helper
 def _store(sweep: Sweep, space: ColumnSpace, size: int, j: int, is_solved: bool) -> None:
     """Take the new column if it keeps W positive definite."""
-    dual, column, new = sweep.dual[j], space.column, sweep.new
-    residual = column[j] = dual[j]
+    dual, column, coef, new = sweep.dual[j], space.column, space.lasso.coef, sweep.new
+    column[j] = dual[j]
+    residual = np.float64(dual[j])
     for a in range(size):
-        residual -= space.coef[a] * column[space.active[a]]
+        residual -= coef[a] * column[space.active[a]]
     if not (is_solved and residual > 10 * SINGULAR):
         keep_row(sweep.old, new, j)
         sweep.tally[FAILURES] += 1
         return
-    squares = 0.0
+    space.amounts[0] = sweep.momentum
+    momentum, squares = space.amounts[0], column[j] - dual[j]  # in the precision of W
     for i in span(0, len(dual)):
-        squares += (column[i] - dual[i]) ** 2
-        dual[i] = column[i] + sweep.momentum * (column[i] - dual[i])
+        move = column[i] - dual[i]
+        squares += move * move
+        dual[i] = column[i] + momentum * move
     sweep.tally[MOVEMENT] += squares
     sweep.tally[CHANGE] += squares / residual**2
     sweep.residual[j, 0], start = residual, new.starts[j]
     for a in range(size):
-        new.columns[start + a], new.values[start + a] = space.active[a], space.coef[a]
+        new.columns[start + a], new.values[start + a] = space.active[a], coef[a]
     new.starts[j + 1] = start + size
 
 
@@ -216,31 +139,39 @@ def sweep_columns(sweep: Sweep, space: ColumnSpace, j: int, tolerance: float, ma
 
     Unless `may_grow`, each regression keeps the variables that it has.
     """
-    old, count, strip, work = sweep.old, len(sweep.sample), j, 0.0
+    old, lasso, count, strip, work = sweep.old, space.lasso, len(sweep.sample), j, 0.0
+    # Each active variable reads across the strip, and each mirroring goes down all of W.
+    width = 16 * min(max(count * count // (32 * (old.starts[count] + count)), 1), 4) if old.starts[count] else 32
     while j < count and work < PAUSE_WORK and sweep.new.starts[j] + count <= len(sweep.new.values):
-        size, spent = old.starts[j + 1] - old.starts[j], 0.0
+        known, size, spent = plain_zero(), old.starts[j + 1] - old.starts[j], 0.0
         for a in range(size):
-            space.active[a], space.coef[a] = old.columns[old.starts[j] + a], old.values[old.starts[j] + a]
+            space.active[a], lasso.coef[a] = old.columns[old.starts[j] + a], old.values[old.starts[j] + a]
         for attempt in range(_MOST_ROUNDS):
-            if size > len(space.gram):
+            if size > len(lasso.gram):
                 sweep.tally[WANTED_ROOM] = size
                 break
-            _gather(sweep, space, size, j, strip)
-            spent = _solve_lasso(space, size, tolerance)
-            size = _drop_zeros(space, size)
-            space.column[:] = 0.0
-            add_rows(sweep.dual, space.active, space.coef, size, space.column)
+            _gather(sweep, space, known, size, j, strip)
+            spent = solve_lasso(lasso, size, tolerance)
+            used = _make_column(sweep.dual, space, size)
             work += abs(spent) + (size + 10) * count
             if spent < 0 or not may_grow or attempt == _MOST_ROUNDS - 1:
                 break
-            before, size = size, _admit(sweep, space, size, j, tolerance)
-            if size == before:
+            found = _find_entrants(sweep, space, size, j, tolerance)
+            if not found:
                 break
+            known = size
+            if 4 * used < 3 * size:
+                known, size = plain_zero(), _drop_zeros(space, size)
+            found = keep_largest(lasso.face, lasso.step, found, 24 + used)
+            for a in range(found):
+                space.active[size], lasso.coef[size] = lasso.face[a], 0.0
+                size += 1
         if sweep.tally[WANTED_ROOM]:
             break
+        size = _drop_zeros(space, size)
         _store(sweep, space, size, j, spent >= 0)
         j += 1
-        if j - strip == _STRIP:
+        if j - strip == width:
             mirror_rows(sweep.dual, strip, j)
             strip = j
     mirror_rows(sweep.dual, strip, j)

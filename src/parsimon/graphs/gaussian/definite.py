@@ -1,5 +1,7 @@
 """Determinants and inverses of positive definite matrices."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, solve_triangular
@@ -11,6 +13,7 @@ from parsimon.runtime.types import Array, Sparse
 
 _PANEL = 1024
 _DENSE_SIZE = 400
+_DOMINANCE_STEPS, _DOMINANT = 20, 0.999
 
 
 def _factor(matrix: Array) -> bool:
@@ -20,7 +23,9 @@ def _factor(matrix: Array) -> bool:
         if first:
             matrix[first:, panel] -= matrix[first:, :first] @ matrix[panel, :first].T
         with serial_blas():  # SciPy's threads would only fight NumPy's
-            upper, failure = lapack.dpotrf(matrix[panel, panel].T, overwrite_a=True)
+            upper, failure = lapack.get_lapack_funcs("potrf", dtype=matrix.dtype)(
+                matrix[panel, panel].T, overwrite_a=True
+            )
         if failure:
             return False
         matrix[panel, panel] = corner = upper.T
@@ -29,7 +34,7 @@ def _factor(matrix: Array) -> bool:
     return bool(np.isfinite(matrix.diagonal()).all())
 
 
-def log_determinant(matrix: Sparse) -> float:
+def log_determinant(matrix: Sparse, dtype: Any = float) -> float:
     """Minus infinity unless the matrix, which may also be dense, is positive definite."""
     total = 0.0
     # Eliminating variables with few neighbours, no two of them adjacent, keeps a sparse matrix sparse for a while.
@@ -46,8 +51,21 @@ def log_determinant(matrix: Sparse) -> float:
         links = rest[:, is_chosen]
         matrix = sp.csr_array(rest[:, ~is_chosen] - links @ sp.diags_array(1 / diagonal[is_chosen]) @ links.T)
         total += np.log(diagonal[is_chosen]).sum()
-    dense = matrix.toarray() if sp.issparse(matrix) else matrix.copy()
+    dense = matrix.astype(dtype, copy=False).toarray() if sp.issparse(matrix) else matrix.copy()
     return float(total + 2 * np.log(dense.diagonal()).sum()) if _factor(dense) else -np.inf
+
+
+def is_definite(matrix: Sparse, dtype: Any = float) -> bool:
+    """It is, if some positive weights for the columns make it diagonally dominant. A few are tried before a factor."""
+    if matrix.nnz < matrix.shape[0] ** 3 / 2e4 and ((diagonal := matrix.diagonal()) > 0).all():
+        sizes = abs(matrix)
+        weights = start = 1 / np.sqrt(diagonal)
+        for _ in range(_DOMINANCE_STEPS):
+            others = sizes @ weights / diagonal - weights
+            if (others < _DOMINANT * weights).all():
+                return True
+            weights = start + others
+    return log_determinant(matrix, dtype) > -np.inf
 
 
 def invert(matrix: Array) -> Array | None:

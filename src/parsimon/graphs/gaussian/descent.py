@@ -12,9 +12,10 @@ from parsimon.engine.solution import Limits
 from parsimon.graphs.gaussian.barrier import redo_node
 from parsimon.graphs.gaussian.blocks import sweep_blocks
 from parsimon.graphs.gaussian.columns import ColumnSpace, sweep_columns
-from parsimon.graphs.gaussian.definite import invert, log_determinant
+from parsimon.graphs.gaussian.definite import invert, is_definite, log_determinant
 from parsimon.graphs.gaussian.gap import bound_from_inverse, linear_part, plain_gap, tight_gap
 from parsimon.graphs.gaussian.node import BlockSpace
+from parsimon.graphs.gaussian.passes import join_regressions
 from parsimon.graphs.gaussian.state import CHANGE, FAILURES, MOVEMENT, WANTED_ROOM, RowMatrix, Sweep, Thresholds
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import checkpoint
@@ -24,8 +25,11 @@ _ROUNDING = 1e-15  # in an entry of W
 _INNER = 0.2  # a column is solved to this fraction of how far entries last moved
 _SMALLEST_RIDGE = 1e-10
 _MOST_STALLS = 20
+_USUAL_RATE = 0.4  # from one sweep's change to the next. Where it falls faster, less is left after the same change
+SINGLE_SWEEPS = 60  # a piece that needs more is too ill-conditioned for single precision
 _MOMENTUM = 0.3  # over-relaxation halves the sweeps
-_CALM = 0.3  # but might make W indefinite while columns change by more than this
+_EARLY_MOMENTUM, _EARLY = 0.4, 0.02  # more of it pays while columns change by more than this,
+_CALM = 0.5  # but any might make W indefinite while they change by more than this
 _SINGULAR = "no matrix was found within the penalty's reach of it that is positive definite beyond rounding"
 
 
@@ -66,10 +70,10 @@ class DualAscent:
     ) -> None:
         spare = RowMatrix.empty(len(sample), len(regressions.values) + 32 * len(sample))
         self.state = Sweep(sample, dual, thresholds, regressions, spare, own_blocks(dual, thresholds), np.zeros(4), 0.0)
-        self.sweeps, self._may_grow, self._has_turned = 0, may_grow, False
+        self.sweeps, self.is_settled, self._may_grow, self._has_turned = 0, False, may_grow, False
         self._kernel: Callable[..., int] = sweep_blocks if thresholds.is_grouped else sweep_columns
         self._make_space: Callable[..., Any] = BlockSpace.make if thresholds.is_grouped else ColumnSpace.make
-        self._space: Any = self._make_space(len(sample), 72, self.state.residual.shape[1])
+        self._space: Any = self._make_space(dual, 72, self.state.residual.shape[1])
 
     def _sweep(self, tolerance: float) -> None:
         state, node = self.state, 0
@@ -84,7 +88,7 @@ class DualAscent:
             if state.thresholds.is_grouped and state.tally[FAILURES] > failures and redo_node(state, node - 1):
                 state.tally[FAILURES] = failures
             if state.tally[WANTED_ROOM]:
-                self._space = self._make_space(size, int(state.tally[WANTED_ROOM] * 1.5) // 16 * 16 + 8, width)
+                self._space = self._make_space(state.dual, int(state.tally[WANTED_ROOM] * 1.5) // 16 * 16 + 8, width)
                 state.tally[WANTED_ROOM] = 0
         self.state = state._replace(old=state.new, new=RowMatrix.empty(size, len(state.new.values)))
         self.sweeps += 1
@@ -95,7 +99,7 @@ class DualAscent:
         `tolerance` is the loosest that a column is solved to. Returns False if W could not be kept definite.
         """
         size, tally = len(self.state.sample), self.state.tally
-        failures, least, stalls = math.inf, math.inf, 0
+        failures, least, stalls, moved = math.inf, math.inf, 0, 0.0
         while True:
             self._sweep(max(tolerance, _ROUNDING))
             if tally[FAILURES] >= failures:
@@ -103,46 +107,53 @@ class DualAscent:
             failures, movement = tally[FAILURES] or math.inf, math.sqrt(tally[MOVEMENT]) / size
             stalls, least = (0, movement) if movement < least else (stalls + 1, least)
             is_stuck = movement <= _ROUNDING or (stalls > _MOST_STALLS and movement < 1e-11)
+            before, moved = moved, math.sqrt(tally[CHANGE] / size)
+            rate = moved / before if before else 1.0
+            is_small = moved * min(1.0, max(rate / _USUAL_RATE, 0.2)) <= change or is_stuck
             # A loose sweep may change nothing and yet be far from the solution.
-            is_settled = tally[CHANGE] <= change**2 * size or is_stuck
-            if self.sweeps >= most_sweeps or (is_settled and not tally[FAILURES] and tolerance <= max(change, 1e-14)):
+            self.is_settled = is_small and not tally[FAILURES] and tolerance <= max(change, 1e-14)
+            if self.sweeps >= most_sweeps or self.is_settled:
                 return not tally[FAILURES]
             tolerance = 0.0 if tally[FAILURES] else min(tolerance / (3 if stalls else 1), _INNER * movement)
-            is_calm = tolerance > _ROUNDING and stalls < 3 and tally[CHANGE] < _CALM**2 * size
-            self.state = self.state._replace(momentum=_MOMENTUM * is_calm)
+            is_calm = tolerance > _ROUNDING and stalls < 3 and moved < _CALM
+            self.state = self.state._replace(momentum=is_calm * (_EARLY_MOMENTUM if moved > _EARLY else _MOMENTUM))
 
     def precision(self) -> Sparse:
         """Exactly symmetric. An edge needs both of its regressions, which agree at the solution."""
         state, size = self.state, len(self.state.sample)
-        if state.thresholds.is_grouped:
-            own = _invert_blocks(state.residual, state.thresholds)
-            halves = own @ state.old.matrix() / -2
-            own = (own + own.T) / 2
-        else:
-            own = sp.csr_array((1 / state.residual[:, 0], np.arange(size), np.arange(size + 1)))
-            halves = state.old.matrix()
-            halves.data /= -2 * np.repeat(state.residual[:, 0], np.diff(halves.indptr))
+        if not state.thresholds.is_grouped:
+            mirrored, joined = (RowMatrix.empty(size, state.old.starts[-1] + size + 1) for _ in range(2))
+            join_regressions(state.old, state.residual[:, 0].copy(), mirrored, joined, np.zeros(size))
+            return joined.matrix()
+        own = _invert_blocks(state.residual, state.thresholds)
+        halves = own @ state.old.matrix() / -2
         halves.sort_indices()
-        mirrored = halves.T.tocsr()
-        if state.thresholds.is_grouped:
-            member = sp.csr_array((np.ones(size), state.thresholds.node_of, np.arange(size + 1)))
-            linked = (member.T @ abs(halves) @ member) != 0
-            is_mutual = (member @ linked.multiply(linked.T) @ member.T) != 0
-        else:
-            is_mutual = halves.multiply(mirrored) != 0
-        return sp.csr_array((halves + mirrored).multiply(is_mutual) + own)
+        member = sp.csr_array((np.ones(size), state.thresholds.node_of, np.arange(size + 1)))
+        linked = (member.T @ abs(halves) @ member) != 0
+        is_mutual = (member @ linked.multiply(linked.T) @ member.T) != 0
+        return sp.csr_array((halves + halves.T.tocsr()).multiply(is_mutual) + (own + own.T) / 2)
 
     def finish(self, limits: Limits, tolerance: float) -> Solved | None:
         """None if W could not be kept definite."""
-        sample, dual, thresholds = self.state[:3]
         change, best, most_sweeps = min(4 * limits.tol, 1e-2), math.inf, self.sweeps + limits.max_iter
+        if self.state.dual.dtype == np.float32:
+            if not self.settle(change, min(most_sweeps - 1, SINGLE_SWEEPS), tolerance):
+                return None
+            precision, (sample, dual, thresholds) = self.precision(), self.state[:3]
+            gap = tight_gap(precision, dual, sample, thresholds) if self.is_settled else math.inf
+            # A finite gap keeps every eigenvalue far from zero, so a rough factor tells their signs.
+            if gap <= limits.tol * len(sample) and is_definite(precision, np.float32):
+                return Solved(precision, dual, gap, self.sweeps)
+            self.state = self.state._replace(dual=dual.astype(float))
+            self._space = self._make_space(self.state.dual, 72, 1)
+        sample, dual, thresholds = self.state[:3]
         while self.settle(change, most_sweeps, tolerance):
             precision, is_last = self.precision(), self.sweeps >= most_sweeps
-            is_definite = log_determinant(precision) > -np.inf
             if is_last:
                 return self._stopped_short(precision)
-            gap = tight_gap(precision, dual, sample, thresholds) if is_definite else math.inf
-            if is_definite and gap > limits.tol * len(sample):  # the norm overstates when W is nearly singular
+            is_proper = is_definite(precision)
+            gap = tight_gap(precision, dual, sample, thresholds) if is_proper else math.inf
+            if is_proper and gap > limits.tol * len(sample):  # the norm overstates when W is nearly singular
                 gap = min(gap, plain_gap(precision, dual, sample, thresholds))
             is_stalled = change < 1e-14 and best / 2 <= gap
             if is_stalled and gap > Limits.tol * len(sample) and self._turn_to_barrier():
@@ -151,7 +162,7 @@ class DualAscent:
             if gap <= limits.tol * len(sample) or (is_stalled and gap < math.inf):
                 return Solved(precision, dual, gap, self.sweeps)
             if change < 1e-14 and gap == math.inf:
-                return self._stopped_short(precision) if is_definite else None
+                return self._stopped_short(precision) if is_proper else None
             change, best = change / 30, min(best, gap)
             tolerance = min(tolerance, change / len(sample))
         return None

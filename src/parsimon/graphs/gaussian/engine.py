@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,10 +12,10 @@ from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.graphs.base import REFIT_RIDGE, GraphEngine, GraphFit, pairs
 from parsimon.graphs.gaussian.definite import inverse_of, log_determinant
-from parsimon.graphs.gaussian.descent import DualAscent, Solved, solve_from_afar, solve_unpenalised
+from parsimon.graphs.gaussian.descent import SINGLE_SWEEPS, DualAscent, Solved, solve_from_afar, solve_unpenalised
 from parsimon.graphs.gaussian.gap import block_norms, gap_from_scratch, trace_product
-from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components
-from parsimon.graphs.gaussian.pieces import assemble, bundle, components
+from parsimon.graphs.gaussian.passes import add_submatrix, largest_ratio, link_components, move_towards
+from parsimon.graphs.gaussian.pieces import assemble, bundle, components, gather_rows
 from parsimon.graphs.gaussian.state import RowMatrix, Thresholds
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.problems.base import single
@@ -23,6 +23,10 @@ from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _REFIT_SWEEPS = 300
+# Single precision serves a W of at least this size, for at most this accuracy, under a penalty or residual variances
+# that keep it this far from singular.
+_SINGLE_SIZE, _SINGLE_TOL, _SINGLE_PENALTY = 250, 5e-5, 0.02
+_QUICK = 4  # such a refit is well conditioned, so it may stop at this many times the change, within the same error
 _EXACT = Limits(1e-12)
 
 
@@ -48,6 +52,7 @@ class GaussianEngine(GraphEngine):
     def __post_init__(self) -> None:
         sizes, weights = np.diff(self.thresholds.starts), self.thresholds.weights
         self.node_of, self._sizes = self.thresholds.node_of, sizes
+        self._refits: list[_Piece] = []  # the last one's large pieces, from which the next starts
         if len(weights) == 1:
             self.count = int(sizes.sum() ** 2 - sizes @ sizes) // 2
         else:
@@ -101,17 +106,18 @@ class GaussianEngine(GraphEngine):
         return part
 
     def edges(self, precision: Sparse) -> Indices:
-        rows, columns = precision.nonzero()
-        upper = rows < columns
+        rows, columns = np.arange(len(self.sample)).repeat(np.diff(precision.indptr)), precision.indices
+        upper = np.flatnonzero((rows < columns) & (precision.data != 0))
         return pairs(self.node_of[rows[upper]], self.node_of[columns[upper]], len(self._sizes))
 
     def path(self, alphas: Array, limits: Limits) -> Iterator[Stretch]:
         size, labels = len(self.sample), np.empty(len(self._sizes), dtype=np.int64)
         pieces: list[_Piece] = []
-        last_alpha = np.inf
+        last_alpha, self._refits = np.inf, []
         for alpha in alphas.tolist():
             thresholds, earlier, pieces = self.thresholds.at(alpha), pieces, []
-            link_components(self._norms, thresholds, labels)
+            if len(earlier) != 1:  # pieces only merge
+                link_components(self._norms, thresholds, labels)
             parts, gap, sweeps = [], 0.0, 0
             for nodes in bundle(labels):
                 variables = self._variables(nodes)
@@ -137,19 +143,27 @@ class GaussianEngine(GraphEngine):
         tolerance = 0.02 * min(1.0, float(np.median(thresholds.unit)) ** 2)
         # Failures come from loose steps or a start that is not definite, so each attempt is more careful than the last.
         for is_careful in (False, True):
+            is_rough = limits.tol >= _SINGLE_TOL and limits.max_iter > 1 and not is_careful
+            dtype = self._dtype(variables) if is_rough and thresholds.unit.min() ** 2 > _SINGLE_PENALTY else float
             if shrinkage and not is_careful:
-                dual, regressions = _warm_start(sample, variables, earlier, shrinkage)
+                dual, regressions = _warm_start(sample, variables, earlier, shrinkage, dtype)
             else:
-                dual, regressions = self._cold_start(sample, thresholds), nothing
+                dual, regressions = self._cold_start(sample, thresholds, dtype), nothing
             descent = DualAscent(sample, thresholds, dual, regressions)
             if solved := descent.finish(limits, 0.0 if is_careful else tolerance):
                 return solved, descent.state.old
         return solve_from_afar(sample, thresholds, limits), nothing
 
-    def _cold_start(self, sample: Array, thresholds: Thresholds) -> Array:
+    def _dtype(self, variables: Indices) -> Any:
+        """Of W in a rough fit. Sweeps are bound by its size, but a small one would not repay a second compilation."""
+        is_plain = not (self.thresholds.is_grouped or self._has_free_edges)
+        return np.float32 if is_plain and len(variables) >= _SINGLE_SIZE else float
+
+    def _cold_start(self, sample: Array, thresholds: Thresholds, dtype: Any) -> Array:
         """As far from the sample towards its diagonal as the thresholds allow: definite, if it is semidefinite."""
         ratio = largest_ratio(self._norms if sample is self.sample else block_norms(sample, thresholds), thresholds)
-        dual = sample * (1.0 if not thresholds.weights.all() else 1 - 1 / max(ratio, 1.0))
+        share = 1 - 1 / max(ratio, 1.0) if thresholds.weights.all() else 1.0
+        dual = np.multiply(sample, share, dtype=dtype)
         np.fill_diagonal(dual, sample.diagonal())
         return dual
 
@@ -210,34 +224,76 @@ class GaussianEngine(GraphEngine):
         loss, ridge = 0.0, 0.0 if np.diff(pattern.indptr).max() > self.observations / 2 else REFIT_RIDGE
         # The loss is then within a fraction of `size * change**2`, and so the deviance within a fraction of 1.
         change = min(1e-3, (self.observations * size) ** -0.5) if self.observations > 0 else 1e-4
+        earlier, self._refits = self._refits, []
         for part in components(linked):
-            variables = self._variables(part)
-            loss += _refit_loss(self._take(variables), pattern[variables][:, variables], ridge, change)
-            if loss == np.inf:
+            variables, own = self._variables(part), np.inf
+            sample, links = self._take(variables), pattern[variables][:, variables]
+            if ridge and self._dtype(variables) is np.float32:
+                dual = _last_refit(sample, variables, earlier)
+                if (own := _quick_refit_loss(sample, dual, links, ridge, change)) < np.inf:
+                    self._refits.append(_Piece(variables, dual, RowMatrix.empty(len(variables))))
+                del dual
+            if (loss := loss + (own if own < np.inf else _refit_loss(sample, links, ridge, change))) == np.inf:
                 break
         return self.observations * loss
 
 
-def _warm_start(sample: Array, variables: Indices, earlier: list[_Piece], shrinkage: float) -> tuple[Array, RowMatrix]:
+def _warm_start(
+    sample: Array, variables: Indices, earlier: list[_Piece], shrinkage: float, dtype: Any
+) -> tuple[Array, RowMatrix]:
     """The last solution, moved towards the sample until it is within the new thresholds. It stays definite."""
-    size = len(variables)
+    size, parts = len(variables), []
     for piece in earlier:
         if np.array_equal(piece.variables, variables):
-            dual = piece.dual
-            dual -= sample
-            dual *= shrinkage
-            dual += sample
+            dual = piece.dual.astype(dtype, copy=False)
+            if shrinkage != 1:
+                move_towards(dual, sample, shrinkage)
             return dual, piece.regressions
-    dual, parts = sample * (1 - shrinkage), [(np.arange(0), sp.csr_array((0, 0)))]
-    position = np.full(max(piece.variables[-1] for piece in earlier) + 1, -1)
+    dual = np.multiply(sample, 1 - shrinkage, dtype=dtype)
+    position = np.full(max(variables[-1], *(piece.variables[-1] for piece in earlier)) + 1, -1)
     position[variables] = np.arange(size)
     for piece in earlier:
-        if len(taken := np.flatnonzero(position[piece.variables] >= 0)):
-            placed = position[piece.variables[taken]]
-            add_submatrix(piece.dual, taken, shrinkage, dual, placed)
-            parts.append((placed, piece.regressions.matrix()[taken][:, taken]))
+        if len(taken := np.flatnonzero((places := position[piece.variables]) >= 0)):
+            add_submatrix(piece.dual.astype(dtype, copy=False), taken, shrinkage, dual, places[taken])
+            parts.append((places, piece.regressions))
     np.fill_diagonal(dual, sample.diagonal())
-    return dual, RowMatrix.of(assemble(parts, size))
+    return dual, gather_rows(parts, size)
+
+
+def _last_refit(sample: Array, variables: Indices, earlier: list[_Piece]) -> Array:
+    """Its W on these variables. With no edges between them, those that it lacks are independent."""
+    if any(np.isin(piece.variables, variables).any() for piece in earlier):
+        return _warm_start(sample, variables, earlier, 1.0, np.float32)[0]
+    return np.diag(sample.diagonal().astype(np.float32))
+
+
+def _regressions_on(pattern: Sparse) -> RowMatrix:
+    """All zero, on each variable's neighbours."""
+    pattern = pattern.copy()
+    pattern.setdiag(0)
+    pattern.eliminate_zeros()
+    pattern.data[:] = 0.0
+    return RowMatrix.of(pattern)
+
+
+def _unpenalised_ascent(sample: Array, dual: Array, pattern: Sparse) -> DualAscent:
+    size = len(sample)
+    free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
+    return DualAscent(sample, free, dual, _regressions_on(pattern), may_grow=False)
+
+
+def _quick_refit_loss(sample: Array, dual: Array, pattern: Sparse, ridge: float, change: float) -> float:
+    """From the last refit's W, in single precision. Infinite unless that goes well."""
+    descent = _unpenalised_ascent(sample, dual, pattern)
+    descent.settle(_QUICK * change, SINGLE_SWEEPS, 1e-12)
+    if not descent.is_settled or descent.state.residual.min() < _SINGLE_PENALTY:
+        return np.inf
+    precision = descent.precision()
+    return _ridged_trace(precision, sample, ridge) - log_determinant(precision)
+
+
+def _ridged_trace(precision: Sparse, sample: Array, ridge: float) -> float:
+    return trace_product(precision, sample) + ridge * precision.diagonal() @ sample.diagonal()
 
 
 def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> float:
@@ -249,15 +305,11 @@ def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> 
             return size - log_determinant(solve_unpenalised(dual).precision)
         except NoSolutionError:
             return np.inf
-    pattern.setdiag(0)
-    pattern.eliminate_zeros()
-    pattern.data[:] = 0.0
-    free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
-    descent = DualAscent(sample, free, dual, RowMatrix.of(pattern), may_grow=False)
+    descent = _unpenalised_ascent(sample, dual, pattern)
     if not descent.settle(change, _REFIT_SWEEPS, 1e-12):
         return np.inf
     precision = descent.precision()
     if descent.sweeps == _REFIT_SWEEPS or (log_volume := log_determinant(precision)) == -np.inf:
         log_volume = -log_determinant(dual)  # when nearly singular, the dual converges long before the primal
         return size - log_volume if log_volume < np.inf else np.inf
-    return trace_product(precision, sample) + ridge * precision.diagonal() @ sample.diagonal() - log_volume
+    return _ridged_trace(precision, sample, ridge) - log_volume

@@ -64,7 +64,7 @@ def linear_part(precision: Sparse, sample: Array, thresholds: Thresholds) -> flo
 def make_feasible(dual: Array, sample: Array, thresholds: Thresholds) -> None:
     """Move each block between nodes to within its threshold of the sample's."""
     if not thresholds.is_grouped:
-        clip_to_thresholds(dual, sample, thresholds)
+        clip_to_thresholds(dual, sample, thresholds, RowMatrix.empty(len(dual)))
         return
     nodes, sizes = np.arange(len(thresholds.unit)), np.diff(thresholds.starts)
     dual -= sample
@@ -74,24 +74,35 @@ def make_feasible(dual: Array, sample: Array, thresholds: Thresholds) -> None:
     dual += sample
 
 
-def bound_from_inverse(precision: Sparse, dual: Array) -> float:
-    """An upper bound on the eigenvalues' share of the gap."""
-    rows, size = RowMatrix.of(precision), len(dual)
+def bound_from_inverse(precision: Sparse, dual: Array, norm: float = 0.0) -> float:
+    """An upper bound on the eigenvalues' share of the gap.
+
+    In single precision, the worst that rounding can do is added, which needs the Frobenius `norm` of `dual`.
+    """
+    rows, size, scratch = RowMatrix.of(precision), len(dual), np.empty_like(dual[0])
+    rounded = rows._replace(values=rows.values.astype(dual.dtype, copy=False))
     parts = slices(size, int(PAUSE_WORK // (precision.nnz + 1)))
-    squares = sum(distance_from_inverse(rows, dual, part.start, part.stop, np.empty(size)) for part in parts)
+    squares = sum(distance_from_inverse(rounded, dual, part.start, part.stop, scratch) for part in parts)
+    if dual.dtype == np.float32:
+        largest = np.add.reduceat(np.abs(rows.values), rows.starts[:-1]).max()  # at least the spectral norm
+        rounding = float(np.finfo(np.float32).eps) * (np.diff(rows.starts).max() + 4)
+        squares = (math.sqrt(squares) + rounding * largest * norm) ** 2
     return squares / (2 - 2 * math.sqrt(squares)) if squares < 1 else math.inf
 
 
 def tight_gap(precision: Sparse, dual: Array, sample: Array, thresholds: Thresholds) -> float:
     """The gap of a positive definite `precision`, with `dual` moved in place to where the penalty's share is zero."""
+    if not thresholds.is_grouped:
+        precision.eliminate_zeros()
+        squares = clip_to_thresholds(dual, sample, thresholds, RowMatrix.of(precision))
+        return bound_from_inverse(precision, dual, math.sqrt(squares))
     support = EdgeEntries.of(precision, thresholds)
     if np.isinf(support.limits).any():
         return math.inf
     make_feasible(dual, sample, thresholds)
-    if thresholds.is_grouped:  # an active block may hold zeros, where the subgradient is zero too
-        node_of, is_active = thresholds.node_of, np.zeros((len(thresholds.unit),) * 2, dtype=bool)
-        is_active[node_of[support.rows], node_of[support.columns]] = True
-        np.copyto(dual, sample, where=is_active[node_of][:, node_of])
+    node_of, is_active = thresholds.node_of, np.zeros((len(thresholds.unit),) * 2, dtype=bool)
+    is_active[node_of[support.rows], node_of[support.columns]] = True
+    np.copyto(dual, sample, where=is_active[node_of][:, node_of])  # a zero in an active block has a zero subgradient
     dual[support.rows, support.columns] = sample[support.rows, support.columns] + support.subgradient
     return bound_from_inverse(precision, dual)
 

@@ -45,7 +45,8 @@ class BlockSpace(NamedTuple):
     is_stalled: Mask  # the nodes that failed here, and are left to the barrier method from then on
 
     @classmethod
-    def make(cls, size: int, room: int, width: int) -> "BlockSpace":
+    def make(cls, dual: Array, room: int, width: int) -> "BlockSpace":
+        size = len(dual)
         arrays = (
             *np.empty((2, room, room)), *np.empty((4, size + 1), dtype=np.int64), *np.empty((4, size)),
             *np.empty((4, width, size)), *np.empty((4, width, width)), *np.empty((2, width * width)),

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from parsimon.graphs.gaussian.state import RowMatrix, Thresholds
 from parsimon.numerics.cholesky import add_rows
 from parsimon.runtime.jit import helper, kernel, span
@@ -85,17 +87,64 @@ def add_submatrix(source: Array, taken: Indices, amount: float, out: Array, plac
 
 
 @kernel
-def clip_to_thresholds(dual: Array, sample: Array, thresholds: Thresholds) -> None:
-    """Move each entry off the diagonal to within its threshold of the sample's. Nodes are single variables."""
-    _, unit, weights = thresholds
+def move_towards(dual: Array, sample: Array, share: float) -> None:
+    """Leave this share of its distance from the sample."""
+    for i in range(len(dual)):
+        for j in span(0, len(dual)):
+            dual[i, j] = sample[i, j] + share * (dual[i, j] - sample[i, j])
+
+
+@kernel
+def clip_to_thresholds(dual: Array, sample: Array, thresholds: Thresholds, precision: RowMatrix) -> float:
+    """Move each entry off the diagonal to within its threshold of the sample's, and on an edge to the threshold.
+
+    Nodes are single variables. Returns at least the sum of the squares of the entries.
+    """
+    (_, unit, weights), squares = thresholds, 0.0
     for i in range(len(unit)):
         row, diagonal = weights[min(i, len(weights) - 1)], dual[i, i]
         for j in span(0, len(unit)):
             limit = (unit[i] * unit[j]) * row[j]
             low, high, value = sample[i, j] - limit, sample[i, j] + limit, dual[i, j]
             value = low if value < low else value
-            dual[i, j] = high if value > high else value
+            dual[i, j] = value = high if value > high else value
+            squares += value * value
+        for a in range(precision.starts[i], precision.starts[i + 1]):
+            k = precision.columns[a]
+            dual[i, k] = value = sample[i, k] + math.copysign((unit[i] * unit[k]) * row[k], precision.values[a])
+            squares += value * value if k != i else 0.0
         dual[i, i] = diagonal
+    return squares
+
+
+@kernel
+def join_regressions(regressions: RowMatrix, residual: Array, mirrored: RowMatrix, out: RowMatrix, row: Array) -> None:
+    """Write the precision matrix of single variables to `out`, in order. `row` and `mirrored.starts` are zero."""
+    size, ends = len(residual), mirrored.starts
+    for a in range(regressions.starts[size]):
+        ends[regressions.columns[a] + 1] += 1
+    for i in range(size):
+        ends[i + 1] += ends[i] + 1  # with room for the diagonal
+    for i in range(size):
+        mirrored.columns[ends[i]], mirrored.values[ends[i]] = i, 0.5 / residual[i]
+        ends[i] += 1
+        for a in range(regressions.starts[i], regressions.starts[i + 1]):
+            k = regressions.columns[a]
+            mirrored.columns[ends[k]], mirrored.values[ends[k]] = i, regressions.values[a] / (-2 * residual[i])
+            ends[k] += 1
+    count = first = 0
+    for i in range(size):
+        own = range(regressions.starts[i], regressions.starts[i + 1])
+        for a in own:
+            row[regressions.columns[a]] = regressions.values[a] / (-2 * residual[i])
+        row[i] = 0.5 / residual[i]
+        for a in range(first, ends[i]):
+            half, other = mirrored.values[a], row[mirrored.columns[a]]
+            out.columns[count], out.values[count] = mirrored.columns[a], half + other
+            count += half != 0 and other != 0 and half + other != 0
+        for a in own:
+            row[regressions.columns[a]] = 0.0
+        row[i], out.starts[i + 1], first = 0.0, count, ends[i]
 
 
 @kernel
@@ -108,5 +157,5 @@ def distance_from_inverse(precision: RowMatrix, dual: Array, first: int, last: i
         scratch[i] = -1.0
         add_rows(dual, precision.columns[start:end], precision.values[start:end], end - start, scratch)
         for j in span(0, len(scratch)):
-            squares += scratch[j] ** 2
+            squares += np.float64(scratch[j]) ** 2
     return squares if squares == squares else math.inf

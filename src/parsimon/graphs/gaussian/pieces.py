@@ -1,9 +1,9 @@
 """Splitting a graph into pieces that can be solved apart, and putting them back together."""
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from parsimon.graphs.gaussian.state import RowMatrix
 from parsimon.runtime.types import Indices, Sparse
 
 _BUNDLE = 128  # components are solved together up to this many nodes, since each call costs as much as a few sweeps
@@ -30,7 +30,14 @@ def assemble(parts: list[tuple[Indices, Sparse]], size: int) -> Sparse:
     """The matrix that holds each part on its variables."""
     if len(parts) == 1:
         return parts[0][1]
-    entries = [(variables, part.tocoo()) for variables, part in parts]
-    rows = np.concatenate([variables[part.row] for variables, part in entries])
-    columns = np.concatenate([variables[part.col] for variables, part in entries])
-    return sp.csr_array((np.concatenate([part.data for _, part in entries]), (rows, columns)), shape=(size, size))
+    return gather_rows([(variables, RowMatrix.of(part)) for variables, part in parts], size).matrix()
+
+
+def gather_rows(parts: list[tuple[Indices, RowMatrix]], size: int) -> RowMatrix:
+    """The same by rows, where a part's variable may be -1, to leave it out."""
+    rows = np.concatenate([variables.repeat(np.diff(part.starts)) for variables, part in parts])
+    columns = np.concatenate([variables[part.columns[: part.starts[-1]]] for variables, part in parts])
+    values = np.concatenate([part.values[: part.starts[-1]] for _, part in parts])
+    kept = np.flatnonzero((rows >= 0) & (columns >= 0))
+    kept = kept[np.argsort(rows[kept], kind="stable")]
+    return RowMatrix(np.searchsorted(rows[kept], np.arange(size + 1)), columns[kept], values[kept])

@@ -112,10 +112,12 @@ def keep_largest(indices: Indices, excess: Array, count: int, most: int) -> int:
     while count > most:
         mean, kept = 0.0, 0
         for a in range(count):
-            mean += excess[a] / count
-        for a in range(count):
-            if excess[a] > mean:
-                indices[kept], excess[kept] = indices[a], excess[a]
-                kept += 1
+            mean += excess[a]
+        mean /= count
+        for a in span(0, count):  # a swap, with no branch to mispredict
+            index, value, place = indices[a], excess[a], np.uint64(kept)
+            indices[a], excess[a] = indices[place], excess[place]
+            indices[place], excess[place] = index, value
+            kept += value > mean
         count = kept if 0 < kept < count else most
     return count
