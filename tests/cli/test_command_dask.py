@@ -178,6 +178,19 @@ def test_many_distinct_cells_are_counted_exactly(run, numbers, out_of_core, monk
         assert table.is_lazy and list(table.drop_identifiers(())) == ["over"]
 
 
+def test_an_identifier_is_examined_once(numbers, out_of_core, run, monkeypatch):
+    write(numbers.assign(id=np.arange(N), site_id=np.arange(N) // 7))
+    read, rows = folders.Schema.read, Counter()
+
+    def counting(self, part, options, only=None):
+        rows.update(dict.fromkeys(only or (), len(part.rows)))
+        return read(self, part, options, only)
+
+    monkeypatch.setattr(folders.Schema, "read", counting)
+    assert run("fit", "parts", "--target", "y", "--alpha", 5)[0] == 0
+    assert (rows["id"], rows["site_id"]) == (N, 2 * N)  # the clusters are then fetched
+
+
 def test_hive_folders(run, numbers, either_way):
     numbers.insert(1, "year", np.repeat([9, 10, 11], N // 3))
     numbers.insert(2, "place", np.tile(np.repeat(["a/b", "c d", None, "x=y"], N // 12), 3))

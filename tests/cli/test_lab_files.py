@@ -124,3 +124,11 @@ def test_a_supported_model_predicts(run, frame):
     X, y = frame.drop(columns="y"), frame["y"]
     pm.save(model := pm.SupportedModel(pm.SparseRegressor(alpha=0.1)).fit(X, y), Path("m"))
     assert predictions(run, "m", "data.csv")[0]["prediction"].to_numpy() == pytest.approx(model.predict(X))
+
+
+def test_a_transposed_header_can_hold_the_positions(run):
+    years = range(1990, 2020)
+    levels = np.repeat([0, 5], 15) + np.resize([0.1, -0.1, 0], 30)
+    pd.DataFrame([levels, -levels], ["north", "south"], years).to_csv("wide.csv")
+    result = record(run, "smooth", "wide.csv", "--transpose", "--column", "north", "--x", "sample")[0]
+    assert result["supported"] == [2005]

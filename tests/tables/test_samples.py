@@ -61,6 +61,16 @@ def test_other_kinds_of_file(tmp_path, ending):
     assert frame.to_dict() == {"MYC": {"s1": -1, "s2": 0.25}, "age": {"s1": 51, "s2": 52}}
 
 
+def test_the_names_may_come_last_and_may_be_wavelengths(read):
+    assert read("s1,s2,gene\n3,1,a\n0,2,b\n3,5,c\n")[0].loc["s1"].to_dict() == {"a": 3, "b": 0, "c": 3}
+    assert list(read("nm,s1,s2\n900.5,1,3\n901,2,4\n902.5,5,5\n")[0]) == ["900.5", "901", "902.5"]
+
+
+def test_a_measurement_in_both_files_is_not_the_samples_name(read):
+    frame = read("bmi,x,ID\n20.5,1,p\n31.5,2,q\n", "bmi,code,y\n31.5,q,4\n20.5,p,3\n", transpose=False)[0]
+    assert frame.to_dict("index") == {"p": {"bmi": 20.5, "x": 1, "y": 3}, "q": {"bmi": 31.5, "x": 2, "y": 4}}
+
+
 def test_rows_of_categories_and_gaps_among_the_genes(read):
     frame = read(GENES + "kind,ill,well,ill\nEGFR,NA,,2\n")[0]
     assert frame["kind"].tolist() == ["ill", "well", "ill"] and frame[["TP53", "MYC"]].to_dict() == EXPECTED.to_dict()
@@ -146,7 +156,9 @@ def test_two_ways_to_match_stop_the_run_until_one_is_ignored(read):
         (GENES.replace("0.25", "oops"), None, "'MYC' holds numbers.*the sample 's2': column 3 of a.csv"),
         (GENES, AGES.replace("52", "old"), "the sample 's2': column 3 of a.csv, and row 4 of b.csv"),
         (GENES, "\n", "In the file of --join: The file is empty"),
-        ("s1,s2\n0.5,1.5\n0.25,2.5\n0.75,1\n", None, "first column must name the rows"),
+        ("s1,s2\n0.5,1.5\n0.25,2.5\n0.75,1\n", None, "a column must name the rows"),
+        (GENES + "Total,0.5,2.75,10.5\n", None, "Row 4 is a summary"),
+        (GENES.replace("s3\n", "s3\n,mg,mg,mg\n"), None, "Row 2 has words and no name"),
         ("TP53,1.5,9.5,3.5\nMYC,-1,0.25,7\n", None, "no header"),
         ("gene,s1,,s3\nTP53,1,2,3\nMYC,4,5,6\n", None, "Column 3 has values, but no sample's name"),
         ('gene,s1,s2\nTP53,"1,250",3\nMYC,"2,500",6\n', None, "--decimal"),

@@ -92,6 +92,9 @@ def readings(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> list[
     categorical = {*options.categorical, *parsed.categorical} - numeric
     spare = set(names := frame.columns.tolist()) - options.chosen(names)  # their cells must not stop the run
     as_they_are = "iuf" if options.dates is None else "iufM"
+    # The samples' names stay as written, unless they are wanted as a signal's positions.
+    if parsed.key and not (options.dates is not None and parsed.key in {*options.named, *(options.only or ())}):
+        categorical.add(parsed.key)
     as_written = categorical | spare
     return [
         Reading(name, name in as_written, name in numeric, options.decimal, parsed.may_group_by_points, gaps)

@@ -11,7 +11,7 @@ from parsimon.tables.options import LEVEL_WORDS, ReadOptions
 SAMPLE_ROWS = 400
 _LEAST_REPEATS = 10  # of each level on average, so that a row of data seldom has a new one
 _LEAST_SERIES = 6  # numbers that are seldom in order by chance
-_CORNER = re.compile(r"(?i)(?:gene|probe|feature|variable|sample)s?(?:[\W_]?(?:id|name|symbol))?|id|id_ref|name|symbol")
+CORNER = re.compile(r"(?i)(?:gene|probe|feature|variable|sample)s?(?:[\W_]?(?:id|name|symbol))?|id|id_ref|name|symbol")
 _PADDED = re.compile(r"0\d+")
 
 
@@ -59,7 +59,7 @@ def _names_samples(row: list[str], width: int, options: ReadOptions) -> bool:
     """Their names may be any numbers. A join shows whether they are names; else the corner or their zeros must."""
     if not options.transpose:
         return False
-    has_corner = not row[0] or len(row) == width - 1 or _CORNER.fullmatch(row[0]) is not None
+    has_corner = not row[0] or len(row) == width - 1 or CORNER.fullmatch(row[0]) is not None
     return has_corner or options.join is not None or any(_PADDED.fullmatch(cell) for cell in row)
 
 

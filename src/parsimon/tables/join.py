@@ -1,5 +1,6 @@
 """Two tables as one, on the column of each that names the samples."""
 
+import operator
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,9 @@ import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
-from parsimon.tables.cells import as_category
+from parsimon.tables.cells import Cells
 from parsimon.tables.columns import to_labels
+from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, ROW_NAME, Parsed, is_blank
 from parsimon.tables.patterns import spelled_out
@@ -39,6 +41,11 @@ class _Key:
     def is_distinct(self) -> bool:
         return len(self.names) > _MOSTLY_DISTINCT * len(self.cells)
 
+    @cached_property
+    def names_rows(self) -> bool:
+        """Whether its name or its letters say that it holds no measurements."""
+        return bool(ROW_NAME.fullmatch(self.name)) or not any(map(is_number, self.names))
+
     @property
     def is_counter(self) -> bool:
         """Saved row numbers match those of any other file."""
@@ -64,13 +71,24 @@ class _Pairing:
         wanted = self.ours.cells.map(self.matches).dropna()
         return pd.Series(firsts.index[pd.Index(firsts).get_indexer(wanted)], wanted.index)
 
-    def merit(self, ignored: Collection[str]) -> tuple[int, bool, bool]:
-        names = self.ours.name, self.theirs.name
-        return (
-            sum(name not in ignored for name in names),
-            names[0].casefold() == names[1].casefold(),
-            self.theirs.is_distinct,
-        )
+    @property
+    def is_plausible(self) -> bool:
+        """Numbers match by chance, so they need a name like `id`, the first place, or one name in both files."""
+        if not (self.theirs.is_marked or self.theirs.is_distinct):
+            return False
+        are_labels = all(key.names_rows or (key.is_marked and key.is_distinct) for key in (self.ours, self.theirs))
+        return are_labels or self.ours.name == self.theirs.name
+
+    @property
+    def merits(self) -> tuple[bool, ...]:
+        ours, theirs = self.ours, self.theirs
+        return ours.names_rows and theirs.names_rows, ours.name.casefold() == theirs.name.casefold(), theirs.is_distinct
+
+    def beats(self, other: "_Pairing") -> bool:
+        return self.merits != other.merits and all(map(operator.ge, self.merits, other.merits))
+
+    def count_ignored(self, ignored: Collection[str]) -> int:
+        return (self.ours.name in ignored) + (self.theirs.name in ignored)
 
     def contradicts(self, other: "_Pairing") -> bool:
         ours, others = self.rows.align(other.rows, join="inner")
@@ -108,7 +126,7 @@ def joined(
     return Parsed(
         pd.concat([left, right.drop(columns=list(shared))], axis=1),
         first.may_group_by_points or second.may_group_by_points,
-        {*first.categorical, *second.categorical, key},
+        {*first.categorical, *second.categorical},
         {*first.saved_index, *second.saved_index},
         key,
         {*first.left_out, ours.name, theirs.name},
@@ -125,36 +143,43 @@ def _keys(parsed: Parsed, other: Parsed, options: ReadOptions) -> list[_Key]:
         is_marked = j <= first or bool(ROW_NAME.fullmatch(name))
         if not (is_marked or (j < _MOST_EXAMINED and (dtype.kind == "O" or name in theirs))):
             continue
-        cells = to_labels(frame.iloc[:, j]).dropna().map(as_category).astype(object)
-        key = _Key(j, name, cells[~cells.isin(options.gaps)], is_marked)
+        column = frame.iloc[:, j]
+        if not is_marked and dtype.kind == "f" and (column % 1 > 0).any():
+            continue
+        key = _Key(j, name, _as_names(column, options), is_marked)
         if key.names and (is_marked or name in theirs or key.is_distinct):
             keys.append(key)
-    if any(key.is_distinct and not key.is_counter and _names_rows(key) for key in keys):
+    if any(key.is_distinct and not key.is_counter and key.names_rows for key in keys):
         return [key for key in keys if not key.is_counter]
     return keys
 
 
-def _names_rows(key: _Key) -> bool:
-    return bool(ROW_NAME.fullmatch(key.name) or key.cells.str.contains(r"[^\W\d]").all())
+def _as_names(column: pd.Series, options: ReadOptions) -> pd.Series:
+    cells = Cells.of(column)
+    names = pd.Series(np.append(cells.texts.to_numpy(object), "")[cells.codes], column.index, dtype=object)
+    return names[~names.isin(options.gaps)]
 
 
 def _choose(ours: list[_Key], theirs: list[_Key], ignored: Collection[str], paths: tuple[Path, Path]) -> _Pairing:
-    pairings = [_Pairing(one, other) for one in ours for other in theirs if other.is_marked or other.is_distinct]
-    pairings = [pairing for pairing in pairings if pairing.matches and not _is_accident(pairing)]
+    pairings = [_Pairing(one, other) for one in ours for other in theirs]
+    pairings = [pairing for pairing in pairings if pairing.is_plausible and pairing.matches]
     if not pairings:
         examples = [
             f"{path} has {listing(map(repr, max(keys, key=_likeness).names), 3) if keys else 'no names'}"
             for path, keys in zip(paths, (ours, theirs), strict=True)
         ]
         raise ValueError(
-            f"--join finds no sample's name in both files: {examples[0]}, and {examples[1]}. Spell them alike. If a "
-            "file has a sample in each column, give that one first, with --transpose."
+            f"--join finds no sample's name in both files: {examples[0]}, and {examples[1]}. Spell them alike, "
+            "and head names that are numbers 'id'. If a file has a sample in each column, give that one first, with "
+            "--transpose."
         )
     most = max(len(pairing.matches) for pairing in pairings)
     rivals = [pairing for pairing in pairings if len(pairing.matches) >= _RIVAL * most]
-    best = max(rivals, key=lambda pairing: (pairing.merit(ignored), len(pairing.matches)))
+    fewest = min(rival.count_ignored(ignored) for rival in rivals)  # the right column may be ignored as a predictor
+    rivals = [rival for rival in rivals if rival.count_ignored(ignored) == fewest]
+    best = max(rivals, key=lambda pairing: (pairing.merits, len(pairing.matches)))
     for rival in rivals:
-        if rival.merit(ignored) == best.merit(ignored) and rival.contradicts(best):
+        if not best.beats(rival) and rival.contradicts(best):
             raise ValueError(
                 f"--join could match {best.ours} to {best.theirs}, or {rival.ours} to {rival.theirs}, and they pair "
                 "different rows. Leave the wrong column out with --ignore."
@@ -163,15 +188,7 @@ def _choose(ours: list[_Key], theirs: list[_Key], ignored: Collection[str], path
 
 
 def _likeness(key: _Key) -> tuple[bool, int]:
-    return _names_rows(key), len(key.names)
-
-
-def _is_accident(pairing: _Pairing) -> bool:
-    """Numbers match by chance, so a column of them needs a name like `id`, or the same name in both files."""
-    ours, theirs = pairing.ours, pairing.theirs
-    if ours.name == theirs.name or not all(name.lstrip("-").replace(".", "").isdigit() for name in pairing.matches):
-        return False
-    return not all(ROW_NAME.fullmatch(key.name) or (key.is_marked and key.is_distinct) for key in (ours, theirs))
+    return key.names_rows, len(key.names)
 
 
 def _refuse_unnamed(frame: pd.DataFrame, is_named: np.ndarray, path: Path) -> None:

@@ -9,10 +9,13 @@ import pandas as pd
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
 from parsimon.tables.cells import Cells, Tally
+from parsimon.tables.clean import refuse_summary_row
 from parsimon.tables.columns import Reading, convert, to_labels
+from parsimon.tables.header import CORNER
+from parsimon.tables.numbers import is_number
 from parsimon.tables.options import LEVEL_WORDS, ReadOptions
 from parsimon.tables.parsed import ID_NAME, NO_NAME, ROW_NAME, Parsed, is_blank
-from parsimon.tables.patterns import spelled_out
+from parsimon.tables.patterns import expand, spelled_out
 
 # Columns that describe a gene, a variant or a peak, and may hold numbers.
 _ANNOTATION = re.compile(
@@ -26,7 +29,8 @@ def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed
     """Its first column names the samples, and a row's number is that of the sample's column in the file."""
     frame, header = parsed.frame, parsed.frame.columns.tolist()
     ignored = spelled_out(options.ignore, header)
-    others = [j for j in _filled_columns(frame) if j > 0]
+    starts_with_names = not _holds_measurements(frame.iloc[:, 0])
+    others = list(_filled_columns(frame))[starts_with_names:]
     candidates = [j for j in others if header[j] not in ignored and not _is_annotation(header[j])]
     numbers, is_word = _as_numbers(frame.iloc[:, candidates], parsed.may_group_by_points, options)
     is_sample = ~_holds_words(numbers, is_word)
@@ -34,10 +38,17 @@ def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed
     if not samples:
         raise ValueError("--transpose needs a column of names and then one for each sample, but the table has none.")
     annotations = sorted(set(others) - set(samples))
+    if not (starts_with_names or annotations):
+        raise ValueError(
+            f"With --transpose a column must name the rows, but the first, {header[0]!r}, holds measurements. Add a "
+            "column of names, or if these are names, head it 'name'."
+        )
+    annotations = [0] * starts_with_names + annotations
     naming = _naming_column(frame, annotations, ignored)
-    names = _variable_names(frame.iloc[:, naming], notes)
-
     is_text = is_word[:, is_sample].any(axis=1)
+    names = _variable_names(frame.iloc[:, naming], is_text, notes)
+    _refuse_summary(frame.iloc[:, [naming, samples[0]]], names, options)
+
     as_written = set(options.categorical)
     is_text |= np.array([name in as_written or bool(ROW_NAME.fullmatch(name)) for name in names])
     key, sample_names = distinct(["sample"], names)[0], [header[j] for j in samples]
@@ -53,9 +64,9 @@ def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed
         f"Transposed {counted(len(names), 'row')}, named by {source}, and {counted(len(samples), 'sample')}: "
         f"{listing(map(repr, sample_names), 3)}."
     )
-    if unused := [header[j] for j in [0, *annotations] if j != naming and header[j] not in {"", *ignored}]:
+    if unused := [header[j] for j in annotations if j != naming and header[j] not in {"", *ignored}]:
         notes.append(f"Left out as annotations, and not samples: {listing(map(repr, unused))}.")
-    return Parsed(turned, parsed.may_group_by_points, {key}, key=key, left_out=ignored)
+    return Parsed(turned, parsed.may_group_by_points, key=key, left_out=ignored)
 
 
 def _is_annotation(name: str) -> bool:
@@ -113,26 +124,40 @@ def _holds_words(numbers: np.ndarray, is_word: np.ndarray) -> np.ndarray:
     return shares > np.quantile(shares, 0.5, method="lower") + _MORE_WORDS
 
 
+def _holds_measurements(column: pd.Series) -> bool:
+    """Numbers can be names too, as wavelengths are in order and genes' numbers are distinct."""
+    cells = to_labels(column).dropna()
+    if not column.name or _is_annotation(column.name) or CORNER.fullmatch(column.name):
+        return False
+    if not all(map(is_number, cells[~cells.isin(LEVEL_WORDS | {""})])):
+        return False
+    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").dropna()
+    is_ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
+    return not (is_ordered or (values.is_unique and (values == values.round()).all()))
+
+
 def _naming_column(frame: pd.DataFrame, annotations: list[int], ignored: set[str]) -> int:
-    """The first, unless it is ignored or only numbers the rows, and an annotation can take its place."""
-    header, first = frame.columns, to_labels(frame.iloc[:, 0]).fillna("")
-    if first.str.fullmatch(r"-?\d*[.,]\d+|-?\d*").all() and first.str.contains("[.,]").any():
-        values = pd.to_numeric(first.str.replace(",", "."), errors="coerce").dropna()
-        if not (values.is_monotonic_increasing or values.is_monotonic_decreasing or _is_annotation(header[0])):
-            raise ValueError(
-                f"With --transpose the first column must name the rows, but {header[0]!r} holds measurements, such as "
-                f"{first.iloc[0]}. Add a column of names before it, or if these are names, head it 'name'."
-            )
+    """The first, unless it is ignored or only numbers the rows, and another can take its place."""
+    header = frame.columns
     usable = [j for j in annotations if header[j] not in ignored]
-    if header[0] in ignored:
-        return next(iter(usable), 0)
-    is_counter = NO_NAME.fullmatch(header[0]) and first.str.isdigit().all()
-    return 1 if is_counter and 1 in usable else 0
+    if usable[:2] == [0, 1] and NO_NAME.fullmatch(header[0]) and to_labels(frame.iloc[:, 0]).str.isdigit().all():
+        return 1
+    return (usable or annotations)[0]
 
 
-def _variable_names(column: pd.Series, notes: list[str]) -> pd.Index:
+def _refuse_summary(frame: pd.DataFrame, names: pd.Index, options: ReadOptions) -> None:
+    """A last row of totals would be one more variable. It is that, if an option names it."""
+    if options.only is None and not options.columns:
+        named = set(expand([*options.named, *options.ignore], names.tolist()))
+        refuse_summary_row(frame, lambda j, cell: j == 0 and cell.strip() not in named)
+
+
+def _variable_names(column: pd.Series, is_text: np.ndarray, notes: list[str]) -> pd.Index:
     names = to_labels(column).fillna("")
-    if (is_unnamed := names == "").any():
+    is_unnamed = names == ""
+    for row in names.index[is_unnamed & is_text]:
+        raise ValueError(f"Row {row} has words and no name. If it holds units or is a second header, delete it.")
+    if is_unnamed.any():
         names[is_unnamed] = [f"row {row}" for row in names.index[is_unnamed]]
         notes.append(f"Named the rows that have no name by number: {listing(map(repr, names[is_unnamed]), 3)}.")
     unique = pd.Index(distinct(names.tolist()))
