@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import column_cases
+import effect_cases
 import numpy as np
 import real_cases
 import row_cases
@@ -39,7 +40,7 @@ def cases(data, rscript):
     draws = row_cases.CASES | (real_cases.cases(data) if data else {}) | column_cases.CASES
     draws |= {(f"signal: {name}", "changes"): draw for name, draw in signal_noise.CASES.items()}
     found = {key: partial(rates, draw) for key, draw in draws.items()}
-    return found | (column_cases.set_cases(data, rscript) if data else {})
+    return found | effect_cases.cases(data) | (column_cases.set_cases(data, rscript) if data else {})
 
 
 def main():

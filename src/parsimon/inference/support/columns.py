@@ -1,7 +1,7 @@
 """Support for penalties that select columns or groups of them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,10 @@ from parsimon.inference.support.finding import (
     reason,
     refitted,
 )
-from parsimon.inference.support.judge import Judgement, judge
-from parsimon.inference.support.likelihoods import Likelihood, likelihood_of
-from parsimon.inference.support.pool import Members
+from parsimon.inference.support.gaps import Refilling
+from parsimon.inference.support.judge import Judged, Judgement, judge
+from parsimon.inference.support.likelihoods import likelihood_of
+from parsimon.inference.support.profile import Profile
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.inference.support.search import changed
 from parsimon.inference.support.signs import SignCheck
@@ -35,15 +36,6 @@ from parsimon.inference.support.sizes import Sizing
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
-
-
-class Judged(NamedTuple):
-    found: Judgement
-    selected: list[int]
-    candidates: Candidates
-    likelihood: Likelihood
-    model: Members  # the parts that stand for every real effect, and the unpenalised ones
-    strongest: list[int]  # the reference model, by its evidence
 
 
 def judge_columns(
@@ -54,12 +46,13 @@ def judge_columns(
     noise: Noise | None,
     observations: float,
     rate: ErrorRate,
+    filled: Sparse | None = None,
 ) -> Judged:
     """`labels` and `is_free` are for each column, the intercept's too. Columns in no part are in every model."""
     design, outputs = problem.rows, problem.loss.outputs
     parts = membership(labels, labels.max(initial=-1) + 1)
     is_allowed = problem.term.bare.allowed(len(coef)).reshape(-1, outputs).any(axis=1)
-    candidates = Candidates(parts, parts @ is_allowed > 0, np.flatnonzero((labels < 0) & is_allowed), noise)
+    candidates = Candidates(parts, parts @ is_allowed > 0, np.flatnonzero((labels < 0) & is_allowed), noise, filled)
     likelihood = likelihood_of(design, problem.loss, observations, coef)
     sizes = (coef.reshape(-1, outputs) ** 2).sum(axis=1)
     used = np.flatnonzero(sizes)
@@ -73,12 +66,11 @@ def judge_columns(
     examination = examine(likelihood, candidates, selected, rate, tests, tuple(kept.tolist()))
     found = judge(examination, rate, tests)
     model = changed(tuple(kept.tolist()), None, *found.firm, *found.likeliest)
-    strongest = sorted(examination.members, key=lambda part: examination.members[part].chance)
     if (box := problem.term.box) is not None:
         found = SignCheck(problem, box, candidates, observations, rate.level / max(tests, 1)).applied(
             found, kept.tolist()
         )
-    return Judged(found, sorted(selected), candidates, likelihood, model, strongest)
+    return Judged(found, sorted(selected), examination, problem, likelihood, model)
 
 
 def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
@@ -88,9 +80,17 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
     is_free = np.isin(np.arange(len(labels)), engine.term.free // outputs)
     noise = None if problem.is_signal else problem.noise
     coef = problem.dense(fitted.point)
-    found, selected, candidates, likelihood, model, strongest = judge_columns(
-        engine, coef, labels, is_free, noise, size, rate
-    )
+    filled = problem.part.filled_cells
+
+    def judge_on(rows: Composite) -> Judged:
+        return judge_columns(rows, coef, labels, is_free, noise, size, rate, filled)
+
+    if filled is None or not filled.nnz:
+        judged = judge_on(engine)
+    else:
+        sizes = np.square(coef * engine.objective.column_norms(coef)).reshape(-1, outputs).sum(axis=1)
+        judged = Refilling(engine, problem.part, judge_on).judged(np.argsort(-np.where(is_free, np.inf, sizes)))
+    found, selected, candidates = judged.found, judged.selected, judged.examination.search.candidates
 
     def refit(with_twins: bool) -> Refitted:
         chosen = [*found.firm, *found.likeliest] if with_twins else [part for part in found.firm if part in selected]
@@ -98,12 +98,15 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
         if (box := engine.term.box) is not None:  # a column that cannot be zero stays
             columns = np.append(columns, np.flatnonzero(box.nearest) // outputs)
         coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
-        return refitted(balanced_refit(engine, Subspace(coords), size, level))
+        fit = balanced_refit(engine, Subspace(coords), size, level)
+        if not fit.is_bounded and engine.term is engine.term.bare:
+            fit = fit._replace(values=_firth(engine, coords, size))
+        return refitted(fit)
 
     def effects() -> list[Effect]:
-        sizing = Sizing(candidates, model, found.whitening, level)
+        sizing = Sizing(candidates, judged.model, found.whitening, level)
         tail = rate.interval_tail(int(np.count_nonzero(candidates.is_eligible)), len(found.firm))
-        return column_effects(problem, coef, likelihood, sizing, _statuses(found, selected, strongest), tail)
+        return column_effects(problem, coef, judged, sizing, _statuses(judged), tail)
 
     if items.holders is not None:
         return Assessment(_overlapping(found, selected, items.holders, items.labels, level), refit, effects)
@@ -111,9 +114,17 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
     return Assessment(report(found, selected, level, items.noun, listed, items.labels), refit, effects)
 
 
-def _statuses(found: Judgement, selected: list[int], strongest: list[int]) -> dict[int, str]:
+def _firth(problem: Composite, coords: Indices, observations: float) -> Array:
+    coef = np.zeros(problem.objective.size)
+    coef[coords] = Profile(problem.rows, problem.loss, coords, observations, None).values
+    by_column = coef.reshape(-1, problem.loss.outputs)
+    return (by_column - by_column.mean(axis=1, keepdims=True) * problem.loss.is_shift_invariant).ravel()
+
+
+def _statuses(judged: Judged) -> dict[int, str]:
     """Of the parts that get a size, in the order of `Certificate.effects`."""
-    firm, held = [part for part in strongest if part in found.firm], set(selected)
+    found, members = judged.found, judged.examination.members
+    firm, held = sorted(found.firm, key=lambda part: members[part].chance), set(judged.selected)
     return (
         {part: SUPPORTED for part in firm if part in held}
         | {part: MISSED for part in firm if part not in held}

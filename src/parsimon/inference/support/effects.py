@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from parsimon.engine.arrow import MANY_LEVELS
 from parsimon.engine.refit import refit_on
 from parsimon.inference.support.finding import ADJUSTED, Effect
-from parsimon.inference.support.likelihoods import Likelihood, likelihood_of
+from parsimon.inference.support.judge import Judged
+from parsimon.inference.support.likelihoods import likelihood_of
 from parsimon.inference.support.sizes import Sizing
 from parsimon.numerics.subspace import Subspace
 from parsimon.problems.regression import Regression
@@ -93,7 +94,7 @@ class _Columns:
 
 
 def column_effects(
-    problem: Regression, coef: Array, likelihood: Likelihood, sizing: Sizing, statuses: dict[int, str], tail: float
+    problem: Regression, coef: Array, judged: Judged, sizing: Sizing, statuses: dict[int, str], tail: float
 ) -> list[Effect]:
     """For the parts with these statuses, and for what is in every model. `tail` is each selected part's share."""
     candidates, items = sizing.candidates, problem.items
@@ -107,7 +108,7 @@ def column_effects(
     wanted += [(Effect(columns.label(j), status=ADJUSTED), fixed[sources == j]) for j in np.unique(sources).tolist()]
     outputs, contrasts = _outputs(problem), list[_Contrast]()
     for row, features in wanted:
-        if len(features) * likelihood.width > MANY_LEVELS:  # nobody reads so many, and the search has narrowed them
+        if len(features) * judged.likelihood.width > MANY_LEVELS:  # the search may have narrowed them
             contrasts.append(_Contrast(row, {}, tail))
             continue
         own = columns.contrasts(features, row)
@@ -116,7 +117,7 @@ def column_effects(
     if not contrasts:
         return []
     tails = np.array([contrast.tail for contrast in contrasts])
-    sizes = _sizes(problem, coef, likelihood, sizing, columns.matrix(contrasts), tails).tolist()
+    sizes = _sizes(judged, coef, sizing, columns.matrix(contrasts), tails).tolist()
     return [
         contrast.row._replace(estimate=estimate, lower=lower, upper=upper, output=output)
         for contrast, by_output in zip(contrasts, sizes, strict=True)
@@ -141,11 +142,9 @@ def _outputs(problem: Regression) -> list[Any]:
     return list(range(loss.outputs)) if loss.outputs > 1 else [None]
 
 
-def _sizes(
-    problem: Regression, coef: Array, likelihood: Likelihood, sizing: Sizing, contrasts: Sparse, tails: Array
-) -> Array:
+def _sizes(judged: Judged, coef: Array, sizing: Sizing, contrasts: Sparse, tails: Array) -> Array:
     """(contrasts, outputs, 3)."""
-    engine, is_dependent = problem.engine, bool(sizing.whitening.stages)
+    engine, likelihood, is_dependent = judged.problem, judged.likelihood, bool(sizing.whitening.stages)
     loss, outputs = engine.loss, engine.loss.outputs
     if outputs == 1:
         sizes = sizing.sizes(likelihood, contrasts, tails)[:, None]

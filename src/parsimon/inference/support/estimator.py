@@ -30,8 +30,7 @@ class SeparationWarning(UserWarning):
 def warn_of_separation() -> None:
     warnings.warn(
         "The supported structure predicts some rows perfectly (separation), so the data set no upper limit on its "
-        "coefficients. One observation's worth of the empty model was added, to keep them finite. Rely on their signs, "
-        "not on their sizes.",
+        "coefficients. A slight penalty keeps them finite. Rely on their signs, not on their sizes.",
         SeparationWarning,
         stacklevel=2,
     )

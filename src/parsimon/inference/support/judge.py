@@ -2,12 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from parsimon.data.whitening import Whitening
+from parsimon.engine.composite import Composite
 from parsimon.inference.support.examination import Doubt, Examination
 from parsimon.inference.support.finding import SHORT, TOGETHER, TWIN, UNLOCATED
+from parsimon.inference.support.likelihoods import Likelihood
+from parsimon.inference.support.pool import Members
 from parsimon.inference.support.rate import ErrorRate
 
 
@@ -25,6 +29,17 @@ class Judgement:
     def likeliest(self) -> list[int]:
         """One part for each real effect that is not firm."""
         return [*(next(iter(twins)) for twins in self.twins), *self.unlocated]
+
+
+class Judged(NamedTuple):
+    """A judgement on one regression, with all that it came from."""
+
+    found: Judgement
+    selected: list[int]
+    examination: Examination
+    problem: Composite
+    likelihood: Likelihood  # before any whitening
+    model: Members  # the parts that stand for every real effect, and the unpenalised ones
 
 
 def judge(examination: Examination, rate: ErrorRate, tests: int) -> Judgement:

@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ from parsimon.data.whitening import Whitening
 from parsimon.engine.arrow import sparse_gram
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.face_fit import fit_subspace
-from parsimon.inference.support.pool import inverse_root
+from parsimon.inference.support.pool import Fit, inverse_root
 from parsimon.inference.support.profile import Profile
 from parsimon.inference.support.projection import ROUNDING
 from parsimon.losses.base import Loss
@@ -147,6 +148,14 @@ class Likelihood(ABC):
         scores = self.design.total(correlate_residuals, self.curvature, self.pulls)
         loadings = self.design.hessian_times(coords, self.curvature, spans)
         return scores, loadings, np.maximum(squares - np.einsum("mj,mj->j", loadings, loadings), 1e-9 * squares)
+
+    def row_scores(self, fit: Fit, directions: Array) -> Iterator[tuple[Array, Array]]:
+        """For each direction: each row's term of the residuals' score, and of its information."""
+        coords, spans = fit.coefficients()
+        residuals = self.pulls - self.curvature.times(self.design.predict(coords, fit.effects.T @ spans))
+        for direction in directions:
+            eta = self.design.predict(coords, direction @ spans)
+            yield (eta * residuals).sum(axis=(0, 1)), (eta * self.curvature.times(eta)).sum(axis=(0, 1))
 
     def squared_norms(self) -> Array:
         """The diagonal of the Hessian in all coefficients."""
