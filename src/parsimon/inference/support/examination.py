@@ -77,7 +77,9 @@ class Examination:
         if search.likelihood.is_exact:
             return search.likelihood, search.pool
         likelihood = search.likelihood.at(search.candidates.distinct(search.likelihood, search.kept))
-        return likelihood, search.candidates.pool(likelihood, search.pool.parts.tolist())
+        rivals = (member.stand_ins.parts.tolist() for member in self.members.values() if member.stand_ins)
+        parts = {*self.members, *search.kept, *(part for part in self.selected if part in search.pool.place)}
+        return likelihood, search.candidates.pool(likelihood, parts.union(*rivals))
 
     def twins(self, part: int) -> dict[int, float]:
         """The set of parts that holds the source of a member's effect, with their probabilities, or nothing."""
@@ -99,9 +101,10 @@ class Examination:
             is_copy = not rank and fit.members  # of the unpenalised parts
             if not is_copy and alone[place] < likelihood.price(rank, dimension + rank, tail):
                 continue
-            doubts[part], rank = Doubt(SHORT, []), int(added[place])
+            searched = search.pool.place[part]
+            doubts[part], rank = Doubt(SHORT, []), int(added[searched])
             telling = search.likelihood.price(rank, fit.dimension + rank, _TELLING)
-            if fit.members and beside[place] <= min(telling, alone[place] / 2):
+            if fit.members and beside[searched] <= min(telling, alone[place] / 2):
                 shares = fit.accounts(part)
                 order = np.argsort(-shares, kind="stable")[:_MOST_EXPLAINERS]
                 order = order[shares[order] >= shares[order[0]] / 5]

@@ -25,6 +25,9 @@ from parsimon.numerics.subspace import Subspace
 from parsimon.runtime.types import Array, Indices
 
 _MANY = 1e7  # degrees of freedom at which a noise level is as good as known
+_ROWS_FOR_CHORDS = 30  # for each coefficient: with fewer, the Hessian changes much from one model to the next
+_CHORD_RATE = 0.2  # of the last step's gain: a slower approach is left to Newton's method
+_SLIGHT_GAIN = 2e-3  # in deviance
 _SURE = 6.0  # log odds; a separating fit is pulled back to this, where rows still have weight
 
 
@@ -99,8 +102,8 @@ class Likelihood(ABC):
         """As `at`, for a fit that is always finite. Also the likelihood itself, if it may be far from quadratic."""
         return self.at(coords), None
 
-    def refit_deviance(self, coords: Indices) -> float:
-        """Asked only where the expansion is not exact."""
+    def refit_deviance(self, coords: Indices, fit: Fit) -> float:
+        """Asked only where the expansion is not exact. `fit` is the quadratic's, on these coefficients."""
         raise NotImplementedError
 
     @abstractmethod
@@ -219,6 +222,7 @@ class Generalized(Likelihood):
     """Any other loss. The quadratic proposes models, and refits decide: the test is the likelihood ratio's."""
 
     is_exact = False
+    _place: bytes | None  # the coefficients whose refit it is expanded about
 
     def __init__(self, design: Design, loss: Loss, observations: float, coef: Array) -> None:
         """`coef` is the penalised fit."""
@@ -228,7 +232,7 @@ class Generalized(Likelihood):
         coef = coef.reshape(-1, loss.outputs)
         self._coef = (coef - coef[:, -1:] * loss.is_shift_invariant).ravel()
         eta = row_objective(design, loss).predict(self._coef)
-        self._given = loss
+        self._given, self._place = loss, None
         self._round_at(eta)
         self._expand(eta, min(np.count_nonzero(self._coef) / loss.outputs, self.observations / 2))
 
@@ -239,6 +243,7 @@ class Generalized(Likelihood):
         self._loss = self._given.smoothed(eta)
         self._objective = row_objective(self.design, self._loss)
         self._refits: dict[bytes, tuple[Array, float, bool]] = {}
+        self._near: dict[bytes, tuple[Array, float] | None] = {}
 
     def _expand(self, eta: Array, columns: float) -> None:
         loss, derivative = self._loss, self._loss.evaluate(eta)[1]
@@ -255,7 +260,8 @@ class Generalized(Likelihood):
 
     def _refit(self, coords: Indices) -> tuple[Array, float, bool]:
         if (key := coords.tobytes()) not in self._refits:
-            restriction, start = self._objective.restrict(coords), self._coef[coords]
+            restriction, near = self._objective.restrict(coords), self._near.get(key)
+            start = near[0] if near else self._coef[coords]
             losses = restriction.values(np.array([start, 0 * start]))
             start = start * (losses[0] <= losses[1])
             found = (start, losses[0], True)
@@ -266,11 +272,33 @@ class Generalized(Likelihood):
             self._refits[key] = found
         return self._refits[key]
 
-    def refit_deviance(self, coords: Indices) -> float:
-        return 2 * self.observations * self._refit(coords)[1] / self.dispersion
+    def refit_deviance(self, coords: Indices, fit: Fit) -> float:
+        if (key := coords.tobytes()) not in self._refits and key not in self._near:
+            self._near[key] = self._by_chords(coords, fit)
+        loss = near[1] if key not in self._refits and (near := self._near[key]) else self._refit(coords)[1]
+        return 2 * self.observations * loss / self.dispersion
+
+    def _by_chords(self, coords: Indices, fit: Fit) -> tuple[Array, float] | None:
+        """Newton's method with the quadratic's own Hessian, if that closes in quickly: the values, and their loss."""
+        if fit.pool.narrowed or not len(coords) or self.observations < _ROWS_FOR_CHORDS * len(coords):
+            return None
+        used, spans = fit.coefficients()
+        restriction, spans = self._objective.restrict(coords), spans[:, np.searchsorted(used, coords)]
+        values, last = fit.effects[:, 0] @ spans, math.inf
+        while True:
+            loss, gradient = restriction.evaluate(values)
+            score = spans @ gradient
+            values, gain = values - score @ spans, float(score @ score) / 2
+            if 2 * self.observations * gain < _SLIGHT_GAIN * self.dispersion:
+                return values, loss - gain
+            if not gain < last * _CHORD_RATE:
+                return None
+            last = gain
 
     def move_to(self, coords: Indices) -> None:
-        values, _, is_bounded = self._refit(coords)
+        if coords.tobytes() == self._place and self._given.is_smooth:
+            return
+        (values, _, is_bounded), self._place = self._refit(coords), coords.tobytes()
         eta = self.design.predict(coords, values[None]) if len(coords) else 0 * self._loss.targets[None]
         pull = min(1.0, _SURE / (np.median(np.abs(eta)) + 1e-300)) if self._loss.for_classes and not is_bounded else 1.0
         self._coef = np.zeros(len(self._coef))

@@ -26,6 +26,8 @@ _SCREENS = 5
 _FOLLOWED = 3  # leads, in each screen
 _PATIENCE = 3  # parts can mask each other, so a greedy search goes on through this many losing steps
 _LONGEST_LOOK = 15
+_ROWS_FOR_QUADRATIC = 100  # for each coefficient: with so many, the quadratic alone picks the start
+_OVERWHELMING = 6.0  # times the threshold: for classes and events the quadratic understates such evidence, if anything
 _SLACK = 5.0  # in deviance: how far a quadratic may understate a gain, and still be worth a refit
 
 
@@ -64,13 +66,14 @@ class Search:
         likelihood, candidates, given = self.likelihood, self.candidates, [*selected, *others]
         self._sizes = candidates.sizes * likelihood.width
         self._parts = {*self.kept, *given[: max(1, self._how_many(given, _LARGEST_START))]}
+        first_parts = self._parts if likelihood.is_exact else set(self._parts)  # else the first move makes a new pool
         most = _SMALL_POOL
         if likelihood.is_exact and not likelihood.whitening.stages:  # then the pool is formed only once
             most = np.clip(math.sqrt(_POOL_WORK / len(likelihood.weights)), _SMALL_POOL, _USUAL_POOL)
         if is_whole := self._sizes[candidates.is_eligible].sum() <= most:
             self._parts.update(np.flatnonzero(candidates.is_eligible).tolist())
         self._may_screen, self._screened = is_thorough and not is_whole, set[Members]()
-        self.pool = candidates.pool(likelihood, self._parts)
+        self.pool = candidates.pool(likelihood, first_parts)
         start = selected[: self._how_many(selected, min(self._room, _LARGEST_START))]
         self._move(self._prune(changed(self.kept, None, *start)))
         self.settle()
@@ -128,9 +131,6 @@ class Search:
         likelihood = self.likelihood
         return Stepwise(self.pool, self.pool.places(members), spare, likelihood.observations, likelihood.dispersion)
 
-    def _refit_deviance(self, members: Members) -> float:
-        return self.likelihood.refit_deviance(self.candidates.distinct(self.likelihood, members))
-
     def ratio(self, member: int) -> Ratio:
         """Its evidence beside the other members."""
         contest = self.contests[member]
@@ -161,7 +161,10 @@ class Search:
         return sum(prices) - 2 * math.lgamma(len(prices) + 1)
 
     def deviance(self, fit: Fit) -> float:
-        return self.likelihood.deviance(fit.squares) if self.likelihood.is_exact else self._refit_deviance(fit.members)
+        likelihood = self.likelihood
+        if likelihood.is_exact:
+            return likelihood.deviance(fit.squares)
+        return likelihood.refit_deviance(self.candidates.distinct(likelihood, fit.members), fit)
 
     def criterion(self, fit: Fit) -> float:
         return self.deviance(fit) + self.charge(fit)
@@ -184,11 +187,15 @@ class Search:
         while weakest := self._weakest(path[-1]):
             leaving = set(weakest[: 1 + len(weakest) // 12])
             path.append(Fit(self.pool, tuple(part for part in path[-1].members if part not in leaving)))
-        best, least = path[-1].members, math.inf
+        likelihood, best, least = self.likelihood, path[-1].members, math.inf
+        if likelihood.is_exact or likelihood.observations > _ROWS_FOR_QUADRATIC * path[0].dimension:
+            return min(reversed(path), key=lambda fit: likelihood.deviance(fit.squares) + self.charge(fit)).members
         for fit in reversed(path):
+            if self.charge(fit) > least:  # no refit has a deviance below zero
+                break
             if (criterion := self.criterion(fit)) < least:
                 best, least = fit.members, criterion
-            elif criterion > least + 2 * FAR and not self.likelihood.is_exact:
+            elif criterion > least + 2 * FAR:
                 break
         return best
 
@@ -252,8 +259,9 @@ class Search:
         # To lose a little of a narrow pass is chance, and not a rival's doing.
         needed = min(likelihood.price(rank, fit.dimension, self.strict), evidence / 2)
         rest, may_leave = changed(fit.members, member), member not in self.kept
-        if not likelihood.is_exact:
-            evidence = self._refit_deviance(rest) - self._refit_deviance(fit.members)
+        is_plain = not likelihood.has_free_noise and evidence > _OVERWHELMING * needed
+        if not (likelihood.is_exact or is_plain):
+            evidence = self.deviance(Fit(self.pool, rest)) - self.deviance(fit)
         if may_leave and own + evidence - falls[place] < 0 and self.improves(rest):
             return False
         profits[place] = -np.inf
