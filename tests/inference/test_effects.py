@@ -217,3 +217,12 @@ def test_a_structure_without_sizes_has_an_empty_frame(rng):
     Y = np.outer(X[:, 0], [1, 2, 3]) + rng.normal(size=(100, 3))
     found = pm.certify(pm.SparseRegressor(pm.Nuclear(), 0.3).fit(X, Y), X, Y).effects
     assert found.empty and found.columns[:5].tolist() == ["name", *ENDS, "status"]
+
+
+def test_a_step_has_the_difference_of_its_segments_means(rng):
+    y = np.repeat([0.0, 5, 1], [60, 40, 100]) + rng.choice([-0.5, 0.5], 200)
+    found = effects(pm.SparseRegressor(pm.Fused(), "theory"), None, y)
+    assert found.index.tolist() == [60, 100]
+    assert found["estimate"].tolist() == approx(np.diff([part.mean() for part in np.split(y, [60, 100])]))
+    halves = stats.t.isf(0.05 / 199 / 2, 197) * 0.5 * np.sqrt([1 / 60 + 1 / 40, 1 / 40 + 1 / 100])
+    assert (found["upper"] - found["estimate"]).tolist() == approx(halves, rel=0.03)

@@ -28,10 +28,21 @@ def test_weak_effects_make_up_the_balance_of_a_constraint(penalty, total, rng):
 
 @separates
 @pytest.mark.parametrize("cuts", [[0], [-0.5, 0.5]])
-def test_separated_classes_gain_one_row_of_the_empty_model(cuts, rng):
+def test_separated_classes_get_the_sizes_of_the_certificate(cuts, rng):
+    X = rng.normal(size=(90, 5))
+    y = np.digitize(X[:, 0], cuts)
+    model = pm.SupportedModel(pm.SparseClassifier(alpha=0.02)).fit(X, y)
+    slopes = model.coef_[:, 0] if len(cuts) == 1 else model.coef_[1:, 0] - model.coef_[0, 0]
+    assert pm.certify(model.estimator_, X, y).effects["estimate"].tolist() == approx(slopes, rel=1e-3)
+    assert model.score(X, y) > 0.97
+
+
+@separates
+@pytest.mark.parametrize("cuts", [[0], [-0.5, 0.5]])
+def test_within_bounds_separated_classes_gain_one_row_of_the_empty_model(cuts, rng):
     X = rng.normal(size=(90, 5))
     y, classes = np.digitize(X[:, 0], cuts), np.arange(len(cuts) + 1)
-    model = pm.SupportedModel(pm.SparseClassifier(alpha=0.02)).fit(X, y)
+    model = pm.SupportedModel(pm.SparseClassifier(alpha=0.02, bounds=(-1e3, 1e3))).fit(X, y)
     weights = (y == classes[:, None]) + np.bincount(y)[:, None] / 90**2
     plain = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cg")
     plain.fit(np.tile(X[:, :1], (len(classes), 1)), classes.repeat(90), weights.ravel())
@@ -39,11 +50,11 @@ def test_separated_classes_gain_one_row_of_the_empty_model(cuts, rng):
 
 
 @separates
-def test_a_group_of_zero_counts_gets_a_small_mean(rng):
+def test_a_group_of_zero_counts_gains_half_a_count(rng):
     X = np.column_stack([np.arange(100) < 40, rng.normal(size=100)])
     y = rng.poisson(300, 100) * (X[:, 0] == 0)
     means = pm.SupportedModel(pm.SparseRegressor(alpha=0.1, loss="poisson")).fit(X, y).predict(X)
-    assert means[0] == approx(1 / 100, rel=0.01) and means[-1] == approx(y[40:].mean(), rel=1e-3)
+    assert means[0] == approx(0.5 / 40, rel=0.01) and means[-1] == approx(y[40:].mean(), rel=1e-3)
 
 
 @separates

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from parsimon.inference.support.boundaries import ALLOWANCE, firm_boundaries, is_correlated
 from parsimon.inference.support.design_changes import assess_design_changes, refit_rows
-from parsimon.inference.support.finding import Assessment, Fitted, Refitted, Support, split
+from parsimon.inference.support.finding import Assessment, Effect, Fitted, Refitted, Support, split
+from parsimon.inference.support.jumps import jumps
 from parsimon.inference.support.located import located, split_changes
 from parsimon.inference.support.scan import scan
 from parsimon.penalties.differences.items import ChangeItems
@@ -48,6 +49,13 @@ class _Output:
             support = replace(support, dependence="serial", allowance=allowance)
         return support, firm
 
+    def effects(self, firm: Indices, level: float) -> list[Effect]:
+        """Only a step has one size."""
+        if not (len(firm) and self.structure.is_line) or self.structure.order:
+            return []
+        sizes = zip(self.changes.named(firm), jumps(self.line, firm, level).tolist(), strict=True)
+        return [Effect(name, jump, lower, upper, item=name) for name, (jump, lower, upper) in sizes]
+
     def on_face(self, firm: Indices) -> Array:
         """Values in general position, with no changes but these."""
         values = np.random.default_rng(0).standard_normal(len(self.y))
@@ -73,8 +81,13 @@ class _Output:
 def assess_signal(fitted: Fitted, level: float) -> Assessment:
     problem, values = fitted.problem, fitted.point.values[0]
     changes, tester = problem.items, problem.tester
-    support, firm = _Output(changes, tester.y, tester.point_weights, values).test(level)
-    return Assessment(support, lambda _: (single(0.0, problem.refit(changes.face(values, firm))), True))
+    output = _Output(changes, tester.y, tester.point_weights, values)
+    support, firm = output.test(level)
+
+    def refit(_: bool) -> Refitted:
+        return single(0.0, problem.refit(changes.face(values, firm))), True
+
+    return Assessment(support, refit, partial(output.effects, firm, level))
 
 
 def _working_signal(problem: Regression, coef: Array) -> tuple[Array, Array]:
