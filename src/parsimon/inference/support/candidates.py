@@ -46,16 +46,6 @@ class Candidates:
     def distinct(self, likelihood: Likelihood, parts: Sequence[int]) -> Indices:
         return np.unique(self.coords(likelihood, parts))
 
-    def rows_with_gaps(self, parts: Sequence[int]) -> list[Mask]:
-        """For each of these parts and of the fixed columns that has any, and for all of them together."""
-        if self.filled is None:
-            return []
-        fixed = self.fixed[self.fixed < self.filled.shape[1]]
-        fixed = fixed[np.diff(self.filled.indptr)[fixed] > 0]
-        masks = [self.filled[:, columns].sum(axis=1) > 0 for columns in (*map(self.columns, parts), *fixed[:, None])]
-        masks = [mask for mask in masks if mask.any()]
-        return masks + [np.any(masks, axis=0)] * (len(masks) > 1)
-
     def pool(self, likelihood: Likelihood, chosen: Iterable[int]) -> Pool:
         """The widest part is narrowed, if it is most of the pool and its columns seldom share a row."""
         parts = np.sort(np.fromiter(chosen, int))

@@ -1,7 +1,6 @@
 """All the evidence on one regression's parts, before any threshold is applied."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from parsimon.inference.support.candidates import Candidates
 from parsimon.inference.support.dependent import allowing_for_dependence
 from parsimon.inference.support.finding import BETWEEN, EXPLAINED, FEW_BLOCKS, FEW_ROWS, FILLED, NOISE, SHORT
 from parsimon.inference.support.likelihoods import Likelihood, Ratio
+from parsimon.inference.support.observed import observed_chances
 from parsimon.inference.support.pool import Fit, Members, Pool, Stepwise
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.inference.support.search import Search
@@ -22,13 +22,10 @@ from parsimon.inference.support.stand_ins import StandIns, alike_set, stand_ins
 from parsimon.inference.support.unevenness import (
     Unevenness,
     effect_directions,
-    hausman,
     rows_worth,
-    score_variances,
     unevenness,
 )
 from parsimon.inference.support.working import Spread
-from parsimon.runtime.types import Array, Mask
 
 _USUAL_LEVEL = 0.05  # a stricter level changes the thresholds, and not the prior
 _SEARCHES = 3
@@ -168,8 +165,8 @@ def _chances(search: Search, tail: float, share: float) -> list[dict[str, float]
     if noise is None or not fit.members:
         return found
     directions = effect_directions(likelihood, fit)
-    if masks := search.candidates.rows_with_gaps(fit.members):
-        for chances, chance in zip(found, _observed_chances(search, directions, masks), strict=True):
+    if search.candidates.filled is not None:
+        for chances, chance in zip(found, observed_chances(search, directions).tolist(), strict=True):
             chances[FILLED] = chance
     may_be_uneven = likelihood.has_free_noise or noise.is_uneven
     if likelihood.whitening.stages:
@@ -183,16 +180,6 @@ def _chances(search: Search, tail: float, share: float) -> list[dict[str, float]
         for chances, ratio, uneven in zip(found, ratios, rows, strict=True):
             chances[FEW_ROWS] = _uneven_chance(ratio, uneven, share)
     return found
-
-
-def _observed_chances(search: Search, directions: Array, masks: list[Mask]) -> Iterator[float]:
-    """No fill is right if cells are missing for their values. An effect that is larger there must pass elsewhere."""
-    likelihood, fit, alarm = search.likelihood, search.fit, -ndtri(_USUAL_LEVEL / len(masks))
-    variances, scores = score_variances(likelihood, fit, directions), likelihood.row_scores(fit, directions)
-    for direction, variance, (terms, shares) in zip(directions, variances.tolist(), scores, strict=True):
-        size, shares = float(np.vdot(direction, fit.effects.T)), shares / (shares.sum() + 1e-300)
-        checks = (hausman(size, variance, shares @ mask, terms @ mask) for mask in masks)
-        yield max((2 * float(ndtr(-rest)) for excess, rest in checks if excess > alarm), default=0.0)
 
 
 def _uneven_chance(ratio: Ratio, uneven: Unevenness, share: float) -> float:

@@ -3,7 +3,6 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +12,7 @@ from scipy.special import fdtrc, fdtri
 
 from parsimon.data.block import Curvature
 from parsimon.data.design import Design
+from parsimon.data.responses import combined
 from parsimon.data.whitening import Whitening
 from parsimon.engine.arrow import sparse_gram
 from parsimon.engine.chunked_objective import row_objective
@@ -152,13 +152,11 @@ class Likelihood(ABC):
         loadings = self.design.hessian_times(coords, self.curvature, spans)
         return scores, loadings, np.maximum(squares - np.einsum("mj,mj->j", loadings, loadings), 1e-9 * squares)
 
-    def row_scores(self, fit: Fit, directions: Array) -> Iterator[tuple[Array, Array]]:
-        """For each direction: each row's term of the residuals' score, and of its information."""
-        coords, spans = fit.coefficients()
-        residuals = self.pulls - self.curvature.times(self.design.predict(coords, fit.effects.T @ spans))
-        for direction in directions:
-            eta = self.design.predict(coords, direction @ spans)
-            yield (eta * residuals).sum(axis=(0, 1)), (eta * self.curvature.times(eta)).sum(axis=(0, 1))
+    def by_row(self, fit: Fit) -> tuple[Array, Array, Array]:
+        """A fit's basis, that times the curvature, and its weighted residuals."""
+        basis = self.design.predict(*fit.coefficients())
+        weighted = self.curvature.times(basis)
+        return basis, weighted, self.pulls - combined(fit.effects.T, weighted)
 
     def squared_norms(self) -> Array:
         """The diagonal of the Hessian in all coefficients."""

@@ -1,6 +1,5 @@
 """Whether an effect is spread over the rows, or rests on a few. Outliers and unequal variances show in no deviance."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -68,17 +67,6 @@ def unevenness(likelihood: Likelihood, fit: Fit, counts: Array, directions: Arra
     bias = 1 - leverage / counts.sum()  # with even noise, the jackknife runs high by this
     rows = (shares**2 + 1e-300) / (squares + 1e-300)
     return list(map(Unevenness, (bias * jackknife / variances).tolist(), rows.tolist()))
-
-
-def hausman(size: float, variance: float, share: float, excess: float) -> tuple[float, float]:
-    """A score has this `share` of its information in a doubtful part of the data, where residuals add up to `excess`.
-
-    In standard errors: by how much the effect there passes that in the rest, and the effect in the rest alone.
-    """
-    if not 1e-9 < share < 1 - 1e-6:
-        return 0.0, math.inf
-    rest = (size * (1 - share) - excess) / math.sqrt(variance * (1 - share))
-    return excess / math.sqrt(variance * share * (1 - share)), rest
 
 
 def _leverage(block: Block, spans: Array, curvature: Curvature) -> Array:

@@ -1,7 +1,6 @@
 """The likelihood of dependent rows: least squares on whitened working responses, as in estimating equations."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from parsimon.data.whitening import Whitening, lengths, sums_by
 from parsimon.inference.support.likelihoods import LeastSquares, Likelihood
 from parsimon.inference.support.pool import Fit
 from parsimon.inference.support.projection import ROUNDING
-from parsimon.inference.support.unevenness import Unevenness, hausman, score_variances
+from parsimon.inference.support.unevenness import Unevenness, score_variances
 from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
@@ -86,12 +85,9 @@ class Working(LeastSquares):
         scores, loadings = np.split(products, [len(residuals)])
         return scores, loadings, np.maximum(left, 1e-9 * np.square(loadings).sum(axis=0))
 
-    def row_scores(self, fit: Fit, directions: Array) -> Iterator[tuple[Array, Array]]:
+    def by_row(self, fit: Fit) -> tuple[Array, Array, Array]:
         basis = self.whitening.apply(self._rooted(*fit.coefficients()))
-        residuals = self._responses - combined(fit.effects.T, basis)
-        for direction in directions:
-            along = combined(direction, basis)
-            yield (along * residuals).sum(axis=(0, 1)), np.square(along).sum(axis=(0, 1))
+        return basis, basis, self._responses - combined(fit.effects.T, basis)
 
     def spreads(self, fit: Fit, counts: Array, directions: Array) -> list[Spread]:
         """For the score in each direction."""
@@ -116,7 +112,11 @@ class Working(LeastSquares):
             return 0.0, math.inf
         means = clusters.sets.means(along)
         share = np.vdot(means, means) / (np.vdot(along, along) + 1e-300)
-        return hausman(size, variance, float(share), float(np.vdot(means, clusters.sets.means(residuals))))
+        if not 1e-9 < share < 1 - 1e-6:
+            return 0.0, math.inf
+        excess = np.vdot(means, clusters.sets.means(residuals))
+        within = (size * (1 - share) - excess) / math.sqrt(variance * (1 - share))
+        return float(excess / math.sqrt(variance * share * (1 - share))), float(within)
 
 
 def _jackknife(
