@@ -1,5 +1,6 @@
 """The result of `certify`, and how it reads."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +23,13 @@ _MEASURES = {"edge": "partial correlation", "change point": "jump"}
 class Finding(NamedTuple):
     status: str = ""
     reason: str = ""
+
+
+def _rounded(estimate: float, lower: float, upper: float) -> list[float]:
+    """To a few digits, and to more where the interval is narrow beside the estimate."""
+    precision = abs(estimate) / (upper - lower) if upper > lower else 0.0
+    digits = _DIGITS + (int(math.log10(precision)) if 1 < precision < math.inf else 0)
+    return [float(f"{size:.{digits}g}") for size in (estimate, lower, upper)]
 
 
 @dataclass(frozen=True)
@@ -104,8 +112,7 @@ class Certificate(Support):
         hidden = len(table) - _MOST_EFFECTS
         cut = [f"Not shown: {counted(hidden, 'more row')}, which {whole} has."] * (hidden > 0)
         table = table.iloc[:_MOST_EFFECTS].copy()
-        for name in table.columns[1:4]:
-            table[name] = [float(f"{size:.{_DIGITS}g}") for size in table[name]]
+        table.iloc[:, 1:4] = [_rounded(*sizes) for sizes in table.iloc[:, 1:4].to_numpy().tolist()]
         # A change comes with its range, and some items have no size.
         is_listed = not self.intervals and {row.item for row in self.effect_rows}.issuperset(self.supported)
         claim = [self.caveat] * self.has_signal if is_listed else self.supported_lines()
@@ -124,9 +131,7 @@ class Certificate(Support):
     def _remarks(self) -> list[str]:
         lines = list(self.notes)
         if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
-            lines.append(
-                "If the supported structure is the truth, this penalty adds to it at small alpha, even with more data."
-            )
+            lines.append("Even with more data, this penalty would select more than is real. Report what is supported.")
         return lines
 
     def optimiser(self) -> list[str]:

@@ -96,7 +96,7 @@ class Support:
         counts = [
             (self.supported, f"{len(self.supported):,} of {selected}"),
             (self.missed, f"{counted(len(self.missed), self._noun)} that the fit left out"),
-            (self.twins, f"{counted(len(self.twins), 'set')} of like {self._noun}s"),
+            (self.twins, f"{counted(len(self.twins), 'set')} of similar {self._noun}s"),
             (self.unlocated, f"{counted(len(self.unlocated), 'effect')} that they cannot locate"),
         ]
         return f"There is signal. At {rate}, the data support {listing(text for items, text in counts if len(items))}."
