@@ -45,7 +45,7 @@ def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed
         )
     annotations = [0] * starts_with_names + annotations
     naming = _naming_column(frame, annotations, ignored)
-    is_text = is_word[:, is_sample].any(axis=1)
+    is_text = np.asarray(is_word[:, is_sample].any(axis=1))
     names = _variable_names(frame.iloc[:, naming], is_text, notes)
     _refuse_summary(frame.iloc[:, [naming, samples[0]]], names, options)
 
