@@ -9,7 +9,6 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import parsimon as pm
-from parsimon.data.sketch import Sketch
 from parsimon.runtime import threads
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.threads import checkpoint, map_threads, serial_blas
@@ -72,8 +71,8 @@ def _large_fit(case, rng):
 @pytest.mark.parametrize("case", ["sparse", "dense", "graph", "signal"])
 def test_a_limit_of_one_job_starts_no_thread(rng, monkeypatch, case):
     model, X, y = _large_fit(case, rng)
-    pools, pool = [], threads.ThreadPoolExecutor
-    monkeypatch.setattr(threads, "ThreadPoolExecutor", lambda *a, **k: pools.append(a) or pool(*a, **k))
+    pools, pool = [], threads._pool
+    monkeypatch.setattr(threads, "_pool", lambda *a: pools.append(a) or pool(*a))
 
     def fit(jobs, context=None, share=""):
         pools.clear()
@@ -92,11 +91,3 @@ def test_a_limit_of_one_job_starts_no_thread(rng, monkeypatch, case):
 def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
     assert kernel(lambda x: x + 1)(1) == 2
-
-
-@pytest.mark.parametrize("scale", [1e-25, 1.0, 1e12])
-def test_single_precision_never_understates_a_product(rng, scale):
-    X, residuals = scale * (rng.normal(size=(500, 300)) + 100), rng.normal(size=(8, 500)) * 1e-50
-    bounds = np.empty((8, 300))
-    Sketch(X).bound(residuals, np.linalg.norm(residuals, axis=1), bounds)
-    assert (np.abs(bounds) >= np.abs(residuals @ X)).all()

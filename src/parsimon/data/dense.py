@@ -5,13 +5,14 @@ from copy import copy
 
 import numpy as np
 
-from parsimon.data.matrix import ColumnSummary, Matrix, first_unusable_entry, rounding_of
+from parsimon.data.matrix import LARGEST, ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.data.moments import Moments, merge
-from parsimon.data.sketch import SKETCH_ENTRIES, Sketch
+from parsimon.numerics.dense import FEW_VECTORS, Stored
 from parsimon.runtime.threads import PANEL_WORK, cores, map_threads, slices
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import EPS, Array, Indices
 
 _CACHE_ENTRIES = 2**16
+_COMPILED_ENTRIES = 2**17  # with fewer, kernels would not repay their compilation
 _NARROW = 32
 _COPY_ENTRIES = 2**20
 _PRODUCT_ENTRIES = 2**26
@@ -19,6 +20,7 @@ _TILE_ENTRIES, _TILE_ROWS = 2**18, 2**13
 _THREADED_WORK = 1e8  # multiplications, that repay the start of threads
 _MOST_CANCELLED = 0.99  # of a scatter, by taking out the mean afterwards: two digits
 _MEAN_ROUNDING = 1e-9  # the most that a constant column's mean can differ from its value, in proportion
+_UNDERFLOW = 1e-307  # what the square of an entry may lose
 
 
 def _scatter(X: Array, y: Array, weights: Array, uniform: bool) -> Array:
@@ -61,7 +63,8 @@ class DenseMatrix(Matrix):
             values, self._blas_ready = values.astype(float), True
         self._values = values
         self._rows: Indices | None = None
-        self._sketch: list[Sketch] = []  # made when first needed, and shared with views of the rows
+        self._is_compiled = self._blas_ready and values.size >= _COMPILED_ENTRIES
+        self._known_powers: list[Array] = []  # found when first needed, and shared with views of the rows
         self._row_major = abs(values.strides[0]) > abs(values.strides[1])
         self.shape = (len(values), values.shape[1])
 
@@ -99,7 +102,19 @@ class DenseMatrix(Matrix):
             np.add.at(padded.T, self._rows, vectors.T)
         return padded
 
+    @property
+    def _powers(self) -> Array:
+        """Over all stored rows: the sum of each column, and the sum of its squares."""
+        if not self._known_powers:
+            powers = np.zeros((2, self.shape[1]))
+            for _, columns, tile in self._panels(_PRODUCT_ENTRIES):
+                powers[:, columns] += Stored.of(tile if tile.flags.forc else tile.copy()).powers()
+            self._known_powers.append(powers)
+        return self._known_powers[0]
+
     def first_unusable(self) -> tuple[int, int, float] | None:
+        if self._is_compiled and self._powers[1].max() <= LARGEST**2:
+            return None
         for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
             if (bad := first_unusable_entry(tile)) is not None:
                 i, j = bad
@@ -108,38 +123,48 @@ class DenseMatrix(Matrix):
 
     def correlate(self, residuals: Array, out: Array) -> None:
         residuals = self._on_stored_rows(residuals)
+        if self._is_compiled and len(residuals) in FEW_VECTORS:
+            out[:] = Stored.of(self._values).correlate(residuals)
+            return
         for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
             if rows.start:
                 out += residuals[:, rows] @ tile
             else:
                 np.matmul(residuals[:, rows], tile, out=out[:, columns])
 
-    def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
-        fewest = 2 if self._sketch else 8  # residuals, that repay its use or its making
-        if len(residuals) < fewest or self._values.size not in SKETCH_ENTRIES or not allowance.all():
-            return False
-        if not self._sketch:
-            self._sketch.append(Sketch(self._values))
-        sizes = np.sqrt(np.einsum("kn,kn->k", residuals, residuals))
-        if not (sizes * self._sketch[0].typical_error <= allowance).all():
-            return False
-        self._sketch[0].bound(self._on_stored_rows(residuals), sizes, out)
-        return True
+    def spreads(self, shift: Array | None) -> Array:
+        """The norms over all stored rows."""
+        (sums, squares), count = self._powers, len(self._values)
+        rounding = 4 * count * EPS * squares
+        if shift is not None:
+            squares = squares - 2 * shift * sums + count * shift**2
+        return np.sqrt(np.maximum(squares, 0) + rounding + count * _UNDERFLOW)
+
+    def lengths(self, vectors: Array) -> Array:
+        if self._rows is not None and not (self._rows[1:] > self._rows[:-1]).all():
+            vectors = self._on_stored_rows(vectors)
+        return np.sqrt(np.vecdot(vectors, vectors))
 
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Array:
         stored = np.minimum(indices, self.shape[1] - 1)
-        block = self._gather_columns(stored)
-        if shift is not None:
-            block -= shift[stored, None]
-        if scale is not None:
-            block *= scale[stored, None]
+        shifts, scales = 0.0 if shift is None else shift[stored], 1.0 if scale is None else scale[stored]
+        if self._is_compiled:
+            block = np.empty((len(indices), self.shape[0]))
+            rows = np.arange(self.shape[0]) if self._rows is None else self._rows
+            Stored.of(self._values).gather(rows, stored, shifts, scales, block)
+        else:
+            block = self._values.T[stored] if self._rows is None else self._values.T[np.ix_(stored, self._rows)]
+            block = np.ascontiguousarray(((block.T - shifts) * scales).T, dtype=float)
         block[indices == self.shape[1]] = 1.0
         return block
 
     def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary:
         weights = weights / weights.sum()
         mean = np.empty((1, self.shape[1]))
-        self.correlate(weights[None], mean)
+        if self._known_powers and self._rows is None and (weights == weights[0]).all():
+            mean[0] = self._powers[0] / len(weights)
+        else:
+            self.correlate(weights[None], mean)
         centre, constant = mean[0], np.zeros(self.shape[1], dtype=bool)
         first = self._values[0 if self._rows is None else self._rows[0]].astype(float)
         rounding = self.rounding * np.abs(first)
@@ -177,17 +202,6 @@ class DenseMatrix(Matrix):
         # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
         workers = min(n, cores()) if p < _NARROW and n * p * (p + 50) > _THREADED_WORK else 1
         return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
-
-    def _gather_columns(self, indices: Indices) -> Array:
-        """One row of the result for each column."""
-        values = self._values
-        if values.flags.c_contiguous:  # transposing in pieces that fit the cache takes half the time
-            block = np.empty((len(indices), len(values)))
-            for part in slices(len(values), max(64, _CACHE_ENTRIES // (2 * len(indices) + 1))):
-                block[:, part] = values[part].take(indices, axis=1).T
-        else:
-            block = values.T[indices]
-        return np.ascontiguousarray(block if self._rows is None else block.take(self._rows, axis=1), dtype=float)
 
     def _take(self, part: slice) -> Array:
         return self._values[part] if self._rows is None else self._gather_rows(self._rows[part])

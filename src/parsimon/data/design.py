@@ -45,10 +45,6 @@ class Units:
     def width(self) -> int:
         return self.features + self.intercept
 
-    @cached_property
-    def typical_scale(self) -> float:
-        return 1.0 if self.scale is None else float(self.scale.mean()) or 1.0
-
     def gram(self, moments: Moments, offset: Array) -> Array:
         """The mean of outer products of `[design, y - offset]`, from the moments of `[X, y]`."""
         p, size = self.features, len(moments.mean)
@@ -129,22 +125,26 @@ class Design:
             slots = position * self.outputs + coords % self.outputs
         return Block(self.matrix.columns(columns, self.units.shift, self.units.scale), slots, self.outputs)
 
-    def correlate(self, derivatives: Array, allowance: Array | None = None) -> Array:
-        """The gradient in every coefficient, for each of several derivatives in the predictors. One pass over X.
+    @cached_property
+    def spreads(self) -> Array:
+        """As `Matrix.spreads`, for each coefficient. The intercept, which no one would rule out, gets zero."""
+        units = self.units
+        spreads = self.matrix.spreads(units.shift) * (1.0 if units.scale is None else units.scale)
+        return np.append(spreads, [0.0] * units.intercept).repeat(self.outputs)
 
-        With an `allowance` for each point, the derivatives must be orthogonal to the intercept, so that the shift has
-        no effect, and entries may come out too large in size by about that much.
-        """
+    @cached_property
+    def typical_spread(self) -> float:
+        return float(self.spreads.mean())
+
+    def correlate(self, derivatives: Array) -> Array:
+        """The gradient in every coefficient, for each of several derivatives in the predictors. One pass over X."""
         units, flat = self.units, derivatives.reshape(-1, derivatives.shape[-1])
         out = np.empty((len(flat), units.width))
         features = out[:, : units.features]
-        if allowance is None or not self.matrix.bound_correlations(
-            flat, out, np.repeat(allowance, self.outputs) / units.typical_scale
-        ):
-            self.matrix.correlate(flat, features)
+        self.matrix.correlate(flat, features)
         if units.intercept:
             out[:, -1] = totals = flat.sum(axis=1)
-            if units.shift is not None and allowance is None:
+            if units.shift is not None:
                 features -= np.outer(totals, units.shift)
         if units.scale is not None:
             features *= units.scale

@@ -87,10 +87,12 @@ class Matrix(ABC):
     def correlate(self, residuals: Array, out: Array) -> None:
         """`out[:] = residuals @ X`."""
 
-    def bound_correlations(self, residuals: Array, out: Array, allowance: Array) -> bool:
-        """Like `correlate`, into the leading columns of `out`, but entries may be too large by about each row's
-        `allowance`. Returns False, and does nothing, if that would be no quicker."""
-        return False
+    def spreads(self, shift: Array | None) -> Array:
+        """For each column less its shift, a bound on its product with a vector whose entry in `lengths` is 1."""
+        raise NotImplementedError
+
+    def lengths(self, vectors: Array) -> Array:
+        raise NotImplementedError
 
     @abstractmethod
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> DenseOrSparse:

@@ -37,6 +37,12 @@ class RepeatedColumns(Matrix):
         self._matrix.correlate(residuals, products)
         out[:] = products.take(self._copies, axis=1)
 
+    def spreads(self, shift: Array | None) -> Array:
+        return self._matrix.spreads(None if shift is None else shift[self._firsts])[self._copies]
+
+    def lengths(self, vectors: Array) -> Array:
+        return self._matrix.lengths(vectors)
+
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> DenseOrSparse:
         shift, scale = (None if values is None else values[self._firsts] for values in (shift, scale))
         return self._matrix.columns(np.append(self._copies, self._matrix.shape[1])[indices], shift, scale)

@@ -41,6 +41,16 @@ class SparseMatrix(Matrix):
     def correlate(self, residuals: Array, out: Array) -> None:
         out[:] = correlate_rows(self._columns, residuals)
 
+    def spreads(self, shift: Array | None) -> Array:
+        """A column meets few entries of a vector, so the largest of those says more than its norm."""
+        sizes = sp.csr_array(
+            (np.abs(self._columns.data), self._columns.indices, self._columns.indptr), self.shape[::-1]
+        )
+        return sizes @ np.ones(self.shape[0]) + (0.0 if shift is None else self.shape[0] * np.abs(shift))
+
+    def lengths(self, vectors: Array) -> Array:
+        return np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Sparse:
         n, p = self.shape
         stored, is_ones = np.minimum(indices, p - 1), indices == p

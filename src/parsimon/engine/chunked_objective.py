@@ -15,6 +15,7 @@ from parsimon.data.matrix import Matrix
 from parsimon.engine.face_fit import DIMENSION_LIMIT
 from parsimon.engine.objective import DualPoints, Restriction
 from parsimon.engine.row_objective import RowObjective, RowRestriction, Slopes
+from parsimon.engine.screening import Screen
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
@@ -129,7 +130,7 @@ class ChunkedRestriction(Restriction):
         return float(design.total(lambda rows: np.abs(rows.block(coords).predict(step[None])).max(), combine=max))
 
     def dual_points(
-        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+        self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
         def mean(function: Callable[[Slopes], tuple[Any, ...]], needs_design: bool = False) -> Any:
             def of_rows(rows: RowRestriction, duals: Array | None = None) -> tuple[Any, ...]:

@@ -216,7 +216,7 @@ class Composite:
             free = holding_still(free, np.isin(coords, spent))
         if free.basis is not None:
             free = free.graded(restriction.model(start).norms[free.coords])
-        losses, gradients, divergence = restriction.dual_points(start[None], free, None, dual)
+        losses, gradients, divergence, _ = restriction.dual_points(start[None], free, None, dual)
         scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
         is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
             is_plain and loss.is_fitted_by_constant(intercepts > 0)

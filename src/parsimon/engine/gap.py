@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.engine.objective import DualPoints, Restriction
+from parsimon.engine.screening import Outlook, Screen
 from parsimon.numerics.subspace import Subspace, is_uneven
 from parsimon.penalties.base import Term
 from parsimon.penalties.bounds.box import holding_still
@@ -20,9 +21,15 @@ _DAMPING = 1e-4  # of the curvature at which a column is too small to enter on i
 
 class Checked(NamedTuple):
     gaps: Array  # in the objective's units
-    gradients: Array  # in all coefficients
+    gradients: Array  # in all coefficients, or in those that `outlook` has seen
     factors: Array  # by which each was scaled to be dual feasible
     outside_excess: Array  # how far coefficients outside the working set push the dual norm past alpha, in proportion
+    outlook: Outlook | None
+
+    def gradient(self, point: int) -> Array:
+        """In all coefficients, to choose a working set by."""
+        exact = self.gradients[point]
+        return exact.copy() if self.outlook is None else self.outlook.gradient(point, exact)
 
 
 @kernel
@@ -36,6 +43,8 @@ def _shrink(gradients: Array, rounding: Array, norms: Array, out: Array) -> None
 class _FaceStep(Subspace):
     """A Newton step on a face, for the loss plus the penalty's slope there, with some curvature added."""
 
+    is_plain = False
+
     def __init__(self, face: Subspace, slope: Array, added: Array) -> None:
         super().__init__(face.coords, face.basis)
         self._slope, self._added = slope, added
@@ -45,6 +54,8 @@ class _FaceStep(Subspace):
 
 
 class _GivenStep(Subspace):
+    is_plain = False
+
     def __init__(self, directions: Subspace, step: Array) -> None:
         super().__init__(directions.coords, directions.basis)
         self._step = step
@@ -64,17 +75,25 @@ class GapCheck:
     magnitude: float
     spent: Indices | None = None  # as in `EmptyModel`
 
-    def of(self, coefs: Array, alphas: Array, duals: Array | None = None, enough: float = np.inf) -> Checked:
-        """Where the plain dual point leaves a gap above `enough`, a better one is tried."""
+    def of(
+        self, coefs: Array, alphas: Array, duals: Array | None = None, enough: float = np.inf,
+        slopes: Array | None = None,
+    ) -> Checked:  # fmt: skip
+        """Where the plain dual point leaves a gap above `enough`, a better one is tried.
+
+        `duals` are the subgradients of a loss with kinks. `slopes` stand in for the derivatives of a smooth one.
+        """
         term, null = self.term, self.local.null
         if self.spent is not None:
             null = holding_still(null, np.isin(self.restriction.coords[null.coords], self.spent))
-        allowance = term.allowance(alphas)
+        may_retry = term.is_whole or term.needs_multipliers or is_uneven(self.norms)
+        screen = None if may_retry else Screen(alphas, term.threshold, term.may_enter)
         free = null.graded(self.norms[null.coords])
         if (forces := self.local.bound_forces(alphas)) is not None:
             free = _FaceStep(free, forces[:, free.coords], np.zeros(1))
-        checked = self._check(coefs, alphas, duals, self.restriction.dual_points(coefs, free, allowance, duals))
-        if coefs.shape[1] > _LARGEST_FACE or not (term.is_whole or term.needs_multipliers or is_uneven(self.norms)):
+        points = self.restriction.dual_points(coefs, free, screen, duals if slopes is None else slopes)
+        checked = self._check(coefs, alphas, duals, points)
+        if coefs.shape[1] > _LARGEST_FACE or not may_retry:
             return checked
         for i in np.flatnonzero(checked.gaps > enough).tolist():
             if checked.outside_excess[i] > 0:  # the working set is at fault
@@ -83,7 +102,7 @@ class GapCheck:
             dual = None if duals is None else duals[one]
             better = self._after_face_step(coefs[i], alphas[i], dual)
             if better.gaps[0] < checked.gaps[i]:
-                for whole, part in zip(checked, better, strict=True):
+                for whole, part in zip(checked[:-1], better[:-1], strict=True):
                     whole[one] = part
             if checked.gaps[i] > enough:
                 break
@@ -135,6 +154,8 @@ class GapCheck:
 
     def _check(self, coefs: Array, alphas: Array, duals: Array | None, points: DualPoints) -> Checked:
         term, local, norms, coords = self.term, self.local, self.norms, self.restriction.coords
+        if points.outlook is not None:
+            term, coords = term.take(points.outlook.seen), np.arange(len(coords))
         pairing = np.vecdot(coefs, points.gradients.take(coords, axis=1))
         gradients, least_norms, offsets = term.reduce(points.gradients, alphas)
         inside, lenient = gradients.take(coords, axis=1), np.empty(coefs.shape)
@@ -158,4 +179,4 @@ class GapCheck:
         gaps = points.divergence(factors) + alphas * local.value(coefs) + factors * (pairing + offsets) + conjugates
         is_whole = len(coords) == gradients.shape[1]
         outside_excess = 0 * alphas if is_whole else dual_norms / inside_norms - 1
-        return Checked(np.maximum(gaps, 0), gradients, factors, outside_excess)
+        return Checked(np.maximum(gaps, 0), gradients, factors, outside_excess, points.outlook)

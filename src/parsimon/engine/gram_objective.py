@@ -3,6 +3,7 @@
 import numpy as np
 
 from parsimon.engine.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
+from parsimon.engine.screening import Screen
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model, SharedGram
 from parsimon.quadratic.products import HessianOperator
@@ -90,7 +91,7 @@ class GramRestriction(Restriction):
         return self._model
 
     def dual_points(
-        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+        self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
         values, gradients = self._values_and_gradients(coefs)
         # The dual point is the residual after a step. These are its products with the residual, and with itself.

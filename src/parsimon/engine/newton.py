@@ -2,10 +2,15 @@
 
 Gradients are exact, so the Hessian need only be close: it is kept until progress slows. The last step at each alpha
 is not evaluated here, because the duality gap will check it.
+
+The loss's derivative gives a gap that falls only as fast as the residual. The model's derivative after the last step is
+a better dual point: it meets the optimality conditions exactly, and its gap falls as the square of that step.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,8 +22,35 @@ from parsimon.quadratic.model import Effort, Goal
 from parsimon.runtime.types import Array, Indices
 
 _SLOW = 0.3  # a step that leaves more than this of the residual calls for a fresh Hessian
-_TYPICAL = 0.15  # what a step leaves, until it has been measured
+TYPICAL_RATE = 0.15  # what a step leaves, until it has been measured
 _MOST_STALLS = 3
+DUAL_SHARE = 0.3  # of the last step's squared length in the model: as a rule, more than the gap that it leaves
+
+
+class Followed:
+    """The solution at each alpha and, `with_slopes`, the model's derivative in the predictors there."""
+
+    def __init__(self, restriction: Restriction, count: int, with_slopes: bool) -> None:
+        self._restriction, self._settled = restriction, 0
+        width, shape = len(restriction.coords), np.shape(restriction.derivative) or (0, 0)
+        self.coefs, self.steps = np.empty((count, width)), np.empty((count * with_slopes, width))
+        self.slopes = np.empty((count * with_slopes, *shape))
+
+    def note(self, i: int, derivative: Array | None, step: Array | float) -> None:
+        """The loss's derivative at some point, and the step from there to solution `i`."""
+        if len(self.slopes):
+            self.slopes[i], self.steps[i] = derivative, step
+
+    def settle(self, count: int) -> None:
+        """Before the model is replaced: add what it makes of the steps that were noted."""
+        part, self._settled = slice(self._settled, count), count
+        if len(self.slopes[part]):
+            self.slopes[part] += self._restriction.modelled_change(self.steps[part])
+
+    def first(self, count: int) -> Self:
+        self.settle(count)
+        self.coefs, self.slopes = self.coefs[:count], self.slopes[:count]
+        return self
 
 
 class _Evaluated(NamedTuple):
@@ -26,6 +58,7 @@ class _Evaluated(NamedTuple):
     loss: float
     gradient: Array
     penalty: float
+    derivative: Array | None
 
 
 class ProximalNewton:
@@ -41,22 +74,23 @@ class ProximalNewton:
         """`spent` is as in `EmptyModel`."""
         self._is_spent = None if spent is None else np.isin(restriction.coords, spent)
         self._restriction, self._term, self._goal, self._effort = restriction, term, goal, effort
-        self._noise = 1e15 * goal.floor**2  # in the objective
-        self._known = self._evaluate(coef)
+        self._noise, self._known = goal.noise, self._evaluate(coef)
         self._refresh()
+        has_slopes = self._known.derivative is not None and self._solver.is_exact and spent is None
+        self._leeway = goal.leeway if has_slopes else 1.0
 
     def _evaluate(self, coef: Array) -> _Evaluated:
         loss, gradient = self._restriction.evaluate(coef)
         if self._is_spent is not None:  # on an exponential tail, steps would go on for no gain until it underflows
             gradient[self._is_spent & (np.abs(gradient * coef) <= self._noise)] = 0.0
-        return _Evaluated(coef, loss, gradient, self._term.value(coef))
+        return _Evaluated(coef, loss, gradient, self._term.value(coef), self._restriction.derivative)
 
     def _refresh(self) -> None:
         """Go back to the last evaluated point, and build the model there."""
         self._coef, self._gradient = self._known.coef.copy(), self._known.gradient.copy()
         model = self._restriction.model(self._coef)
         self._solver, self.norms = self._term.solver(model, self._goal, self._effort), model.norms
-        self._is_fresh, self._rate = True, _TYPICAL
+        self._is_fresh, self._rate = True, TYPICAL_RATE
 
     def _rise(self, trial: _Evaluated, alpha: float) -> float:
         """How much worse than the last evaluated point, beyond rounding."""
@@ -76,7 +110,14 @@ class ProximalNewton:
         )
         return shorter or self._known
 
-    def _solve(self, alpha: float, guess: Array | None, error: Array | None) -> Array | None:
+    def _is_close(self, residual: float) -> bool:
+        """With this residual after the latest step."""
+        if not 1 < residual <= self._leeway:
+            return residual <= 1
+        length = (self._coef - self._known.coef) @ (self._gradient - self._known.gradient)
+        return bool(DUAL_SHARE * length <= self._goal.gap)
+
+    def _solve(self, alpha: float, guess: Array | None, error: Array | None, flush: Callable[[], None]) -> Array | None:
         """Solve at `alpha`, given a likely step and the model's likely error in the gradient after it.
 
         Returns the error that the model did make, unless it was replaced on the way.
@@ -90,7 +131,7 @@ class ProximalNewton:
             residual = self._solver.solve(self._coef, self._gradient, alpha, None if step else guess)
             if last_residual < math.inf:
                 self._rate = min(1.0, max(residual / last_residual, self._rate / 2))
-            if (step and residual * self._rate <= 1) or (residual <= 1 and not is_prediction):
+            if (step and self._is_close(residual * self._rate)) or (residual <= 1 and not is_prediction):
                 break
             trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
             overshot = not self._rise(trial, alpha) <= 0
@@ -105,6 +146,7 @@ class ProximalNewton:
             stalls += is_level and residual > 0.9 * least_residual
             least_residual = min(least_residual, residual) if step else least_residual
             if overshot or self._rate > _SLOW or self._restriction.brings_model:
+                flush()
                 self._refresh()
                 is_same_model = False
             if stalls > _MOST_STALLS:
@@ -113,9 +155,9 @@ class ProximalNewton:
             is_prediction = False
         return error if is_same_model else None
 
-    def follow(self, start_alpha: float, alphas: Array) -> Array:
+    def follow(self, start_alpha: float, alphas: Array) -> Followed:
         """The solution at each of `alphas`, or at the first few if it passes `goal.most_nonzero`."""
-        out = np.empty((len(alphas), len(self._coef)))
+        found = Followed(self._restriction, len(alphas), self._leeway > 1)
         start, last_distance, error = self._coef.copy(), 0.0, None
         before = start
         for i, alpha in enumerate(alphas.tolist()):
@@ -123,9 +165,11 @@ class ProximalNewton:
             distance = math.log(start_alpha / alpha)
             ratio = distance / last_distance if 0 < distance < 3 * last_distance else 0.0
             guess = (start - before) * ratio if ratio and not self._solver.is_exact else None
-            error = self._solve(alpha, guess, error * ratio if ratio and error is not None else None)
-            out[i] = self._coef
-            before, start, start_alpha, last_distance = start, out[i], alpha, distance
+            error = error * ratio if ratio and error is not None else None
+            error = self._solve(alpha, guess, error, partial(found.settle, i))
+            found.coefs[i] = self._coef
+            found.note(i, self._known.derivative, self._coef - self._known.coef)
+            before, start, start_alpha, last_distance = start, found.coefs[i], alpha, distance
             if np.count_nonzero(start) > self._goal.most_nonzero:
-                return out[: i + 1]
-        return out
+                break
+        return found.first(i + 1)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.data.block import Block
+from parsimon.engine.screening import Outlook, Screen
 from parsimon.losses.base import Loss
+from parsimon.losses.rowwise import Rowwise
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import HessianOperator
@@ -20,8 +22,9 @@ class DualPoints(NamedTuple):
     """The loss's derivative at each of several fits, adjusted to be orthogonal to the unpenalised columns."""
 
     values: Array  # of the loss
-    gradients: Array  # in all coefficients
+    gradients: Array  # in all coefficients, or in those that `outlook` has seen
     divergence: Callable[[Array], Array]  # the loss's share of the gap, once each point is scaled by a factor
+    outlook: Outlook | None = None
 
 
 class Restriction(ABC):
@@ -29,6 +32,8 @@ class Restriction(ABC):
 
     coords: Indices
     brings_model: bool = False  # whether `model` costs nothing at the point that was last evaluated
+    derivative: Array | None = None  # in the predictors at that point, if the rows are at hand
+    rowwise: Rowwise | None = None  # if kernels can evaluate it
 
     @abstractmethod
     def evaluate(self, coef: Array) -> tuple[float, Array]:
@@ -43,11 +48,11 @@ class Restriction(ABC):
 
     @abstractmethod
     def dual_points(
-        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+        self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
         """`free` gives the unpenalised directions, by position in the working set. A loss with kinks needs `duals`.
 
-        Outside the working set, a gradient entry may be too large in size by about its point's `allowance`.
+        With a `screen`, coefficients that cannot enter may be left out.
         """
 
     def full_gradient(self, coef: Array, dual: Array | None = None) -> Array:
@@ -55,6 +60,10 @@ class Restriction(ABC):
         return self.dual_points(
             coef[None], Subspace(np.arange(0)), None, None if dual is None else dual[None]
         ).gradients[0]
+
+    def modelled_change(self, steps: Array) -> Array:
+        """What each step adds to `derivative` under the latest model."""
+        raise NotImplementedError
 
     def kinks(self) -> tuple[Block, Loss] | None:
         """If the loss is not smooth, the columns and the loss itself, since no model stands for it."""
@@ -69,6 +78,8 @@ class Objective(ABC):
     size: int
     is_quadratic: bool
     point_entries: int  # the memory that checking one point of a path takes
+    batch_entries: int = 2**22  # and what all those of a round may take
+    keeps_columns: bool = False  # whether a spare column costs less than copying the others without it
     whole_limit: int  # up to this size, a working set costs more than it saves
     room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
     has_kinks: bool = False

@@ -55,7 +55,7 @@ class Reach:
     def _pull_at(self, point: Point, dual: Array | None) -> tuple[float, float, float]:
         """The strongest pull, its standard error, and the loss."""
         restriction = self._problem.objective.restrict(point.coords)
-        values, gradients, _ = restriction.dual_points(point.values[None], Subspace(np.arange(0)), None, dual)
+        values, gradients, *_ = restriction.dual_points(point.values[None], Subspace(np.arange(0)), None, dual)
         error = self._problem.loss.slope_spread(loss := float(values[0])) / math.sqrt(self._observations)
         return self._pull(gradients[0], point), error, loss
 

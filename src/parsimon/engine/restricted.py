@@ -11,6 +11,7 @@ from parsimon.engine.barrier import BarrierSolver, Central
 from parsimon.engine.composite import Composite, Point
 from parsimon.engine.gap import Checked, GapCheck
 from parsimon.engine.kinks import KinkSolver
+from parsimon.engine.lasso_newton import LassoNewton
 from parsimon.engine.newton import ProximalNewton
 from parsimon.engine.objective import Restriction
 from parsimon.numerics.subspace import Subspace
@@ -47,9 +48,15 @@ class RestrictedProblem:
         empty = self.problem.empty
         return GapCheck(self.restriction, self.problem.term, self.term, norms, empty.magnitude, empty.spent)
 
+    def _newton(self, coef: Array) -> LassoNewton | ProximalNewton:
+        spent = self.problem.empty.spent
+        if spent is None and LassoNewton.suits(self.restriction, self.term):
+            return LassoNewton(self.restriction, self.term, coef, self.goal, self.effort)
+        return ProximalNewton(self.restriction, self.term, coef, self.goal, self.effort, spent)
+
     def follow(self, start: Point, alphas: Array) -> Attempt:
         restriction, term, goal, effort = self.restriction, self.term, self.goal, self.effort
-        coef, duals = self._start(start), None
+        coef, duals, slopes = self._start(start), None, None
         if self.problem.objective.is_quadratic:
             model = restriction.model(coef)
             coefs = term.solver(model, goal, effort).follow(coef, restriction.evaluate(coef)[1], alphas)
@@ -60,8 +67,9 @@ class RestrictedProblem:
             solver = KinkSolver(*kinks, term, goal, effort, moves_little)
             (coefs, duals), norms = solver.follow(coef, alphas), solver.norms
         else:
-            newton = ProximalNewton(restriction, term, coef, goal, effort, self.problem.empty.spent)
-            coefs, norms = newton.follow(max(start.alpha, alphas[0]), alphas), newton.norms
+            newton = self._newton(coef)
+            found = newton.follow(max(start.alpha, alphas[0]), alphas)
+            coefs, slopes, norms = found.coefs, found.slopes if len(found.slopes) else None, newton.norms
             del newton
         alphas = alphas[: len(coefs)]
         if term.needs_multipliers or term.is_whole:
@@ -75,7 +83,7 @@ class RestrictedProblem:
             if (spent := self.problem.empty.spent) is not None:
                 is_hair &= ~np.isin(restriction.coords, spent)
             coefs[is_hair] = 0.0
-        return Attempt(coefs, duals, self._check(norms).of(coefs, alphas, duals, self.enough))
+        return Attempt(coefs, duals, self._check(norms).of(coefs, alphas, duals, self.enough, slopes))
 
     @property
     def _barrier_shape(self) -> tuple[int, int]:

@@ -2,23 +2,33 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from parsimon.data.block import Block, Curvature, cross_product
 from parsimon.data.design import Design
+from parsimon.data.matrix import add_up
 from parsimon.engine.objective import FEW_COEFFICIENTS, DualPoints, Objective, Restriction
+from parsimon.engine.screening import Screen, screened
 from parsimon.engine.simplex import has_few_rows
 from parsimon.losses.base import Loss
+from parsimon.losses.rowwise import Rowwise
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import DesignHessian
-from parsimon.runtime.threads import slices
+from parsimon.runtime.threads import cores, map_threads, slices
 from parsimon.runtime.types import Array, Indices
 
 _CACHE_ENTRIES = 2**15
+_SUSPECT_ENTRIES = 2**20
+_THREADED_ENTRIES = 2**18
+THREADED_BLOCK = 2**21  # entries, whose pass repays handing it to threads
+_FUSED_BLOCK = 2**16  # entries; fewer are still in the cache for a second pass
+_TALL = 50  # rows for each column
+_LARGEST_BATCH = 2**24
+_BALANCED = 1e-15  # of the norms in a product
 
 
 def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
@@ -40,6 +50,8 @@ class RowObjective(Objective):
         self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
         self.suits_simplex = self.has_kinks and loss.outputs == 1 and has_few_rows(matrix.shape[0], matrix.is_sparse)
         self.is_wide = matrix.shape[1] > matrix.shape[0]
+        self.keeps_columns = matrix.shape[0] > _TALL * matrix.shape[1] and not matrix.is_sparse and loss.outputs == 1
+        self.batch_entries = min(max(self.batch_entries, matrix.entries), _LARGEST_BATCH)
         is_direct = loss.is_quadratic and not matrix.is_sparse
         self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40
         # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.
@@ -56,17 +68,27 @@ class RowObjective(Objective):
         kept = position[coords]
         kept = kept[kept >= 0]
         if self.design.matrix.is_sparse:
-            block = self.design.block(coords)
+            restriction = RowRestriction(self.loss, coords, self.design.block(coords), self.design)
         else:
-            columns = np.empty((len(coords), previous.block.columns.shape[1]))
-            previous.block.columns.take(kept, axis=0, out=columns[: len(kept)], mode="clip")
-            columns[len(kept) :] = self.design.block(coords[len(kept) :]).columns
-            block = Block(columns, np.arange(len(coords)), 1)
-        restriction = RowRestriction(self.loss, coords, block, self.design)
+            room = self._with_room(previous, kept, len(coords))
+            room[len(kept) : len(coords)] = self.design.block(coords[len(kept) :]).columns
+            block = Block(room[: len(coords)], np.arange(len(coords)), 1)
+            restriction = RowRestriction(self.loss, coords, block, self.design)
+            restriction.room = room
         known = None if previous.fixed_model is None else previous.fixed_model.known_gram
         if known is not None and len(kept) > len(coords) // 4:
             restriction.lent = known, kept
         return restriction
+
+    def _with_room(self, previous: "RowRestriction", kept: Indices, count: int) -> Array:
+        """Room for `count` columns or more, of which the first are the kept ones. If it can, it moves none."""
+        columns, room = previous.block.columns, previous.room
+        previous.room = None
+        if room is not None and len(room) >= count and np.array_equal(kept, np.arange(len(columns))):
+            return room
+        room = np.empty((min(self.size, 4 * count) if self.keeps_columns else count, columns.shape[1]))
+        columns.take(kept, axis=0, out=room[: len(kept)], mode="clip")
+        return room
 
     def predict(self, coef: Array) -> Array:
         """The predictors at one point, from all of its coefficients."""
@@ -112,14 +134,25 @@ class RowRestriction(Restriction):
         self.loss, self.coords, self.block, self.design = loss, coords, block, design
         self.fixed_model: Model | None = None
         self.lent: tuple[Array, Indices] | None = None
+        self.room: Array | None = None  # its columns are the first of these
+
+    @cached_property
+    def rowwise(self) -> Rowwise | None:  # type: ignore[override]
+        return None if self.block.is_sparse else Rowwise.of(np.ascontiguousarray(self.block.columns), self.loss)
 
     def __sizeof__(self) -> int:
         """Dask's workers count their memory by this."""
         return 8 * (self.block.entries + 3 * self.loss.targets.size)
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
-        values, derivative = self.loss.evaluate(self.block.predict(coef[None]))
-        return values[0], self.block.correlate(derivative)[0]
+        if self.block.columns.size < _FUSED_BLOCK or self.rowwise is None:
+            values, derivative = self.loss.evaluate(self.block.predict(coef[None]))
+            self.derivative = derivative[0]
+            return values[0], self.block.correlate(derivative)[0]
+        self.derivative = np.empty(self.loss.targets.shape)
+        rows, shares = self.derivative.size, cores() if self.block.columns.size > THREADED_BLOCK else 1
+        of_share = partial(self.rowwise.evaluate, np.require(coef, float, ["C", "W"]), self.derivative[0])
+        return add_up(map_threads(of_share, list(slices(rows, -(-rows // shares)))))
 
     def values(self, coefs: Array) -> Array:
         return self.loss.evaluate(self.block.predict(coefs))[0]
@@ -129,10 +162,15 @@ class RowRestriction(Restriction):
             return self.fixed_model
         curvature = _curvature(self.loss, lambda: self.block.predict(coef[None]))
         model = _ExtendedModel(*self.block.uncoupled(curvature))
+        assert model.curvature is not None
+        self._curvature = model.curvature if model.block is self.block else curvature
         model.lent, self.lent = self.lent, None
         if self.loss.is_quadratic:
             self.fixed_model = model
         return model
+
+    def modelled_change(self, steps: Array) -> Array:
+        return self._curvature.times(self.block.predict(steps))
 
     def kinks(self) -> tuple[Block, Loss] | None:
         return None if self.loss.is_smooth else (self.block, self.loss)
@@ -141,29 +179,34 @@ class RowRestriction(Restriction):
         return 0.0 if self.loss.is_residual else float(np.abs(self.block.predict(step[None])).max())
 
     def dual_points(
-        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+        self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
         if duals is None and self._is_intercept(free) and self.loss.profiles_intercept:
-            values, dual, divergence = self.loss.at_best_intercept(self.block.predict(coefs))
-            return DualPoints(values, self.gradients(dual, allowance), divergence)
+            return self.correlated(*self.loss.at_best_intercept(self.block.predict(coefs)), screen)
         slopes = Slopes(self, coefs, free, duals)
-        return slopes.dual_points(free.newton_steps(*slopes.free_system()) if free.dimension else None, allowance)
+        return slopes.dual_points(None if slopes.is_balanced else free.newton_steps(*slopes.free_system()), screen)
 
     def _is_intercept(self, free: Subspace) -> bool:
         if self.design is None or not self.design.units.intercept or not free.dimension:
             return False
         return self.coords[free.coords].tolist() == [self.design.units.features]
 
-    def gradients(self, dual: Array, allowance: Array | None) -> Array:
-        """In all coefficients."""
-        design = self.design
+    def correlated(
+        self, values: Array, dual: Array, divergence: Callable[[Array], Array], screen: Screen | None
+    ) -> DualPoints:
+        design, coords = self.design, self.coords
         inside = self.block.correlate(dual)  # exact, and centred entry by entry, so that no digits are lost
-        if design is None or len(self.coords) == design.units.width * design.outputs:
+        if design is None or len(coords) == design.units.width * design.outputs:
             gradients = np.empty(inside.shape)
+        elif screen is None or (outlook := screened(design, coords, dual, screen)) is None:
+            gradients = design.correlate(dual)
         else:
-            gradients = design.correlate(dual, allowance)
-        gradients[:, self.coords] = inside
-        return gradients
+            suspects = outlook.seen[len(coords) :]
+            parts = slices(len(suspects), _SUSPECT_ENTRIES * design.matrix.shape[1] // design.matrix.entries)
+            outside = [design.block(suspects[part]).correlate(dual) for part in parts if len(suspects)]
+            return DualPoints(values, np.concatenate([inside, *outside], axis=1), divergence, outlook)
+        gradients[:, coords] = inside
+        return DualPoints(values, gradients, divergence)
 
 
 class Slopes:
@@ -172,41 +215,73 @@ class Slopes:
     def __init__(self, restriction: RowRestriction, coefs: Array, free: Subspace, duals: Array | None) -> None:
         self._restriction, self._loss, self._free = restriction, restriction.loss, free
         self._eta = restriction.block.predict(coefs)
-        # A few points at a time, so that the temporaries of a tall problem stay in the cache.
-        self._parts = list(slices(len(coefs), _CACHE_ENTRIES // self._loss.targets.size))
         self._values, self._derivative = np.empty(len(coefs)), np.empty(self._eta.shape)
-        for part in self._parts:
+
+        def evaluate(part: slice) -> None:
             self._values[part], self._derivative[part] = self._loss.evaluate(self._eta[part])
+
+        self._in_parts(evaluate)
         self._dual = self._derivative if duals is None else duals
-        if free.dimension:
-            is_all = np.array_equal(free.coords, np.arange(len(restriction.coords)))
-            self._block = restriction.block if is_all else restriction.block.take(free.coords)
-            self._curvature = self._loss.curvature(self._eta, self._dual)
+
+    def _in_parts(self, function: Callable[[slice], None]) -> None:
+        """A few points at a time, so that the temporaries of a tall problem stay in the cache."""
+        parts = list(slices(len(self._eta), _CACHE_ENTRIES // self._loss.targets.size))
+        map_threads(function, parts, None if self._eta.size > _THREADED_ENTRIES else 1)
+
+    @cached_property
+    def _block(self) -> Block:
+        block, coords = self._restriction.block, self._free.coords
+        return block if np.array_equal(coords, np.arange(len(block.column_of))) else block.take(coords)
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        return self._loss.curvature(self._eta, self._dual)
+
+    @cached_property
+    def _free_gradients(self) -> Array:
+        return self._block.correlate(self._dual)
+
+    @property
+    def is_balanced(self) -> bool:
+        """Whether the gradient in the unpenalised directions is only the rounding of its product."""
+        if not self._free.dimension:
+            return True
+        if not self._free.is_plain:
+            return False
+        flat = self._dual.reshape(len(self._dual), -1)
+        squares = self._block.squared_norms(Curvature(np.ones(self._dual.shape[1:])))
+        return bool((self._free_gradients**2 <= _BALANCED**2 * np.outer(np.vecdot(flat, flat), squares)).all())
 
     def free_system(self) -> tuple[Array, Array]:
         """The Hessian and the gradients in the unpenalised directions."""
-        return Model(self._block, self._curvature).on(self._free), self._block.correlate(self._dual)
+        return Model(self._block, self._curvature).on(self._free), self._free_gradients
 
     def _moved(self, steps: Array | None) -> Array:
         """A linearised Newton step stays inside the conjugate's domain."""
         if steps is None:
             return self._loss.confine(self._dual)
-        moved = np.empty(self._eta.shape)
-        for part in self._parts:
-            change = self._curvature.times(self._block.predict(steps[part]))
-            moved[part] = self._loss.confine(self._dual[part] - change)
+        moved, curvature = self._block.predict(steps), self._curvature
+
+        def move(part: slice) -> None:
+            moved[part] = self._loss.confine(self._dual[part] - curvature.times(moved[part]))
+
+        self._in_parts(move)
         return moved
 
     def _divergence(self, dual: Array, factors: Array) -> Array:
         totals = np.empty(len(dual))
-        for part in self._parts:
-            change = factors[part, None, None] * dual[part] - self._derivative[part]
+
+        def bound(part: slice) -> None:
+            change = factors[part, None, None] * dual[part]
+            change -= self._derivative[part]
             totals[part] = self._loss.divergence(self._eta[part], self._derivative[part], change)
+
+        self._in_parts(bound)
         return totals
 
     def divergence(self, steps: Array | None, factors: Array) -> Array:
         return self._divergence(self._moved(steps), factors)
 
-    def dual_points(self, steps: Array | None, allowance: Array | None = None) -> DualPoints:
+    def dual_points(self, steps: Array | None, screen: Screen | None = None) -> DualPoints:
         dual = self._moved(steps)
-        return DualPoints(self._values, self._restriction.gradients(dual, allowance), partial(self._divergence, dual))
+        return self._restriction.correlated(self._values, dual, partial(self._divergence, dual), screen)

@@ -5,7 +5,7 @@ them against every column in one pass over X. A matrix product makes that pass c
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 
@@ -23,11 +23,13 @@ from parsimon.runtime.types import Array, Indices
 
 _SPAN = 0.3  # a round reaches down to this fraction of its first alpha
 _HORIZON = 0.7  # and its working set is chosen for this fraction
-_BATCH_ENTRIES, _WIDE_BATCH = 2**22, 10
+_WIDE_BATCH = 10
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
+_PATH_RESIDUAL = 0.05  # times the root of tol: how nearly each point of a path meets the optimality conditions
+_LEAST_LEEWAY = 10.0  # that repays the better dual point
 # At a kink the gradient jumps, so its trend foretells little, and simplex steps mind spare columns less than rounds.
 _SIMPLEX_SPAN, _SIMPLEX_ROOM, _SIMPLEX_WHOLE = 0.8, 4, 200
 
@@ -80,6 +82,7 @@ class WorkingSetPath:
 
     def follow(self, alphas: Array, progress: Progress | None) -> Iterator[Stretch]:
         """Solve at descending alphas, all above zero."""
+        self._is_path = len(alphas) > 1
         if self._may_leap:
             stops, wanted = alphas, np.ones(len(alphas), dtype=bool)
         else:
@@ -114,7 +117,7 @@ class WorkingSetPath:
             count = min(count, _WIDE_BATCH)
         if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
             count = min(count, int(wanted.argmax()))
-        return min(count, max(2, _BATCH_ENTRIES // self._objective.point_entries))
+        return min(count, max(2, self._objective.batch_entries // self._objective.point_entries))
 
     def _round(self, batch: Array, wanted: Array) -> tuple[Stretch, int]:
         """Attempts at the first few of these alphas, and how many of them are done with."""
@@ -126,7 +129,7 @@ class WorkingSetPath:
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
         solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
         if solved < len(wanted):
-            self._move_on(batch, coords, coefs, checked.gradients, solved)
+            self._move_on(batch, coords, coefs, checked.gradient, solved)
         return Stretch(batch, coords, coefs, gaps, self._effort.steps, duals, checked.factors), solved
 
     def _objectives(self, coords: Indices, coefs: Array, alphas: Array | float) -> Array:
@@ -148,7 +151,11 @@ class WorkingSetPath:
         grain, doublings = self._term.grain, min(max(self._attempts - 1, 0), 20)
         room = (int(self._room * grain**0.5 + 4 * grain) + held // 2) << doublings
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
-        return _most_pressed(pressure, previous, held + room), held + int(0.45 * room)
+        most_nonzero = held + int(0.45 * room)
+        coords = _most_pressed(pressure, previous, held + room)
+        if self._objective.keeps_columns:
+            coords = np.concatenate([previous, coords[~np.isin(coords, previous)]])
+        return coords, most_nonzero
 
     def _solve(self, coords: Indices, most_nonzero: int, batch: Array, is_wanted: bool) -> Attempt:
         objective, empty, limits = self._objective, self._empty, self._limits
@@ -164,7 +171,7 @@ class WorkingSetPath:
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
         gap = accuracy * scale / (math.sqrt(self._tightening) if is_wanted else 1)
         least_norm = batch[-1] * local.threshold / math.sqrt(scale)
-        goal = Goal(accuracy, floor, free_floor, limits.max_iter, most_nonzero, gap, least_norm)
+        goal = Goal(accuracy, floor, free_floor, limits.max_iter, most_nonzero, gap, least_norm, self._leeway(accuracy))
         enough = limits.tol * min(scale, empty.least_scale) if is_wanted else np.inf
         restricted = RestrictedProblem(self._problem, self._restriction, local, goal, self._effort, enough)
         self._has_barrier = restricted.suits_barrier
@@ -179,6 +186,12 @@ class WorkingSetPath:
                 self._turn_to_barrier()
         self._barrier_turns, self._used_barrier = self._barrier_turns - 1, True
         return restricted.by_barrier(self._point, batch[0])
+
+    def _leeway(self, accuracy: float) -> float:
+        """A lone fit gets the full accuracy, which costs it only a few steps."""
+        term, leeway = self._term, _PATH_RESIDUAL / math.sqrt(accuracy)
+        is_allowed = self._is_path and self._tightening == 1 and not (term.is_whole or term.needs_multipliers)
+        return leeway if is_allowed and leeway > _LEAST_LEEWAY else 1.0
 
     def _turn_to_barrier(self) -> None:
         """For ever more alphas, each time that the quick solver fails."""
@@ -210,18 +223,16 @@ class WorkingSetPath:
             self._tightening *= max(1e-3, min(0.3, 0.3 * tol / gap))
         return solved
 
-    def _move_on(self, batch: Array, coords: Indices, coefs: Array, gradients: Array, solved: int) -> None:
+    def _move_on(self, batch: Array, coords: Indices, coefs: Array, at: Callable[[int], Array], solved: int) -> None:
         """Carry on from the first point that failed, if any: it is solved but for the coefficients that it lacked."""
         later = min(solved + 2, len(batch) - 1)  # further on, what the working set lacked has bent the gradient
         earlier = max(0, later - 3)
-        alpha, gradient = (
-            (batch[earlier], gradients[earlier]) if len(batch) > 1 else (self._point.alpha, self._gradient)
-        )
+        alpha, gradient = (batch[earlier], at(earlier)) if len(batch) > 1 else (self._point.alpha, self._gradient)
         if alpha > 1.001 * batch[later]:
-            self._slope = (gradients[later] - gradient) / (batch[later] - alpha)
+            self._slope = (at(later) - gradient) / (batch[later] - alpha)
         last = min(solved, len(batch) - 1)
-        self._point, self._gradient = Point(batch[last], coords, coefs[last]), gradients[last].copy()
+        self._point, self._gradient = Point(batch[last], coords, coefs[last]), at(last)
         self._missed = None
         if solved < len(batch) and not self._is_whole:
-            now, ahead = (self._term.pressure(gradients[i], batch[i]) for i in (last, min(last + 5, len(batch) - 1)))
+            now, ahead = (self._term.pressure(at(i), batch[i]) for i in (last, min(last + 5, len(batch) - 1)))
             self._missed = np.maximum(np.where(now > 1, 100 * now, now), ahead)

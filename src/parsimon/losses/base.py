@@ -96,6 +96,11 @@ class Loss(BaseEstimator, ABC):
         """The arguments of `on`, with the rows along their last axis."""
         return self.targets, self.weights
 
+    @property
+    def kernel_rows(self) -> tuple[Array, Array, Array, Array]:
+        """Asked only of the losses in `rowwise`: the targets in two forms, the weights and the offsets."""
+        raise NotImplementedError
+
     def encode(self, y: Array) -> tuple[Array, Any]:
         """The targets as a (rows, outputs) array of numbers, and the classes if there are any."""
         targets = as_numbers(y)
@@ -254,6 +259,10 @@ class LogLinkLoss(Loss):
         """Zero where y is."""
         return np.log(np.where(self.targets > 0, self.targets, 1.0))
 
+    @property
+    def kernel_rows(self) -> tuple[Array, Array, Array, Array]:
+        return self.targets[0], self._log_targets[0], self.weights, np.zeros(len(self.weights))
+
     def is_outside(self, y: Array) -> Mask:
         return y < 0
 
@@ -343,15 +352,19 @@ def relative_entropy(mean: Array, change: Array, weights: Array) -> Array:
     return totals
 
 
+@helper
+def entropy_bound(mass: float, step: float) -> float:
+    """Chi-square, capped for a mass so small that the logarithm is the better bound."""
+    # Rounding can leave the new mass a hair below zero; further down, it is outside the conjugate's domain.
+    outside = np.inf if step < -mass * (1 + 1e-9) - 1e-290 else 0.0
+    return outside + step * step / (mass + (step if step > 0 else 0.0) * (1 / 1500) + 1e-300)
+
+
 @kernel
 def _bound_entropy(mean: Array, change: Array, weights: Array, totals: Array) -> None:
     for point in range(len(mean)):
-        total, outside = 0.0, 0
+        total = 0.0
         for k in range(mean.shape[1]):
             for i in range(len(weights)):
-                step, mass = change[point, k, i], weights[i] * mean[point, k, i]
-                # Rounding can leave `m` a hair below zero; further down, it is outside the conjugate's domain.
-                outside += step < -mass * (1 + 1e-9) - 1e-290
-                # The chi-square bound, capped for a mean so small that the logarithm is the better one.
-                total += step * step / (mass + (step if step > 0 else 0.0) / 1500 + 1e-300)
-        totals[point] = np.inf if outside else total
+                total += entropy_bound(weights[i] * mean[point, k, i], change[point, k, i])
+        totals[point] = total

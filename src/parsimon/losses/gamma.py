@@ -12,7 +12,7 @@ from parsimon.runtime.types import Array, Mask
 
 
 @kernel
-def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array) -> float:
+def evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array) -> float:
     total = 0.0
     for i in range(len(eta)):
         log_ratio = bounded(log_y[i] - eta[i])
@@ -37,7 +37,7 @@ class Gamma(LogLinkLoss):
         return np.maximum(self.mean(eta) * ratios, np.finfo(float).tiny)  # under much noise a draw underflows
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        return self._by_kernel(_evaluate, eta)
+        return self._by_kernel(evaluate, eta)
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * exponential(self._log_targets - eta.max(axis=0)))

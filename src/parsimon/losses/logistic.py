@@ -6,23 +6,40 @@ import numpy as np
 from scipy.special import expit
 
 from parsimon.data.block import Curvature
-from parsimon.losses.base import ClassLoss, Scatter, class_codes, relative_entropy
-from parsimon.numerics.elementary import exp, log1p
+from parsimon.losses.base import ClassLoss, Scatter, class_codes, entropy_bound
+from parsimon.numerics.elementary import exp, log_ratio
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array
 
 
 @kernel
-def _evaluate(eta: Array, signs: Array, weights: Array, values: Array, derivative: Array) -> None:
+def evaluate(eta: Array, signs: Array, weights: Array, derivative: Array) -> float:
+    total = 0.0
+    for i in range(len(eta)):
+        wrongness = signs[i] * eta[i]
+        tail = exp(-abs(wrongness))
+        shared = 1 / ((1 + tail) * (2 + tail))  # one division for the two that follow
+        total += weights[i] * ((wrongness if wrongness > 0 else 0.0) + log_ratio(tail * (1 + tail) * shared))
+        derivative[i] = weights[i] * signs[i] * (1.0 if wrongness > 0 else tail) * (2 + tail) * shared
+    return total
+
+
+@kernel
+def _evaluate_each(eta: Array, signs: Array, weights: Array, values: Array, derivative: Array) -> None:
+    for point in range(len(eta)):
+        values[point] = evaluate(eta[point, 0], signs, weights, derivative[point, 0])
+
+
+@kernel
+def _bound_each(eta: Array, derivative: Array, change: Array, signs: Array, weights: Array, totals: Array) -> None:
     for point in range(len(eta)):
         total = 0.0
         for i in range(len(weights)):
-            wrongness = signs[i] * eta[point, 0, i]
-            tail = exp(-abs(wrongness))
-            total += weights[i] * ((wrongness if wrongness > 0 else 0.0) + log1p(tail))
-            derivative[point, 0, i] = weights[i] * signs[i] * (1.0 if wrongness > 0 else tail) / (1 + tail)
-        values[point] = total
+            wrong, step = abs(derivative[point, 0, i]), signs[i] * change[point, 0, i]  # the other class's mass
+            right = weights[i] - wrong if wrong < 0.999 * weights[i] else exp(-abs(eta[point, 0, i])) * wrong
+            total += entropy_bound(wrong, step) + entropy_bound(right, -step)
+        totals[point] = total
 
 
 class Logistic(ClassLoss):
@@ -35,6 +52,10 @@ class Logistic(ClassLoss):
     @cached_property
     def _signs(self) -> Array:
         return 1 - 2 * self.targets[0]
+
+    @property
+    def kernel_rows(self) -> tuple[Array, Array, Array, Array]:
+        return self._signs, self._signs, self.weights, np.zeros(len(self.weights))
 
     def mean(self, eta: Array) -> Array:
         return expit(eta)
@@ -62,7 +83,7 @@ class Logistic(ClassLoss):
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
         values, derivative = np.empty(len(eta)), np.empty(eta.shape)
-        _evaluate(eta, self._signs, self.weights, values, derivative)
+        _evaluate_each(np.ascontiguousarray(eta), self._signs, self.weights, values, derivative)
         return values, derivative
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
@@ -70,6 +91,6 @@ class Logistic(ClassLoss):
         return Curvature(self.weights * tail / (1 + tail) ** 2)
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
-        wrong, change = np.abs(derivative) / self.weights, change * self._signs  # the other class's probability
-        right = np.where(wrong < 0.999, 1 - wrong, np.exp(-np.abs(eta)) * wrong) if wrong.max() >= 0.999 else 1 - wrong
-        return relative_entropy(wrong, change, self.weights) + relative_entropy(right, -change, self.weights)
+        totals = np.empty(len(eta))
+        _bound_each(eta, derivative, change, self._signs, self.weights, totals)
+        return totals

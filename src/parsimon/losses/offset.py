@@ -8,6 +8,7 @@ from parsimon.data.block import Curvature
 from parsimon.data.data import unmasked
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.losses.base import Loss, Scatter
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _NEWTON_STEPS = 1000  # far from the answer an exponential loss moves by 1 a step, and exp(700) is the largest float
@@ -61,7 +62,15 @@ class WithOffset(Loss):
     def row_values(self) -> tuple[Array, ...]:
         return self.targets, self.weights, self.offsets
 
+    @property
+    def kernel_rows(self) -> tuple[Array, Array, Array, Array]:
+        return *self.loss.kernel_rows[:3], self.offsets[0].copy()
+
     def best_constant(self) -> Array:
+        return self._best_constant.copy()
+
+    @cached_property
+    def _best_constant(self) -> Array:
         """By Newton's method, which the limit on a step keeps from overshooting."""
         constant = self.loss.best_constant() - self.offsets @ self.weights
         each = np.eye(self.outputs)[:, :, None] * np.ones(len(self.weights))

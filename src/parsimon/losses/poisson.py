@@ -10,7 +10,7 @@ from parsimon.runtime.types import Array
 
 
 @kernel
-def _evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array) -> float:
+def evaluate(eta: Array, y: Array, log_y: Array, weights: Array, derivative: Array) -> float:
     total = 0.0
     for i in range(len(eta)):
         slope = exp(bounded(eta[i])) - y[i]
@@ -39,7 +39,7 @@ class Poisson(LogLinkLoss):
         return max(1.0, float(pearson) * observations / max(observations - used, 1.0))
 
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
-        return self._by_kernel(_evaluate, eta)
+        return self._by_kernel(evaluate, eta)
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return Curvature(self.weights * exponential(eta.min(axis=0)))

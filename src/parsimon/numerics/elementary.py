@@ -10,6 +10,7 @@ _LOG_2 = math.log(2)
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(1, 13))
 _ATANH_SERIES = tuple(2 / k for k in range(1, 25, 2))
+_ATANH_REST = 2 / 25, 2 / 27, 2 / 29
 
 
 @helper
@@ -39,6 +40,14 @@ def log(x: float) -> float:
     rest = np.int64(bits - (power << 52)).view(np.float64)
     ratio = (rest - 1) / (rest + 1)
     return _series(_ATANH_SERIES, ratio * ratio) * ratio + np.int32(power) * _LOG_2
+
+
+@helper
+def log_ratio(x: float) -> float:
+    """The log of `(1 + x) / (1 - x)`, for x of at most a third."""
+    square, c = x * x, _ATANH_REST
+    twelfth = ((square * square) ** 2 * square * square) ** 2
+    return x * (_series(_ATANH_SERIES, square) + twelfth * (c[0] + c[1] * square + c[2] * square * square))
 
 
 @helper

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.numerics.sparse import sparse_dot
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 
@@ -37,8 +38,7 @@ class Operator(NamedTuple):
 def gradient_change(operator: Operator, j: int, image: Array) -> float:
     total = 0.0
     if operator.storage == SPARSE:
-        for entry in span(operator.starts[j], operator.starts[j + 1]):
-            total += operator.read[entry] * image[operator.indices[entry]]
+        total = sparse_dot(operator.read, operator.indices, operator.starts[j], operator.starts[j + 1], image)
     elif operator.storage == DENSE:
         row, part = operator.rows[operator.row_of[j]], image[operator.offset_of[j] :]
         for i in range(len(row)):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.runtime.jit import kernel, span
+from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.threads import map_threads
 from parsimon.runtime.types import Array, Indices, Sparse
 
@@ -22,6 +22,22 @@ class SparseRows(NamedTuple):
     def of(cls, matrix: Sparse) -> "SparseRows":
         indices = np.require(matrix.indices, np.int32, ["C", "W"]).view(np.uint32)
         return cls(np.require(matrix.data, float, ["C", "W"]), indices, np.require(matrix.indptr, np.int64, ["C", "W"]))
+
+
+@helper
+def sparse_dot(data: Array, indices: Indices, start: int, stop: int, vector: Array) -> float:
+    """In four sums, since one would wait on each addition."""
+    a = b = c = d = 0.0
+    at, one = np.uint64(start), np.uint64(1)
+    for _ in range((stop - start) >> 2):
+        a += data[at] * vector[indices[at]]
+        b += data[at + one] * vector[indices[at + one]]
+        c += data[at + one + one] * vector[indices[at + one + one]]
+        d += data[at + one + one + one] * vector[indices[at + one + one + one]]
+        at += np.uint64(4)
+    for entry in span(at, stop):
+        a += data[entry] * vector[indices[entry]]
+    return a + b + c + d
 
 
 @kernel

@@ -27,6 +27,8 @@ class Subspace:
     No basis means the identity.
     """
 
+    is_plain = True  # whether its Newton steps are for the loss alone
+
     def __init__(self, coords: Indices, basis: DenseOrSparse | None = None) -> None:
         self.coords, self.basis = coords, basis
         self.dimension = len(coords) if basis is None else int(basis.shape[1])

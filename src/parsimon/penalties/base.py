@@ -83,6 +83,7 @@ class Term(ABC):
     box: Box | None = None  # the bounds
     takes_bounds: bool = False  # whether it has `solver_within`
     lasso_weights: Array | None = None  # the reciprocals of its weights, if it is a plain weighted l1 norm
+    elastic_weights: tuple[Array, Array] | None = None  # those of l1 and of the ridge, if it is no more than those
     needs_multipliers: bool = False  # whether its dual points come from its solver
 
     @cached_property
@@ -148,9 +149,9 @@ class Term(ABC):
     def reduce(self, gradients: Array, alphas: Array) -> Reduced:
         return Reduced(gradients, 0.0, 0.0)
 
-    def allowance(self, alphas: Array) -> Array:
-        """By about how much a gap may overstate the size of a gradient entry, to be quick."""
-        return alphas * (0.0 if self.needs_multipliers else self.threshold / 100)
+    def may_enter(self, least: Array, most: Array) -> Mask:
+        """At alpha 1, with each gradient entry between these. The others can be left out of the dual point."""
+        return self.pressure(np.maximum(-least, most), 1.0) >= 1
 
     def bound_forces(self, alphas: Array) -> Array | None:
         """What bounds add to the gradient at each alpha, if only their solver can tell."""

@@ -123,8 +123,7 @@ def bounded(term: Term, box: Box, layout: Coefficients, units: Units, kept: Indi
     if units.is_standardized and units.scale is not None:
         scale = layout.spread(units.scale, 1.0)
         lower, upper = (np.divide(ends, scale, out=0 * scale, where=scale > 0) for ends in (lower, upper))
-    unevenness = 1.0 if units.scale is None else max(units.scale.max() / units.typical_scale, 1.0)
-    return bound(term, Box(lower[kept], upper[kept]), unevenness)
+    return bound(term, Box(lower[kept], upper[kept]))
 
 
 def exactly_at_bounds(solutions: list[Solution], box: Box, layout: Coefficients) -> list[Solution]:

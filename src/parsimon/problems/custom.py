@@ -14,6 +14,7 @@ import numpy as np
 from parsimon.data.design import Units
 from parsimon.engine.composite import Composite, EmptyModel, Point
 from parsimon.engine.objective import DualPoints, Objective, Restriction
+from parsimon.engine.screening import Screen
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses import LOSSES
 from parsimon.numerics.subspace import Subspace
@@ -107,7 +108,7 @@ class _CustomRestriction(Restriction):
         return Model(None, None, (gram + gram.T) / 2)
 
     def dual_points(
-        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+        self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
         values = self.values(coefs)
         gradients, gains = np.zeros((len(coefs), self._objective.size)), np.where(values < np.inf, 0.0, np.inf)
@@ -236,7 +237,7 @@ def _empty_model(problem: Composite, objective: CustomObjective, start: Array) -
     values = problem.refit(null, values, max(objective.scale, size)).values
     size = objective.calibrate(Point(0.0, null.coords, values).dense(len(start)))
     free, forces = problem.unheld(null, values)
-    _, gradients, divergence = restriction.dual_points(values[None], free)
+    _, gradients, divergence, _ = restriction.dual_points(values[None], free)
     alpha, is_least = term.empty_alpha(gradients[0] + forces)
     gap, magnitude = float(divergence(np.ones(1))[0]), math.sqrt(20 * max(objective.scale, size))
     return EmptyModel(Point(alpha, null.coords, values), gradients[0], objective.scale, magnitude, gap, is_least, None)

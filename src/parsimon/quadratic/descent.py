@@ -12,6 +12,7 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
 _MEMORY = 5  # sweeps behind each extrapolation
+_LEAST_RATE = 0.3
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Descent:
     start_gradient: Array
     coef: Array
     image: Array  # of `coef - start`
+    sweeps: int = 0
 
 
 class DescentSolver(QuadraticSolver):
@@ -54,12 +56,15 @@ class DescentSolver(QuadraticSolver):
             coef += guess
             state.image = self.hessian.image(guess)
         coefs, images = np.empty((_MEMORY + 1, len(coef))), np.empty((_MEMORY + 1, len(state.image)))
-        first_residual, held = 0.0, 0
+        first_residual, last, held = 0.0, 0.0, 0
         for sweeps in range(self.goal.max_steps):
             checkpoint()
             residual = self.sweep(state)
             first_residual = first_residual or residual
-            if residual <= max(1, reduction * first_residual) or sweeps + 1 == self.goal.max_steps:
+            # A sweep measures the residual that it finds, and leaves about what the last one left of its own.
+            left = residual * (max(residual / last, _LEAST_RATE) if residual < last else 1.0)
+            last, state.sweeps = residual, sweeps + 1
+            if left <= max(1, reduction * first_residual) or state.sweeps == self.goal.max_steps:
                 break
             coefs[held], images[held], held = coef, state.image, held + 1
             if held > _MEMORY:

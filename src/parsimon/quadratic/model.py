@@ -160,6 +160,12 @@ class Goal:
     most_nonzero: int  # with more nonzeros than this the working set is probably too small, so a path ends early
     gap: float  # for solvers that stop on a duality gap, in the objective's units
     least_norm: float = 0.0  # of a column that can enter on its own merit
+    leeway: float = 1.0  # times `accuracy`: the residual at which Newton steps may stop, if the gap allows
+
+    @property
+    def noise(self) -> float:
+        """In the objective."""
+        return float(1e15 * self.floor**2)
 
     def effective_norms(self, norms: Array) -> Array:
         """The penalty holds the coefficient of a smaller column as the loss would hold that one's."""

@@ -53,8 +53,8 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
@@ -63,10 +63,15 @@ def serial_blas() -> Iterator[None]:
     if not _blas_holder.acquire(blocking=False):
         yield
         return
+    before = {}
     try:
-        with _blas().limit(limits=1):
-            yield
+        for library in _blas():  # `limit` would describe each library first, which a small path notices
+            before[library] = library.get_num_threads()
+            library.set_num_threads(1)
+        yield
     finally:
+        for library, count in before.items():
+            library.set_num_threads(count or 1)
         _blas_holder.release()
 
 
@@ -99,21 +104,29 @@ def _end_if_cancelled() -> None:
         raise CancelledError
 
 
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes as long as a pass over a million numbers. A forked process has none."""
+    return ThreadPoolExecutor(workers)
+
+
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None) -> list[Result]:
     """`function` of each item, in order. Inside a worker it runs in series."""
     if workers is None and len(items) > 1:
         workers = _allowed_threads()
-    workers = min(workers or 1, len(items))
-    if workers <= 1 or hasattr(_worker, "cancelled"):
+    if min(workers or 1, len(items)) <= 1 or hasattr(_worker, "cancelled"):
         return [function(item) for item in items]
     cancelled = threading.Event()
-    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "cancelled", cancelled))
+
+    def run(item: Item) -> Result:
+        _worker.cancelled = cancelled
+        return function(item)
+
     with serial_blas():
         try:
-            return list(pool.map(function, items))
+            return list(_pool(workers, os.getpid()).map(run, items))
         finally:
             cancelled.set()
-            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def slices(length: int, most: int) -> Iterator[slice]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from parsimon.engine.objective import DualPoints, Objective, Restriction
+from parsimon.engine.screening import Screen
 from parsimon.graphs.mixed.likelihood import MixedLikelihood
 from parsimon.graphs.mixed.solver import BlockHessian, BlockModel, EdgeSolver
 from parsimon.numerics.subspace import Subspace
@@ -80,7 +81,7 @@ class MixedRestriction(Restriction):
         return float((np.abs(step) * sizes[self._first] * sizes[self._second]).max())
 
     def dual_points(
-        self, coefs: Array, free: Subspace, allowance: Array | None = None, duals: Array | None = None
+        self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
         losses, matrices, objectives = zip(*(self._likelihood.dual(self.matrix(coef)) for coef in coefs), strict=True)
         gradients = np.array([self._objective.everything.flatten(matrix) for matrix in matrices])

@@ -29,7 +29,7 @@ _BALANCED = 1e-7  # of a threshold: a dual point with more gradient left in an u
 _USUAL_DEPTH = 1e3  # undoes the deeper grid of a penalty that never empties
 
 
-def bound(term: Term, box: Box | None, unevenness: float = 1.0) -> Term:
+def bound(term: Term, box: Box | None) -> Term:
     """The penalty within the box, and under any constraints of its own."""
     if box is None:
         return term
@@ -39,7 +39,6 @@ def bound(term: Term, box: Box | None, unevenness: float = 1.0) -> Term:
     if nearest[~term.allowed(size)].any():
         raise NoSolutionError("An infinite weight holds a coefficient at zero, but its bounds exclude zero.")
     bounded = BoundedTerm(term, box, np.arange(size), Multipliers(size))
-    bounded.unevenness = unevenness
     if nearest.any():
         empty = feasible_point(box, term.null)
         bounded.start, bounded.empties = nearest if empty is None else empty, term.empties and empty is not None
@@ -51,7 +50,6 @@ class BoundedTerm(Term):
     box: Box
     can_snap = False
     start: Array | None = None  # within the box, if zero is not
-    unevenness = 1.0  # the largest scale of a column over the mean
 
     def __init__(self, inner: Term, box: Box, coords: Indices, forces: Multipliers) -> None:
         """`forces` are on all the problem's coefficients, and `coords` are this term's among them."""
@@ -89,7 +87,7 @@ class BoundedTerm(Term):
         return self.inner.allowed(size)
 
     def fresh(self) -> Any:
-        return bound(self.inner.fresh(), self.box, self.unevenness)
+        return bound(self.inner.fresh(), self.box)
 
     def take(self, coords: Indices) -> "BoundedTerm":
         if self.is_whole:
@@ -129,11 +127,8 @@ class BoundedTerm(Term):
     def hold(self, pressure: Array) -> int:
         return self.inner.hold(pressure)
 
-    def allowance(self, alphas: Array) -> Array:
-        """An entry that is within its error of zero may get the wrong sign, so no error may reach a threshold."""
-        if (reciprocals := self.inner.lasso_weights) is None or self.needs_multipliers or not self.count:
-            return 0 * alphas
-        return alphas / (100 * reciprocals.max() * self.unevenness)
+    def may_enter(self, least: Array, most: Array) -> Mask:
+        return self.inner.may_enter(self._unblocked(least), self._unblocked(most))
 
     def bound_forces(self, alphas: Array) -> Array | None:
         return None if self._is_signs else self._forces.at(alphas)[:, self._coords]

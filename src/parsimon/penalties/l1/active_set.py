@@ -26,7 +26,11 @@ class ActiveSetSolver(QuadraticSolver):
         self._factored_at = 0.0
         self._alpha, self._row = np.empty(1), np.empty((1, len(l1)))
 
-    def _factor(self, coef: Array, alpha: float) -> ActiveSet:
+    def served(self, alphas: Array) -> int:
+        """How many of these descending alphas the present factor will do for."""
+        return int(np.count_nonzero(alphas >= _STALE_RIDGE * self._factored_at)) if self._has_ridge else len(alphas)
+
+    def factored(self, coef: Array, alpha: float) -> ActiveSet:
         is_stale = self._has_ridge and alpha < _STALE_RIDGE * self._factored_at
         state = self._state
         if state is not None and not is_stale:
@@ -64,8 +68,8 @@ class ActiveSetSolver(QuadraticSolver):
         accuracy, max_steps, most_nonzero = self.goal.accuracy, self.goal.max_steps, self.goal.most_nonzero
         done, steps_left, first_residual = 0, max_steps, -1.0
         while True:
-            state = self._factor(coef, alphas[done])
-            end = np.count_nonzero(alphas >= _STALE_RIDGE * self._factored_at) if self._has_ridge else len(alphas)
+            state = self.factored(coef, alphas[done])
+            end = self.served(alphas)
             finished, steps, residual = follow_faces(
                 state, coef, gradient, alphas[done:end], shifts[done:], accuracy, steps_left, most_nonzero, out[done:]
             )

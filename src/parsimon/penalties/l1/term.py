@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.numerics.operator import Operator, gradient_change, move
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.barrier import NormBarrier
 from parsimon.penalties.base import Coefficients, Term
@@ -14,8 +13,8 @@ from parsimon.penalties.face import Face, selected_names
 from parsimon.penalties.gauges import Rows
 from parsimon.penalties.items import ColumnItems
 from parsimon.penalties.l1.active_set import ActiveSetSolver
+from parsimon.penalties.l1.descent import L1Descent
 from parsimon.penalties.l1.ridge import WideRidgeSolver
-from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
@@ -55,6 +54,7 @@ class L1Term(Term):
         self.empties = ratio > 0
         self.l1, self.l2, self.reciprocals = parts = np.empty((3, len(weights)))
         self.threshold = self.count / (_split_weights(np.ascontiguousarray(weights, float), float(ratio), parts) or 1.0)
+        self.elastic_weights = self.l1, self.l2
         self.lasso_weights = self.reciprocals if ratio == 1 else None
 
     def allowed(self, size: int) -> Mask:
@@ -101,7 +101,7 @@ class L1Term(Term):
                 return WideRidgeSolver(model, self.l2, goal)
             entries = block.entries / (1 if block.is_sparse else 4)
         if size > GRAM_LIMIT or effort.sweeps_per_alpha * (2 * entries + 15_000) < size**2 * (1.5 + size / 300):
-            return _L1Descent(self, model, goal, effort, box)
+            return L1Descent(self.l1, self.l2, model, goal, effort, box)
         return ActiveSetSolver(model, self.l1, self.l2, goal, box)
 
     def barrier(self, size: int) -> NormBarrier:
@@ -113,51 +113,6 @@ class L1Term(Term):
 
     def face(self, coef: Array) -> "L1Face":
         return L1Face(self, coef)
-
-
-@kernel
-def _sweep(
-    operator: Operator, table: Array, box: Box, coef: Array, start_gradient: Array, image: Array, alpha: float,
-    accuracy: float,
-) -> float:  # fmt: skip
-    residual = 0.0
-    for j in range(len(coef)):
-        curvature, l1, slack = table[j, 0] + alpha * table[j, 2], alpha * table[j, 1], table[j, 3]
-        pull = table[j, 0] * coef[j] - start_gradient[j] - gradient_change(operator, j, image)
-        target = (
-            0.0 if abs(pull) <= l1 + (slack if coef[j] == 0 else 0.0) else (pull - np.copysign(l1, pull)) / curvature
-        )
-        if len(box.lower):
-            target = min(max(target, box.lower[j]), box.upper[j])
-        if target != coef[j]:
-            residual = max(residual, abs(target - coef[j]) * curvature / (accuracy * l1 + slack))
-            move(operator, j, target - coef[j], image)
-            coef[j] = target
-    return residual
-
-
-class _L1Descent(DescentSolver):
-    def __init__(self, term: L1Term, model: Model, goal: Goal, effort: Effort, box: Box) -> None:
-        super().__init__(model, goal, effort)
-        self._box = box
-        slack = goal.slack(model.norms, np.flatnonzero(term.l1 == 0))
-        self._term, self._table = term, np.column_stack([model.norms**2, term.l1, term.l2, slack])
-
-    def sweep(self, state: Descent) -> float:
-        return _sweep(
-            self.hessian.operator,
-            self._table,
-            self._box,
-            state.coef,
-            state.start_gradient,
-            state.image,
-            state.alpha,
-            self.goal.accuracy,
-        )
-
-    def penalty(self, coef: Array) -> float:
-        is_outside = self._box is not UNBOUNDED and not np.array_equal(self._box.clip(coef), coef)
-        return np.inf if is_outside else float(self._term.value(coef))
 
 
 class L1Face(Face):
