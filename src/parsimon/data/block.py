@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.numerics.sparse import correlate_rows
-from parsimon.runtime.threads import slices
+from parsimon.numerics.sparse import combine_rows, correlate_rows
+from parsimon.runtime.threads import cores, end_if_cancelled, map_threads, slices
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 _CHUNK_ENTRIES = 2**21
 _CACHE_ENTRIES = 2**16
+_NARROW, _THREADED_ENTRIES = 256, 2**19
 _FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows
 _DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
 
@@ -75,6 +76,7 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
     is_plain = right is None and weights[0] == weights[-1] and (weights == weights[0]).all()
 
     def product(part: slice) -> Array:
+        end_if_cancelled()
         chunk = dense(left[:, part])
         if right is not None:
             return (chunk * weights[part]) @ dense(other[:, part]).T
@@ -83,7 +85,14 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
         return chunk @ chunk.T
 
     entries = min(_CHUNK_ENTRIES, max(8 * count**2, _CACHE_ENTRIES))
-    total = reduce(iadd, map(product, slices(n, max(512, entries // max(1, count)))))
+    parts = list(slices(n, max(512, entries // max(1, count))))
+
+    def of_share(share: slice) -> Array:
+        return reduce(iadd, map(product, parts[share]))
+
+    # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
+    shares = cores() if count < _NARROW and count * n > _THREADED_ENTRIES else 1
+    total = reduce(iadd, map_threads(of_share, list(slices(len(parts), -(-len(parts) // shares)))))
     return np.multiply(total, weights[0], out=total) if is_plain else total
 
 
@@ -122,7 +131,7 @@ class Block:
             spread = np.zeros((count, self.outputs * self.columns.shape[0]))
             spread[:, self._slots] = coefs
             coefs = spread.reshape(count * self.outputs, self.columns.shape[0])
-        eta = np.ascontiguousarray((self.columns.T @ coefs.T).T) if self.is_sparse else coefs @ self.columns
+        eta = combine_rows(self.columns, coefs) if self.is_sparse else coefs @ self.columns
         return eta.reshape(count, self.outputs, self.columns.shape[1])
 
     def correlate(self, derivatives: Array) -> Array:

@@ -11,6 +11,13 @@ from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Sparse
 
 
+def _all_stored(values: Array) -> Sparse:
+    """Without the search for zeros."""
+    (count, n), kind = values.shape, sp.get_index_dtype(maxval=values.size)
+    starts = np.arange(count + 1, dtype=kind) * n
+    return sp.csr_array((values.ravel(), np.tile(np.arange(n, dtype=kind), count), starts), shape=values.shape)
+
+
 class SparseMatrix(Matrix):
     is_sparse = True
 
@@ -52,15 +59,18 @@ class SparseMatrix(Matrix):
         return np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
 
     def columns(self, indices: Indices, shift: Array | None = None, scale: Array | None = None) -> Sparse:
-        n, p = self.shape
+        p = self.shape[1]
         stored, is_ones = np.minimum(indices, p - 1), indices == p
-        block = self._columns[stored]
-        factor = np.where(is_ones, 0.0, 1.0 if scale is None else scale[stored])
-        if scale is not None or is_ones.any():
-            block.data *= np.repeat(factor, np.diff(block.indptr))
-        added = is_ones - (0.0 if shift is None else shift[stored] * factor)
-        if added.any():
-            block = block + sp.csr_array(added[:, None]) @ sp.csr_array(np.ones((1, n)))
+        shifts = np.zeros(len(indices)) if shift is None else shift[stored]
+        is_full = is_ones | (shifts != 0)
+        block = self._columns[stored[~is_full]]
+        if is_full.any():
+            full = self._columns[stored[is_full]].toarray() - shifts[is_full, None]
+            full[is_ones[is_full]] = 1.0
+            places = np.argsort(np.argsort(is_full, kind="stable"))
+            block = sp.vstack([block, _all_stored(full)], format="csr")[places]
+        if scale is not None:
+            block.data *= np.repeat(np.where(is_ones, 1.0, scale[stored]), np.diff(block.indptr))
         return block
 
     def summarise(self, weights: Array, with_sd: bool) -> ColumnSummary:
@@ -68,9 +78,12 @@ class SparseMatrix(Matrix):
         weights = weights / weights.sum()
         counts = np.diff(self._columns.indptr)
         mean = self._columns @ weights
-        high, low = (extreme(axis=1).toarray() for extreme in (self._columns.max, self._columns.min))
-        constant = high - low <= 4 * self.rounding * np.abs(high)  # a range is about four standard deviations
-        mean[constant] = high[constant]
+        constant, full = abs(self._columns) @ np.ones(n) == 0, np.flatnonzero(counts == n)
+        for part in slices(len(full), 2**21 // n):
+            values = self._columns[full[part]].data.reshape(-1, n)
+            high, low = values.max(axis=1), values.min(axis=1)
+            is_level = high - low <= 4 * self.rounding * np.abs(high)  # a range is about four standard deviations
+            constant[full[part]], mean[full[part][is_level]] = is_level, high[is_level]
         # Centring a column that is mostly filled costs little, and no other can be close to the intercept.
         centre = np.where(counts > n / 2, mean, 0.0)
         if not with_sd:

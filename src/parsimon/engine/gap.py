@@ -86,14 +86,14 @@ class GapCheck:
         term, null = self.term, self.local.null
         if self.spent is not None:
             null = holding_still(null, np.isin(self.restriction.coords[null.coords], self.spent))
-        may_retry = term.is_whole or term.needs_multipliers or is_uneven(self.norms)
-        screen = None if may_retry else Screen(alphas, term.threshold, term.may_enter)
+        is_tied = term.is_whole or term.needs_multipliers
+        screen = None if is_tied else Screen(alphas, term.threshold, term.may_enter)
         free = null.graded(self.norms[null.coords])
         if (forces := self.local.bound_forces(alphas)) is not None:
             free = _FaceStep(free, forces[:, free.coords], np.zeros(1))
         points = self.restriction.dual_points(coefs, free, screen, duals if slopes is None else slopes)
         checked = self._check(coefs, alphas, duals, points)
-        if coefs.shape[1] > _LARGEST_FACE or not may_retry:
+        if coefs.shape[1] > _LARGEST_FACE or not (is_tied or is_uneven(self.norms)):
             return checked
         for i in np.flatnonzero(checked.gaps > enough).tolist():
             if checked.outside_excess[i] > 0:  # the working set is at fault
@@ -102,6 +102,8 @@ class GapCheck:
             dual = None if duals is None else duals[one]
             better = self._after_face_step(coefs[i], alphas[i], dual)
             if better.gaps[0] < checked.gaps[i]:
+                if checked.outlook is not None:
+                    better = better._replace(gradients=better.gradients[:, checked.outlook.seen])
                 for whole, part in zip(checked[:-1], better[:-1], strict=True):
                     whole[one] = part
             if checked.gaps[i] > enough:

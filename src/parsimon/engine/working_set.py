@@ -28,6 +28,9 @@ _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
+# With more nonzeros than the first, alphas that a working set fails cost more than a round. So the next goes only a
+# little further than the last one came.
+_DEAR, _FURTHER, _LEAST_REACH, _ANY = 100, 3, 12, 2**31
 _PATH_RESIDUAL = 0.05  # times the root of tol: how nearly each point of a path meets the optimality conditions
 _LEAST_LEEWAY = 10.0  # that repays the better dual point
 # At a kink the gradient jumps, so its trend foretells little, and simplex steps mind spare columns less than rounds.
@@ -79,6 +82,7 @@ class WorkingSetPath:
         self._tightening, self._attempts, self._best_gap = 1.0, 0, np.inf
         self._problem, self._has_barrier, self._used_barrier = problem, False, False
         self._failures = self._barrier_turns = 0
+        self._reach = _ANY  # how many alphas the next working set is likely to serve
 
     def follow(self, alphas: Array, progress: Progress | None) -> Iterator[Stretch]:
         """Solve at descending alphas, all above zero."""
@@ -113,6 +117,7 @@ class WorkingSetPath:
 
     def _batch_length(self, stops: Array, wanted: Array) -> int:
         count = len(stops) if self._is_whole else int(np.count_nonzero(stops >= self._span * stops[0]))
+        count = min(count, self._reach)
         if self._is_wide:  # so that a caller can stop before the costly end
             count = min(count, _WIDE_BATCH)
         if not (wanted[0] or self._is_direct):  # where accuracy is dear, waypoints do not share a round's
@@ -128,6 +133,8 @@ class WorkingSetPath:
         batch = batch[: len(coefs)]
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
         solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
+        is_cut = not self._is_whole and solved < len(batch) and np.count_nonzero(coefs[-1]) > _DEAR
+        self._reach = max(solved + _FURTHER, _LEAST_REACH) if is_cut else _ANY
         if solved < len(wanted):
             self._move_on(batch, coords, coefs, checked.gradient, solved)
         return Stretch(batch, coords, coefs, gaps, self._effort.steps, duals, checked.factors), solved

@@ -1,4 +1,4 @@
-"""Products of a compressed sparse matrix with several vectors at once."""
+"""Products of a compressed sparse matrix with vectors."""
 
 from typing import NamedTuple
 
@@ -41,6 +41,30 @@ def sparse_dot(data: Array, indices: Indices, start: int, stop: int, vector: Arr
 
 
 @kernel
+def _dot_one(matrix: SparseRows, vector: Array, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = sparse_dot(matrix.data, matrix.indices, matrix.starts[row], matrix.starts[row + 1], vector)
+
+
+@kernel
+def _add_rows(matrix: SparseRows, amounts: Array, out: Array) -> None:
+    for k in range(len(out)):
+        total = out[k]
+        for row in range(amounts.shape[1]):
+            amount = amounts[k, row]
+            if amount != 0:
+                for entry in span(matrix.starts[row], matrix.starts[row + 1]):
+                    total[matrix.indices[entry]] += amount * matrix.data[entry]
+
+
+def combine_rows(matrix: Sparse, amounts: Array) -> Array:
+    """`amounts @ matrix`, passing over the zeros among the amounts."""
+    out = np.zeros((len(amounts), matrix.shape[1]))
+    _add_rows(SparseRows.of(matrix), np.require(amounts, float, ["C", "W"]), out)
+    return out
+
+
+@kernel
 def _dot_four(matrix: SparseRows, vectors: Array, out: Array) -> None:
     for row in range(out.shape[1]):
         a = b = c = d = 0.0
@@ -56,9 +80,10 @@ def _dot_four(matrix: SparseRows, vectors: Array, out: Array) -> None:
 def correlate_rows(matrix: Sparse, vectors: Array) -> Array:
     """`vectors @ matrix.T`. Four vectors share each pass, and each cache line."""
     count = len(vectors)
-    if count == 1:
-        return (matrix @ vectors[0])[None]
     rows, out = SparseRows.of(matrix), np.empty((count + -count % _LANES, matrix.shape[0]))
+    if count == 1:
+        _dot_one(rows, np.require(vectors[0], float, ["C", "W"]), out[0])
+        return out[:1]
 
     def run(start: int) -> None:
         lanes, part = np.zeros((matrix.shape[1], _LANES)), vectors[start : start + _LANES]

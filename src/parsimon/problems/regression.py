@@ -146,7 +146,7 @@ class Regression(GeneralProblem):
 
     @property
     def is_small(self) -> bool:
-        return self.data.matrix.entries < _THREADED_ENTRIES * (1 if self.loss.is_quadratic else 5)
+        return self.data.matrix.entries < _THREADED_ENTRIES
 
     # In the solvers' units
 

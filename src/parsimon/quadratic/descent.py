@@ -13,6 +13,7 @@ from parsimon.runtime.types import Array
 
 _MEMORY = 5  # sweeps behind each extrapolation
 _LEAST_RATE = 0.3
+_ROUGH_REDUCTION = 0.1  # of the residual, in the first step at an alpha: the model is no better than that
 
 
 @dataclass
@@ -75,7 +76,7 @@ class DescentSolver(QuadraticSolver):
         return first_residual
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        return self._minimise(coef, gradient, alpha, guess, NEWTON_REDUCTION)
+        return self._minimise(coef, gradient, alpha, guess, NEWTON_REDUCTION if guess is None else _ROUGH_REDUCTION)
 
     def finish(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> None:
         self._minimise(coef, gradient, alpha, guess, 0.0)

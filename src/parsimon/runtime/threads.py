@@ -95,10 +95,10 @@ def checkpoint() -> None:
         _worker.budget = left - 1
         if left < 0:
             raise BudgetSpent
-    _end_if_cancelled()
+    end_if_cancelled()
 
 
-def _end_if_cancelled() -> None:
+def end_if_cancelled() -> None:
     cancelled = getattr(_worker, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
         raise CancelledError
@@ -133,5 +133,5 @@ def slices(length: int, most: int) -> Iterator[slice]:
     """Cut `range(length)` into even pieces of at most `most`, ending early if the caller has given up."""
     count = max(1, -(-length // max(1, most)))
     for i in range(count):
-        _end_if_cancelled()
+        end_if_cancelled()
         yield slice(length * i // count, length * (i + 1) // count)

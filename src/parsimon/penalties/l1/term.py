@@ -94,13 +94,15 @@ class L1Term(Term):
         size = len(self.weights)
         # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
         # A ridge lets more columns in than there are rows, and then even dense ones are quicker to sweep.
-        block, entries = model.block, np.inf
+        block, entries, exact = model.block, np.inf, size**2 * (1.5 + size / 300)
         if block is not None and (block.is_sparse or (self.ratio < 1 and size > 2 * model.rank_bound)):
             is_plain_ridge = not self.ratio and box is UNBOUNDED
             if is_plain_ridge and not (block.is_sparse or block.outputs > 1 or len(self.free) > model.rank_bound):
                 return WideRidgeSolver(model, self.l2, goal)
             entries = block.entries / (1 if block.is_sparse else 4)
-        if size > GRAM_LIMIT or effort.sweeps_per_alpha * (2 * entries + 15_000) < size**2 * (1.5 + size / 300):
+            if block.is_sparse and model.known_gram is None:  # a share of the Gram matrix
+                exact += min(size * block.columns.shape[1], 25 * entries) * (2 + size / 100)
+        if size > GRAM_LIMIT or effort.sweeps_per_alpha * (1.5 * entries + 15_000) < exact:
             return L1Descent(self.l1, self.l2, model, goal, effort, box)
         return ActiveSetSolver(model, self.l1, self.l2, goal, box)
 
