@@ -1,19 +1,15 @@
 """Graphical models, beside glassoFast, a NumPy ADMM, and one glmnet path for each node.
 
 python benchmarks/graphs.py [--seed N] [PREFIX ...]
-
-$RSCRIPT names an Rscript that has glmnet, and $RSCRIPT_GLASSOFAST one that has glassoFast, if that is another.
 """
 
-import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import in_python, race, run_cases, timed
+from harness import in_python, race, rscript_with, run_cases, timed
 from resources import memory
 
 import parsimon as pm
@@ -21,8 +17,7 @@ import parsimon as pm
 
 def in_r(peer, X, **arrays):
     """A contender, or None if the peer is not installed."""
-    rscript = os.environ.get(f"RSCRIPT_{peer.upper()}") or os.environ.get("RSCRIPT") or shutil.which("Rscript")
-    if not rscript or subprocess.run([rscript, "-e", f"library({peer})"], capture_output=True).returncode:
+    if not (rscript := rscript_with(peer)):
         return None
 
     def contender(tol):

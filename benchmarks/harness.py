@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ import scipy.sparse as sp
 ACCURACY = 1e-6
 TOLERANCES = [10.0**-k for k in range(3, 11)]
 SLOWEST_SECONDS = 3  # a contender that takes longer and is not yet accurate is shown as "over" its time
+ENVIRONMENTS = Path(os.environ.get("PEERS", Path.home() / ".cache" / "parsimon-peers"))  # where peers.sh puts them
+LEADS: dict[str, float] = {}  # of each race so far, over its fastest peer
 
 
 def timed(run: Callable):
@@ -53,14 +56,35 @@ def race(label: str, contenders: dict[str, Callable | None], error: Callable, sl
                 break
         cells.append(f"{name} {'' if is_accurate else 'over '}{times[name] * 1e3:,.1f} ms")
     ours = times.pop("parsimon")
-    lead = f" => {min(times.values()) / ours:.1f}x" if times else ""
+    if times:
+        LEADS[label] = min(times.values()) / ours
+    lead = f" => {LEADS[label]:.1f}x" if times else ""
     print(f"{label}: {', '.join(cells)}{lead}", flush=True)
 
 
+def interpreter(program: str, probe: list[str]) -> str | None:
+    """The first that passes the probe, among those that peers.sh made and then our own."""
+    own = sys.executable if program == "python" else shutil.which(program)
+    for path in [*sorted(ENVIRONMENTS.glob(f"*/bin/{program}")), own]:
+        if path and not subprocess.run([path, *probe], capture_output=True).returncode:
+            return str(path)
+    return None
+
+
+@cache
+def rscript_with(package: str) -> str | None:
+    return interpreter("Rscript", ["-e", f"library({package})"])
+
+
+@cache
+def python_with(package: str) -> str | None:
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({package!r}))"
+    return interpreter("python", ["-c", probe])
+
+
 def glmnet(X, y, alphas, family: str, folds=None) -> Callable | None:
-    """glmnet's path, or with `folds` its cross-validation. $RSCRIPT names an Rscript that has glmnet."""
-    rscript = os.environ.get("RSCRIPT") or shutil.which("Rscript")
-    if not rscript or subprocess.run([rscript, "-e", "library(glmnet)"], capture_output=True).returncode:
+    """glmnet's path, or with `folds` its cross-validation. With no alphas it runs at its own defaults."""
+    if not (rscript := rscript_with("glmnet")):
         return None
     arrays = {"shape": X.shape, "y": y, "alphas": alphas, "folds": [] if folds is None else folds + 1, "X": X}
     if sp.issparse(X):
@@ -73,6 +97,8 @@ def glmnet(X, y, alphas, family: str, folds=None) -> Callable | None:
                 np.asarray(values, float).ravel("F").tofile(Path(folder, name))
             subprocess.run([rscript, Path(__file__).with_name("glmnet.R"), folder, family, str(tol)], check=True)
             answer = np.fromfile(Path(folder, "answer"))
+        if not len(alphas):
+            return answer[0], None
         table = answer[1:].reshape(-1, len(alphas), X.shape[1] + 1).transpose(1, 2, 0)
         table = table[..., 0] if table.shape[2] == 1 else table
         return answer[0], (table[:, 1:], table[:, 0])
@@ -81,10 +107,8 @@ def glmnet(X, y, alphas, family: str, folds=None) -> Callable | None:
 
 
 def peer(name: str, X, y, alphas, folds=None, **settings) -> Callable | None:
-    """A path by peers.py, and with `folds` one for each training set too. $NAME_PYTHON names its interpreter."""
-    python = os.environ.get(f"{name.upper()}_PYTHON", sys.executable)
-    finder = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({name!r}))"
-    if subprocess.run([python, "-c", finder]).returncode:
+    """A path by peers.py, and with `folds` one for each training set too."""
+    if not (python := python_with(name)):
         return None
 
     def contender(tol):
@@ -111,3 +135,9 @@ def run_cases(cases: dict[str, tuple], description: str) -> None:
     for label, (function, *positional, options) in cases.items():
         if any(fnmatch(label, f"{prefix}*") for prefix in arguments.prefixes):
             function(label, np.random.default_rng(arguments.seed), *positional, **options)
+    if len(LEADS) > 1:
+        leads, worst = np.array(list(LEADS.values())), min(LEADS, key=LEADS.get)
+        print(
+            f"{len(leads)} races: geometric mean {np.exp(np.log(leads).mean()):.1f}x, median {np.median(leads):.1f}x, "
+            f"worst {LEADS[worst]:.1f}x ({worst})"
+        )

@@ -1,4 +1,4 @@
-"""Lasso and GLM paths and cross-validation, beside scikit-learn and glmnet.
+"""Lasso and GLM paths and cross-validation, beside scikit-learn, glmnet and adelie.
 
 python benchmarks/lasso.py [--seed N] [PREFIX ...]
 """
@@ -6,13 +6,13 @@ python benchmarks/lasso.py [--seed N] [PREFIX ...]
 import numpy as np
 import scipy.sparse as sp
 from data import design, path_error, response
-from harness import glmnet, in_python, race, run_cases, timed
+from harness import glmnet, in_python, peer, race, rscript_with, run_cases, timed
 from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, lars_path, lasso_path
 from sklearn.model_selection import PredefinedSplit
 
 import parsimon as pm
 
-FAMILIES = {"squared": "gaussian", "logistic": "binomial", "poisson": "poisson", "multinomial": "multinomial"}
+FAMILIES = {"squared": "gaussian", "logistic": "binomial"}  # glmnet's names, where they are not ours
 
 
 def prepare(rng, loss, n, p, active, **options):
@@ -39,7 +39,9 @@ def race_path(label, rng, loss, n, p, active, **options):
         path = pm.path(X, y, loss=loss, alphas=alphas, tol=tol)
         return path.coefs, path.intercepts
 
-    contenders = {"parsimon": in_python(ours), "glmnet": glmnet(X, y, alphas, FAMILIES[loss])}
+    contenders = {"parsimon": in_python(ours), "glmnet": glmnet(X, y, alphas, FAMILIES.get(loss, loss))}
+    if loss in FAMILIES:
+        contenders["adelie"] = peer("adelie", X, y, alphas, loss=loss, size=1)
     if loss == "squared" and not sp.issparse(X):
         contenders["LARS"] = in_python(lambda tol: lars(X, y, alphas))
     race(label, contenders, error)
@@ -67,6 +69,27 @@ def race_cv(label, rng, loss, n, p, active, **options):
     race(label, contenders | {"LassoCV": scikit_learn if loss == "squared" else None}, error)
 
 
+def default_cv(label, rng, loss, n, p, active):
+    """Five folds, each program on its own grid and at its own default accuracy. The whole job faces ten folds."""
+    X = design(rng, n, p)
+    y, model = response(rng, X, loss, active), pm.SparseRegressor() if loss == "squared" else pm.SparseClassifier()
+    fit = timed(lambda: model.fit(X, y))[0]
+    whole = timed(lambda: (pm.evaluate(model.fit(X, y), X, y), pm.certify(model, X, y)))[0]
+    line = f"{label}: fit {fit * 1e3:,.1f} ms, with evaluate and certify {whole * 1e3:,.1f} ms"
+    if rscript_with("glmnet"):
+        five, ten = (glmnet(X, y, [], FAMILIES[loss], rng.permutation(n) % count)(0)[0] for count in (5, 10))
+        line += f"; cv.glmnet {five * 1e3:,.1f} ms and {ten * 1e3:,.1f} ms => {five / fit:.1f}x and {ten / whole:.1f}x"
+    print(line, flush=True)
+
+
+def tolerance(label, rng, loss, n, p, active, size=1, **options):
+    """What the default `tol` costs beside one that is just accurate enough for a race."""
+    X = design(rng, n, p, **options)
+    y, penalty = response(rng, X, loss, active), pm.Group(np.arange(p) // size) if size > 1 else None
+    loose, default = (timed(lambda t=tol: pm.path(X, y, loss=loss, penalty=penalty, tol=t))[0] for tol in (1e-3, 1e-8))
+    print(f"{label}: {loose * 1e3:,.1f} ms at 1e-3, {default * 1e3:,.1f} ms at 1e-8, {default / loose:.2f} times")
+
+
 def one_fit(label, rng, loss, n, p, active):
     """At a fixed alpha, each at its default tolerance."""
     X, y, alphas = prepare(rng, loss, n, p, active)[:3]
@@ -88,6 +111,10 @@ CASES = {
     "path-sparse": (race_path, "squared", 5000, 20_000, 200, {"density": 0.004}),
     "logistic-tall": (race_path, "logistic", 10_000, 200, 20, {}),
     "logistic-sparse": (race_path, "logistic", 5000, 20_000, 200, {"density": 0.004}),
+    "logistic-text": (race_path, "logistic", 8000, 30_000, 500, {"words": 60}),
+    "logistic-small": (race_path, "logistic", 60, 2300, 10, {}),
+    "cox-wide": (race_path, "cox", 200, 500, 10, {}),
+    "cox-tall": (race_path, "cox", 5000, 150, 20, {}),
     "poisson-wide": (race_path, "poisson", 300, 3000, 10, {}),
     "poisson-tall": (race_path, "poisson", 10_000, 200, 20, {}),
     "multinomial-wide": (race_path, "multinomial", 300, 3000, 10, {}),
@@ -98,6 +125,16 @@ CASES = {
     "cv-tall": (race_cv, "squared", 20_000, 200, 30, {}),
     "cv-logistic": (race_cv, "logistic", 100, 6000, 10, {}),
     "cv-logistic-tall": (race_cv, "logistic", 5000, 100, 20, {}),
+    "default-genes": (default_cv, "squared", 80, 4000, 10, {}),
+    "default-classes": (default_cv, "logistic", 100, 6000, 10, {}),
+    "default-square": (default_cv, "squared", 500, 500, 20, {}),
+    "default-tall": (default_cv, "logistic", 5000, 100, 20, {}),
+    "tol-logistic-wide": (tolerance, "logistic", 200, 3000, 10, {}),
+    "tol-logistic-tall": (tolerance, "logistic", 20_000, 100, 20, {}),
+    "tol-logistic-sparse": (tolerance, "logistic", 5000, 20_000, 200, {"density": 0.004}),
+    "tol-multinomial": (tolerance, "multinomial", 300, 1000, 10, {}),
+    "tol-cox": (tolerance, "cox", 2000, 200, 20, {}),
+    "tol-group": (tolerance, "squared", 200, 3000, 20, {"size": 5}),
 }
 
 if __name__ == "__main__":

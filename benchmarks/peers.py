@@ -4,6 +4,7 @@ Each returns a function from rows of X and y to (coefs, intercepts), one entry f
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -61,6 +62,20 @@ def skglm(alphas, tol, loss, size, ratio):
             penalty, start = WeightedL1GroupL2(alpha, *weights, *layout), coefs[-1].copy()
             coefs.append(solver.solve(X, y - y.mean(), QuadraticGroup(*layout), penalty, start, X @ start)[0])
         return np.array(coefs[1:]), np.full(len(alphas), y.mean())
+
+    return solve
+
+
+def prox_tv(alphas, tol, method):
+    """X is not used."""
+    import prox_tv
+
+    def solve(X, y):
+        if y.ndim == 1:
+            return [prox_tv.tv1_1d(y, alphas[0] * y.size, method=method)], [0.0]
+        sweeps = int(10 * 2 ** (-np.log10(tol) - 3))  # it has no tolerance
+        fit = prox_tv.tv1_2d(y, alphas[0] * y.size, n_threads=os.cpu_count(), max_iters=sweeps, method=method)
+        return [fit], [0.0]
 
     return solve
 

@@ -1,4 +1,4 @@
-"""OWL, groups, absolute loss and constraints, beside sortedl1, adelie, skglm and scikit-learn.
+"""OWL, groups, steps, absolute loss and constraints, beside sortedl1, adelie, skglm, prox_tv and scikit-learn.
 
 python benchmarks/penalties.py [--seed N] [PREFIX ...]
 """
@@ -59,6 +59,26 @@ def groups(label, rng, loss, n, p, size=5, ratio=0.0, outputs=None, cv=False, **
     race(label, contenders, error)
 
 
+def steps(label, rng, shape, strength, methods):
+    """A signal or an image in noise, level on blocks."""
+    block = 300 if len(shape) == 1 else 25
+    y = np.kron(rng.standard_normal([side // block for side in shape]), np.ones([block] * len(shape)))
+    y += 0.5 * rng.standard_normal(shape)
+    alphas, penalty = np.array([strength / y.size]), pm.Fused(shape=shape)
+
+    def objective(result):
+        fit = np.reshape(result[0][0], shape)
+        variation = sum(np.abs(np.diff(fit, axis=axis)).sum() for axis in range(len(shape)))
+        return np.mean((y - fit) ** 2) / 2 + alphas[0] * variation
+
+    def ours(tol):
+        return pm.path(None, y.ravel(), penalty=penalty, alphas=alphas, fit_intercept=False, tol=tol).coefs, None
+
+    best = objective(ours(1e-10))
+    theirs = {f"prox_tv {method}": peer("prox_tv", np.zeros(1), y, alphas, method=method) for method in methods}
+    race(label, {"parsimon": in_python(ours)} | theirs, lambda result: (objective(result) - best) / (y.var() / 2))
+
+
 def absolute(label, rng, n, with_peer=False):
     X = design(rng, n, 20)
     y = response(rng, X, "squared", 5) + rng.standard_t(2, n)
@@ -86,10 +106,13 @@ CASES = {
     "slope-cv": (slope, "squared", 100, 1000, {"cv": True}),
     "group-logistic": (groups, "logistic", 200, 2000, {}),
     "group-sparse": (groups, "squared", 2000, 10_000, {"density": 0.005}),
+    "group-wide": (groups, "squared", 300, 6000, {}),
     "group-tall": (groups, "squared", 10_000, 200, {}),
     "group-cv": (groups, "squared", 100, 1000, {"cv": True}),
     "group-l1": (groups, "squared", 100, 1000, {"ratio": 0.5}),
     "group-outputs": (groups, "squared", 200, 1000, {"size": 1, "outputs": 10}),
+    "steps-signal": (steps, (600_000,), 5.0, ["condat", "hybridtautstring"], {}),
+    "steps-image": (steps, (200, 200), 0.6, ["kolmogorov", "dr"], {}),
     "absolute-small": (absolute, 10_000, {"with_peer": True}),
     "absolute-large": (absolute, 100_000, {}),
     "absolute-million": (absolute, 1_000_000, {}),

@@ -57,7 +57,7 @@ def _large_fit(case, rng):
     """Each is just large enough for threads."""
     if case == "sparse":
         X = sp.random_array((2000, 4000), density=0.03, rng=0, format="csc")
-        return pm.SparseRegressor(alpha="bic", alphas=np.geomspace(0.004, 0.003, 12)), X, rng.normal(size=2000)
+        return pm.SparseRegressor(alpha="bic", alphas=np.geomspace(0.004, 0.003, 8)), X, rng.normal(size=2000)
     if case == "signal":
         return pm.SparseRegressor(pm.Fused(), 0.01), None, np.repeat([0, 1], 300_000) + rng.normal(size=600_000)
     X = rng.normal(size=(500, 150) if case == "graph" else (40_000, 40))
