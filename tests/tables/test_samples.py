@@ -127,6 +127,15 @@ def test_saved_row_numbers_are_not_names(read):
         read(",id,x\n1,b,2\n2,a,1\n", ",name,y\n1,p,10\n2,q,20\n", transpose=False)
 
 
+def test_numbered_samples_are_not_matched_to_row_numbers(read):
+    frame = read("gene,1,2,3\nTP53,4,5,6\n", ",donor,age\n1,3,53\n2,1,51\n3,2,52\n")[0]
+    assert frame["age"].to_dict() == {"1": 51, "2": 52, "3": 53}
+
+
+def test_initials_among_the_samples_are_no_annotation(read):
+    assert read("snp,cM,pos,AB,RT,CM\nrs1,0.5,100,0,1,2\nrs2,0.7,200,2,1,1\n")[0].index.tolist() == ["AB", "RT", "CM"]
+
+
 def test_many_rows_may_share_a_match_and_the_same_name_wins(read):
     visits = "id,patient,x\n1,2,0.1\n2,2,0.2\n3,1,0.3\n4,3,0.4\n"
     frame = read(visits, "patient,age\n1,51\n2,52\n3,53\n2,52\n", transpose=False)[0]

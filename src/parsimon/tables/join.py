@@ -49,7 +49,11 @@ class _Key:
     @property
     def is_counter(self) -> bool:
         """Saved row numbers match those of any other file."""
-        return bool(NO_NAME.fullmatch(self.name) and self.cells.str.isdigit().all())
+        return bool(NO_NAME.fullmatch(self.name) and self.cells.str.fullmatch(r"0|[1-9]\d*").all())
+
+    def is_last_resort(self, ignored: Collection[str]) -> bool:
+        """It may still be the right column: people ignore an identifier, and number their samples 1, 2, 3."""
+        return self.name in ignored or (self.is_counter and (np.diff(self.cells.map(int)) == 1).all())
 
     def __str__(self) -> str:
         return repr(self.name) if self.name else "the first column"
@@ -87,8 +91,8 @@ class _Pairing:
     def beats(self, other: "_Pairing") -> bool:
         return self.merits != other.merits and all(map(operator.ge, self.merits, other.merits))
 
-    def count_ignored(self, ignored: Collection[str]) -> int:
-        return (self.ours.name in ignored) + (self.theirs.name in ignored)
+    def count_last_resorts(self, ignored: Collection[str]) -> int:
+        return sum(bool(key.is_last_resort(ignored)) for key in (self.ours, self.theirs))
 
     def contradicts(self, other: "_Pairing") -> bool:
         ours, others = self.rows.align(other.rows, join="inner")
@@ -175,8 +179,8 @@ def _choose(ours: list[_Key], theirs: list[_Key], ignored: Collection[str], path
         )
     most = max(len(pairing.matches) for pairing in pairings)
     rivals = [pairing for pairing in pairings if len(pairing.matches) >= _RIVAL * most]
-    fewest = min(rival.count_ignored(ignored) for rival in rivals)  # the right column may be ignored as a predictor
-    rivals = [rival for rival in rivals if rival.count_ignored(ignored) == fewest]
+    fewest = min(rival.count_last_resorts(ignored) for rival in rivals)
+    rivals = [rival for rival in rivals if rival.count_last_resorts(ignored) == fewest]
     best = max(rivals, key=lambda pairing: (pairing.merits, len(pairing.matches)))
     for rival in rivals:
         if not best.beats(rival) and rival.contradicts(best):

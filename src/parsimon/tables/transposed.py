@@ -20,8 +20,9 @@ from parsimon.tables.patterns import expand, spelled_out
 # Columns that describe a gene, a variant or a peak, and may hold numbers.
 _ANNOTATION = re.compile(
     r"(?i)(gene|transcript|probe|feature)?[\W_]?(name|symbol|description|length|start|end|stop|strand|width|type)"
-    r"|#?chr(om(osome)?)?|pos(ition)?|bp|cm|alleles?|ref|alt|entrez.*|gweight|m/?z|rt|retention[\W_]time"
+    r"|#?chr(om(osome)?)?|position|alleles?|entrez.*|gweight|m/z|retention[\W_]time"
 )
+_ABBREVIATED = re.compile(r"(?i)pos|bp|cm|ref|alt|mz|rt")  # likewise, but among the samples these may be initials
 _MORE_WORDS = 0.5  # as a share of its cells, than the usual column has: then it is no sample
 
 
@@ -33,7 +34,9 @@ def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed
     others = list(_filled_columns(frame))[starts_with_names:]
     candidates = [j for j in others if header[j] not in ignored and not _is_annotation(header[j])]
     numbers, is_word = _as_numbers(frame.iloc[:, candidates], parsed.may_group_by_points, options)
+    is_abbreviated = np.array([bool(_ABBREVIATED.fullmatch(header[j])) for j in candidates], bool)
     is_sample = ~_holds_words(numbers, is_word)
+    is_sample &= np.logical_or.accumulate(is_sample & ~is_abbreviated)
     samples = np.array(candidates, int)[is_sample].tolist()
     if not samples:
         raise ValueError("--transpose needs a column of names and then one for each sample, but the table has none.")
@@ -127,7 +130,8 @@ def _holds_words(numbers: np.ndarray, is_word: np.ndarray) -> np.ndarray:
 def _holds_measurements(column: pd.Series) -> bool:
     """Numbers can be names too, as wavelengths are in order and genes' numbers are distinct."""
     cells = to_labels(column).dropna()
-    if not column.name or _is_annotation(column.name) or CORNER.fullmatch(column.name):
+    name = column.name
+    if not name or _is_annotation(name) or _ABBREVIATED.fullmatch(name) or CORNER.fullmatch(name):
         return False
     if not all(map(is_number, cells[~cells.isin(LEVEL_WORDS | {""})])):
         return False
