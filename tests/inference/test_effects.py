@@ -226,3 +226,15 @@ def test_a_step_has_the_difference_of_its_segments_means(rng):
     assert found["estimate"].tolist() == approx(np.diff([part.mean() for part in np.split(y, [60, 100])]))
     halves = stats.t.isf(0.05 / 199 / 2, 197) * 0.5 * np.sqrt([1 / 60 + 1 / 40, 1 / 40 + 1 / 100])
     assert (found["upper"] - found["estimate"]).tolist() == approx(halves, rel=0.03)
+
+
+@pytest.mark.parametrize("is_precomputed", [False, True])
+def test_an_edge_has_its_partial_correlation(rng, is_precomputed):
+    X = rng.normal(size=(500, 5)).cumsum(axis=1)
+    precision, given = np.linalg.inv(np.cov(X.T)), np.corrcoef(X.T) if is_precomputed else X
+    settings = {"covariance": "precomputed", "n_samples": 500} if is_precomputed else {}
+    found = pm.certify(pm.GraphicalLasso(0.05, **settings).fit(given), given).effects
+    assert sorted(found["name"]) == [(j, j + 1) for j in range(4)]
+    for (i, j), estimate, lower, _ in found.iloc[:, :4].to_numpy():
+        assert estimate == approx(-precision[i, j] / np.sqrt(precision[i, i] * precision[j, j]))
+        assert np.arctanh(estimate) - np.arctanh(lower) == approx(stats.norm.isf(0.05 / 20) / np.sqrt(494), rel=0.1)

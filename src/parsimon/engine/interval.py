@@ -16,7 +16,7 @@ _ROUNDING = 1e-15
 _CHORD_RATE = 0.1  # of the last step's gain: a slower approach is left to the solver
 
 
-class Tangent:
+class NearWitness:
     """The solutions on a witness's face, near its alpha."""
 
     def __init__(self, problem: Composite, witness: Witness) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from parsimon.engine.composite import Composite, Point
-from parsimon.engine.interval import FAR, NEAR, Tangent
+from parsimon.engine.interval import FAR, NEAR, NearWitness
 from parsimon.engine.noise_bound import noise_bound_gap, solve_noise_bound
 from parsimon.engine.objective import Objective
 from parsimon.engine.path_loop import least_alpha, solve_path, without_penalty
@@ -225,11 +225,11 @@ class GeneralProblem(LinearProblem):
         if face.subspace.dimension == engine.objective.size and not face.pattern:  # as in a ridge
             return (0.0, np.inf), "exact"
         if face.is_flat and engine.objective.is_quadratic:
-            return Tangent(engine, witness).interval(), "exact" if is_unique and face.gauge_is_exact else "bracket"
+            return NearWitness(engine, witness).interval(), "exact" if is_unique and face.gauge_is_exact else "bracket"
         has_tangent = engine.loss.is_smooth and face.is_fixed and not engine.term.needs_multipliers
         if has_tangent and face.subspace.dimension <= _LARGEST_TANGENT:
-            tangent = Tangent(engine, witness)
-            return self.bracket(witness.point, Limits(), FAR, tangent.holds, guess=tangent.interval())
+            near = NearWitness(engine, witness)
+            return self.bracket(witness.point, Limits(), FAR, near.holds, guess=near.interval())
         if face.is_fixed or engine.loss.is_quadratic:
             return self.bracket(witness.point, Limits(), FAR)
         return self.bracket(witness.point, Limits(max_iter=_NEAR_STEPS), NEAR)

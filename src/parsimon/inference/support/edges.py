@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -11,6 +12,7 @@ from parsimon.data.dense import DenseMatrix
 from parsimon.data.design import Design, Units
 from parsimon.graphs.base import Nodewise, pairs
 from parsimon.inference.support.candidates import Candidates
+from parsimon.inference.support.correlations import edge_effects
 from parsimon.inference.support.examination import Examination, examine
 from parsimon.inference.support.finding import (
     FEW_ROWS,
@@ -118,7 +120,7 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
         edges = np.array(likely if with_twins else [*(firm & set(strongest))], dtype=int).reshape(-1, 2)
         return problem.engine.refit(pairs(edges[:, 0], edges[:, 1], nodes))
 
-    return Assessment(support, refit)
+    return Assessment(support, refit, partial(edge_effects, rows, names, examined, support, rate, tests))
 
 
 def _firm_edges(examined: dict[int, Examination], rate: ErrorRate, tests: int) -> set[Edge]:
