@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 from parsimon.numerics.cholesky import add_rows, append_column, back_solve, delete_column, forward_solve
 from parsimon.numerics.tolerances import ROOT_TINY, TINY
-from parsimon.penalties.group.kernels import Blocks, Groups, count_nonzero, fill_allowances, group_residual
+from parsimon.numerics.vectors import add, assign, count_nonzero, dot, dot_rows
+from parsimon.penalties.group.kernels import Blocks, Groups, fill_allowances, group_residual
 from parsimon.runtime.jit import kernel, plain_zero, routine, span
 from parsimon.runtime.types import Array, Indices
 
@@ -56,19 +57,6 @@ class Work(NamedTuple):
 
 
 @routine
-def _dot_rows(matrix: Array, rows: Indices, count: int, x: Array, out: Array) -> None:
-    """`out[:count] = matrix[rows[:count]] @ x`, four rows at a time."""
-    for i in range(0, count, 4):
-        j, k, last = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
-        r, s, t, u = rows[i], rows[j], rows[k], rows[last]
-        a = b = c = d = 0.0
-        for at in range(len(x)):
-            a, b = a + matrix[r, at] * x[at], b + matrix[s, at] * x[at]
-            c, d = c + matrix[t, at] * x[at], d + matrix[u, at] * x[at]
-        out[i], out[j], out[k], out[last] = a, b, c, d
-
-
-@routine
 def _add_rows(matrix: Array, rows: Indices, amounts: Array, count: int, out: Array) -> None:
     add_rows(matrix, rows, amounts, count, out)
 
@@ -81,26 +69,6 @@ def _forward(factor: Array, size: int, x: Array) -> None:
 @routine
 def _back(factor: Array, size: int, z: Array, x: Array) -> None:
     back_solve(factor, size, z, x)
-
-
-@routine
-def _dot(x: Array, y: Array) -> float:
-    total = 0.0
-    for i in range(len(x)):
-        total += x[i] * y[i]
-    return total
-
-
-@routine
-def _add(amount: float, x: Array, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] += amount * x[i]
-
-
-@routine
-def _assign(amount: float, x: Array, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = amount * x[i]
 
 
 @routine
@@ -122,7 +90,7 @@ def _evaluate(
                 for i in span(groups.starts[stop], groups.starts[stop + 1]):
                     listed[count], count = groups.members[i], count + 1
             stop += 1
-        _dot_rows(saddle.columns, listed, count, image, change)
+        dot_rows(saddle.columns, listed, count, image, change)
         at, moves = 0, plain_zero()
         for g in range(first, stop):
             if at == count or listed[at] != groups.members[groups.starts[g]]:
@@ -180,7 +148,7 @@ def _enter(saddle: Saddle, groups: Groups, work: Work, alpha: float) -> None:
             order[count], order[-1], saddle.is_factored[g] = g, count + 1, 1
             fill_radial(saddle, groups, work, order[count : count + 1], saddle.radial[g : g + 1])
             _forward(saddle.metric, n, saddle.radial[g])
-            _dot_rows(saddle.radial, order, count + 1, saddle.radial[g], products)
+            dot_rows(saddle.radial, order, count + 1, saddle.radial[g], products)
             square, unused = products[count], work.by_group[_SOLVED]
             work.by_group[INFLUENCE, g], damping = square, DAMPING * square + ROOT_TINY
             append_column(saddle.schur, count, products, square + damping, damping, unused, 0.0)
@@ -206,13 +174,13 @@ def _step(saddle: Saddle, groups: Groups, work: Work, growth: float) -> None:
     n, order, count = len(saddle.scale), saddle.order, work.by_group.shape[1]
     point, target, white, pushed = work.points[POINT], work.points[_NEXT], work.by_row[_WHITE], work.by_row[_SUM]
     right, solved, reached = work.by_group[_RIGHT], work.by_group[_SOLVED], work.by_group[_REACHED]
-    _assign(1.0, work.by_row[_MISFIT], white)
+    assign(1.0, work.by_row[_MISFIT], white)
     _forward(saddle.metric, n, white)
-    _assign(1.0, point[n:], reached)
-    _assign(0.0, white, pushed)
+    assign(1.0, point[n:], reached)
+    assign(0.0, white, pushed)
     while True:
         size = order[-1]
-        _dot_rows(saddle.radial, order, size, white, right)
+        dot_rows(saddle.radial, order, size, white, right)
         for k in range(size):
             right[k] = growth * work.by_group[_EXCESS, order[k]] - right[k]
         _forward(saddle.schur, size, right)
@@ -228,15 +196,15 @@ def _step(saddle: Saddle, groups: Groups, work: Work, growth: float) -> None:
         if leaving < 0:
             break
         g = order[leaving]
-        _add(-point[n + g], saddle.radial[g], white)
-        _add(-point[n + g], saddle.radial[g], pushed)
+        add(-point[n + g], saddle.radial[g], white)
+        add(-point[n + g], saddle.radial[g], pushed)
         delete_column(saddle.schur, size, leaving, right)
         for k in range(leaving, size - 1):
             order[k] = order[k + 1]
         order[-1], saddle.is_factored[g], reached[g] = size - 1, 0, 0.0
         work.by_group[_EXCESS, g] = math.inf  # so that the next pass reads it
     measures = target[n + count :]
-    _assign(0.0, white, measures[:n])
+    assign(0.0, white, measures[:n])
     _add_rows(saddle.radial, order, solved, order[-1], measures[:n])
     for i in range(n):
         measures[n + i] = white[i] + measures[i]
@@ -244,7 +212,7 @@ def _step(saddle: Saddle, groups: Groups, work: Work, growth: float) -> None:
     _back(saddle.metric, n, measures[n:], white)
     for i in range(n):
         target[i] = point[i] + white[i] / growth
-    _assign(1.0, reached, target[n : n + count])
+    assign(1.0, reached, target[n : n + count])
 
 
 @routine
@@ -255,14 +223,14 @@ def _accelerate(saddle: Saddle, groups: Groups, work: Work, steps: int) -> None:
     held = steps % MEMORY
     if held:
         newest = memory[held - 1]
-        _add(-1.0, target, newest)
+        add(-1.0, target, newest)
         for k in range(held - 1):
-            _add(-_dot(memory[k, tail:], newest[tail:]), memory[k], newest)
-        _assign(1 / (math.sqrt(_dot(newest[tail:], newest[tail:])) + ROOT_TINY), newest, newest)
-    _assign(1.0, target, memory[held])
-    _assign(1.0, target, point)
+            add(-dot(memory[k, tail:], newest[tail:]), memory[k], newest)
+        assign(1 / (math.sqrt(dot(newest[tail:], newest[tail:])) + ROOT_TINY), newest, newest)
+    assign(1.0, target, memory[held])
+    assign(1.0, target, point)
     for k in range(held):
-        _add(-_dot(memory[k, tail:], target[tail:]), memory[k], point)
+        add(-dot(memory[k, tail:], target[tail:]), memory[k], point)
     for g in range(count):
         if groups.weights[g] > 0:
             point[n + g] = max(point[n + g], 0.0) * saddle.is_factored[g]
@@ -284,7 +252,7 @@ def _begin(saddle: Saddle, groups: Groups, work: Work, coef: Array, guess: Array
     n, start, point, move = len(saddle.scale), work.points[_START], work.points[POINT], work.points[_LAST_MOVE]
     moved, amounts, moves = work.listed[1], work.by_coef[_AMOUNT], plain_zero()
     if len(guess):
-        _assign(0.0, start, move)
+        assign(0.0, start, move)
         for j in range(len(guess)):
             moved[moves], amounts[moves] = j, guess[j]
             moves += guess[j] != 0
@@ -300,9 +268,9 @@ def _begin(saddle: Saddle, groups: Groups, work: Work, coef: Array, guess: Array
         start[n + g] = math.sqrt(squares) if groups.weights[g] > 0 else coef[groups.members[groups.starts[g]]]
         if squares > 0 and len(guess):
             move[n + g] = along / start[n + g]
-    _assign(1.0, start, point)
-    _add(ratio, move, point)
-    _assign(1.0, coef, work.by_coef[TRIAL])
+    assign(1.0, start, point)
+    add(ratio, move, point)
+    assign(1.0, coef, work.by_coef[TRIAL])
     for g in range(len(groups.weights)):
         if groups.weights[g] > 0:
             point[n + g] = max(point[n + g], 0.0) * (start[n + g] > 0)
@@ -317,7 +285,7 @@ def _errors(saddle: Saddle, blocks: Blocks, work: Work) -> tuple[float, float]:
         if allowed < math.inf:
             worst = max(worst, (abs(excess) if lengths[g] != 0 else excess) / allowed)
             reach = max(reach, blocks.reach[g] / allowed)
-    return worst, reach * math.sqrt(_dot(work.by_row[_MISFIT], work.by_row[_MISFIT]))
+    return worst, reach * math.sqrt(dot(work.by_row[_MISFIT], work.by_row[_MISFIT]))
 
 
 @routine
@@ -326,8 +294,8 @@ def _true_gradient(saddle: Saddle, work: Work, gradient: Array) -> None:
     image, out = work.by_row[_IMAGE], work.by_coef[_CHANGE]
     for i in range(len(image)):
         image[i] = saddle.scale[i] * (work.points[POINT, i] + work.by_row[_MISFIT, i])
-    _dot_rows(saddle.columns, work.listed[2], len(out), image, out)
-    _add(1.0, gradient, out)
+    dot_rows(saddle.columns, work.listed[2], len(out), image, out)
+    add(1.0, gradient, out)
 
 
 @routine
@@ -351,8 +319,8 @@ def _converge(
             residual = group_residual(groups, blocks, trial, work.by_coef[_CHANGE], alpha, accuracy)
             notes[_GAIN], margin = min(1.0, 1.5 * residual / (misfit + TINY)), math.inf
             if residual <= notes[_ENOUGH]:
-                _assign(1.0, trial, coef)
-                _assign(1.0, work.by_coef[_CHANGE], gradient)
+                assign(1.0, trial, coef)
+                assign(1.0, work.by_coef[_CHANGE], gradient)
                 return True
         _enter(saddle, groups, work, alpha)
         if steps == 0:
@@ -386,7 +354,7 @@ def track(saddle: Saddle, groups: Groups, blocks: Blocks, work: Work, coef: Arra
             if task.reduction > 0:
                 notes[FIRST] = group_residual(groups, blocks, coef, gradient, alpha, task.accuracy)
                 if notes[FIRST] <= 1:
-                    _assign(1.0, coef, task.out[i])
+                    assign(1.0, coef, task.out[i])
                     notes[DONE] += 1
                     continue
             notes[_GAIN] = notes[_GAIN] or 1.0
@@ -396,9 +364,9 @@ def track(saddle: Saddle, groups: Groups, blocks: Blocks, work: Work, coef: Arra
         before = notes[PASSES]
         if not _converge(saddle, groups, blocks, work, coef, gradient, alpha, task.accuracy, task.reduction):
             return False
-        _assign(1.0, work.points[POINT], work.points[_LAST_MOVE])
-        _add(-1.0, work.points[_START], work.points[_LAST_MOVE])
-        _assign(1.0, coef, task.out[i])
+        assign(1.0, work.points[POINT], work.points[_LAST_MOVE])
+        add(-1.0, work.points[_START], work.points[_LAST_MOVE])
+        assign(1.0, coef, task.out[i])
         passes = notes[PASSES] - before
         notes[DONE], notes[PASSES], notes[AGE], notes[SPENT] = i + 1, 0.0, notes[AGE] + 1, notes[SPENT] + passes
         # The mean cost of a solve is least if the factors are renewed once a solve costs more than that mean.

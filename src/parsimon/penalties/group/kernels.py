@@ -95,14 +95,6 @@ def sweep_groups(
                 coef[j] = values[a]
 
 
-@routine
-def count_nonzero(coef: Array) -> int:
-    count = 0
-    for j in range(len(coef)):
-        count += coef[j] != 0
-    return count
-
-
 @helper
 def _rounding(blocks: Blocks, coef: Array) -> float:
     """Of a gradient entry, for each unit of its column's norm."""

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from parsimon.numerics.operator import Operator, add_gradient_changes, multiply
 from parsimon.numerics.tolerances import SINGULAR, TINY
-from parsimon.penalties.group.kernels import Blocks, Groups, count_nonzero, group_residual, sweep_groups
+from parsimon.numerics.vectors import count_nonzero
+from parsimon.penalties.group.kernels import Blocks, Groups, group_residual, sweep_groups
 from parsimon.runtime.jit import helper, kernel, routine, span
 from parsimon.runtime.types import Array
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.numerics.cholesky import append_column, back_solve, delete_column, forward_solve
-from parsimon.numerics.operator import Operator, gradient_change, move
+from parsimon.numerics.operator import Operator, add_gradient_changes, gradient_change, move, move_all
+from parsimon.numerics.vectors import dot, dot_rows
 from parsimon.penalties.l1.kernels import DAMPING
 from parsimon.runtime.jit import helper, kernel, routine
 from parsimon.runtime.types import Array, Indices
@@ -42,11 +43,7 @@ def factor_cluster(operator: Operator, clusters: Clusters, c: int, parent: int) 
         own = clusters.images[int(clusters.table[SLOT, c])]
         for i in range(len(image)):
             own[i] = image[i]
-        for other in range(c + 1):
-            summed, product = clusters.images[int(clusters.table[SLOT, other])], 0.0
-            for i in range(len(image)):
-                product += summed[i] * image[i]
-            column[other] = product
+        dot_rows(clusters.images, clusters.table[SLOT], c + 1, image, column)
     else:
         for j in range(len(clusters.signs)):
             if 0 <= column_of[j] <= c:
@@ -104,11 +101,15 @@ def solve_step(clusters: Clusters) -> float:
     for c in range(count):
         work[c] = clusters.table[RESIDUAL, c]
     forward_solve(clusters.factor, count, work)
+    return resume_step(clusters)
+
+
+@routine
+def resume_step(clusters: Clusters) -> float:
+    """As `solve_step`, if the residuals have changed only by `take_step` and `remove_cluster` since then."""
+    count, work = clusters.column_of[-1], clusters.table[WORK]
     back_solve(clusters.factor, count, work, clusters.table[STEP])
-    energy = 0.0
-    for c in range(count):
-        energy += work[c] ** 2
-    return energy
+    return dot(work[:count], work[:count])
 
 
 @helper
@@ -117,6 +118,13 @@ def take_step(clusters: Clusters, length: float) -> None:
     for c in range(clusters.column_of[-1]):
         table[VALUE, c] += length * table[STEP, c]
         table[GRADIENT, c] += length * table[RESIDUAL, c]
+        table[WORK, c] *= 1 - length
+
+
+@helper
+def _value(clusters: Clusters, j: int) -> float:
+    c = clusters.column_of[j]
+    return clusters.signs[j] * clusters.table[VALUE, c] if c >= 0 else 0.0
 
 
 @routine
@@ -126,10 +134,8 @@ def write_back(operator: Operator, clusters: Clusters, coef: Array, gradient: Ar
     for i in range(len(image)):
         image[i] = 0.0
     for j in range(len(coef)):
-        c = clusters.column_of[j]
-        value = clusters.signs[j] * clusters.table[VALUE, c] if c >= 0 else 0.0
-        if value != coef[j]:
-            move(operator, j, value - coef[j], image)
-            coef[j] = value
+        coef[j] = _value(clusters, j) - coef[j]
+    move_all(operator, coef, image)
     for j in range(len(coef)):
-        gradient[j] += gradient_change(operator, j, image)
+        coef[j] = _value(clusters, j)
+    add_gradient_changes(operator, image, clusters.norms, gradient)

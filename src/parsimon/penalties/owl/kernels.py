@@ -8,6 +8,7 @@ Unpenalised coefficients are clusters of size 0, which come first and have no ra
 from typing import NamedTuple
 
 from parsimon.numerics.operator import Operator, clear, gradient_change, move
+from parsimon.numerics.vectors import assign, count_nonzero
 from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING, SIMULTANEOUS
 from parsimon.penalties.owl.clusters import (
     GRADIENT,
@@ -20,6 +21,7 @@ from parsimon.penalties.owl.clusters import (
     factor_cluster,
     factor_remainder,
     remove_cluster,
+    resume_step,
     solve_step,
     take_step,
     write_back,
@@ -88,6 +90,7 @@ def _settle(clusters: Clusters, ranking: Ranking, alpha: float) -> int:
     ranked, passed, above = ranking.lists[_RANKED], ranking.lists[_PASSED], ranking.lists[_NEXT]
     for c in range(clusters.column_of[-1]):
         passed[c] = -1
+    has_passed = True
     for steps in range(1, 50 + 10 * clusters.column_of[-1]):
         count, position = clusters.column_of[-1] - ranking.free, 0
         for c in range(ranking.free):
@@ -96,7 +99,7 @@ def _settle(clusters: Clusters, ranking: Ranking, alpha: float) -> int:
             c, above[r] = ranked[r], position
             position += int(table[SIZE, c])
             table[RESIDUAL, c] = -table[GRADIENT, c] - alpha * (totals[position] - totals[above[r]])
-        energy = solve_step(clusters)
+        energy = solve_step(clusters) if has_passed else resume_step(clusters)
         length, end, event, has_passed = 0.0, 1.0, -1, False
         while True:
             event, soonest = -1, end
@@ -104,7 +107,7 @@ def _settle(clusters: Clusters, ranking: Ranking, alpha: float) -> int:
                 gap, closing = table[VALUE, ranked[r]], -table[STEP, ranked[r]]
                 if r + 1 < count:
                     gap, closing = gap - table[VALUE, ranked[r + 1]], closing + table[STEP, ranked[r + 1]]
-                if closing > 0 and gap <= soonest * closing * (1 + SIMULTANEOUS):
+                if (closing > 0) & (gap <= soonest * closing * (1 + SIMULTANEOUS)):  # one branch, seldom taken
                     event, soonest = r, gap / closing
             length = max(length, soonest)
             if event < 0 or event == count - 1:
@@ -252,15 +255,16 @@ def _enter(
 
 @kernel
 def solve_clusters(
-    operator: Operator, clusters: Clusters, ranking: Ranking, coef: Array, gradient: Array, alpha: float,
-    accuracy: float, max_steps: int,
-) -> tuple[int, float]:  # fmt: skip
-    """Returns the steps spent, or 0 once finished, and the residual at the start."""
+    operator: Operator, clusters: Clusters, ranking: Ranking, coef: Array, gradient: Array, alphas: Array, out: Array,
+    accuracy: float, max_steps: int, most_nonzero: int, done: int, step: int,
+) -> tuple[int, int, float]:  # fmt: skip
+    """Solve at `alphas[done:]`, into the rows of `out`, having spent `step` steps on the first.
+
+    It stops early past `most_nonzero`, or for Ctrl-C. Returns `done` and `step` to go on from, and the first residual.
+    """
     work, first_residual = 0.0, -1.0
-    for step in range(max_steps):
-        if work > _WORK_PER_CALL:
-            return step, first_residual
-        rounding = 0.0
+    while done < len(alphas) and work < _WORK_PER_CALL:
+        alpha, rounding = alphas[done], 0.0
         for j in range(len(coef)):
             rounding += GRADIENT_ROUNDING * abs(coef[j]) * clusters.norms[j]
         residual, nonzeros = _examine(clusters, ranking, gradient, alpha, accuracy, rounding)
@@ -268,15 +272,20 @@ def solve_clusters(
         if step or is_settled:
             residual = max(residual, _split(operator, clusters, ranking, alpha, accuracy, rounding))
             residual = max(residual, _enter(operator, clusters, ranking, gradient, nonzeros, alpha, accuracy, rounding))
-        if step == 0:
+        if first_residual < 0:
             first_residual = residual
-        count = clusters.column_of[-1]
-        if is_settled and count == before:
-            break
-        work += _settle(clusters, ranking, alpha) * 3.0 * count**2
-        work += (2.0 + count - before) * nonzeros * len(clusters.image)
-        write_back(operator, clusters, coef, gradient)
-    return 0, first_residual
+        count, step = clusters.column_of[-1], step + 1
+        is_solved = is_settled and count == before
+        if not is_solved:
+            work += _settle(clusters, ranking, alpha) * 3.0 * count**2
+            work += (2.0 + count - before) * nonzeros * len(clusters.image)
+            write_back(operator, clusters, coef, gradient)
+        if is_solved or step >= max_steps:
+            assign(1.0, coef, out[done])
+            done, step = done + 1, 0
+            if count_nonzero(coef) > most_nonzero:
+                break
+    return done, step, first_residual
 
 
 @kernel

@@ -76,16 +76,25 @@ class ClusterSolver(QuadraticSolver):
         return factor_clusters(self._hessian, self._model, column_of, np.where(penalised < 0, -1.0, 1.0), values)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        self._clusters = self._clusters or self._start(coef)
-        state = self._hessian.operator, self._clusters, self._ranking
-        steps_left, residuals = self.goal.max_steps, []
+        return self._follow(coef, gradient, np.array([alpha], dtype=float))[1]
+
+    def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
+        if shifts is not None:
+            return super().follow(coef, gradient, alphas, shifts)
+        return self._follow(coef, gradient, np.ascontiguousarray(alphas))[0]
+
+    def _follow(self, coef: Array, gradient: Array, alphas: Array) -> tuple[Array, float]:
+        """The minimisers, and the residual at the start."""
+        self._clusters, goal = self._clusters or self._start(coef), self.goal
+        state = self._hessian.operator, self._clusters, self._ranking, coef, gradient
+        limits = goal.accuracy, goal.max_steps, goal.most_nonzero
+        out, done, step, residuals = np.empty((len(alphas), len(coef))), 0, 0, []
         while True:
             checkpoint()
-            steps, residual = solve_clusters(*state, coef, gradient, alpha, self.goal.accuracy, steps_left)
+            done, step, residual = solve_clusters(*state, alphas, out, *limits, done, step)
             residuals.append(residual)
-            steps_left -= steps
-            if not steps:
-                return residuals[0]
+            if done == len(alphas) or (not step and np.count_nonzero(coef) > goal.most_nonzero):
+                return out[:done], residuals[0]
 
 
 class OwlDescent(DescentSolver):
