@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+from parsimon.penalties.nuclear.factors import nuclear_norm
 from parsimon.penalties.nuclear.multivariate import Multivariate
 from parsimon.penalties.nuclear.reduction import reduce_rows
 
@@ -82,3 +83,27 @@ def test_degenerate_problems():
     np.testing.assert_allclose(from_gram(X, Y).solve(0.0)[0].dense(), np.linalg.lstsq(X, Y)[0])
     _, gap, steps = from_gram(X, Y).solve(0.01, 1e-12, max_iter=1)
     assert gap > 1e-12 and steps == 1
+
+
+def test_a_path_of_low_rank_among_many_outputs_is_optimal_and_its_gaps_are_true():
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(120, 70)) + rng.normal(size=(120, 1))
+    Y = X @ rng.normal(size=(70, 4)) @ rng.normal(size=(4, 60)) + 5 * rng.normal(size=(120, 60))
+    solver, rough, ranks = from_gram(X, Y), from_gram(X, Y), set()
+    for alpha in solver.alpha_max * np.geomspace(0.9, 0.004, 25):
+        left, values, right = factors = solver.solve(alpha, 1e-11 * solver.empty_loss)[0]
+        pull = X.T @ (Y - X @ factors.dense()) / alpha
+        np.testing.assert_allclose(pull @ right, left, atol=1e-4)
+        assert np.linalg.norm(pull, 2) < 1 + 1e-8
+        near, gap, _ = rough.solve(alpha, 1e-3 * solver.empty_loss)
+        best, found = (np.square(Y - X @ f.dense()).sum() / 2 + alpha * f.values.sum() for f in (factors, near))
+        assert found - best <= gap + 1e-10 * best
+        ranks.add(len(values))
+    assert {1, 4} <= ranks
+
+
+@pytest.mark.parametrize("values", [[], [3.0], [5.0, 1e-5, 1e-11], np.ones(50), [1.0] + [1e-10] * 49])
+def test_the_nuclear_norm_of_a_large_matrix_counts_its_smallest_values(values):
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(side, 50)))[0][:, : len(values)] for side in (50, 80))
+    assert nuclear_norm(left * values @ right.T) == pytest.approx(np.sum(values), rel=1e-13)

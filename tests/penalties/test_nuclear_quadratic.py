@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 from parsimon.penalties.nuclear import semismooth
-from parsimon.penalties.nuclear.quadratic import minimise
+from parsimon.penalties.nuclear.quadratic import NuclearQuadratic
+
+
+def minimise(hessian, shape, coef, *rest):
+    return NuclearQuadratic(hessian, shape, len(coef)).minimise(coef, *rest)
 
 
 def draw(shape, free, rows, spread=1.0):

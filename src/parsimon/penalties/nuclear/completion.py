@@ -76,8 +76,7 @@ class Completion:
     def _observed(self, factors: Factors) -> Factors:
         """The factors of the part in the rows and columns that have entries."""
         left, right = factors.left[self._entries.kept_rows], factors.right[self._entries.kept_columns]
-        (left, left_root), (right, right_root) = np.linalg.qr(left), np.linalg.qr(right)
-        return Factors.of(left_root * factors.values @ right_root.T).within(left, right)
+        return Factors.of_product(left, factors.values, right)
 
     def witness(self, factors: Factors, intercept: float, alpha: float) -> tuple[float, float]:
         """The duality gap of any fit, and its margin.

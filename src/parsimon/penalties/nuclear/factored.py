@@ -61,17 +61,32 @@ class FactoredPoint:
 class Factored:
     def __init__(self, entries: Entries) -> None:
         self._entries, self._point = entries, FactoredPoint(entries, Factors.zero(entries.shape))
+        self._alpha, self._outside = math.inf, math.inf  # of the last solve, with the norm of `Z` outside its factors
+        self._earlier = self._alpha, self._point.factors
+
+    def _guess(self, alpha: float) -> FactoredPoint:
+        """Along the line through the last two solutions, if they have one rank and that does better than the last."""
+        point, (earlier_alpha, earlier) = self._point, self._earlier
+        fall, last_fall, factors = self._alpha - alpha, earlier_alpha - self._alpha, self._point.factors
+        if not (0 < fall < 2 * last_fall and 0 < factors.rank == earlier.rank):
+            return point
+        ratio = fall / last_fall
+        left, right = np.hstack([factors.left, earlier.left]), np.hstack([factors.right, earlier.right])
+        line = Factors.of_product(left, np.append((1 + ratio) * factors.values, -ratio * earlier.values), right)
+        return min(point, FactoredPoint(self._entries, line.truncated(factors.rank)), key=lambda p: p.objective(alpha))
 
     def solve(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
-        point, stalls, least = self._point, 0, math.inf
-        due = 0.1  # the error at which to look outside the factors
+        point, stalls, least = self._guess(alpha), 0, math.inf
+        # The error at which to look outside the factors. What is there falls with alpha, as a rule.
+        due = 0.0 if self._outside < alpha else 0.1
         caution = 0.3  # the damping of a Newton step, as a multiple of the error
         for steps in range(max_iter + 1):
             descent, inner_gap = point.descent(alpha), point.gap(alpha, 0.0)
             error = float(np.linalg.norm(descent / alpha, axis=0).max(initial=0.0))
             is_last, before = steps == max_iter or stalls > _MOST_STALLS, point
             entering = Factors.zero(self._entries.shape)
-            if is_last or inner_gap <= tolerance or error <= due:
+            is_guess = not steps and point is not self._point  # a step from it costs less than a look that fails
+            if is_last or (not is_guess and (inner_gap <= tolerance or error <= due)):
                 wanted = 0 if is_last else max(_LEAST_GROWTH, point.factors.rank // 2)
                 bound, entering = leading(self._entries.matrix(point.residual.slope), point.factors, alpha, wanted)
                 gap = point.gap(alpha, bound)
@@ -89,7 +104,8 @@ class Factored:
             is_level = point.objective(alpha) > before.objective(alpha) * (1 - OBJECTIVE_ROUNDING)
             stalls += is_level and error > least / 2
             least = min(least, error) if is_level else math.inf
-        self._point = point
+        self._earlier = self._alpha, self._point.factors
+        self._point, self._alpha, self._outside = point, alpha, bound
         return point.factors, point.residual.intercept, gap, steps
 
     def _newton_step(

@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
+from parsimon.numerics.sparse import SparseRows
+from parsimon.numerics.vectors import add, assign, dot
 from parsimon.penalties.nuclear.factors import Factors
+from parsimon.runtime.jit import kernel, routine, span
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import EPS, Array, Sparse
 
@@ -25,6 +28,65 @@ class Leading(NamedTuple):
     above: Factors  # Ritz triplets above the level
 
 
+class _Lanczos(NamedTuple):
+    """Vectors are rows."""
+
+    left: Array
+    right: Array
+    basis: Array
+    diagonal: Array
+    beside: Array
+    image: Array  # scratch
+
+
+@routine
+def _multiply(rows: SparseRows, is_transposed: bool, unit: float, vector: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = 0.0
+    for row in range(len(rows.starts) - 1):
+        if is_transposed:
+            amount = vector[row]
+            for entry in span(rows.starts[row], rows.starts[row + 1]):
+                out[rows.indices[entry]] += amount * rows.data[entry]
+        else:
+            total = 0.0
+            for entry in span(rows.starts[row], rows.starts[row + 1]):
+                total += rows.data[entry] * vector[rows.indices[entry]]
+            out[row] = total
+    for i in range(len(out)):
+        out[i] /= unit
+
+
+@routine
+def _remove(basis: Array, vector: Array) -> None:
+    for k in range(len(basis)):
+        add(-dot(basis[k], vector), basis[k], vector)
+
+
+@kernel
+def _extend(
+    rows: SparseRows, is_by_column: bool, unit: float, state: _Lanczos, start: int, stop: int
+) -> tuple[int, bool]:
+    """Take the steps from `start` up to `stop`. Returns how many there are now, and whether they span all they can."""
+    basis, image, largest = state.basis, state.image, EPS
+    for i in range(start):
+        largest = max(largest, state.diagonal[i])
+    for i in range(start, stop):
+        vector = basis[i + 1]
+        _multiply(rows, is_by_column, unit, basis[i], image)
+        _remove(state.left, image)
+        _multiply(rows, not is_by_column, unit, image, vector)
+        _remove(basis[max(0, i - 1) : i + 1], vector)
+        _remove(basis[: i + 1], vector)
+        _remove(state.right, vector)
+        state.diagonal[i], state.beside[i] = dot(image, image), math.sqrt(dot(vector, vector))
+        largest = max(largest, state.diagonal[i])
+        if state.beside[i] <= 100 * EPS * largest:
+            return i + 1, True
+        assign(1 / state.beside[i], vector, vector)
+    return stop, False
+
+
 def leading(matrix: Sparse, known: Factors, level: float = 0.0, wanted: int = 0) -> Leading:
     """Lanczos on `matrix` with the span of `known` projected out of both sides.
 
@@ -34,25 +96,22 @@ def leading(matrix: Sparse, known: Factors, level: float = 0.0, wanted: int = 0)
     if matrix.shape[0] < matrix.shape[1]:
         bound, (right, values, left) = leading(matrix.T, Factors(*known[::-1]), level, wanted)
         return Leading(bound, Factors(left, values, right))
-    size, transposed = matrix.shape[1], matrix.T
+    size, is_by_column = matrix.shape[1], matrix.format == "csc"
     most, unit = min(size - known.rank, _MOST_STEPS), float(np.abs(matrix.data).max(initial=0.0))
     if most == 0 or unit == 0:
         return Leading(0.0, Factors.zero(matrix.shape))
-    basis, diagonal, beside = np.empty((most, size)), np.zeros(most), np.zeros(most)
+    rows = SparseRows.of(matrix if is_by_column else matrix.tocsr())
+    left, right = np.ascontiguousarray(known.left.T), np.ascontiguousarray(known.right.T)
+    basis, diagonal, beside = np.empty((most + 1, size)), np.zeros(most), np.zeros(most)
+    state = _Lanczos(left, right, basis, diagonal, beside, np.empty(matrix.shape[0]))
     target, evidence = (level / unit) ** 2, math.log(1.648 * math.sqrt(size) / _RISK)
     # A start that found one of several tied vectors has no part in the others, so each rank has its own.
     vector = _without(np.random.default_rng(known.rank).standard_normal(size), known.right)
-    for count in range(1, most + 1):
+    basis[0], count = vector / np.linalg.norm(vector), 0
+    while True:
         checkpoint()
-        basis[count - 1] = vector / np.linalg.norm(vector)
-        image = _without(matrix @ basis[count - 1], known.left) / unit
-        vector = transposed @ image / unit
-        vector -= (recent := basis[max(0, count - 2) : count]).T @ (recent @ vector)
-        vector = _without(_without(vector, basis[:count].T), known.right)
-        diagonal[count - 1], beside[count - 1] = image @ image, np.linalg.norm(vector)
-        is_exhausted = count == most or beside[count - 1] <= 100 * EPS * max(diagonal.max(), EPS)
-        if count % _CHUNK and not is_exhausted:
-            continue
+        count, has_vanished = _extend(rows, is_by_column, unit, state, count, min(count + _CHUNK, most))
+        is_exhausted = has_vanished or count == most
         top = (max(0, count - max(wanted, 1)), count - 1)
         squares, ritz = eigh_tridiagonal(diagonal[:count], beside[: count - 1], select="i", select_range=top)
         largest, errors = max(squares[-1], 0.0), beside[count - 1] * abs(ritz[-1])

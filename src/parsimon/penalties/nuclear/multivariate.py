@@ -59,6 +59,7 @@ class Multivariate:
             self._spectrum = reduction.roots[:, None] ** 2 / curvature
             self._cross = cross @ self._outputs / self.alpha_max
         self._alpha, self._weights, self._axes = 1.0, np.zeros(len(values)), np.eye(len(values))
+        self._earlier = self._alpha, self._weights
 
     @classmethod
     def from_gram(cls, gram: Array, cross: Array, constant: float) -> Self:
@@ -83,8 +84,16 @@ class Multivariate:
             core = Factors.of(point.dual[:, :rank] * (self._unit * point.weights[:rank]))
             return core.within(basis, self._outputs @ point.axes[:, :rank]), gap * loss_unit, steps + taken
 
+    def _guess(self, alpha: float) -> Array:
+        """The weights, if they go on changing as they did over the last fall in alpha."""
+        earlier_alpha, earlier_weights = self._earlier
+        fall, last_fall = self._alpha - alpha, earlier_alpha - self._alpha
+        if not 0 < fall < 2 * last_fall:
+            return self._weights
+        return np.sort(self._weights + np.maximum(self._weights - earlier_weights, 0) * (fall / last_fall))[::-1]
+
     def _converge(self, alpha: float, tolerance: float | None, max_iter: int) -> tuple[Ridge, float, int]:
-        best = Ridge(DiagonalProblem(self._spectrum, self._cross, self._floor, alpha), self._weights, self._axes)
+        best = Ridge(DiagonalProblem(self._spectrum, self._cross, self._floor, alpha), self._guess(alpha), self._axes)
         least, steps = best.gap(), 0
         tolerance = _STAGE_TOLERANCE * best.value if tolerance is None else tolerance
         for point, gap in islice(_search(best, least, tolerance), max_iter if least > tolerance else 0):
@@ -94,6 +103,7 @@ class Multivariate:
                 best, least = point, gap
             if gap <= tolerance:
                 break
+        self._earlier = self._alpha, self._weights
         self._alpha, self._weights, self._axes = alpha, best.weights, best.axes
         return best, least, steps
 

@@ -38,7 +38,7 @@ def _measure(hessian: Array | Product, size: int, total: int) -> tuple[HessianPr
     matrix = None
     if not callable(hessian):
         matrix = hessian if size == total else hessian * units * units[:, None]
-    return HessianProduct(scaled, total, largest, typical, matrix), units
+    return HessianProduct(scaled if matrix is None else matrix.__matmul__, total, largest, typical, matrix), units
 
 
 def _residual(factors: Factors, gradient: Array, alpha: float) -> float:
@@ -53,43 +53,60 @@ def _residual(factors: Factors, gradient: Array, alpha: float) -> float:
     return max(spectral_norm(matrix) - alpha, float(np.concatenate([*misfits, abs(gradient[size:])]).max(initial=0.0)))
 
 
-def minimise(
-    hessian: Array | Product,
-    shape: tuple[int, int],
-    coef: Array,
-    gradient: Array,
-    alpha: float,
-    accuracy: float,
-    max_steps: int,
-) -> tuple[Factors, float]:
-    """Minimise a quadratic plus `alpha` times the nuclear norm of the matrix at the head of `coef`.
+class NuclearQuadratic:
+    """A Hessian in `total` coefficients, of which the first are a matrix of this shape."""
 
-    `coef` and `gradient` are updated in place. Returns the matrix's factors, and the residual at the start as a
-    multiple of what is allowed: `accuracy * alpha`, plus the error that rounding alone can leave in the gradient. If
-    that multiple is at most one, nothing moves. If the steps run out, the point with the least objective is kept.
-    """
-    size = shape[0] * shape[1]
-    with blas_for(len(coef) if callable(hessian) else hessian.size):
-        curvature, units = _measure(hessian, size, len(coef))
-        start, slope = coef / units, gradient * units
-        magnitude = float(np.linalg.norm(slope)) + alpha * math.sqrt(size)
+    def __init__(self, hessian: Array | Product, shape: tuple[int, int], total: int) -> None:
+        self._layout, self._numbers = FlatMatrix(*shape), total if callable(hessian) else hessian.size
+        with blas_for(self._numbers):
+            self._hessian, self._units = _measure(hessian, self._layout.size, total)
+
+    def _factors(self, coef: Array) -> Factors:
+        return Factors.of(coef[: self._layout.size].reshape(self._layout))
+
+    def _after(self, guess: Array, factors: Factors, start: Array, slope: Array, alpha: float) -> tuple[Array, Array]:
+        """The point and its gradient after a likely step that keeps the rank, if that is any better."""
+        point = start + guess / self._units
+        moved = self._factors(point).truncated(factors.rank)
+        point[: self._layout.size] = moved.dense().ravel()
+        change = self._hessian.product(point - start)
+        rise = (point - start) @ (slope + change / 2) + alpha * (moved.values.sum() - factors.values.sum())
+        return (point, slope + change) if rise < 0 else (start, slope)
+
+    def minimise(
+        self, coef: Array, gradient: Array, alpha: float, accuracy: float, max_steps: int, guess: Array | None = None,
+        reduction: float = 0.0,
+    ) -> tuple[Factors, float]:  # fmt: skip
+        """Minimise the quadratic plus `alpha` times the nuclear norm, or shrink the error by `reduction`.
+
+        `coef` and `gradient` are updated in place. Returns the matrix's factors, and the residual at the start as a
+        multiple of what is allowed: `accuracy * alpha`, plus the error that rounding alone can leave in the gradient.
+        If that multiple is at most one, nothing moves. If the steps run out, the best point is kept.
+        """
+        hessian, start, slope = self._hessian, coef / self._units, gradient * self._units
+        magnitude = math.sqrt(slope @ slope) + alpha * math.sqrt(self._layout.size)
 
         def allowance(point: Array) -> float:
-            rounding = 16 * EPS * (curvature.largest * math.sqrt(point @ point) + magnitude)
+            rounding = 16 * EPS * (hessian.largest * math.sqrt(point @ point) + magnitude)
             return max(accuracy * alpha + rounding, np.finfo(float).tiny)
 
-        factors = Factors.of(coef[:size].reshape(shape))
-        initial = _residual(factors, slope, alpha) / allowance(start)
-        if initial <= 1 or max_steps < 1:
-            return factors, initial
-        search = Semismooth(curvature, FlatMatrix(*shape), alpha, accuracy * alpha)
-        iterates = search.iterates(start, slope)
-        best = next(iterates)
-        for point in chain([best], islice(iterates, max_steps)):
-            if np.linalg.norm(point.error) <= allowance(point.shrinkage.coef):
-                best = point
-                break
-            if search.improves(point, best):
-                best = point
-        coef[:], gradient[:] = best.shrinkage.coef * units, best.gradient / units
+        with blas_for(self._numbers):
+            factors = self._factors(coef)
+            residual = _residual(factors, slope, alpha)
+            initial = residual / allowance(start)
+            if initial <= 1 or max_steps < 1:
+                return factors, initial
+            if guess is not None:
+                start, slope = self._after(guess, factors, start, slope, alpha)
+            search = Semismooth(hessian, self._layout, alpha, accuracy * alpha)
+            iterates = search.iterates(start, slope)
+            best = next(iterates)
+            search.enough = max(search.enough, enough := reduction * min(residual, best.error_size))
+            for point in chain([best], islice(iterates, max_steps)):
+                if point.error_size <= max(enough, allowance(point.shrinkage.coef)):
+                    best = point
+                    break
+                if search.improves(point, best):
+                    best = point
+        coef[:], gradient[:] = best.shrinkage.coef * self._units, best.gradient / self._units
         return best.shrinkage.factors, initial

@@ -9,17 +9,20 @@ Gradients, Hessians and barriers here are in units of `alpha / 2`.
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
-from parsimon.numerics.conjugate_gradient import conjugate_gradient
+from parsimon.numerics.conjugate_gradient import Product, conjugate_gradient
 from parsimon.numerics.line_search import backtrack
 from parsimon.penalties.nuclear.common import duality_gap
 from parsimon.penalties.nuclear.factors import decompose
 from parsimon.runtime.types import EPS, Array
 
 _MOST_PRODUCTS = 500
+_MANY_AXES = 32  # of weight zero: beyond this, it pays to keep them out of decompositions and products
 _BARRIER_FALL = 0.1
 _TO_BOUNDARY = 0.95  # the share of the way to a singular W that a step may go
 _LEVEL = 1 + 32 * EPS  # a ratio of values that is only rounding
@@ -45,13 +48,36 @@ class Ridge:
         self.dual = rotated * inverse  # minus the loss's gradient along the axes, over alpha; B is `dual * weights`
         self.value = problem.alpha / 2 * float(np.vdot(self.dual, rotated / problem.spectrum) + weights.sum())
 
+    @cached_property
+    def _moments(self) -> Array:
+        return self.dual.T @ self.dual
+
+    @cached_property
+    def _slack_root(self) -> Array | None:
+        """If the axes of weight zero are many and none is pushed to enter, the factor of the gradient among them."""
+        rank, size = self.rank, len(self.weights)
+        if not 0 < rank < size - _MANY_AXES:
+            return None
+        root, is_indefinite = lapack.dpotrf(np.eye(size - rank) - self._moments[rank:, rank:], lower=True)
+        return None if is_indefinite else root
+
+    def _largest_moment(self) -> float:
+        """The largest eigenvalue of the moments, or a bound that is as good near the solution."""
+        moments, rank = self._moments, self.rank
+        if self._slack_root is None:
+            return float(np.linalg.eigvalsh(moments)[-1])
+        inside, across = moments[:rank, :rank], moments[rank:, :rank]
+        solved = lapack.dtrtrs(self._slack_root, across, lower=True)[0]
+        by_complement, own = np.linalg.eigvalsh([inside + solved.T @ solved, inside])[:, -1]
+        return float(min(max(by_complement, 1.0), max(own, 1.0) + np.linalg.norm(across)))
+
     def gap(self) -> float:
         """The duality gap. The nuclear norm is bounded by the sum of the norms of B's columns along the axes."""
         spectrum, _, floor, alpha = self._problem
-        moments = self.dual.T @ self.dual
+        moments = self._moments
         loss = floor + alpha**2 / 2 * np.vdot(self.dual, self.dual / spectrum)
         nuclear, alignment = self.weights @ np.sqrt(moments.diagonal()), alpha * (self.weights @ moments.diagonal())
-        return duality_gap(alpha, loss, nuclear, alignment, alpha * math.sqrt(np.linalg.eigvalsh(moments)[-1]))
+        return duality_gap(alpha, loss, nuclear, alignment, alpha * math.sqrt(self._largest_moment()))
 
     def _diagonal(self) -> Array:
         half = self._gains.T @ np.square(self.dual)
@@ -61,20 +87,41 @@ class Ridge:
         half = self.dual.T @ (self._gains * (self.dual @ change))
         return half + half.T
 
-    def _solve(self, right: Array, bend: Array, inverse: Array, reduction: float) -> Array:
+    def _thin_product(self, used: int, gradient: Array, towards_held: Array) -> Product:
+        """`_product`, for changes and results that are zero among the axes from `used` on.
+
+        Those axes need not make the gradient diagonal, so this adds what the rest of it costs to turn towards them.
+        """
+        dual, gains = self.dual, np.ascontiguousarray(self._gains[:, :used])
+        inner = dual[:, :used].T @ (self._gains[:, -1:] * dual[:, :used])
+        coupling = gradient[used:, used:] - np.diag(gradient.diagonal()[used:])
+
+        def product(change: Array) -> Array:
+            side, out = change[used:, :used], np.zeros(change.shape)
+            half = dual.T @ (gains * (dual @ change[:, :used]))
+            out[:used, :used] = half[:used] + half[:used].T
+            out[used:, :used] = half[used:] + side @ inner + coupling @ side * towards_held[:used]
+            out[:used, used:] = out[used:, :used].T
+            return out
+
+        return product
+
+    @staticmethod
+    def _solve(product: Product, right: Array, bend: Array, inverse: Array, reduction: float) -> Array:
         """Solve for the Hessian plus the diagonal `bend`, over the entries where the preconditioner is not zero."""
         return conjugate_gradient(
-            lambda change: self._product(change) + bend * change, inverse.__mul__, right, reduction, _MOST_PRODUCTS
+            lambda change: product(change) + bend * change, inverse.__mul__, right, reduction, _MOST_PRODUCTS
         )[0]
 
     def _face_gradient(self) -> Array:
-        """Turn the axes of weight zero, which are arbitrary, so that the gradient among them is diagonal."""
+        """If one of the axes of weight zero may enter, turn them so that the gradient among them is diagonal."""
         rank, dual = self.rank, self.dual
-        if rank < len(self.weights) - 1:
-            turn = np.linalg.eigh(dual[:, rank:].T @ dual[:, rank:])[1][:, ::-1]
+        if rank < len(self.weights) - 1 and self._slack_root is None:
+            turn = np.linalg.eigh(self._moments[rank:, rank:])[1][:, ::-1]
             dual[:, rank:], self.axes = dual[:, rank:] @ turn, self.axes.copy()
             self.axes[:, rank:] = self.axes[:, rank:] @ turn
-        return np.eye(len(self.weights)) - dual.T @ dual
+            del self._moments
+        return np.eye(len(self.weights)) - self._moments
 
     def step(self, reduction: float) -> "Ridge | None":
         """A Newton step on the face that the diagonal of the Hessian predicts, or None if that does not descend."""
@@ -92,16 +139,25 @@ class Ridge:
         bend = np.maximum(slack, 0)[:, None] * np.where(free[:, None], turning**2 * free, towards_held)
         bend += bend.T
         dropped, stretch = np.diag(np.where(free, 0, -weights)), np.sqrt(stretch)
-        right = -gradient - self._product(dropped) if dropped.any() else -gradient
-        change = self._solve(right, bend, (free | free[:, None]) / (diagonal + bend), reduction)
-        change = dropped + change * stretch * stretch[:, None]
-        arc = turning * change
+        used = len(weights) - int((free | (weights > 0))[::-1].argmax())
+        is_thin = used < len(weights) - _MANY_AXES
+        product = self._thin_product(used, gradient, towards_held) if is_thin else self._product
+        right = -gradient - product(dropped) if dropped.any() else -gradient
+        change = self._solve(product, right, bend, (free | free[:, None]) / (diagonal + bend), reduction)
+        change, axes, size = dropped + change * stretch * stretch[:, None], self.axes, len(weights)
+        if is_thin:  # the step turns towards no more axes than are in use
+            turn, side = np.linalg.qr(change[used:, :used], "complete")
+            change[used:, :used], change[:used, used:] = side, side.T
+            axes, size = np.hstack([axes[:, :used], axes[:, used:] @ turn]), min(2 * used, size)
+        change = change[:size, :size]
+        arc = turning[:size, :size] * change
 
         def trial_at(length: float) -> Ridge:
-            values, vectors = np.linalg.eigh(np.diag(weights) + length * change + length**2 * (arc @ arc.T))
-            values = np.maximum(values[::-1], 0)
-            values[np.count_nonzero(free) :] = 0
-            return Ridge(self._problem, values, self.axes @ vectors[:, ::-1])
+            values, vectors = np.linalg.eigh(np.diag(weights[:size]) + length * change + length**2 * (arc @ arc.T))
+            new_weights, new_axes, kept = np.zeros(len(weights)), axes.copy(), np.count_nonzero(free)
+            new_weights[:kept] = np.maximum(values[::-1][:kept], 0)
+            new_axes[:, :size] = axes[:, :size] @ vectors[:, ::-1]
+            return Ridge(self._problem, new_weights, new_axes)
 
         return backtrack(trial_at, lambda trial, _: trial.value <= self.value * _LEVEL, tries=3)[0]
 
@@ -122,9 +178,9 @@ class Ridge:
     def _barrier_step(self, barrier: float, last: float) -> tuple["Ridge", bool]:
         """The `last` barrier's Hessian makes the first step after a change follow the path's tangent."""
         roots, identity = np.sqrt(self.weights), np.eye(len(self.weights))
-        right = self.dual.T @ self.dual - identity + np.diag(barrier / self.weights)
+        right = self._moments - identity + np.diag(barrier / self.weights)
         bend = last / np.outer(self.weights, self.weights)
-        change = self._solve(right, bend, 1 / (self._diagonal() + bend), 0.01)
+        change = self._solve(self._product, right, bend, 1 / (self._diagonal() + bend), 0.01)
         decrement = np.vdot(right, change)
         values, vectors = np.linalg.eigh(change / np.outer(roots, roots))
         unit = self._problem.alpha / 2

@@ -66,6 +66,10 @@ class Iterate(NamedTuple):
     gradient: Array
     error: Array
 
+    @property
+    def error_size(self) -> float:
+        return math.sqrt(self.error @ self.error)
+
 
 Search = Generator[Iterate, None, Iterate]  # yields every point, and returns the one to go on from
 
@@ -74,7 +78,7 @@ class Semismooth:
     """Work is spared where an error of `enough` would do."""
 
     def __init__(self, hessian: HessianProduct, layout: FlatMatrix, alpha: float, enough: float) -> None:
-        self._hessian, self._layout, self._alpha, self._enough = hessian, layout, alpha, enough
+        self._hessian, self._layout, self._alpha, self.enough = hessian, layout, alpha, enough
 
     def iterates(self, coef: Array, gradient: Array) -> Iterator[Iterate]:
         """Points that approach the minimiser, without end."""
@@ -106,7 +110,7 @@ class Semismooth:
         rise = (new.shrinkage.coef - old.shrinkage.coef) @ (new.gradient + old.gradient) / 2 + after - before
         if abs(rise) > 100 * EPS * before:
             return bool(rise < 0)
-        return bool(new.error @ new.error < old.error @ old.error / 2)
+        return bool(new.error_size**2 < old.error_size**2 / 2)
 
     def _newton_steps(self, best: Iterate) -> Search:
         """Newton steps for as long as they work. One that seems worse is often put right by the next."""
@@ -126,11 +130,11 @@ class Semismooth:
 
     def _newton_step(self, point: Iterate, caution: float) -> Iterate:
         """A Newton step, damped in proportion to the error so that a singular Hessian does no harm."""
-        coef, error, largest = point.shrinkage.coef, float(np.linalg.norm(point.error)), self._hessian.largest
+        coef, error, largest = point.shrinkage.coef, point.error_size, self._hessian.largest
         if error == 0:
             return point
         shift = max(caution * error / (math.sqrt(coef @ coef) + error / largest), 8 * EPS * largest)
-        reduction = min(0.1, max(error / (self._alpha + error), 0.3 * self._enough / error, 1e-4))
+        reduction = min(0.1, max(error / (self._alpha + error), 0.5 * self.enough / error, 1e-4))
         move = self._hessian.newton(point.shrinkage, shift, -point.error, reduction)
         return self._descend(coef + move, point.gradient + self._hessian.product(move))
 

@@ -1,16 +1,20 @@
 """The nuclear norm on a quadratic model. The coefficients are the matrix, row by row, then the unpenalised ones."""
 
+from functools import cached_property
+
 import numpy as np
 
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.penalties.nuclear.factors import Factors, decompose
 from parsimon.penalties.nuclear.multivariate import Multivariate
-from parsimon.penalties.nuclear.quadratic import minimise
+from parsimon.penalties.nuclear.quadratic import NuclearQuadratic
 from parsimon.quadratic.hessian import Hessian
-from parsimon.quadratic.model import Goal, Model, QuadraticSolver
+from parsimon.quadratic.model import NEWTON_REDUCTION, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array
 
 _DENSE_SIZE = 1500
+_SMALL_SIZE = 300  # up to this, a product with the Gram matrix costs less than the calls that read the columns
+_MOST_NODES = 5  # of a polynomial guess: more would magnify the errors of the solutions
 _MOST_STEPS = 1000
 _FINEST = 1e-14  # accuracy: singular vectors are no better
 
@@ -48,24 +52,56 @@ class ManyOutputs:
         return self.solver.empty_loss - self.solver.refit_loss(factors._replace(left=left))
 
 
+def _extrapolate(alphas: Array, solutions: Array, alpha: float) -> Array:
+    """The polynomial through these points. While the rank stays, the path is smooth."""
+    others = [np.delete(alphas, k) for k in range(len(alphas))]
+    return (
+        np.array([np.prod((alpha - rest) / (node - rest)) for node, rest in zip(alphas, others, strict=True)])
+        @ solutions
+    )
+
+
 class NuclearSolver(QuadraticSolver):
-    is_exact = True
+    is_exact = False
 
     def __init__(self, shape: tuple[int, int], model: Model, goal: Goal) -> None:
         self._model, self._shape, self.goal = model, shape, goal
-        self._hessian: Hessian | None = None
 
-    def _times(self, step: Array) -> Array:
-        self._hessian = self._hessian or Hessian(self._model)
-        return self._hessian.add_to(np.zeros(len(step)), self._hessian.image(np.ascontiguousarray(step)))
+    @cached_property
+    def _quadratic(self) -> NuclearQuadratic:
+        model, size = self._model, len(self._model.norms)
+        is_wide = size > max(_SMALL_SIZE, 2 * model.rank_bound) and model.block is not None and model.block.outputs == 1
+        if model.known_gram is not None or (size <= _DENSE_SIZE and not is_wide):
+            return NuclearQuadratic(model.gram, self._shape, size)
+        hessian = Hessian(model)
+
+        def product(step: Array) -> Array:
+            return hessian.add_to(np.zeros(size), hessian.image(np.ascontiguousarray(step)))
+
+        return NuclearQuadratic(product, self._shape, size)
+
+    def _minimise(
+        self, coef: Array, gradient: Array, alpha: float, guess: Array | None, reduction: float
+    ) -> tuple[Factors, float]:
+        accuracy, steps = max(self.goal.accuracy / 4, _FINEST), min(self.goal.max_steps, _MOST_STEPS)
+        return self._quadratic.minimise(coef, gradient, alpha, accuracy, steps, guess, reduction)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        hessian = self._model.gram if len(coef) <= _DENSE_SIZE or self._model.known_gram is not None else self._times
-        steps = min(self.goal.max_steps, _MOST_STEPS)
-        return minimise(hessian, self._shape, coef, gradient, alpha, max(self.goal.accuracy / 4, _FINEST), steps)[1]
+        return self._minimise(coef, gradient, alpha, guess, NEWTON_REDUCTION)[1]
+
+    def finish(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> None:
+        self._minimise(coef, gradient, alpha, guess, 0.0)
 
     def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
-        if shifts is not None or not self._model.can_share:
+        if shifts is not None:
             return super().follow(coef, gradient, alphas, shifts)
-        reduced = ManyOutputs(self._model, self._shape, coef, gradient)
-        return np.array([reduced.solve(alpha, self.goal) for alpha in alphas])
+        if self._model.can_share:
+            reduced = ManyOutputs(self._model, self._shape, coef, gradient)
+            return np.array([reduced.solve(alpha, self.goal) for alpha in alphas])
+        out, rank, run = np.empty((len(alphas), len(coef))), -1, 0  # `run` counts the last solutions of this rank
+        for i, alpha in enumerate(alphas):
+            known = slice(i - min(run, _MOST_NODES), i)
+            guess = _extrapolate(alphas[known], out[known], alpha) - coef if run > 1 else None
+            before, rank = rank, self._minimise(coef, gradient, alpha, guess, 0.0)[0].rank
+            out[i], run = coef, run + 1 if rank == before and alpha < alphas[i - 1] else 1
+        return out

@@ -12,7 +12,8 @@ from parsimon.penalties.barrier import Barrier, Smoothed, angles
 from parsimon.penalties.base import Coefficients, WholeTerm
 from parsimon.penalties.face import Face
 from parsimon.penalties.items import RankItems
-from parsimon.penalties.nuclear.factors import Factors, decompose, spectral_norm
+from parsimon.penalties.nuclear.common import blas_for
+from parsimon.penalties.nuclear.factors import Factors, decompose, nuclear_norm, spectral_norm
 from parsimon.penalties.nuclear.solver import ManyOutputs, NuclearSolver
 from parsimon.quadratic.capped import capped
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
@@ -53,7 +54,10 @@ class NuclearTerm(WholeTerm):
         return coefs[..., : self.count].reshape(*coefs.shape[:-1], *self.shape)
 
     def value(self, coefs: Array) -> Any:
-        return np.linalg.svd(self.matrix(coefs), compute_uv=False).sum(axis=-1)
+        if coefs.ndim == 1:
+            return nuclear_norm(self.matrix(coefs))
+        with blas_for(self.count):
+            return np.array([nuclear_norm(matrix) for matrix in self.matrix(coefs)])
 
     def dual_norm(self, gradients: Array) -> Array:
         return np.array([spectral_norm(matrix) for matrix in self.matrix(gradients)])
@@ -143,9 +147,8 @@ class NuclearFace(Face):
 
     def __init__(self, term: NuclearTerm, coef: Array) -> None:
         self._term = term
-        left, values, right = Factors.of(term.matrix(coef))
-        rank = np.count_nonzero(values > 1e-12 * values[:1])
-        self.factors = Factors(left[:, :rank], values[:rank], right[:, :rank])
+        factors = Factors.of(term.matrix(coef))
+        self.factors = factors.truncated(np.count_nonzero(factors.values > 1e-12 * factors.values[:1]))
         self.subspace = Tangent(self.factors, term.size)
 
     def holds(self, other: Any) -> bool:
