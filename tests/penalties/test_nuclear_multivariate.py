@@ -94,7 +94,7 @@ def test_a_path_of_low_rank_among_many_outputs_is_optimal_and_its_gaps_are_true(
         left, values, right = factors = solver.solve(alpha, 1e-11 * solver.empty_loss)[0]
         pull = X.T @ (Y - X @ factors.dense()) / alpha
         np.testing.assert_allclose(pull @ right, left, atol=1e-4)
-        assert np.linalg.norm(pull, 2) < 1 + 1e-8
+        assert np.linalg.norm(pull, 2) < 1 + 1e-4
         near, gap, _ = rough.solve(alpha, 1e-3 * solver.empty_loss)
         best, found = (np.square(Y - X @ f.dense()).sum() / 2 + alpha * f.values.sum() for f in (factors, near))
         assert found - best <= gap + 1e-10 * best

@@ -33,6 +33,7 @@ MOST_ROWS = 2500  # past this, the factors take too much memory
 _SPARE_GROUPS = 32  # beyond the rank, which a solution never needs, but a step may
 _SINGLE_TRACE = 3e5  # of M: below this, the rounding of single precision is small beside the identity
 _MOST_RENEWALS = 4  # of the factors at one alpha
+_ROOT_OVERHEAD = 1e6  # enough that small tall problems keep to descent, and never compile both methods
 _CALL_COST = 2e7  # of one pass at each alpha of a call, after which Python gets a chance to see Ctrl-C
 
 
@@ -47,7 +48,10 @@ def _factor_cost(rows: int, nonzeros: int) -> float:
 
 def digit_cost(rows: int, nonzeros: int, needs_root: bool) -> float:
     """Of one digit of accuracy, which takes a pass or two, if factors serve for some tens of digits."""
-    return 1.5 * _pass_cost(rows, nonzeros) + _factor_cost(rows, nonzeros) * (1 + 2 * needs_root) / 40
+    factors = _factor_cost(rows, nonzeros)
+    if needs_root:
+        factors = 3 * factors + _ROOT_OVERHEAD
+    return 1.5 * _pass_cost(rows, nonzeros) + factors / 40
 
 
 def gram_root(model: Model) -> Array:
