@@ -173,6 +173,20 @@ def test_tall_least_squares_reads_each_chunk_at_most_twice(fit, as_frame):
     assert set(np.bincount(reads)) <= {1, 2}
 
 
+@pytest.mark.parametrize("columns", [30, 150])
+def test_logistic_cross_validation_and_its_certificate_take_few_passes(columns, monkeypatch):
+    X, y = data("logistic", n=3000, p=columns)
+    passes, total = [], chunks.Chunks.total
+    monkeypatch.setattr(chunks.Chunks, "total", lambda *arguments: passes.append(1) or total(*arguments))
+    ours, theirs = (pm.SparseClassifier().fit(each, y) for each in (chunked(X, 1500), X))
+    assert 0 < len(passes) <= 100
+    assert_same_fit(ours, theirs)
+    assert_allclose(ours.scores_, theirs.scores_, atol=1e-4)
+    passes.clear()
+    assert_same_certificate(pm.certify(ours, chunked(X, 1500), y), pm.certify(theirs, X, y))
+    assert 0 < len(passes) <= 25
+
+
 def test_nothing_that_comes_back_grows_with_the_rows(monkeypatch):
     X, y = data("logistic", n=20_000)
     sizes, total = [], chunks.Chunks.total
@@ -183,7 +197,7 @@ def test_nothing_that_comes_back_grows_with_the_rows(monkeypatch):
 
     monkeypatch.setattr(chunks.Chunks, "total", measured)
     pm.path(chunked(X, 7000), y, loss="logistic", alphas=10)
-    assert 0 < max(sizes) < 500
+    assert 0 < max(sizes) < 1000
 
 
 @pytest.mark.parametrize("settings", [{"alpha": 0.1, "nodes": np.arange(P) // 2}, {}, {"alpha": "cv", "cv": 3}])

@@ -53,7 +53,7 @@ class Prepared:
 
     def total(self, function: Callable[[Any], Any], combine: Any = add_up) -> Any:
         task = partial(_combined, combine, partial(map, function))
-        return self.chunks.total(task, dict.fromkeys(range(len(self.chunks.pieces)), ()), combine)
+        return self.chunks.shared_total(task, dict.fromkeys(range(len(self.chunks.pieces)), ()), combine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class ChunkedMatrix(Matrix):
 
     def total(self, function: Callable[..., Any], *row_values: Any, combine: Any = add_up) -> Any:
         task = partial(_combined, combine, partial(_on_tiles, function, self.views))
-        return self.chunks.total(task, self._arguments(row_values), combine)
+        return self.chunks.shared_total(task, self._arguments(row_values), combine)
 
     def prepare(self, function: Callable[..., Any], *row_values: Any, size: int) -> Prepared | None:
         """Like `total`, but the results are held, if there is room for this many bytes."""

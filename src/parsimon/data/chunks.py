@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from parsimon.runtime.lockstep import in_shared_pass
 from parsimon.runtime.threads import checkpoint, serial_blas
 
 _COMBINED_ENTRIES = 2**20
@@ -189,6 +191,34 @@ class Chunks:
             results = [_call(combine, results[i : i + most]) for i in range(0, len(results), most)]
         with _working():
             return combine(dask.compute(*results))
+
+    def shared_total(self, function: Callable[..., Any], arguments: dict[int, Sequence[Any]], combine: Any) -> Any:
+        """As `total`, in a pass that jobs in lockstep share."""
+        return in_shared_pass(self._totals, (function, arguments, combine))
+
+    def _totals(self, questions: list[Any]) -> list[Any]:
+        if len(questions) == 1:
+            return [self.total(*questions[0])]
+        functions, arguments, combines = zip(*questions, strict=True)
+        merged = {}
+        for i in sorted(set().union(*arguments)):
+            counts = np.array([len(each[i]) if i in each else -1 for each in arguments])
+            merged[i] = [counts, *(value for each in arguments for value in each.get(i, ()))]
+        return list(self.total(partial(_each, functions), merged, partial(_combine_each, combines)))
+
+
+def _each(functions: Sequence[Callable[..., Any]], chunk: Any, counts: Any, *arguments: Any) -> tuple[Any, ...]:
+    """Each function takes its count of the arguments. At -1 it has no rows in this chunk, and gives None."""
+    given = iter(arguments)
+    return tuple(
+        function(chunk, *islice(given, count)) if count >= 0 else None
+        for function, count in zip(functions, counts.tolist(), strict=True)
+    )
+
+
+def _combine_each(combines: Sequence[Any], results: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    found = ([result for result in own if result is not None] for own in zip(*results, strict=True))
+    return tuple(combine(own) if own else None for combine, own in zip(combines, found, strict=True))
 
 
 def _pieces(frame: Any, row_values: Sequence[Any]) -> tuple[list[Any], list[Any]]:

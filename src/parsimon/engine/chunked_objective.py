@@ -3,25 +3,67 @@
 The response travels to the chunks once. After that, coefficients go out, and gradients and Gram blocks come back.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.data.block import dense
 from parsimon.data.chunked import ChunkedMatrix, Prepared
 from parsimon.data.design import Design, Units
 from parsimon.data.matrix import Matrix
+from parsimon.engine.bulk_newton import follow_in_bulk
 from parsimon.engine.face_fit import DIMENSION_LIMIT
 from parsimon.engine.objective import DualPoints, Restriction
 from parsimon.engine.row_objective import RowObjective, RowRestriction, Slopes
 from parsimon.engine.screening import Screen
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
-from parsimon.quadratic.model import Model, SharedGram
+from parsimon.penalties.base import Term
+from parsimon.quadratic.model import Effort, Goal, Model, SharedGram
+from parsimon.runtime.lockstep import is_in_lockstep
 from parsimon.runtime.types import Array, Indices
 
 _CHEAP_GRAM = 150  # columns: their Gram matrix costs less than another pass would
+_HESSIAN_ENTRIES = 2**19  # that one job may ask of each chunk in a pass
+_ALPHAS_A_HESSIAN = 4
+_NEGLIGIBLE = 1e-6  # a move in the predictors whose third-order effect on the loss and its gradient is rounding
+_SLIGHT = 0.01  # a reach for which a bound will do
+
+
+class _Expansion(NamedTuple):
+    coef: Array
+    loss: float
+    gradient: Array
+    hessian: Array
+
+
+@dataclass
+class _Largest:
+    """Sizes, which are averaged over the chunks by keeping the largest."""
+
+    values: Array
+    __array_ufunc__ = None
+
+    def __add__(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.values, other.values))
+
+    def __rmul__(self, share: float) -> "_Largest":
+        return self
+
+
+def _expansion(coef: Array, rows: RowRestriction) -> tuple[float, Array, Array, _Largest]:
+    """With the largest entry of each coefficient's column."""
+    columns = abs(rows.block.columns).max(axis=1) if len(coef) else np.empty(0)
+    return *rows.evaluate(coef), rows.model(coef).gram, _Largest(np.ravel(dense(columns))[rows.block.column_of])
+
+
+def _expansions(coefs: Array, anchors: Indices, rows: RowRestriction) -> tuple[Array, Array, Array]:
+    losses, derivatives = rows.loss.evaluate(rows.block.predict(coefs))
+    return losses, rows.block.correlate(derivatives), np.array([rows.model(coef).gram for coef in coefs[anchors]])
 
 
 def row_objective(design: Design, loss: Loss) -> RowObjective:
@@ -64,13 +106,14 @@ class ChunkedRestriction(Restriction):
         self._restrict = partial(_restrict, objective.loss.unbound(), coords, objective.design.units)
         self._fixed_model: Model | None = None
         self._held: Prepared | None = None
-        self._latest: tuple[Array, Array] | None = None  # a point, and the Hessian there
+        self._latest: _Expansion | None = None
+        self._largest = np.full(len(coords), np.inf)  # at least each entry of each coefficient's column
         self.brings_model = len(coords) <= _CHEAP_GRAM and not objective.is_quadratic
 
     def _hold(self) -> None:
         """Newton's method comes back to these columns many times, so the workers keep them if they can."""
         matrix, loss = self._objective.matrix, self._objective.loss
-        if self._held is None and not loss.is_quadratic:
+        if self._held is None and not (loss.is_quadratic or is_in_lockstep()):  # a shared pass reads X anyway
             columns = len(np.unique(self.coords // loss.outputs))
             size = 8 * (matrix.entries * columns // matrix.shape[1] + 3 * loss.targets.size)
             self._held = matrix.prepare(partial(_without_design, self._restrict), self._objective.response, size=size)
@@ -92,12 +135,44 @@ class ChunkedRestriction(Restriction):
         self._hold()
         if not self.brings_model:
             return self._mean(lambda rows: rows.evaluate(coef))
-        value, gradient, gram = self._mean(lambda rows: (*rows.evaluate(coef), rows.model(coef).gram))
-        self._latest = coef.copy(), gram
-        return value, gradient
+        near = self._near(coef) or self._keep(coef, *self._mean(partial(_expansion, coef)))
+        change = near.hessian @ (step := coef - near.coef)
+        return near.loss + (near.gradient + change / 2) @ step, near.gradient + change
+
+    def _near(self, coef: Array) -> _Expansion | None:
+        """The last expansion, if it is as good as one at this point."""
+        if (latest := self._latest) is None:
+            return None
+        limit = 0.0 if self._objective.loss.is_residual else _NEGLIGIBLE  # a residual has the units of y
+        return latest if np.abs(coef - latest.coef) @ self._largest <= limit else None
+
+    def follow(self, term: Term, start: Array, alphas: Array, goal: Goal, effort: Effort) -> tuple[Array, Array] | None:
+        if term.is_whole or term.needs_multipliers or len(alphas) < 2 or len(start) ** 2 > 4 * _HESSIAN_ENTRIES:
+            return None
+        self._hold()
+        return follow_in_bulk(self._expand, term, start, alphas, goal, effort)
+
+    def _expand(self, coefs: Array) -> Iterator[tuple[float, Array, Model]]:
+        count, size = coefs.shape
+        hessians = min(math.ceil(count / _ALPHAS_A_HESSIAN), max(_HESSIAN_ENTRIES // size**2, 2))
+        run_of = np.arange(count) * hessians // count
+        middles = (2 * np.arange(hessians) + 1) * count // (2 * hessians)
+        losses, gradients, grams = self._mean(partial(_expansions, coefs, middles))
+        rank = min(size, self._objective.loss.targets.size)
+        for loss, gradient, run in zip(losses.tolist(), gradients, run_of, strict=True):
+            yield loss, gradient, Model(None, None, grams[run], None, rank)
 
     def values(self, coefs: Array) -> Array:
-        return self._mean(lambda rows: (rows.values(coefs),))[0]
+        """Two points are a choice of starts, so the pass also brings what Newton's method will ask of the first."""
+        if not (self.brings_model and len(coefs) == 2):
+            return self._mean(lambda rows: (rows.values(coefs),))[0]
+        values, *expansion = self._mean(lambda rows: (rows.values(coefs), *_expansion(coefs[0], rows)))
+        self._keep(coefs[0], *expansion)
+        return values
+
+    def _keep(self, coef: Array, loss: float, gradient: Array, hessian: Array, largest: _Largest) -> _Expansion:
+        self._latest, self._largest = _Expansion(coef.copy(), loss, gradient, hessian), largest.values
+        return self._latest
 
     def model(self, coef: Array) -> Model:
         if self._fixed_model is not None:
@@ -114,8 +189,8 @@ class ChunkedRestriction(Restriction):
         def gram_of(rows: RowRestriction) -> tuple[Array]:
             return (rows.model(coef).shared.gram if is_shared else rows.model(coef).gram,)
 
-        if self._latest is not None and np.array_equal(self._latest[0], coef):
-            gram = self._latest[1]
+        if (near := self._near(coef)) is not None:
+            gram = near.hessian
         else:
             (gram,) = self._mean(gram_of)
         shared = SharedGram(gram, column_of, coords % loss.outputs) if is_shared else None
@@ -127,6 +202,8 @@ class ChunkedRestriction(Restriction):
         coords, design = self.coords, self._objective.design
         if self._objective.loss.is_residual:
             return 0.0
+        if self._latest is not None and (bound := float(np.abs(step) @ self._largest)) < _SLIGHT:
+            return bound
         return float(design.total(lambda rows: np.abs(rows.block(coords).predict(step[None])).max(), combine=max))
 
     def dual_points(

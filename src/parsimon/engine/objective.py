@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,10 @@ class Restriction(ABC):
     def modelled_change(self, steps: Array) -> Array:
         """What each step adds to `derivative` under the latest model."""
         raise NotImplementedError
+
+    def follow(self, term: Any, start: Array, alphas: Array, goal: Any, effort: Any) -> tuple[Array, Array] | None:
+        """Solutions at the first few alphas and the columns' norms, if it has a better way than one at a time."""
+        return None
 
     def kinks(self) -> tuple[Block, Loss] | None:
         """If the loss is not smooth, the columns and the loss itself, since no model stands for it."""

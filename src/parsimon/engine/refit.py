@@ -84,18 +84,18 @@ def refit_on(problem: Composite, subspace: Subspace, observations: float, start:
         start = _feasible(problem, term.equations, subspace, start)
     if term.equations is not None:
         subspace = subspace.where_zero(term.equations.rows)
-    values, is_bounded = start, True
+    values, loss, is_bounded = start, None, True
     if subspace.dimension and not problem.empty.scale:  # nothing is left to explain
         return FaceFit(problem.empty.point.dense(len(coef)), 0.0, True)
     if subspace.dimension:
-        values, _, is_bounded, _ = problem.refit(subspace, start)
+        values, loss, is_bounded, _ = problem.refit(subspace, start)
     if not is_bounded:
         # For counts above 1 a whole row would be too much, so one count is added.
         mean = float(problem.loss.targets.mean(axis=0) @ problem.loss.weights)
         share = 1 / (1 + observations * max(mean, 1.0))
         values = finite_fit(problem.objective.restrict(subspace.coords), subspace, start, problem, share)
     coef[subspace.coords] = values
-    return FaceFit(coef, problem.measure(coef)[0], is_bounded)
+    return FaceFit(coef, loss if is_bounded and loss is not None else problem.measure(coef)[0], is_bounded)
 
 
 def balanced_refit(problem: Composite, subspace: Subspace, observations: float, level: float) -> FaceFit:

@@ -66,6 +66,8 @@ class RestrictedProblem:
             moves_little = alphas[-1] > start.alpha * _SHORT_STEP ** len(alphas)
             solver = KinkSolver(*kinks, term, goal, effort, moves_little)
             (coefs, duals), norms = solver.follow(coef, alphas), solver.norms
+        elif self.problem.empty.spent is None and (bulk := restriction.follow(term, coef, alphas, goal, effort)):
+            coefs, norms = bulk
         else:
             newton = self._newton(coef)
             found = newton.follow(max(start.alpha, alphas[0]), alphas)

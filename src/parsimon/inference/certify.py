@@ -14,6 +14,7 @@ from parsimon.planning.diagnose import diagnose_face
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.graph import diagnose_fitted_graph
 from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.lockstep import each
 from parsimon.runtime.threads import thread_limit
 
 _SIZED = ("column", "group")  # the items whose sizes are coefficients
@@ -36,10 +37,16 @@ def certify(
     row_values = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time, "strata": strata}
     with thread_limit(check_estimator(model, "certify").n_jobs):
         problem, point, _ = fitted = Fitted.of(model, X, y, **row_values)
-        proof = problem.prove(point, model.tol)
-        interval, interval_kind = proof.interval() if proof.margin >= 0 else ((np.nan, np.nan), "exact")
-        found = assess(fitted, rate)
-        effects, diagnosis = found.effects(), _diagnosis(model, problem, found)
+
+        def proved() -> tuple[Any, Any]:
+            proof = problem.prove(point, model.tol)
+            return proof, proof.interval() if proof.margin >= 0 else ((np.nan, np.nan), "exact")
+
+        def assessed() -> tuple[Any, ...]:
+            found = assess(fitted, rate)
+            return found, *each(problem.is_chunked, found.effects, lambda: _diagnosis(model, problem, found))
+
+        (proof, (interval, interval_kind)), (found, effects, diagnosis) = each(problem.is_chunked, proved, assessed)
     kinds = {"gap": proof.gap_kind, "margin": proof.margin_kind, "alpha_interval": interval_kind}
     # The level is proved only under a model of the noise, which no data can confirm.
     kinds["supported"] = "unavailable" if found.support.untested else "estimate"

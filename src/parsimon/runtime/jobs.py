@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import joblib
 
+from parsimon.runtime.lockstep import map_in_lockstep
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import map_threads, serial_blas, thread_limit
 
@@ -27,8 +28,8 @@ def map_jobs(
 ) -> list[Result]:  # fmt: skip
     """`function` of each item, in order. It may run on copies, so it must return all that it finds.
 
-    Threads would only take turns at work that `is_small`. Work that `is_chunked` already reaches the cluster by itself.
-    `progress` gets a step for each item.
+    Threads would only take turns at work that `is_small`. Work that `is_chunked` already reaches the cluster by itself,
+    and shares its passes. `progress` gets a step for each item.
     """
     advance = (progress or Progress("", False)).advance
     if is_chunked or not is_on_cluster():
@@ -39,7 +40,7 @@ def map_jobs(
             return result
 
         with thread_limit(n_jobs):
-            return map_threads(run, items, 1 if is_small else None)
+            return map_in_lockstep(run, items) if is_chunked else map_threads(run, items, 1 if is_small else None)
     # The data travel with each batch, so there is one for each of the cluster's threads.
     count = min(len(items), n_jobs if n_jobs and n_jobs > 0 else joblib.effective_n_jobs(-1))
     tasks = (joblib.delayed(_run_batch)(function, items[start::count]) for start in range(count))

@@ -29,7 +29,7 @@ def cores() -> int:
     return int(joblib.cpu_count())
 
 
-def _allowed_threads() -> int:
+def allowed_threads() -> int:
     """By our own `n_jobs`, else by joblib's `parallel_config`, else by the variable that joblib sets in its workers."""
     backend, configured = joblib.parallel.get_active_backend()
     if isinstance(backend, joblib.parallel.SequentialBackend):
@@ -113,7 +113,7 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None) -> list[Result]:
     """`function` of each item, in order. Inside a worker it runs in series."""
     if workers is None and len(items) > 1:
-        workers = _allowed_threads()
+        workers = allowed_threads()
     if min(workers or 1, len(items)) <= 1 or hasattr(_worker, "cancelled"):
         return [function(item) for item in items]
     cancelled = threading.Event()

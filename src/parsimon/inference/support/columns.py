@@ -7,7 +7,7 @@ import numpy as np
 
 from parsimon.data.noise import Noise
 from parsimon.engine.composite import Composite
-from parsimon.engine.refit import balanced_refit
+from parsimon.engine.refit import balanced_refit, refit_on
 from parsimon.inference.support.candidates import Candidates
 from parsimon.inference.support.effects import column_effects
 from parsimon.inference.support.examination import Doubt, examine
@@ -98,7 +98,10 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
         if (box := engine.term.box) is not None:  # a column that cannot be zero stays
             columns = np.append(columns, np.flatnonzero(box.nearest) // outputs)
         coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
-        fit = balanced_refit(engine, Subspace(coords), size, level)
+        if engine.term.equations is None:
+            fit = refit_on(engine, Subspace(coords), size, judged.likelihood.known_refit(coords))
+        else:
+            fit = balanced_refit(engine, Subspace(coords), size, level)
         if not fit.is_bounded and engine.term is engine.term.bare:
             fit = fit._replace(values=_firth(engine, coords, size))
         return refitted(fit)

@@ -3,7 +3,9 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from itertools import islice, takewhile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,12 +24,14 @@ from parsimon.inference.support.profile import Profile
 from parsimon.inference.support.projection import ROUNDING
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
+from parsimon.runtime.lockstep import each, map_in_lockstep
 from parsimon.runtime.types import Array, Indices
 
 _MANY = 1e7  # degrees of freedom at which a noise level is as good as known
 _ROWS_FOR_CHORDS = 30  # for each coefficient: with fewer, the Hessian changes much from one model to the next
 _CHORD_RATE = 0.2  # of the last step's gain: a slower approach is left to Newton's method
 _SLIGHT_GAIN = 2e-3  # in deviance
+_SHARED_REFITS, _SHARED_SIZE = 48, 150  # on data in chunks, so many refits of so many coefficients share their passes
 _SURE = 6.0  # log odds; a separating fit is pulled back to this, where rows still have weight
 
 
@@ -102,6 +106,13 @@ class Likelihood(ABC):
         """As `at`, for a fit that is always finite. Also the likelihood itself, if it may be far from quadratic."""
         return self.at(coords), None
 
+    def expect_refits(self, models: Iterable[Indices]) -> None:  # noqa: B027
+        """These may be asked for, likeliest first."""
+
+    def known_refit(self, coords: Indices) -> Array | None:
+        """Its coefficients, if they are at hand and would save passes over data in chunks."""
+        return None
+
     def refit_deviance(self, coords: Indices, fit: Fit) -> float:
         """Asked only where the expansion is not exact. `fit` is the quadratic's, on these coefficients."""
         raise NotImplementedError
@@ -143,13 +154,17 @@ class Likelihood(ABC):
 
     def beside(self, coords: Indices, spans: Array, effects: Array) -> tuple[Array, Array, Array]:
         """For all coefficients: products with a fit's residuals and with its basis, and the squared length left."""
-        fitted, squares = effects.T @ spans, self.squared_norms()
+        fitted, design = effects.T @ spans, self.design
 
         def correlate_residuals(rows: Design, curvature: Curvature, pulls: Array) -> Array:
             return rows.correlate(pulls - curvature.times(rows.block(coords).predict(fitted)))
 
-        scores = self.design.total(correlate_residuals, self.curvature, self.pulls)
-        loadings = self.design.hessian_times(coords, self.curvature, spans)
+        squares, scores, loadings = each(
+            design.matrix.is_chunked,
+            self.squared_norms,
+            lambda: design.total(correlate_residuals, self.curvature, self.pulls),
+            lambda: design.hessian_times(coords, self.curvature, spans),
+        )
         return scores, loadings, np.maximum(squares - np.einsum("mj,mj->j", loadings, loadings), 1e-9 * squares)
 
     def by_row(self, fit: Fit) -> tuple[Array, Array, Array]:
@@ -165,10 +180,11 @@ class Likelihood(ABC):
         design, own = self.design, self.curvature.own() + 1e-300
         scale = 1.0 if design.units.scale is None else design.units.scale
         spreads = np.zeros((design.units.width, len(own)))
-        for output, weights in enumerate(own):
-            sd = np.asarray(design.matrix.summarise(weights, True).sd)
-            spreads[: design.units.features, output] = (sd * scale) ** 2
-        sums, totals = design.correlate(own[None]).reshape(spreads.shape), own.sum(axis=1)
+        reads = [partial(design.matrix.summarise, weights, True) for weights in own]
+        sums, *summaries = each(design.matrix.is_chunked, partial(design.correlate, own[None]), *reads)
+        for output, summary in enumerate(summaries):
+            spreads[: design.units.features, output] = (summary.sd * scale) ** 2
+        sums, totals = sums.reshape(spreads.shape), own.sum(axis=1)
         return (spreads * totals + sums**2 / totals).ravel()
 
 
@@ -269,6 +285,16 @@ class Generalized(Likelihood):
                 ]
             self._refits[key] = found
         return self._refits[key]
+
+    def expect_refits(self, models: Iterable[Indices]) -> None:
+        if self.design.matrix.is_chunked:
+            small = takewhile(lambda coords: len(coords) <= _SHARED_SIZE, models)
+            new = (coords for coords in small if coords.tobytes() not in self._refits)
+            map_in_lockstep(self._refit, list(islice(new, _SHARED_REFITS)), _SHARED_REFITS)
+
+    def known_refit(self, coords: Indices) -> Array | None:
+        values, _, is_bounded = self._refits.get(coords.tobytes(), (None, 0.0, False))
+        return values if is_bounded and self.design.matrix.is_chunked else None
 
     def refit_deviance(self, coords: Indices, fit: Fit) -> float:
         if (key := coords.tobytes()) not in self._refits and key not in self._near:

@@ -6,7 +6,8 @@ that a useless one exceeds with probability `tail`. The constants here only say 
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -119,6 +120,7 @@ class Search:
         checkpoint()
         likelihood = self.likelihood
         if not likelihood.is_exact:
+            self._expect(chain([self.kept, members], (changed(members, part) for part in members)))
             likelihood.move_to(self.candidates.distinct(likelihood, members))
         if is_new_pool or not likelihood.is_exact:
             self.pool = self.candidates.pool(likelihood, self._parts)
@@ -130,6 +132,9 @@ class Search:
     def model_of(self, members: Members, spare: int) -> Stepwise:
         likelihood = self.likelihood
         return Stepwise(self.pool, self.pool.places(members), spare, likelihood.observations, likelihood.dispersion)
+
+    def _expect(self, models: Iterable[Members]) -> None:
+        self.likelihood.expect_refits(self.candidates.distinct(self.likelihood, members) for members in models)
 
     def ratio(self, member: int) -> Ratio:
         """Its evidence beside the other members."""
@@ -190,6 +195,7 @@ class Search:
         likelihood, best, least = self.likelihood, path[-1].members, math.inf
         if likelihood.is_exact or likelihood.observations > _ROWS_FOR_QUADRATIC * path[0].dimension:
             return min(reversed(path), key=lambda fit: likelihood.deviance(fit.squares) + self.charge(fit)).members
+        self._expect(fit.members for fit in reversed(path))
         for fit in reversed(path):
             if self.charge(fit) > least:  # no refit has a deviance below zero
                 break
