@@ -63,6 +63,14 @@ def test_a_missing_category_leaves_no_signal_to_a_column_that_goes_with_it(rng):
     assert found.supported == ["arm"] and found.effects["estimate"][0] == approx(-4, abs=0.2)
 
 
+def test_rows_of_no_weight_change_nothing_beside_an_adjusted_category_with_gaps(rng):
+    X = pd.DataFrame(neighbours(rng, 400, 4)).add_prefix("x").assign(site=rng.choice(["a", "b"], 400, p=[0.2, 0.8]))
+    y, is_kept = X["x1"] + rng.normal(size=400), rng.random(400) < 0.7
+    X, model = X.mask(rng.random(X.shape) < 0.1), pm.SparseRegressor(alpha=0.05, missing="fill", adjust=["site"])
+    weighted = pm.certify(model.fit(X, y, is_kept * 1.0), X, y).effects
+    pd.testing.assert_frame_equal(weighted, certified(X[is_kept], y[is_kept], adjust=["site"]).effects)
+
+
 def test_many_effects_are_found_where_few_rows_are_whole(rng):
     X = neighbours(rng, 600, 40, 0.5)
     found = certified(blanked(rng, X), X[:, :30].sum(axis=1) + rng.normal(size=600))

@@ -141,8 +141,9 @@ def _fill(
         columns, rows = np.searchsorted(block.indptr, places, side="right") - 1, block.indices[places]
     else:
         columns, rows = np.divmod(places, matrix.shape[0])
+    which = np.searchsorted(gappy[:-1], columns)  # a column that the problem does not use may take any fill
     for part in slices(len(places), _BATCH_ENTRIES // predictors.shape[1]):
-        cells[places[part]] = np.vecdot(slopes[np.searchsorted(gappy, columns[part])], predictors[rows[part]])
+        cells[places[part]] = np.vecdot(slopes[which[part]], predictors[rows[part]])
     filled = SparseMatrix(block.T) if matrix.is_sparse else DenseMatrix(block.T)
     filled.rounding = matrix.rounding
     return filled

@@ -27,21 +27,24 @@ class Refilling:
     judge: Callable[[Composite], Judged]
 
     def __post_init__(self) -> None:
-        engine, layout = self.engine, self.data.layout
-        assert layout is not None
+        engine, layout, gaps, rows = self.engine, self.data.layout, self.data.gaps, self.data.indices
+        assert layout is not None and gaps is not None
+        self._gaps = gaps if rows is None else gaps.take(rows)
         self._column_of = engine.features[:: engine.loss.outputs][: engine.units.features]
         self._gappy = np.unique(self._column_of[self.data.filled_cells.sum(axis=0) > 0])  # type: ignore[union-attr]
         self._may_predict = np.bincount(layout.sources)[layout.sources] <= _MOST_LEVELS
-        self._room = min(self.data.size // _ROWS_PER_COLUMN, _USUAL_CORE)
+        self._room = min(max(self.data.size // _ROWS_PER_COLUMN, 1), _USUAL_CORE)
 
     def judged(self, strongest: Indices) -> Judged:
         """From a guess at the features that matter, the likeliest first."""
         needed, core, precisions = np.arange(0), self._columns(strongest)[: self._room], None
+        if not len(core):
+            return self.judge(self.engine)
         if is_whole := len(everything := np.flatnonzero(self._may_predict)) <= self._room:
             core = everything
         for attempt in range(_ROUNDS):
             if not (attempt and is_whole):
-                imputation = Imputation.learn(self.data.gaps, core, self._gappy)  # type: ignore[arg-type]
+                imputation = Imputation.learn(self._gaps, core, self._gappy)
                 design = replace(self.engine.rows, matrix=imputation.matrix(self.data.schedule))
             loss = self.engine.loss
             loss = loss if precisions is None else loss.reweighted(loss.weights * precisions)
@@ -55,7 +58,7 @@ class Refilling:
             if not is_whole:
                 needed = self._columns_once(members, needed)
                 rivals = self._columns(self._features(search, search.candidates.screen(search.likelihood, search.fit)))
-                core = self._columns_once(needed, rivals)[: max(self._room, len(needed))]
+                core = self._columns_once(needed, rivals, core)[: max(self._room, len(needed))]
         return judged
 
     @staticmethod
