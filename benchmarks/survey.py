@@ -2,8 +2,8 @@
 
 python benchmarks/survey.py [PREFIX ...]
 
-A case is named penalty-loss-shape. Each line gives seconds, and the most megabytes that any of its calls added.
-`rows` and `columns` have ten times those of `usual`, and `read` is the time of one product with X.
+A case is named penalty-loss-shape. It prints a row of a Markdown table: milliseconds for each interface, and the most
+megabytes that any of them added. `rows` and `columns` have ten times those of `usual`.
 The command runs in this process, so its start-up is left out.
 """
 
@@ -27,9 +27,11 @@ from sklearn.exceptions import NotFittedError
 import parsimon as pm
 from parsimon.cli import main
 
-LIMIT_SECONDS = 5
+LIMIT_SECONDS = 120
 SHAPES = {"small": (100, 20), "usual": (500, 120), "rows": (5000, 120), "columns": (500, 1200)}
 LARGE = {"tall": (100_000, 100), "wide": (200, 20_000)}
+CLASSES = 200
+INTERFACES = ["path", "fit", "cv", "certify", "stability", "command"]
 LOSSES = ["squared", "logistic", "poisson", "multinomial", "absolute"]
 PENALTIES = {  # each with its options for the command, if it has any
     "l1": (lambda p: pm.L1(), ["l1"]),
@@ -57,17 +59,18 @@ def simulated(rng, n, p, loss):
         "absolute": lambda: eta + rng.standard_t(3, n),
         "logistic": lambda: 1 * (eta + rng.logistic(size=n) > 0),
         "multinomial": lambda: np.digitize(eta + rng.logistic(size=n), [-1, 1]),
+        "classes": lambda: (X[:, :6] @ rng.standard_normal((6, CLASSES)) / 2 + rng.gumbel(size=(n, CLASSES))).argmax(1),
         "poisson": lambda: rng.poisson(np.exp(eta / 3)),
     }[loss]()
 
 
 def regression(rng, name, loss, shape, folder):
     (X, y), (make, options) = simulated(rng, *shape, loss), PENALTIES[name]
+    loss = "multinomial" if loss == "classes" else loss
     penalty = pm.Nuclear() if (name, loss) == ("nuclear", "multinomial") else make(X.shape[1])
     is_classes = loss in ("logistic", "multinomial")
     model = pm.SparseClassifier(penalty) if is_classes else pm.SparseRegressor(penalty, loss=loss)
     alpha = pm.alpha_max(X, y, penalty=penalty, loss=loss) / 5
-    yield "read", lambda: X.T @ X[:, 0].copy()
     yield "path", lambda: pm.path(X, y, penalty=penalty, loss=loss)
     yield "cv", lambda: model.fit(X, y)
     if name != "nuclear":
@@ -145,7 +148,7 @@ def give_up(*_):
 
 
 def measure(label, rng, interfaces, name, loss, shape):
-    cells, most = [], 0
+    cells, most = {}, 0
     alarms.signal(alarms.SIGALRM, give_up)
     with tempfile.TemporaryDirectory() as folder:
         for interface, call in interfaces(rng, name, loss, shape, folder):
@@ -156,13 +159,14 @@ def measure(label, rng, interfaces, name, loss, shape):
                 with warnings.catch_warnings(record=True) as caught:
                     call()
                 is_short = any("stopped short" in str(warning.message) for warning in caught)
-                cells.append(f"{interface} {time.perf_counter() - start:.3g}{' (stopped short)' * is_short}")
+                milliseconds = float(f"{1e3 * (time.perf_counter() - start):.2g}")
+                cells[interface] = f"{milliseconds:,g}" + " (stopped short)" * is_short
             except (OverTime, NotFittedError):  # if no fit ended in time, there is none to certify
-                cells.append(f"{interface} over {LIMIT_SECONDS}")
+                cells[interface] = f"over {LIMIT_SECONDS} s"
             alarms.alarm(0)
             most = max(most, megabytes("VmHWM") - before)
     if label:
-        print(f"{label}: {', '.join(cells)}; {most:.0f} MB", flush=True)
+        print(f"| {label} | {' | '.join(cells.get(name, '') for name in INTERFACES)} | {most:.0f} |", flush=True)
 
 
 WARM = set()
@@ -170,9 +174,9 @@ WARM = set()
 
 def survey(label, rng, interfaces, name, loss, shape):
     """In a process of its own, which inherits kernels that are already loaded."""
-    if name not in WARM:
-        WARM.add(name)
-        measure(None, np.random.default_rng(0), interfaces, name, "squared", (60, 16))
+    if (name, loss) not in WARM:
+        WARM.add((name, loss))
+        measure(None, np.random.default_rng(0), interfaces, name, loss.replace("classes", "multinomial"), (60, 12))
     case = label, rng, interfaces, name, loss, shape
     process = multiprocessing.get_context("fork").Process(target=measure, args=case)
     process.start()
@@ -181,8 +185,10 @@ def survey(label, rng, interfaces, name, loss, shape):
 
 POINTS = {"small": (100, 1), "usual": (2000, 1), "rows": (20_000, 1)}
 FAMILIES = [
-    (regression, PENALTIES, LOSSES, SHAPES),
-    (regression, ["l1", "group", "slope"], ["squared", "logistic"], LARGE),
+    (regression, PENALTIES, LOSSES, {"usual": SHAPES["usual"]}),
+    (regression, PENALTIES, ["squared"], SHAPES),
+    (regression, ["l1"], ["classes"], {"usual": (2000, 20)}),
+    (regression, ["l1"], ["squared", "logistic"], LARGE),
     (signal, SIGNALS, ["squared", "poisson", "absolute"], POINTS),
     (graph, ["gaussian", "mixed"], ["graph"], GRAPHS),
 ]
@@ -193,4 +199,5 @@ CASES = {
 }
 
 if __name__ == "__main__":
+    print(f"| case | {' | '.join(INTERFACES)} | MB |\n{'|---' * (len(INTERFACES) + 2)}|", flush=True)
     run_cases(CASES, __doc__)

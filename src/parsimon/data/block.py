@@ -14,12 +14,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.sparse import combine_rows, correlate_rows
-from parsimon.runtime.threads import cores, end_if_cancelled, map_threads, slices
+from parsimon.runtime.threads import end_if_cancelled, map_shares, slices
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 _CHUNK_ENTRIES = 2**21
 _CACHE_ENTRIES = 2**16
 _NARROW, _THREADED_ENTRIES = 256, 2**19
+_CALL_WORK = 1e6  # multiplications that take as long as Python's share of one product
 _FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows
 _DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
 
@@ -91,8 +92,7 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
         return reduce(iadd, map(product, parts[share]))
 
     # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
-    shares = cores() if count < _NARROW and count * n > _THREADED_ENTRIES else 1
-    total = reduce(iadd, map_threads(of_share, list(slices(len(parts), -(-len(parts) // shares)))))
+    total = reduce(iadd, map_shares(of_share, len(parts), count < _NARROW and count * n > _THREADED_ENTRIES))
     return np.multiply(total, weights[0], out=total) if is_plain else total
 
 
@@ -176,9 +176,10 @@ class Block:
             return self._coupled_gram(curvature)
         if self.outputs == 1:
             return self.column_gram(curvature.diagonal[0])
+        count, n = self.columns.shape
         if curvature.coupling is None:
             gram = np.zeros((len(self._slots),) * 2)
-        elif math.comb(self.outputs, 2) * self.columns.shape[0] ** 2 < len(self._slots) ** 2:
+        elif math.comb(self.outputs, 2) * (count**2 + _CALL_WORK / n) < len(self._slots) ** 2:
             return self._gram_by_pairs(curvature.coupling)
         else:
             coupled = scale_entries(self.columns[self.column_of], curvature.coupling, self.output_of)

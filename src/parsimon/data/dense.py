@@ -8,7 +8,7 @@ import numpy as np
 from parsimon.data.matrix import LARGEST, ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.data.moments import Moments, merge
 from parsimon.numerics.dense import FEW_VECTORS, Stored
-from parsimon.runtime.threads import PANEL_WORK, cores, map_threads, slices
+from parsimon.runtime.threads import PANEL_WORK, map_shares, slices
 from parsimon.runtime.types import EPS, Array, Indices
 
 _CACHE_ENTRIES = 2**16
@@ -64,6 +64,7 @@ class DenseMatrix(Matrix):
         self._values = values
         self._rows: Indices | None = None
         self._is_compiled = self._blas_ready and values.size >= _COMPILED_ENTRIES
+        self._is_increasing = True  # whether `_rows` are, so that none repeats
         self._known_powers: list[Array] = []  # found when first needed, and shared with views of the rows
         self._row_major = abs(values.strides[0]) > abs(values.strides[1])
         self.shape = (len(values), values.shape[1])
@@ -71,6 +72,7 @@ class DenseMatrix(Matrix):
     def take_rows(self, rows: Indices) -> "DenseMatrix":
         view = copy(self)
         view._rows, view.shape = rows if self._rows is None else self._rows[rows], (len(rows), self.shape[1])
+        view._is_increasing = bool((view._rows[1:] > view._rows[:-1]).all())
         return view
 
     def tiles(self, rows: Indices | None) -> Iterator[tuple[slice, "DenseMatrix"]]:
@@ -96,7 +98,7 @@ class DenseMatrix(Matrix):
         if self._rows is None:
             return vectors
         padded = np.zeros((*vectors.shape[:-1], len(self._values)))
-        if (self._rows[1:] > self._rows[:-1]).all():
+        if self._is_increasing:
             padded[..., self._rows] = vectors
         else:  # a row may repeat
             np.add.at(padded.T, self._rows, vectors.T)
@@ -141,7 +143,7 @@ class DenseMatrix(Matrix):
         return np.sqrt(np.maximum(squares, 0) + rounding + count * _UNDERFLOW)
 
     def lengths(self, vectors: Array) -> Array:
-        if self._rows is not None and not (self._rows[1:] > self._rows[:-1]).all():
+        if not self._is_increasing:
             vectors = self._on_stored_rows(vectors)
         return np.sqrt(np.vecdot(vectors, vectors))
 
@@ -200,8 +202,7 @@ class DenseMatrix(Matrix):
             return merge(pieces)
 
         # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
-        workers = min(n, cores()) if p < _NARROW and n * p * (p + 50) > _THREADED_WORK else 1
-        return merge(map_threads(of_share, list(slices(n, -(-n // workers)))))
+        return merge(map_shares(of_share, n, p < _NARROW and n * p * (p + 50) > _THREADED_WORK))
 
     def _take(self, part: slice) -> Array:
         return self._values[part] if self._rows is None else self._gather_rows(self._rows[part])

@@ -145,7 +145,7 @@ class Design:
         if units.intercept:
             out[:, -1] = totals = flat.sum(axis=1)
             if units.shift is not None:
-                features -= np.outer(totals, units.shift)
+                features -= totals[:, None] * units.shift
         if units.scale is not None:
             features *= units.scale
         if self.outputs == 1:

@@ -89,6 +89,7 @@ class Objective(ABC):
     has_kinks: bool = False
     suits_simplex: bool = False  # whether its kinks are few enough for simplex steps at any spacing of alphas
     is_forgiving: bool = False  # whether a long jump in alpha is quicker without waypoints
+    is_light: bool = False  # whether there are so few rows that solving an alpha costs little
     is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them
     resolution: float  # values below this fraction of the one at zero are rounding

@@ -18,7 +18,7 @@ from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import DesignHessian
-from parsimon.runtime.threads import cores, map_threads, slices
+from parsimon.runtime.threads import map_shares, map_threads, slices
 from parsimon.runtime.types import Array, Indices
 
 _CACHE_ENTRIES = 2**15
@@ -26,9 +26,10 @@ _SUSPECT_ENTRIES = 2**20
 _THREADED_ENTRIES = 2**18
 THREADED_BLOCK = 2**21  # entries, whose pass repays handing it to threads
 _FUSED_BLOCK = 2**16  # entries; fewer are still in the cache for a second pass
+_FEW_ROWS = 128
 _TALL = 50  # rows for each column
 _LARGEST_BATCH = 2**24
-_BALANCED = 1e-15  # of the norms in a product
+_BALANCED = 2e-15  # of the norms in a product
 
 
 def _curvature(loss: Loss, predict: Callable[[], Array]) -> Curvature:
@@ -49,6 +50,7 @@ class RowObjective(Objective):
         matrix = design.matrix
         self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
         self.suits_simplex = self.has_kinks and loss.outputs == 1 and has_few_rows(matrix.shape[0], matrix.is_sparse)
+        self.is_light = loss.targets.size <= _FEW_ROWS
         self.is_wide = matrix.shape[1] > matrix.shape[0]
         self.keeps_columns = matrix.shape[0] > _TALL * matrix.shape[1] and not matrix.is_sparse and loss.outputs == 1
         self.batch_entries = min(max(self.batch_entries, matrix.entries), _LARGEST_BATCH)
@@ -150,9 +152,8 @@ class RowRestriction(Restriction):
             self.derivative = derivative[0]
             return values[0], self.block.correlate(derivative)[0]
         self.derivative = np.empty(self.loss.targets.shape)
-        rows, shares = self.derivative.size, cores() if self.block.columns.size > THREADED_BLOCK else 1
         of_share = partial(self.rowwise.evaluate, np.require(coef, float, ["C", "W"]), self.derivative[0])
-        return add_up(map_threads(of_share, list(slices(rows, -(-rows // shares)))))
+        return add_up(map_shares(of_share, self.derivative.size, self.block.columns.size > THREADED_BLOCK))
 
     def values(self, coefs: Array) -> Array:
         return self.loss.evaluate(self.block.predict(coefs))[0]
@@ -181,13 +182,13 @@ class RowRestriction(Restriction):
     def dual_points(
         self, coefs: Array, free: Subspace, screen: Screen | None = None, duals: Array | None = None
     ) -> DualPoints:
-        if duals is None and self._is_intercept(free) and self.loss.profiles_intercept:
+        if duals is None and self.is_intercept(free) and self.loss.profiles_intercept:
             return self.correlated(*self.loss.at_best_intercept(self.block.predict(coefs)), screen)
         slopes = Slopes(self, coefs, free, duals)
         return slopes.dual_points(None if slopes.is_balanced else free.newton_steps(*slopes.free_system()), screen)
 
-    def _is_intercept(self, free: Subspace) -> bool:
-        if self.design is None or not self.design.units.intercept or not free.dimension:
+    def is_intercept(self, free: Subspace) -> bool:
+        if self.design is None or not self.design.units.intercept or not free.dimension or self.loss.outputs > 1:
             return False
         return self.coords[free.coords].tolist() == [self.design.units.features]
 
@@ -225,8 +226,11 @@ class Slopes:
 
     def _in_parts(self, function: Callable[[slice], None]) -> None:
         """A few points at a time, so that the temporaries of a tall problem stay in the cache."""
+        if self._eta.size <= _CACHE_ENTRIES:
+            return function(slice(None))
         parts = list(slices(len(self._eta), _CACHE_ENTRIES // self._loss.targets.size))
         map_threads(function, parts, None if self._eta.size > _THREADED_ENTRIES else 1)
+        return None
 
     @cached_property
     def _block(self) -> Block:
@@ -237,24 +241,19 @@ class Slopes:
     def _curvature(self) -> Curvature:
         return self._loss.curvature(self._eta, self._dual)
 
-    @cached_property
-    def _free_gradients(self) -> Array:
-        return self._block.correlate(self._dual)
-
     @property
     def is_balanced(self) -> bool:
-        """Whether the gradient in the unpenalised directions is only the rounding of its product."""
+        """Whether the gradient in the unpenalised directions is known to be only rounding."""
         if not self._free.dimension:
             return True
-        if not self._free.is_plain:
+        if not (self._free.is_plain and self._restriction.is_intercept(self._free)):
             return False
-        flat = self._dual.reshape(len(self._dual), -1)
-        squares = self._block.squared_norms(Curvature(np.ones(self._dual.shape[1:])))
-        return bool((self._free_gradients**2 <= _BALANCED**2 * np.outer(np.vecdot(flat, flat), squares)).all())
+        flat = self._dual[:, 0]
+        return bool((flat.sum(axis=1) ** 2 <= _BALANCED**2 * flat.shape[1] * np.vecdot(flat, flat)).all())
 
     def free_system(self) -> tuple[Array, Array]:
         """The Hessian and the gradients in the unpenalised directions."""
-        return Model(self._block, self._curvature).on(self._free), self._free_gradients
+        return Model(self._block, self._curvature).on(self._free), self._block.correlate(self._dual)
 
     def _moved(self, steps: Array | None) -> Array:
         """A linearised Newton step stays inside the conjugate's domain."""

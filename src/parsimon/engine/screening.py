@@ -55,17 +55,17 @@ def screened(design: Design, coords: Indices, dual: Array, screen: Screen) -> Ou
     entries = design.matrix.entries
     if points <= _MANY_TERMS or points * entries < _LEAST_WORK or entries < _LEAST_WIDTH * dual.shape[2]:
         return None
-    flat, spreads = dual.reshape(points, -1), design.spreads
+    flat, spreads = dual.reshape(points, -1) / alphas, design.spreads
 
-    def lengths(vectors: Array) -> Array:
-        return design.matrix.lengths(vectors.reshape(-1, dual.shape[2])).reshape(len(vectors), -1).max(axis=1)
+    def longest(vectors: Array) -> float:
+        return float(design.matrix.lengths(vectors.reshape(-1, dual.shape[2])).max())
 
     for terms in (_FEW_TERMS, _MANY_TERMS):
         basis = _polynomials(points)[:, :terms]
-        curve = (basis / alphas).T @ flat
-        misses = (basis * alphas) @ curve
+        curve = basis.T @ flat
+        misses = basis @ curve
         misses -= flat
-        error = np.max(lengths(misses) / screen.alphas) + _ROUNDING * lengths(curve).sum()
+        error = longest(misses) + _ROUNDING * longest(curve)
         if error * design.typical_spread <= _CLOSE_ENOUGH * screen.threshold or points < 2 * _MANY_TERMS:
             break
     products = design.correlate(curve.reshape(terms, *dual.shape[1:]))

@@ -22,6 +22,7 @@ from parsimon.runtime.threads import BudgetSpent, budget, checkpoint, serial_bla
 from parsimon.runtime.types import Array, Indices
 
 _SPAN = 0.3  # a round reaches down to this fraction of its first alpha
+_LIGHT_SPAN = 0.2  # where a round's own overhead costs more than its alphas
 _HORIZON = 0.7  # and its working set is chosen for this fraction
 _WIDE_BATCH = 10
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
@@ -63,7 +64,8 @@ class WorkingSetPath:
     def __init__(self, problem: Composite, limits: Limits, start: Point | None) -> None:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
-        self._span, self._room, whole_limit = _SPAN, self._objective.room, self._objective.whole_limit
+        self._span = _LIGHT_SPAN if self._objective.is_light else _SPAN
+        self._room, whole_limit = self._objective.room, self._objective.whole_limit
         if self._objective.suits_simplex and self._term.lasso_weights is not None:
             self._span, self._room, whole_limit = _SIMPLEX_SPAN, _SIMPLEX_ROOM * self._room, _SIMPLEX_WHOLE
         self._is_whole = self._term.is_whole or self._objective.size <= whole_limit

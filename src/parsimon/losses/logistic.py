@@ -87,7 +87,7 @@ class Logistic(ClassLoss):
         return values, derivative
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
-        tail = np.exp(-(np.abs(eta[0]) if len(eta) == 1 else np.abs(eta).max(axis=0)))
+        tail = np.exp(np.minimum(eta.min(axis=0), -eta.max(axis=0)))
         return Curvature(self.weights * tail / (1 + tail) ** 2)
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:

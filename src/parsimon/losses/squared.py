@@ -22,13 +22,13 @@ class Squared(ResidualLoss):
     def evaluate(self, eta: Array) -> tuple[Array, Array]:
         residuals = eta - self.targets
         derivative = residuals * self.weights
-        return np.einsum("kqn,kqn->k", residuals, derivative) / 2, derivative
+        return np.vecdot(residuals, derivative).sum(axis=1) / 2, derivative
 
     def curvature(self, eta: Array, derivative: Array) -> Curvature:
         return self.information(eta)
 
     def divergence(self, eta: Array, derivative: Array, change: Array) -> Array:
-        return np.einsum("kqn,kqn->k", change, change / self.weights) / 2
+        return np.vecdot(change, change / self.weights).sum(axis=1) / 2
 
     def slope_spread(self, value: float) -> float:
         return math.sqrt(2 * value / self.outputs)

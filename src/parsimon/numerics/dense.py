@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.runtime.jit import kernel, span
-from parsimon.runtime.threads import cores, map_threads, slices
+from parsimon.runtime.threads import map_shares
 from parsimon.runtime.types import Array, Indices
 
 FEW_VECTORS = range(2, 9)  # one is a product that BLAS does not copy for, and more repay its copy
@@ -109,11 +109,8 @@ class Stored(NamedTuple):
             fill(share, out := np.zeros((count, self.lines[share].shape[self.are_rows])))
             return out
 
-        total = len(self.lines)
-        if self.lines.size < _THREADED_ENTRIES:
-            return of_share(slice(0, total))
-        parts = map_threads(of_share, list(slices(total, -(-total // cores()))))
-        return sum(parts[1:], parts[0]) if self.are_rows else np.concatenate(parts, axis=1)
+        parts = map_shares(of_share, len(self.lines), self.lines.size >= _THREADED_ENTRIES)
+        return sum(parts[1:], parts[0]) if self.are_rows or len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def correlate(self, vectors: Array) -> Array:
         """`vectors @ matrix`."""
@@ -135,10 +132,9 @@ class Stored(NamedTuple):
         """`out[:] = ((matrix[rows][:, columns] - shift) * scale).T`. No index is negative."""
         units = np.empty((2, len(columns)))
         units[0], units[1] = shift, scale
-        rows, columns = (np.require(each, np.int64, ["C", "W"]) for each in (rows, columns))
+        rows, columns = np.array(rows, np.int64), np.array(columns, np.int64)
 
         def fill(share: slice) -> None:
             _gather(self.lines, self.are_rows, rows, columns[share], units[:, share].copy(), out[share])
 
-        shares = cores() if out.size >= _THREADED_ENTRIES // 2 else 1
-        map_threads(fill, list(slices(len(columns), -(-len(columns) // shares))))
+        map_shares(fill, len(columns), out.size >= _THREADED_ENTRIES // 2)

@@ -129,6 +129,13 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], worke
             cancelled.set()
 
 
+def map_shares(function: Callable[[slice], Result], length: int, is_large: bool) -> list[Result]:
+    """`function` of each core's share of `range(length)` or, unless the work is large, of the whole."""
+    if not is_large:
+        return [function(slice(0, length))]
+    return map_threads(function, list(slices(length, -(-length // cores()))))
+
+
 def slices(length: int, most: int) -> Iterator[slice]:
     """Cut `range(length)` into even pieces of at most `most`, ending early if the caller has given up."""
     count = max(1, -(-length // max(1, most)))

@@ -19,6 +19,7 @@ from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticS
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
+_DENSE_SWEEPS = 80  # to expect at least, since dense columns that share a factor take hundreds
 _RIDGE_GRID_RATIO = 1e-3  # ridge has no empty model, so its grid starts where this l1_ratio's would
 
 
@@ -42,6 +43,18 @@ def _split_weights(weights: Array, ratio: float, out: Array) -> float:
         out[2, j] = 1 / (weight * (ratio or _RIDGE_GRID_RATIO)) if weight else 0.0
         total += out[2, j]
     return total
+
+
+def _sweeps_are_quicker(model: Model, effort: Effort) -> bool:
+    """By the costs of one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones."""
+    assert model.block is not None
+    block, size = model.block, len(model.block.column_of)
+    exact = size**2 * (1.5 + size / 300)
+    if not block.is_sparse:
+        return max(effort.sweeps_per_alpha, _DENSE_SWEEPS) * (block.entries / 2 + 15_000) < exact
+    if model.known_gram is None:  # a share of the Gram matrix
+        exact += min(size * block.columns.shape[1], 25 * block.entries) * (2 + size / 100)
+    return effort.sweeps_per_alpha * (1.5 * block.entries + 15_000) < exact
 
 
 class L1Term(Term):
@@ -91,18 +104,13 @@ class L1Term(Term):
         return self.solver_within(UNBOUNDED, model, goal, effort)
 
     def solver_within(self, box: Box, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
-        size = len(self.weights)
-        # Costs for one alpha, in nanoseconds. A sweep is slower for each entry, but reads only the stored ones.
-        # A ridge lets more columns in than there are rows, and then even dense ones are quicker to sweep.
-        block, entries, exact = model.block, np.inf, size**2 * (1.5 + size / 300)
-        if block is not None and (block.is_sparse or (self.ratio < 1 and size > 2 * model.rank_bound)):
-            is_plain_ridge = not self.ratio and box is UNBOUNDED
-            if is_plain_ridge and not (block.is_sparse or block.outputs > 1 or len(self.free) > model.rank_bound):
-                return WideRidgeSolver(model, self.l2, goal)
-            entries = block.entries / (1 if block.is_sparse else 4)
-            if block.is_sparse and model.known_gram is None:  # a share of the Gram matrix
-                exact += min(size * block.columns.shape[1], 25 * entries) * (2 + size / 100)
-        if size > GRAM_LIMIT or effort.sweeps_per_alpha * (1.5 * entries + 15_000) < exact:
+        block, size = model.block, len(self.weights)
+        # A ridge lets more columns in than there are rows, and then even dense ones may be quicker to sweep.
+        may_sweep = block is not None and (block.is_sparse or (self.ratio < 1 and size > 2 * model.rank_bound))
+        is_ridge = not self.ratio and box is UNBOUNDED and len(self.free) <= model.rank_bound
+        if block is not None and may_sweep and is_ridge and not (block.is_sparse or block.outputs > 1):
+            return WideRidgeSolver(model, self.l2, goal)
+        if size > GRAM_LIMIT or (may_sweep and _sweeps_are_quicker(model, effort)):
             return L1Descent(self.l1, self.l2, model, goal, effort, box)
         return ActiveSetSolver(model, self.l1, self.l2, goal, box)
 
