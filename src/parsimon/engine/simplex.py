@@ -26,6 +26,7 @@ _ENTRIES_BETWEEN_CHECKPOINTS = 2**26
 _PERTURBATIONS = (1e-13, 1e-9)  # the least and the most, of a typical target. Without one, ties make steps cycle
 _VALUE_ROUNDING = 1e-12  # of a typical target: a coefficient that moves the fit by less is a zero
 _LARGEST_INVERSE = 1e9  # an entry of a usable basis's inverse
+_AT_KINK = 100.0  # perturbations: a residual within this many is a zero
 _FRESH_STEPS = 10  # for each column: after so many, the tableau is built again, to shed their rounding
 _NEAR_ROWS, _SPARE_ROWS = 0.6, 50  # a multiple of the root of rows times columns, and some more
 
@@ -58,13 +59,15 @@ def _basis(columns: Array, residuals: Array, floor: float) -> tuple[Indices, Arr
     count, rows = columns.shape
     if not 0 < count <= rows:
         return None
-    order = np.arange(rows)
-    for i, other in enumerate(lapack.dgetrf((columns / (np.abs(residuals) + floor)).T)[1].tolist()):
-        order[i], order[other] = order[other], order[i]
+    order = np.flatnonzero(np.abs(residuals) <= _AT_KINK * floor)
+    if len(order) != count:  # else it is at a vertex already
+        order = np.arange(rows)
+        for i, other in enumerate(lapack.dgetrf((columns / (np.abs(residuals) + floor)).T)[1].tolist()):
+            order[i], order[other] = order[other], order[i]
     factor, pivots, failure = lapack.dgetrf(columns[:, order[:count]])
     if failure:
         return None
-    inverse = lapack.dgetri(factor, pivots)[0]
+    inverse = lapack.dgetri(factor, pivots, lwork=64 * count)[0]  # with less room it works a column at a time
     return (order[:count], inverse) if np.abs(inverse).max() < _LARGEST_INVERSE else None
 
 
@@ -93,13 +96,14 @@ class Simplex:
         if found := _basis(matrix[active, :rows], residuals, self._perturbation):
             met, inverse = found
             # With the residuals of the rows `met` as unknowns, the active coefficients take those rows' columns.
-            moves = inverse @ matrix[active]
-            moves[:, met] = inverse
-            crossing, levels = matrix[:, met], values[:, met]
-            matrix[:, met] = values[:, met] = 0.0
-            inactive = np.flatnonzero(coef == 0)
-            matrix[inactive] -= crossing[inactive] @ moves
-            matrix[active] = moves
+            others, inactive = np.delete(np.arange(count), met), np.flatnonzero(coef == 0)
+            moves = np.empty((len(active), count))
+            moves[:, others], moves[:, met] = inverse @ matrix[active].take(others, axis=1), inverse
+            rest, levels = matrix[inactive], values[:, met]
+            crossing = rest.take(met, axis=1)
+            rest[:, met] = values[:, met] = 0.0
+            rest -= crossing @ moves
+            matrix[inactive], matrix[active] = rest, moves
             values -= levels @ moves
             held[active], basic[met] = width + met, active
         low, high, metric, duals = np.zeros((4, width + count))

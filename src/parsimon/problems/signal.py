@@ -35,10 +35,10 @@ from parsimon.problems.base import (
 from parsimon.problems.noise_level import WhiteNoise
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.progress import Progress
-from parsimon.runtime.threads import checkpoint
+from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
 
-_THREADED_POINTS = 5000
+_THREADED_POINTS, _CACHED_POINTS = 5000, 25_000
 _LAST_SHRINKAGE = (
     0.3  # of the noise: the penalty on one row where a default grid ends, and the fit all but interpolates
 )
@@ -114,9 +114,11 @@ class Signal(LinearProblem):
     # The path
 
     def loss(self, fitted: Array | float) -> float:
-        residual = self.y - fitted
-        weighted = residual if self.weights is None else self.weights * residual
-        return float(np.einsum("i,i", residual, weighted)) / 2 + self._scatter
+        fitted, total = np.broadcast_to(fitted, len(self.y)), 0.0
+        for part in slices(len(self.y), _CACHED_POINTS):
+            residual = self.y[part] - fitted[part]
+            total += np.einsum("i,i", residual, residual if self.weights is None else self.weights[part] * residual)
+        return float(total) / 2 + self._scatter
 
     @cached_property
     def _level(self) -> float:

@@ -191,6 +191,13 @@ def _lower_missing(net: Network, levels: _Levels, seeds: Indices, heights: Array
                     top += 1
 
 
+@kernel
+def _fractions(net: Network, levels: _Levels, forward: Indices, out: Array) -> None:
+    for e in range(len(forward)):
+        capacity = levels.capacity[forward[e]]
+        out[e] = levels.cut[forward[e]] + (net.flow[forward[e]] / capacity if capacity > 0 else 0.0)
+
+
 class LevelSets:
     """One problem, from a guess at the flow of each arc as a fraction of its capacity. Full arcs start closed."""
 
@@ -256,6 +263,5 @@ class LevelSets:
 
     def fractions(self) -> Array:
         """The flow of each edge, as a fraction of its capacity."""
-        forward = self._arcs.forward
-        capacity = self._levels.capacity[forward]
-        return self._net.flow[forward] / np.where(capacity > 0, capacity, 1.0) + self._levels.cut[forward]
+        _fractions(self._net, self._levels, self._arcs.forward, out := np.empty(len(self._arcs.forward)))
+        return out

@@ -31,7 +31,7 @@ class Arcs(NamedTuple):
     def spread(self, per_edge: Array, back: float = 1.0) -> Array:
         """A number for each arc: that of its edge, times `back` in the reverse direction."""
         out = np.empty(len(self.head))
-        out[self.forward], out[self.twin[self.forward]] = per_edge, back * per_edge
+        _spread(self.forward, self.twin, np.ascontiguousarray(per_edge, float), back, out)
         return out
 
 
@@ -60,6 +60,12 @@ class Network(NamedTuple):
         stops, queue, stack = np.zeros((3, size), np.uint32)
         excess, offer, waiting = np.zeros(size), np.zeros(size), np.zeros(size, bool)
         return cls(*arcs[:3], limit, flow, excess, order, stops, parent, waiting, queue, stack, depth, offer)
+
+
+@kernel
+def _spread(forward: Indices, twin: Indices, per_edge: Array, back: float, out: Array) -> None:
+    for e in range(len(forward)):
+        out[forward[e]], out[twin[forward[e]]] = per_edge[e], back * per_edge[e]
 
 
 @kernel

@@ -76,6 +76,14 @@ def _retreat(sizes: Array, wanted: Array, reach: int, times: Array, keep: Mask) 
         sizes[j] = max(0.0, sizes[j] + min(time, 1.0) * (wanted[j] - sizes[j]))
 
 
+@kernel
+def _weighted_squares(weights: Array, values: Array) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += weights[i] * values[i] ** 2
+    return total
+
+
 class KnotSearch:
     """One problem. At missing points `y` is a first guess, which follows the fit so that their ridge has no effect."""
 
@@ -108,7 +116,7 @@ class KnotSearch:
             face = inner.restrict(wide)
         values = splines.combine(coef if inner is None else inner.combine(coef))
         residual = self._y - values
-        objective = np.einsum("i,i,i", self._weights, residual, residual) / 2 + self._strength * wanted.sum()
+        objective = _weighted_squares(self._weights, residual) / 2 + self._strength * wanted.sum()
         return _Iterate(Knots(knots.rows[kept], signs, wanted), values, residual, objective)
 
     def _gap(self, point: _Iterate, dual: Array, image: Array) -> float:
@@ -142,12 +150,14 @@ class KnotSearch:
         """The dual of the face, and the fraction by which it exceeds its bound."""
         (rows, signs, _), z = point.knots, self._positive_weights * point.residual
         dual = running_dual(self._spacings, z)
+        largest = max(dual.max(), -dual.min())
         drift = max(np.abs(dual[rows] - self._strength * signs).max(initial=0.0), abs(dual[-1]) - self._strength)
-        if drift > _DRIFT * (max(dual.max(), -dual.min()) - self._strength):
+        if drift > _DRIFT * (largest - self._strength):
             splines = BSplines(self._spacings, rows)
             z = self._balance(z, self._positive_weights, splines, signs)
             dual = pinned_dual(self._spacings, z, splines, rows, self._strength * signs)
-        return dual, max(max(dual.max(), -dual.min()) / self._strength - 1, 0.0)
+            largest = max(dual.max(), -dual.min())
+        return dual, max(largest / self._strength - 1, 0.0)
 
     def _advance(self, point: _Iterate, rows: Indices, signs: Array, seen: set[int]) -> _Iterate:
         self._y[self._missing] = point.values[self._missing]
@@ -165,8 +175,9 @@ class KnotSearch:
             dual, excess = self._dual(point)
             rows = peaks(dual, self._strength * (1 + _SLACK), point.knots.rows)
             last = not (len(rows) or len(self._missing)) or steps >= max_iter or stalls >= _PATIENCE
-            # Scaling the dual costs about this much of the penalty, so until then the gap is not worth computing.
-            close = excess / (1 + excess) * self._strength * point.knots.sizes.sum() <= tolerance
+            # Scaling the dual costs about this much, so until then the gap is not worth computing.
+            shrinkage, penalty = excess / (1 + excess), self._strength * point.knots.sizes.sum()
+            close = shrinkage * penalty + shrinkage**2 * (point.objective - penalty) <= tolerance
             if close and len(rows) and excess < _NEARLY_EXACT and polishes < _POLISHES:
                 close, polishes = False, polishes + 1
             if last or close:

@@ -15,10 +15,13 @@ from parsimon.penalties.differences.structure import (
     weights_or_ones,
 )
 from parsimon.penalties.trend.bsplines import BSplines, Quadratic, jumps
-from parsimon.penalties.trend.knot_search import KnotSearch, with_ridge
+from parsimon.penalties.trend.knot_search import Knots, KnotSearch, with_ridge
 from parsimon.penalties.trend.spline_dual import pinned_dual
 from parsimon.runtime.errors import check_count
 from parsimon.runtime.types import Array, Indices, Sparse
+
+_MANY_POINTS, _BIN = 20_000, 16  # so long a signal starts from the knots of a shorter one
+_ROUGH_SHARE = 1e-3  # of the tolerance, for that one: its steps cost little
 
 
 class Spline(Structure):
@@ -131,6 +134,19 @@ class Spline(Structure):
         signs[points[fit.warm.rows + 1] - 1] = inside[points[0] : points[-1] + 1] = 1
         return fit._replace(values=self.refit(np.interp(self.x, self.x[points], fit.values), inside, signs))
 
+    def _rough_knots(self, y: Array, weights: Array, strength: float, tolerance: float, max_iter: int) -> Knots | None:
+        """Those of the means of bins of points, for a start."""
+        firsts = np.arange(0, self.size, _BIN)
+        masses = np.add.reduceat(weights, firsts)
+        middles = self.x[np.minimum(firsts + _BIN // 2, (firsts + self.size) // 2)]
+        means = np.add.reduceat(weights * y, firsts) / masses
+        knots = (
+            Spline(middles, self.order)._solve(means, masses, strength, tolerance * _ROUGH_SHARE, max_iter, None).warm
+        )
+        if knots is None:
+            return None
+        return knots._replace(rows=knots.rows * _BIN + ((self.order + 2) * _BIN - self.order - 1) // 2)
+
     def _solve(
         self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any
     ) -> SignalFit:
@@ -146,6 +162,8 @@ class Spline(Structure):
             return self._solve_on(needed, y, weights, strength, tolerance, max_iter, warm)
         if tolerance is None:
             tolerance = self._default_tolerance(y, weights)
+        if warm is None and self.size >= _MANY_POINTS and len(observed) == self.size:
+            warm = self._rough_knots(centred, weights, strength, tolerance, max_iter)
         start = None if warm is None else warm.take(warm.rows < self.rows)
         fit = KnotSearch(self._spacings, centred, weights, strength).run(start, tolerance, max_iter)
         return fit._replace(values=centre + fit.values)
