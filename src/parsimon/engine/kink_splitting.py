@@ -1,27 +1,38 @@
 """A loss with kinks and any penalty, as a sequence of weighted least-squares problems with that penalty.
 
-Each step reads the working set's columns a few times, so time and memory are linear in the rows.
+Interior steps come near the solution. Where more accuracy is wanted, or they fail, the augmented Lagrangian ends the
+work. Each step reads the working set's columns a few times, so time and memory are linear in the rows.
 """
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from parsimon.data.block import Block, Curvature, cross_product
+from parsimon.engine.kink_interior import Interior
 from parsimon.losses.base import Loss
 from parsimon.losses.robust import median_size, typical_size
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
 from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.penalties.base import Term
-from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
 from parsimon.runtime.types import Array
 
 _LARGEST_SNAP = 1500  # coefficients, for a dense solve
 _OUTLIER = 1e4  # typical targets: a larger residual is clipped
 _LIGHT = 1e-3  # of the largest curvature: rows with less share their average
+_SMALL_GRAM = 200  # coefficients
+_ROUGH = 0.03  # the accuracy of the first interior steps
+_FEW_STEPS = 40  # with fewer allowed, each must lower the objective, which an interior step need not
+# In typical residuals:
+_INTERIOR_GAP = 1e-7  # interior steps go no further, since they never make a residual exactly zero
+_COLD_MU, _WARM_MU = 0.2, 0.1  # the second is for each unit of the fall in log alpha
+_ROW_WIDTHS, _GAP_WIDTHS = 4.0, 100.0  # the least width of a kink: this over the number of rows, or this many gaps
+_FINISHING_FACTOR = 300.0  # of the first rho, once interior steps have found the zone
 
 
 class KinkSplitting(Splitting):
@@ -48,10 +59,11 @@ class KinkSplitting(Splitting):
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
 
-    def change(self, step: Array) -> Array:
+    def aim(self, step: Array) -> Array:
         return self._block.predict(step[None]).ravel()
 
-    def rest(self, coef: Array, step: Array) -> float:
+    def rest(self, coef: Array, step: Array, length: float) -> float:
+        step = length * step
         work = self._tilt_gradient @ step
         if isinstance(self._term, Subspace):
             return float(work)
@@ -72,45 +84,85 @@ class KinkSplitting(Splitting):
         columns = self._block.columns.compress(is_heavy, axis=1)
         return cross_product(columns, (curvature - light * self._radii)[is_heavy]) + light * self._even_gram
 
+    def _gradient(self, dual: Array) -> Array:
+        return self._block.correlate(dual.reshape(1, *self._tilts.shape))[0] + self._tilt_gradient
+
+    def _model(self, curvature: Array) -> Model:
+        return Model(self._block, Curvature(curvature.reshape(self._tilts.shape)))
+
+    def _solver(self, term: Term, model: Model, accuracy: float, gap: float) -> QuadraticSolver:
+        if len(self.norms) <= _SMALL_GRAM and not model.can_share:
+            model.known_gram = model.gram  # any solver will want it, and its diagonal gives the norms
+        # A goal's floors are for each unit of the model's norms, which here grow with rho.
+        ratios = self.norms / model.norms
+        free_floor = (0.05 * accuracy + 1e-15) * ratios
+        goal = replace(self._goal, accuracy=accuracy, floor=1e-15 * ratios, free_floor=free_floor, gap=gap)
+        return term.solver(model, goal, self._effort)
+
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
-        shape, term = self._loss.targets.shape, self._term
-        gradient = self._block.correlate(dual.reshape(1, *shape))[0] + self._tilt_gradient
-        model = Model(self._block, Curvature(curvature.diagonal.reshape(shape)))
+        term, gradient, model = self._term, self._gradient(dual), self._model(curvature.diagonal)
         if isinstance(term, Subspace):
             slope = term.reduce(gradient)
             residual = np.abs(term.expand(slope) / self.norms).max(initial=0) / (0.1 * accuracy + 1e-14)
             return coef - term.expand(solve_semidefinite(model.on(term), slope)), float(residual)
         if self._is_tall:
             model.known_gram = self._tall_gram(curvature.diagonal)
-        elif len(coef) <= 100 and not model.can_share:
-            model.known_gram = model.build_gram()  # any solver will want it, and its diagonal gives the norms
-        # A goal's floors are for each unit of the model's norms, which here grow with rho.
-        ratios = self.norms / model.norms
-        goal = replace(
-            self._goal, accuracy=accuracy, floor=1e-15 * ratios, free_floor=(0.05 * accuracy + 1e-15) * ratios
-        )
-        target = coef.copy()
-        solver = term.solver(model, goal, self._effort)
+        target, solver = coef.copy(), self._solver(term, model, accuracy, self._goal.gap)
         residual = solver.solve(target, gradient, self._alpha)
         self.allowed_rise, self._force = solver.noise / 100, solver.force
         return target, residual
 
+    def _approach(self, coef: Array, residuals: Array, interior: Interior) -> bool:
+        """Update `coef`, `residuals` and the multipliers by interior steps, unless they fail."""
+        term, goal, radii, start = self._term, self._goal, self._radii, coef.copy()
+
+        def step(slopes: Array, curvature: Array, looseness: float) -> Array:
+            self.steps += 1
+            before, gradient, model = coef.copy(), self._gradient(radii * slopes), self._model(radii * curvature)
+            if isinstance(term, Subspace):
+                coef[:] -= term.expand(solve_semidefinite(model.on(term), term.reduce(gradient)))
+            else:
+                accuracy = min(max(goal.accuracy, _INTERIOR_GAP) * looseness**3, _ROUGH)
+                gap = looseness * max(goal.gap, interior.gap * radii.sum())
+                self._solver(term, model, accuracy, gap).finish(coef, gradient, self._alpha)
+            return self.aim(coef - before)
+
+        moved = residuals.copy()
+        slopes = interior.follow(moved, self.multipliers / radii, radii / radii.sum(), step)
+        if slopes is None:
+            coef[:] = start
+            return False
+        residuals[:], self.multipliers = moved, slopes * radii
+        return True
+
     def solve(self, coef: Array, alpha: float) -> Array:
         """Update `coef`, and return its dual point."""
+        fall = abs(math.log(alpha / self._alpha)) if alpha and self._alpha else 0.5
         self._alpha, goal, steps = alpha, self._goal, self.steps
-        reach = _OUTLIER * self._spread
+        reach, wanted = _OUTLIER * self._spread, goal.gap * self._robust_share
         while True:
-            residuals = self.change(coef) - self._loss.targets.ravel()
+            residuals = self.aim(coef) - self._loss.targets.ravel()
             # Only the sign of a gross outlier matters, and its size would drown the rest in rounding.
             is_gross = np.abs(residuals) > reach
             np.clip(residuals, -reach, reach, out=residuals)
-            width = max(median_size(residuals), 0.02 * reach / _OUTLIER) * (0.03 if self._is_warm else 0.3)
-            tolerance = max(goal.gap * self._robust_share / 4, 1e-13 * width)
-            self.minimise(coef, residuals, self._radii, self._radii / width, goal.accuracy, tolerance, goal.max_steps)
+            size = max(median_size(residuals), 0.02 * reach / _OUTLIER)
+            gap = 0.6 * wanted / self._radii.sum()
+            first_mu = min(_WARM_MU * fall, _COLD_MU) if self._is_warm else _COLD_MU
+            interior_gap = max(gap, _INTERIOR_GAP * size)
+            least_width = min(_ROW_WIDTHS * size / len(residuals), _GAP_WIDTHS * interior_gap)
+            interior = Interior(first_mu * size, least_width, interior_gap)
+            is_near = goal.max_steps >= _FEW_STEPS and self._approach(coef, residuals, interior)
+            is_done = is_near and interior.gap == gap
+            if not is_done:
+                width = size * (0.03 if self._is_warm or is_near else 0.3)
+                self.first_factor = _FINISHING_FACTOR if is_near else 1.0
+                rho, tolerance = self._radii / width, max(wanted / 4, 1e-13 * width)
+                self.minimise(coef, residuals, self._radii, rho, goal.accuracy, tolerance, goal.max_steps)
             if not (np.abs(residuals[is_gross]) < reach / 2).any():
                 break
             reach *= _OUTLIER  # the fit follows that outlier, so its size does matter
-        self._snap(coef, residuals)
+        if not is_done:
+            self._snap(coef, residuals)
         self._effort.multipliers, self._is_warm = self.multipliers, True
         self._effort.steps += self.steps - steps
         return self.multipliers.reshape(self._tilts.shape) + self._tilts
@@ -138,7 +190,7 @@ class KinkSplitting(Splitting):
         change, correction = block.predict(steps).reshape(2, -1)
         step = np.zeros(len(coef))
         step[positions] = steps[0]
-        if self._radii @ (np.abs(residuals + change) - np.abs(residuals)) + self.rest(coef, step) <= 0:
+        if self._radii @ (np.abs(residuals + change) - np.abs(residuals)) + self.rest(coef, step, 1.0) <= 0:
             # What the step all but cancels was never more than the solver's slack.
             coef[:] = np.where(np.abs(coef + step) <= 1e-6 * np.abs(step), 0.0, coef + step)
         if (np.abs(polished := self.multipliers + zone * correction) <= self._radii * (1 + 1e-12)).all():

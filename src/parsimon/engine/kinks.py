@@ -21,14 +21,17 @@ class KinkSolver:
         self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort, moves_little: bool = False
     ) -> None:
         self._block, self._loss, self._term, self._goal, self._effort = block, loss, term, goal, effort
-        self.norms = Model(block, Curvature(np.tile(loss.weights, (loss.outputs, 1)))).norms
-        self._subspace = self._reciprocals = None
+        model = Model(block, Curvature(np.tile(loss.weights, (loss.outputs, 1))))
+        self.norms = model.norms
+        self._subspace = self._reciprocals = self._hinges = None
         if isinstance(term, Subspace):
             self._term = self._subspace = term.graded(self.norms)
             self._is_linear = suits_simplex(block, term.dimension, moves_little)
+        elif suits_simplex(block, len(self.norms), moves_little):
+            self._reciprocals, self._hinges = term.lasso_weights, term.hinges(model)
+            self._is_linear = self._reciprocals is not None or self._hinges is not None
         else:
-            self._reciprocals = term.lasso_weights
-            self._is_linear = term.lasso_weights is not None and suits_simplex(block, len(self.norms), moves_little)
+            self._is_linear = False
 
     @cached_property
     def _splitting(self) -> KinkSplitting:
@@ -41,10 +44,21 @@ class KinkSolver:
 
     @cached_property
     def _lasso(self) -> Simplex:
-        reciprocals = self._reciprocals
-        assert reciprocals is not None
-        weights = np.divide(1, reciprocals, out=np.zeros(len(reciprocals)), where=reciprocals > 0)
-        return Simplex(self._columns, self._loss.targets[0], self._loss, weights, self._goal, self._effort)
+        columns, reciprocals = self._columns, self._reciprocals
+        if reciprocals is not None:
+            weights = np.divide(1, reciprocals, out=np.zeros(len(reciprocals)), where=reciprocals > 0)
+        else:
+            assert self._hinges is not None
+            columns, weights = self._hinges.synthesis.T @ columns, self._hinges.weights
+        return Simplex(columns, self._loss.targets[0], self._loss, weights, self._goal, self._effort)
+
+    def _solve_lasso(self, coef: Array, alpha: float) -> Array:
+        if self._hinges is None:
+            return self._lasso.solve(coef, alpha)
+        position = self._hinges.position(coef)
+        dual = self._lasso.solve(position, alpha)
+        coef[:] = self._hinges.coefs(position[None])[0]
+        return dual
 
     def _refit(self, subspace: Subspace, coef: Array) -> Array:
         values = subspace.reduce(coef)
@@ -61,7 +75,7 @@ class KinkSolver:
             try:
                 if self._subspace is not None:
                     return self._refit(self._subspace, coef)[None]
-                return self._lasso.solve(coef, alpha)[None]
+                return self._solve_lasso(coef, alpha)[None]
             except Stalled:
                 self._is_linear = False
         return self._splitting.solve(coef, alpha)

@@ -13,6 +13,8 @@ from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
 
 _DENSE_WIDTH = 1200
+_SMALL_WIDTH, _FEW_ENTRIES = 200, 10  # between the two widths, a sparse factor serves rows with this few entries
+_WELL_CONDITIONED = 1e5  # the most that such a factor may magnify a vector
 _LARGEST_NULL_ENTRIES = 2**26
 _UNEVEN = 100.0  # a ratio of columns' norms: mixing them then costs a Hessian four digits
 
@@ -141,7 +143,8 @@ class NullSpace:
         count = self._regions.shape[1]
         if not self._rest.nnz:
             return self._regions
-        if count <= _DENSE_WIDTH:
+        is_thin = count > _SMALL_WIDTH and count - self._rest.shape[0] < 8 and self._rest.nnz <= _FEW_ENTRIES * count
+        if count <= _DENSE_WIDTH and not (is_thin and self._row_space.is_sparse):
             return self._regions @ complement(self._rest.T.toarray(), 1e-12)
         probes = 8
         while probes * count <= _LARGEST_NULL_ENTRIES:  # project random vectors until they stop adding directions
@@ -164,13 +167,29 @@ class RowSpace:
     """Least squares in the rows of a sparse matrix."""
 
     def __init__(self, matrix: Sparse) -> None:
-        self._matrix, self._inverse = matrix, None
-        if min(matrix.shape) <= _DENSE_WIDTH and max(matrix.shape) <= 10 * _DENSE_WIDTH:
+        self._matrix, self._inverse, self._is_firm = matrix, None, False
+        can_fill = min(matrix.shape) <= _DENSE_WIDTH and max(matrix.shape) <= 10 * _DENSE_WIDTH
+        is_thin = min(matrix.shape) > _SMALL_WIDTH and matrix.nnz <= _FEW_ENTRIES * max(matrix.shape)
+        if is_thin or not can_fill:
+            self._factorise()
+            self._is_firm = self._is_well_conditioned()
+        if can_fill and not self._is_firm:
             self._inverse = np.linalg.pinv(matrix.T.toarray(), rtol=1e-13)
-            return
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._inverse is None
+
+    def _is_well_conditioned(self) -> bool:
+        probe = np.random.default_rng(0).standard_normal(self._matrix.shape[1])
+        return bool(np.abs(self.lift(probe)).max() * self._largest < _WELL_CONDITIONED)
+
+    def _factorise(self) -> None:
+        matrix = self._matrix
         # The augmented system keeps the matrix's own conditioning, where the normal equations would square it.
         rows, columns = matrix.shape
-        ridge = 1e-10 * np.abs(matrix.data).max(initial=1.0)
+        self._largest = np.abs(matrix.data).max(initial=0)
+        ridge = 1e-10 * (self._largest or 1.0)
         system = sp.block_array([[ridge * sp.eye_array(rows), matrix], [matrix.T, -ridge * sp.eye_array(columns)]])
         self._factor = splu(system.tocsc())
 
@@ -178,7 +197,11 @@ class RowSpace:
         """The least `u` that brings `matrix' @ u` closest to `vectors`."""
         if self._inverse is not None:
             return self._inverse @ vectors
-        lifted = np.zeros((self._matrix.shape[0], *vectors.shape[1:]))
+        lifted, left = np.zeros((self._matrix.shape[0], *vectors.shape[1:])), vectors
         for _ in range(3):
-            lifted += self._factor.solve(np.concatenate([0 * lifted, vectors - self._matrix.T @ lifted]))[: len(lifted)]
+            lifted += self._factor.solve(np.concatenate([np.zeros(lifted.shape), left]))[: len(lifted)]
+            left = vectors - self._matrix.T @ lifted
+            missed = np.abs(self._matrix @ left).max(axis=0)
+            if self._is_firm and (missed <= SUM_ROUNDING * self._largest * np.abs(vectors).max(axis=0)).all():
+                break
         return lifted

@@ -66,7 +66,8 @@ def least_gauge(rows: Rows, vector: Array, spare: Sparse | None = None) -> tuple
         bounds = np.array([(-1, 1)] * count + [(-np.inf, np.inf)] * extra + [(0, 1e12)])
         solution = linprog(cost, A_eq=system, b_eq=np.zeros(system.shape[0]), bounds=bounds).x
     else:
-        if system.shape[0] * system.shape[1] <= 4e6:  # an interior-point method needs independent equations
+        is_selection = rows.matrix.nnz == count and not extra  # then no two equations share an unknown
+        if not is_selection and system.shape[0] * system.shape[1] <= 4e6:  # interior points need independent ones
             triangle, pivots = qr(system[:, :-1].T.toarray(), mode="r", pivoting=True)
             system = system[pivots[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-11 * abs(triangle[0, 0]))]]
         solution = _solve_cones(cost, system, rows.labels)

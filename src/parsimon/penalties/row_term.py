@@ -1,6 +1,7 @@
 """A sum of norms of rows of `D @ coef`, for any D: the generalized lasso, and overlapping groups."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace, is_uneven
+from parsimon.penalties.analysis.layout import RowLayout
 from parsimon.penalties.analysis.solver import RowSolver
 from parsimon.penalties.base import Coefficients, Reduced, Term, WholeTerm
 from parsimon.penalties.constraints.solver import Multipliers
@@ -18,16 +20,22 @@ from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import Rows, least_gauge
 from parsimon.penalties.group.solver import group_curvature
 from parsimon.penalties.items import ROW_ROUNDING, ContrastItems, Items
-from parsimon.penalties.trend.solver import KnotSolver
+from parsimon.penalties.trend.solver import Hinges, KnotSolver
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
-_LARGEST_SYNTHESIS = 500  # coefficients: the hinges are dense
+# In coefficients, since the hinges are dense. The second is for a design that is dense too.
+_SMALL_SYNTHESIS, _LARGEST_SYNTHESIS = 500, 2500
 Describe = Callable[[Mask, Array], Any]  # from which of the given groups are active, and the coefficients
 
 
-def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe, differences: Any = None) -> Term:
-    """`weights` has an entry for each group. One of 0 lifts its group, and one of infinity holds it at zero."""
+def row_term(
+    matrix: Sparse, labels: Indices, weights: Array, describe: Describe, differences: Any = None, kind: Any = None
+) -> Term:
+    """`weights` has an entry for each group. One of 0 lifts its group, and one of infinity holds it at zero.
+
+    `kind` is a subclass of `RowTerm` to use in its place.
+    """
     order = np.argsort(labels, kind="stable")
     matrix, labels = sp.csr_array(matrix)[order], labels[order]
     matrix.eliminate_zeros()
@@ -37,7 +45,7 @@ def row_term(matrix: Sparse, labels: Indices, weights: Array, describe: Describe
     def describe_kept(is_active: Mask, coef: Array) -> Any:
         return describe(np.bincount(labels[kept], is_active, len(weights)) > 0, coef)
 
-    term, held = RowTerm(rows.take(kept), describe_kept), matrix[rows.weights == np.inf]
+    term, held = (kind or RowTerm)(rows.take(kept), describe_kept), matrix[rows.weights == np.inf]
     term.given, term.numbers, term.differences = rows, labels[kept], differences
     return constrain(term, held.toarray(), np.zeros(held.shape[0])) if held.nnz else term
 
@@ -53,6 +61,7 @@ class RowTerm(WholeTerm):
         self.free = np.flatnonzero(np.diff(rows.matrix.tocsc().indptr) == 0)
         self.threshold = float(np.median(np.abs(rows.matrix.data)) * np.median(rows.weights)) if self.count else 1.0
         self._found = Multipliers(self.count)
+        self._hinges: list[Hinges] = []  # once built; twins share the list
         self._last_zone: tuple[bytes, NullSpace] | None = None
 
     @cached_property
@@ -62,6 +71,10 @@ class RowTerm(WholeTerm):
     @cached_property
     def _row_space(self) -> RowSpace:
         return RowSpace(self.rows.matrix)
+
+    @cached_property
+    def _layout(self) -> RowLayout:
+        return RowLayout(self.rows)
 
     def _null_space(self, is_zero: Mask) -> NullSpace:
         last = self._last_zone
@@ -75,9 +88,10 @@ class RowTerm(WholeTerm):
         return Subspace(coords, basis[coords])
 
     def fresh(self) -> "RowTerm":
-        twin = RowTerm(self.rows, self.describe)
-        twin.null, twin._row_space = self.null, self._row_space
-        twin.given, twin.numbers, twin.differences = self.given, self.numbers, self.differences
+        """It shares all that depends on the rows alone."""
+        twin = copy(self)
+        twin.null, twin._row_space, twin._layout = self.null, self._row_space, self._layout
+        twin._found = Multipliers(self.count)
         return twin
 
     def items(self, coefficients: Coefficients) -> Items:
@@ -115,7 +129,7 @@ class RowTerm(WholeTerm):
     def value(self, coefs: Array) -> Any:
         if coefs.ndim > 1:
             return np.array([self.value(coef) for coef in coefs])
-        values = self.rows.matrix @ coefs
+        values = self._layout.times(np.ascontiguousarray(coefs))
         return self.rows.weights @ (values**2 / (self.rows.lengths(values) + 1e-300))
 
     def _ratio(self, multipliers: Array) -> float:
@@ -146,26 +160,34 @@ class RowTerm(WholeTerm):
         return self._ratio(multipliers), self.count + self.null.dimension == self.size
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
-        def snap(coef: Array, is_zero: Mask) -> Array:
-            return self._null_space(is_zero).project(coef)
+        if (hinges := self.hinges(model)) is not None:
+            return KnotSolver(model, hinges, goal)
+        return RowSolver(model, self._layout, self._found, goal)
 
-        if not is_uneven(model.norms) and self._synthesis is not None:
-            return KnotSolver(model, self._synthesis, self.rows.weights, goal, self._exact_rows, snap)
-        rows = self.rows.matrix, None if self.rows.is_scalar else self.rows.labels, self.rows.weights
-        return RowSolver(model, rows, self._found, goal, snap)
-
-    @cached_property
-    def _synthesis(self) -> Array | None:
-        if self.size > _LARGEST_SYNTHESIS or not self.rows.is_scalar or self.count + self.null.dimension != self.size:
+    def hinges(self, model: Model) -> Hinges | None:
+        is_dense = model.block is None or not model.block.is_sparse
+        if self.size > (_LARGEST_SYNTHESIS if is_dense else _SMALL_SYNTHESIS) or is_uneven(model.norms):
             return None
-        null = self.null.widened(np.arange(self.size)).expand(np.eye(self.null.dimension))
-        return np.hstack([null, self._row_space.lift(np.eye(self.size)).T])
+        if not self.rows.is_scalar or self.count + self.null.dimension != self.size:
+            return None
+        if not self._hinges:
+            null = self.null.widened(np.arange(self.size)).expand(np.eye(self.null.dimension))
+            synthesis = np.hstack([null, self._row_space.lift(np.eye(self.size)).T])
+            layout = self._layout
+
+            def snap(coef: Array, rows: Array) -> Array:
+                if layout.are_met(tied := layout.tied(coef, rows == 0), rows == 0):
+                    return tied
+                return layout.project(coef + synthesis[:, null.shape[1] :] @ (rows - layout.times(coef)), rows == 0)
+
+            self._hinges.append(Hinges(synthesis, self.rows.weights, self._exact_rows, snap))
+        return self._hinges[0]
 
     def _exact_rows(self, coef: Array) -> Array:
         """`D @ coef`, with zeros in place of rounding."""
-        matrix, lengths = self.rows.matrix, self.rows.lengths
-        rounding = ROW_ROUNDING * lengths(np.abs(matrix).sum(axis=1)) * np.abs(coef[matrix.indices]).max(initial=0)
-        values = matrix @ coef
+        layout, lengths = self._layout, self.rows.lengths
+        rounding = ROW_ROUNDING * lengths(layout.sums) * np.abs(coef[layout.matrix.indices]).max(initial=0)
+        values = layout.times(np.ascontiguousarray(coef))
         return values * (lengths(values) > rounding)
 
     def face(self, coef: Array) -> Face:

@@ -1,6 +1,6 @@
 """The solver for a sum of norms of `D @ coef`, for any D."""
 
-from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,40 +8,26 @@ from scipy.sparse.linalg import splu
 
 from parsimon.data.block import scale_entries
 from parsimon.numerics.linalg import solve_definite
-from parsimon.numerics.sparse import SparseRows
+from parsimon.numerics.tolerances import TINY
+from parsimon.penalties.analysis.kernels import WORK_VECTORS, iterate, largest_slope
+from parsimon.penalties.analysis.layout import RowLayout
 from parsimon.penalties.constraints.solver import Multipliers
-from parsimon.penalties.l1.kernels import gradient_rounding
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
-from parsimon.runtime.jit import kernel
-from parsimon.runtime.types import EPS, Array, Indices, Mask, Sparse
+from parsimon.runtime.types import EPS, Array, DenseOrSparse, Sparse
 
-_DENSE_SIZE = 500  # coefficients: up to here a dense factor is the quicker
+_FIRST_RHO = 30.0  # times the loss's curvature along a row
+_MOST_EASING, _ROUGH = 10.0, 1e-2  # of the accuracy, where the gap allows it; and the loosest that this may make it
+_DENSE_SIZE = 500  # coefficients: up to here a dense factor is quicker than a sparse one
+_COEFFICIENTS_PER_ITERATION = 10  # a factor costs about as much as one iteration for this many coefficients
+_MOST_ITERATIONS = 150
 _FULL = 0.1  # of a matrix's entries: with more, its zeros save nothing
 _PRODUCT_ROUNDING = 4e-15  # of the sizes of a product's terms
 _DAMPING = 1e-12  # of a typical curvature, so that a sparse factor exists
 _WOODBURY_DAMPING = 1e-7  # more, where the factor lacks the loss's curvature and the identity would cancel
 _DIAGONAL_DAMPING = 1e-14  # of each diagonal entry: above its rounding
 _NEARLY_ZERO = 1e-6  # of a row's radius: the most that it may move its multiplier and still be snapped to zero
-
-
-@kernel
-def _add_rows(rows: SparseRows, diagonal: Array, radial: Array, group_ends: Indices, out: Array) -> None:
-    """Add `rows' curvature rows`. Without groups, `radial` is not read."""
-    data, indices, starts = rows
-    for r in range(len(diagonal)):
-        for a in range(starts[r], starts[r + 1]):
-            for b in range(starts[r], starts[r + 1]):
-                out[indices[a], indices[b]] += diagonal[r] * data[a] * data[b]
-    first = 0
-    for end in group_ends:
-        for r in range(first, end):
-            for a in range(starts[r], starts[r + 1]):
-                for other in range(first, end):
-                    for b in range(starts[other], starts[other + 1]):
-                        out[indices[a], indices[b]] -= radial[r] * data[a] * radial[other] * data[b]
-        first = end
 
 
 def _suits_dense_system(model: Model, matrix: Sparse) -> bool:
@@ -52,77 +38,100 @@ def _suits_dense_system(model: Model, matrix: Sparse) -> bool:
 
 
 class RowSolver(Splitting, QuadraticSolver):
-    is_exact = True
-    warm_power = 0.5
+    """Newton steps go by conjugate gradients, preconditioned by D's band, for as long as that beats a factor."""
 
-    def __init__(
-        self, model: Model, rows: tuple[Sparse, Indices | None, Array], found: Multipliers, goal: Goal,
-        snap: Callable[[Array, Mask], Array],
-    ) -> None:  # fmt: skip
-        """`rows` is D, its rows' groups and their weights. `snap` projects on the null space of some rows."""
-        matrix, labels, self._weights = rows
-        super().__init__(labels, found.latest)
-        self._model, self._found, self._snap, self.goal, self.noise = model, found, snap, goal, goal.gap / 4
-        count, size = matrix.shape
+    is_exact = True
+    most_growth = Splitting.most_growth / _FIRST_RHO
+    warm_power = 0.75
+
+    def __init__(self, model: Model, layout: RowLayout, found: Multipliers, goal: Goal) -> None:
+        super().__init__(layout.labels, found.latest)
+        self._model, self._layout, self._found, self.goal, self.noise = model, layout, found, goal, goal.gap / 4
+        matrix, labels, count, size = layout.matrix, layout.labels, layout.count, layout.size
         self._is_dense = _suits_dense_system(model, matrix)
         if self._is_dense and size > GRAM_LIMIT:
             raise ValueError(
                 f"This penalty and design need a dense system of {size:,} rows; the limit is {GRAM_LIMIT:,}."
             )
-        self._hessian = Hessian(model)
-        squares = matrix * matrix
-        self._curvature = float(np.mean(model.norms[matrix.indices] ** 2)) if count else 1.0
-        typical = np.maximum(model.norms**2, self._curvature / 100)
-        self._rho = (squares @ typical) / squares.sum(axis=1) ** 2  # each row's weight in the augmented Lagrangian
+        self._is_full = self._is_dense and matrix.nnz > max(_FULL * count * size, 8 * count)
+        self._iterates = not self._is_full and count > 0 and layout.band is not None
+        squares = model.norms**2
+        self._curvature = float(squares[matrix.indices].sum() / matrix.nnz) if count else 1.0
+        typical = np.maximum(squares, self._curvature / 100)
+        self._diagonal = squares + _DAMPING * self._curvature
+        self._rho = layout.squares_times(typical) / layout.squared_lengths**2  # of each row
         if labels is not None:
             self._rho = (np.bincount(labels, self._rho) / np.bincount(labels))[labels]
-        self._thresholds = np.abs(matrix).T @ self._weights / np.maximum(np.diff(matrix.tocsc().indptr), 1)
-        is_free = self._thresholds == 0
-        self._slack = goal.slack(np.where(is_free, model.norms, np.sqrt(typical)), np.flatnonzero(is_free))
-        self._is_full = self._is_dense and matrix.nnz > max(_FULL * count * size, 8 * count)
-        is_small = self._is_dense and (count * size < 1e4 or self._is_full)
-        self._matrix = matrix.toarray() if is_small else matrix
-        self._transposed = self._matrix.T if is_small else sp.csr_array(matrix.T)
-        self._rows = SparseRows.of(matrix)
-        self._group_ends = np.arange(0) if labels is None else np.bincount(labels).cumsum()
-        self._gather = None if labels is None else sp.csr_array((np.ones(count), (labels, np.arange(count))))
+        self._least_energy = float(np.sort(layout.weights**2 / self._rho)[count // 2]) if count else 0.0
+        self._rho *= _FIRST_RHO
+        is_free = layout.thresholds == 0
+        self._slack = goal.slack(np.where(is_free, model.norms, np.sqrt(typical)), is_free.nonzero()[0])
         self._gradient, self._alpha = np.zeros(size), 0.0
+        self._work, self._changes = np.empty((WORK_VECTORS, size)), np.empty(count)
+
+    @cached_property
+    def _hessian(self) -> Hessian:
+        return Hessian(self._model)
 
     def _times(self, step: Array) -> Array:
-        if self._is_dense:
+        if len(step) <= _DENSE_SIZE:
             return self._model.gram @ step
         return self._hessian.add_to(np.zeros(len(step)), self._hessian.image(step))
 
-    def change(self, step: Array) -> Array:
-        return self._matrix @ step
+    def aim(self, step: Array) -> Array:
+        self._product = self._times(step)
+        self._slope = float(step @ self._gradient - _PRODUCT_ROUNDING * (np.abs(step) @ np.abs(self._gradient)))
+        self._energy = float(step @ self._product)
+        return self._layout.times(step)
 
-    def rest(self, coef: Array, step: Array) -> float:
-        rounding = _PRODUCT_ROUNDING * np.abs(step) @ np.abs(self._gradient)
-        return float(step @ (self._gradient + self._times(step) / 2) - rounding)
+    def rest(self, coef: Array, step: Array, length: float) -> float:
+        return length * self._slope + length**2 * self._energy / 2
 
-    def moved(self, step: Array) -> None:
-        self._gradient += self._times(step)
+    def moved(self, length: float) -> None:
+        self._gradient += length * self._product
 
-    def _residual(self, coef: Array, slope: Array, accuracy: float) -> float:
-        rounding = gradient_rounding(coef, self._model.norms)
-        allowed = 0.3 * accuracy * self._alpha * self._thresholds + self._slack + rounding
-        return float((np.abs(slope) / allowed).max())
+    def _slope_at(self, coef: Array, gradient: Array, dual: Array, accuracy: float) -> tuple[Array, float]:
+        """The slope, and its size as a multiple of what `accuracy` allows."""
+        layout, slope = self._layout, np.empty(len(coef))
+        allowed = (0.3 * accuracy * self._alpha) * layout.thresholds + self._slack
+        return slope, largest_slope(layout.columns, dual, gradient, coef, self._model.norms, allowed, slope)
 
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
-        slope = self._gradient + self._transposed @ dual
-        if (residual := self._residual(coef, slope, accuracy)) <= 1:
+        slope, residual = self._slope_at(coef, self._gradient, dual, accuracy)
+        if residual <= 1:
             return coef, residual
+        if self._iterates:
+            layout, hessian, target = self._layout, self._hessian, coef.copy()
+            assert layout.band is not None
+            most = min(len(coef) // _COEFFICIENTS_PER_ITERATION + 30, _MOST_ITERATIONS)
+            self._iterates = iterate(
+                hessian.operator, layout.band, layout.rows, layout.columns, curvature,
+                layout.band_factor(curvature, self._diagonal), self._diagonal, slope, most, self._work, self._changes,
+                np.empty(hessian.image_size), target,
+            )  # fmt: skip
+            if self._iterates:
+                return target, residual
+        return coef - self._factor_and_solve(curvature, slope), residual
+
+    @cached_property
+    def _matrix(self) -> DenseOrSparse:
+        return self._layout.matrix.toarray() if self._is_full else self._layout.matrix
+
+    @cached_property
+    def _gather(self) -> Sparse:
+        count = self._layout.count
+        return sp.csr_array((np.ones(count), (self._layout.labels, np.arange(count))))
+
+    def _factor_and_solve(self, curvature: RowCurvature, right: Array) -> Array:
         if self._is_dense and not self._is_full:
-            system, radial = self._model.gram.copy(), curvature.radial
-            _add_rows(self._rows, curvature.diagonal, slope if radial is None else radial, self._group_ends, system)
-            return coef - solve_definite(system, slope), residual
-        added = self._transposed @ (self._matrix * curvature.diagonal[:, None])
-        if curvature.radial is not None:
+            return solve_definite(self._layout.add_to(self._model.gram.copy(), curvature), right)
+        added = self._matrix.T @ (self._matrix * curvature.diagonal[:, None])
+        if self._layout.labels is not None:
             radial = self._gather @ (self._matrix * curvature.radial[:, None])
             added = added - radial.T @ radial
         if self._is_dense:
-            return coef - solve_definite(self._model.gram + added, slope), residual
-        return coef - self._solve_sparse(added, slope), residual
+            return solve_definite(self._model.gram + added, right)
+        return self._solve_sparse(added, right)
 
     def _solve_sparse(self, added: Sparse, right: Array) -> Array:
         block, curvature = self._model.block, self._model.curvature
@@ -142,17 +151,22 @@ class RowSolver(Splitting, QuadraticSolver):
         return step
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        self._gradient, self._alpha, goal = gradient, alpha, self.goal
-        rows, radii = self.change(coef), alpha * self._weights
+        if self._alpha:
+            self.multipliers = self.multipliers * (alpha / self._alpha)
+        self._gradient, self._alpha, goal, layout = gradient, alpha, self.goal, self._layout
+        rows, radii = layout.times(coef), alpha * layout.weights
         before = gradient.copy()
+        # A dual point that is too large by some fraction adds that fraction of the penalty to the gap.
+        affordable = 0.2 * goal.gap / (float(radii @ np.abs(rows)) + TINY)
+        accuracy = min(max(goal.accuracy, affordable), _MOST_EASING * goal.accuracy, max(goal.accuracy, _ROUGH))
         # Zeroing the zone must not move the gradient by more than the accuracy allows.
-        tolerance = min(goal.gap / 4, 0.1 * goal.accuracy * float(np.median(radii**2 / self._rho)))
+        tolerance = min(goal.gap / 4, 0.5 * accuracy * alpha**2 * self._least_energy)
         tolerance = max(tolerance, EPS / 2 * float(radii @ np.abs(rows)))
-        self.minimise(coef, rows, radii, self._rho, goal.accuracy, tolerance, goal.max_steps)
+        self.minimise(coef, rows, radii, self._rho, accuracy, tolerance, goal.max_steps)
         # A multiplier may settle on its bound from outside, and leave its row a hair from zero.
-        is_near = self._rho * self.lengths(rows) < min(goal.accuracy, _NEARLY_ZERO) * radii
-        snapped = self._snap(coef, self.zone | is_near)
-        self.moved(snapped - coef)
+        is_near = self._rho / _FIRST_RHO * self.lengths(rows) < min(goal.accuracy, _NEARLY_ZERO) * radii
+        snapped = layout.project(coef, self.zone | is_near)
+        gradient += self._times(snapped - coef)
         coef[:] = snapped
         self._found.record(alpha, self.multipliers)
-        return self._residual(coef, gradient - before, 10 * goal.accuracy)
+        return self._slope_at(coef, gradient - before, np.zeros(layout.count), 10 * goal.accuracy)[1]

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
-from parsimon.numerics.subspace import Subspace, indicators
+from parsimon.numerics.subspace import Subspace, indicators, is_uneven
 from parsimon.penalties.base import Coefficients, Penalty, Term, WholeTerm
 from parsimon.penalties.differences.items import ChangeItems, Differences
 from parsimon.penalties.differences.solver import SignalSolver
@@ -17,8 +17,8 @@ from parsimon.penalties.face import Face
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.solver import RegionSolver
 from parsimon.penalties.gauges import Rows
-from parsimon.penalties.row_term import RowFace, row_term
-from parsimon.penalties.trend.solver import KnotSolver, spline_synthesis
+from parsimon.penalties.row_term import Describe, RowFace, RowTerm, row_term
+from parsimon.penalties.trend.solver import Hinges, KnotSolver, spline_synthesis
 from parsimon.penalties.trend.spline import Spline
 from parsimon.quadratic.capped import Build, capped
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
@@ -49,7 +49,9 @@ class DifferencePenalty(Penalty):
             each = [found.describe(column[firsts], coefficients.layout.names) for column in coef.reshape(-1, outputs).T]
             return each if outputs > 1 else each[0]
 
-        return row_term(sp.kron(rows, sp.eye_array(outputs)), np.arange(len(weights)), weights, describe, found)
+        is_regional = isinstance(found.structure, Graph) and found.places is None and not coefficients.is_signal
+        kind = partial(_GraphInEachOutput, outputs) if is_regional and not len(tied) else None
+        return row_term(sp.kron(rows, sp.eye_array(outputs)), np.arange(len(weights)), weights, describe, found, kind)
 
     def term(self, coefficients: Coefficients) -> Term:
         return self.bind(coefficients)
@@ -67,6 +69,7 @@ class DifferenceTerm(WholeTerm):
         self.order[:points] = self.order[:points] if found.places is None else np.argsort(found.places)
         self.points, self.free = self.order[:points], self.order[points:]
         self.count, self.threshold = self.structure.rows, found.gain
+        self.leaps = not self.structure.order
         self.extra_depth = (10 / max(points, 10)) ** (self.structure.order / 2)
 
     @cached_property
@@ -76,6 +79,8 @@ class DifferenceTerm(WholeTerm):
 
     @cached_property
     def null(self) -> Subspace:
+        if self.structure.sparsity:
+            return Subspace(self.free)
         return self._subspace(self.structure.null_basis())
 
     def _subspace(self, basis: Any) -> Subspace:
@@ -109,17 +114,28 @@ class DifferenceTerm(WholeTerm):
         return np.array([self.structure.dual_norm(gradient[self.points]) for gradient in gradients]) / self.gain
 
     @cached_property
-    def _synthesis(self) -> Array:
-        assert isinstance(self.structure, Spline)
+    def _ordered_hinges(self) -> Hinges:
+        """With the points in their order along the line."""
+        spline, points = self.structure, self.structure.size
+        assert isinstance(spline, Spline)
         if self.size > GRAM_LIMIT:
             raise ValueError(
                 f"With a design or constraints, Trend takes at most {GRAM_LIMIT:,} columns; got {self.size:,}."
             )
-        return spline_synthesis(self.structure, self.size)
 
-    def _snap(self, values: Array, is_zero: Mask) -> Array:
-        points = self.structure.size
-        return np.append(self.structure.refit(values[:points], None, ~is_zero * 1.0), values[points:])
+        def snap(values: Array, rows: Array) -> Array:
+            return np.append(spline.refit(values[:points], None, (rows != 0) * 1.0), values[points:])
+
+        synthesis = spline_synthesis(spline, self.size)
+        return Hinges(synthesis, self.rows.weights, lambda values: spline.differences(values[:points]), snap)
+
+    @cached_property
+    def _is_ordered(self) -> bool:
+        return bool((np.diff(self.order) == 1).all())
+
+    def hinges(self, model: Model) -> Hinges | None:
+        is_plain = self.structure.order and self._is_ordered and not self._coefficients.is_signal
+        return self._ordered_hinges if is_plain and not is_uneven(model.norms) else None
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         is_signal = self._coefficients.is_signal and model.block is not None and not model.has_extra_rows
@@ -129,12 +145,9 @@ class DifferenceTerm(WholeTerm):
                 return SignalSolver(model, self.structure, self.gain, goal)
             if isinstance(self.structure, Graph):
                 return RegionSolver(model, self.structure, self.gain, goal)
-            return KnotSolver(model, self._synthesis, self.rows.weights, goal, rows, self._snap)
+            return KnotSolver(model, self._ordered_hinges, goal)
 
-        def rows(values: Array) -> Array:
-            return self.structure.differences(values[: self.structure.size])
-
-        ordered = build if (np.diff(self.order) == 1).all() else partial(_Reordered, build, self.order)
+        ordered = build if self._is_ordered else partial(_Reordered, build, self.order)
         if is_signal or not self.structure.order:
             return ordered(model, goal)
         return capped(ordered, model, goal, lambda coef: self.face(coef).subspace)
@@ -143,6 +156,28 @@ class DifferenceTerm(WholeTerm):
         return _DifferenceFace(
             self, coef, lambda _, coef: self.differences.describe(coef[self.points], self._coefficients.layout.names)
         )
+
+
+class _GraphInEachOutput(RowTerm):
+    """The graph gives the dual norm and the solver, so the rows need no multipliers."""
+
+    needs_multipliers = False
+    reduce, align, empty_alpha = Term.reduce, Term.align, Term.empty_alpha
+
+    def __init__(self, outputs: int, rows: Rows, describe: Describe) -> None:
+        super().__init__(rows, describe)
+        self._outputs = outputs
+
+    def specialised(self, coefficients: Coefficients) -> Term:
+        return self
+
+    def dual_norm(self, gradients: Array) -> Array:
+        graph, outputs = self.differences.structure, self._outputs
+        each = gradients[:, : graph.size * outputs].reshape(len(gradients), -1, outputs)
+        return np.array([max(map(graph.dual_norm, point.T)) for point in each]) / self.differences.gain
+
+    def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
+        return RegionSolver(model, self.differences.structure, self.differences.gain, goal, self._outputs)
 
 
 class _Reordered(QuadraticSolver):

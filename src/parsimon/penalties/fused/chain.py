@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from parsimon.penalties.differences.structure import SignalFit, plain, weighted_mean
+from parsimon.penalties.differences.structure import SignalFit, plain
 from parsimon.penalties.fused.congestion import RISE
 from parsimon.penalties.fused.graph import Graph
-from parsimon.penalties.fused.taut_string import TIE, denoise
+from parsimon.penalties.fused.taut_string import TIE, denoise, descend_segments
+from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Sparse
-
-_MEAN_ROUNDING = 1e-13  # of the mean of a long constant signal
 
 
 @kernel
@@ -46,7 +45,7 @@ class Chain(Graph):
     optimal, and the rule of `Graph` applies.
     """
 
-    is_line = True
+    is_line = is_connected = True
 
     def __init__(self, size: int, sparsity: float = 0.0) -> None:
         self.size, self.sparsity = check_count("size", size), check_number("sparsity", sparsity)
@@ -72,14 +71,6 @@ class Chain(Graph):
     def _components(self, joined: Array) -> Indices:
         return np.concatenate([[0], np.cumsum(~joined)])
 
-    def empty_values(self, y: Array, weights: Array | None) -> Array:
-        if self.sparsity:
-            return np.broadcast_to(0.0, self.size)
-        level = y.mean() if weights is None else weighted_mean(y, weights)
-        if abs(level - y[0]) <= _MEAN_ROUNDING * abs(level):
-            level = y[0]
-        return np.broadcast_to(level, self.size)
-
     def _solve(
         self, y: Array, weights: Array | None, strength: float, tolerance: float | None, max_iter: int, warm: Any
     ) -> SignalFit:
@@ -99,6 +90,18 @@ class Chain(Graph):
             values -= np.minimum(np.maximum(values, -threshold), threshold)
             values[np.abs(values) <= TIE * (threshold + threshold / self.sparsity)] = 0.0
         return SignalFit(values, gap, 1, None)
+
+    def steepest(self, coef: Array, gradient: Array, strength: float, warm: Any) -> tuple[Array, float, Any]:
+        direction, work = np.empty(self.size), np.empty(6 * self.size)
+        count, largest = descend_segments(coef, gradient, strength, strength * self.sparsity, direction, work)
+        return direction, 8 * GRADIENT_ROUNDING * (largest + strength * self.row_ends.degree) * (count + 1), None
+
+    def dual_norm(self, z: Array) -> float:
+        if not self.sparsity:
+            return float(np.abs(np.cumsum(z - z.mean())).max())
+        ends = np.ones(self.size + 1)
+        ends[0] = ends[-1] = 0.0
+        return _densest_interval(plain(z), ends, np.full(self.size, self.sparsity))
 
     def gauge(self, z: Array, signs: Array) -> float:
         z = z - self.refit(z, None, signs) if signs.any() or not self.sparsity else plain(z)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,9 +20,12 @@ from parsimon.penalties.fused.congestion import congestion
 from parsimon.penalties.fused.flow_guess import EdgeRuns, guess_flow
 from parsimon.penalties.fused.level_sets import LevelSets
 from parsimon.penalties.fused.network import Arcs
+from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import helper, kernel
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
+
+_MEAN_ROUNDING = 1e-13  # of the mean of a long constant signal
 
 
 @helper
@@ -33,13 +36,18 @@ def _root(labels: Indices, node: int) -> int:
     return node
 
 
+@helper
+def join(labels: Indices, first: int, second: int) -> None:
+    """Union and find. Every node points to an earlier one, so one pass then numbers the components in order."""
+    first, second = _root(labels, first), _root(labels, second)
+    labels[max(first, second)] = min(first, second)
+
+
 @kernel
 def _label(edges: Indices, joined: Mask, labels: Indices) -> None:
-    """Union and find. Every node points to an earlier one, so one pass then numbers the components in order."""
     for e in range(len(edges)):
         if joined[e]:
-            first, second = _root(labels, edges[e, 0]), _root(labels, edges[e, 1])
-            labels[max(first, second)] = min(first, second)
+            join(labels, edges[e, 0], edges[e, 1])
     count = 0
     for node in range(len(labels)):
         if labels[node] == node:
@@ -58,12 +66,23 @@ def _checked_edges(edges: Indices, size: int) -> Indices:
     return np.array(edges, np.int64, order="C")
 
 
+class RowEnds(NamedTuple):
+    """The rows of `D` that have a weight, each as the difference of two points. An end of -1 is the constant zero."""
+
+    ends: Indices
+    weights: Array
+    typical_weight: float
+    degree: float  # the most weight that meets at a point
+
+
 class Graph(Structure):
     """A row `weight * (theta[j] - theta[i])` for each edge `(i, j)`, then `sparsity * I` if `sparsity` is positive.
 
     A missing point gets the least value that it has in any solution. If nothing in its component is observed, it
     gets the weighted mean of `y`, or zero with sparsity.
     """
+
+    is_connected = False  # whether it is known to be
 
     def __init__(self, size: int, edges: Indices, edge_weights: Array | None = None, sparsity: float = 0.0) -> None:
         self.size, self.sparsity = check_count("size", size), check_number("sparsity", sparsity)
@@ -79,7 +98,9 @@ class Graph(Structure):
         nodes = np.arange(math.prod(check_count("shape", length) for length in shape)).reshape(shape)
         firsts = [nodes[(slice(None),) * axis + (slice(-1),)].ravel() for axis in range(nodes.ndim)]
         seconds = [first + math.prod(shape[axis + 1 :]) for axis, first in enumerate(firsts)]
-        return Graph(nodes.size, np.column_stack([np.concatenate(firsts), np.concatenate(seconds)]), None, sparsity)
+        graph = Graph(nodes.size, np.column_stack([np.concatenate(firsts), np.concatenate(seconds)]), None, sparsity)
+        graph.is_connected = True
+        return graph
 
     @property
     def changes(self) -> int:
@@ -107,6 +128,28 @@ class Graph(Structure):
     @cached_property
     def _runs(self) -> EdgeRuns:
         return EdgeRuns.of(self.size, self.edges)
+
+    @cached_property
+    def row_ends(self) -> RowEnds:
+        nodes, is_weighted = np.arange(self.size if self.sparsity else 0), self.edge_weights > 0
+        ends = np.full((np.count_nonzero(is_weighted) + len(nodes), 2), -1)
+        weights, count = np.full(len(ends), self.sparsity), len(ends) - len(nodes)
+        ends[:count], ends[count:, 1] = self.edges.compress(is_weighted, axis=0), nodes
+        weights[:count] = self.edge_weights[is_weighted]
+        typical = np.sort(weights)[len(weights) // 2] if len(weights) else 1.0
+        return RowEnds(ends, weights, typical, np.bincount(ends.ravel() + 1, weights.repeat(2), 2)[1:].max())
+
+    def steepest(self, coef: Array, gradient: Array, strength: float, warm: Any) -> tuple[Array, float, Any]:
+        """The direction of steepest descent of a function plus the penalty, its rounding, and the next `warm`.
+
+        It is the proximal step from a point of the same face whose levels are too far apart to meet. The points
+        lead `coef` and the function's `gradient`.
+        """
+        levels, ranks = np.unique(np.append(coef[: self.size], 0.0), return_inverse=True)
+        spacing = 4 * (np.abs(gradient[: self.size]).max() + strength * self.row_ends.degree)
+        spread = spacing * (ranks[:-1] - ranks[-1])
+        fit = self.solve(spread - gradient[: self.size], None, strength, 0.0, warm=warm)
+        return fit.values - spread, 2 * GRADIENT_ROUNDING * spacing * len(levels), fit.warm
 
     def _build_matrix(self) -> Sparse:
         entries, count = np.outer(self.edge_weights, [-1.0, 1.0]).ravel(), len(self.edges)
@@ -148,6 +191,16 @@ class Graph(Structure):
         basis = self.basis(np.zeros(self.rows, np.int8))
         basis.data /= np.sqrt(np.bincount(basis.indices))[basis.indices]
         return basis
+
+    def empty_values(self, y: Array, weights: Array | None) -> Array:
+        if self.sparsity:
+            return np.broadcast_to(0.0, self.size)
+        if not self.is_connected:
+            return super().empty_values(y, weights)
+        level = y.mean() if weights is None else weighted_mean(y, weights)
+        if abs(level - y[0]) <= _MEAN_ROUNDING * abs(level):
+            level = y[0]
+        return np.broadcast_to(level, self.size)
 
     def refit(self, y: Array, weights: Array | None, signs: Array, strength: float = 0.0) -> Array:
         """A region with no observed point gets the weighted mean of `y`, or zero with sparsity."""

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.numerics.operator import DENSE
 from parsimon.penalties.fused.graph import Graph
-from parsimon.penalties.fused.regions import settle_regions
-from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING, gradient_rounding
-from parsimon.penalties.owl.solver import factor_clusters
+from parsimon.penalties.fused.regions import Cuts, cut_regions, factor_regions, largest_residual, settle_regions
+from parsimon.penalties.owl.clusters import WORK, Clusters
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array
 
 _MOST_STALLS = 20
 _FAR = 1e4  # a residual this large is not rounding, so it gets a further step for each coefficient
-_CUT_SHARES = (0.2, 0.5, 0.8, 0.95, 1 - 1e-9)  # of the steepest move, tried in turn until the regions are few enough
+_REGIONS_BETWEEN_CHECKS = 200  # for Ctrl-C
 
 
 class RegionSolver(QuadraticSolver):
@@ -23,64 +23,67 @@ class RegionSolver(QuadraticSolver):
 
     is_exact = True
 
-    def __init__(self, model: Model, graph: Graph, gain: float, goal: Goal) -> None:
+    def __init__(self, model: Model, graph: Graph, gain: float, goal: Goal, outputs: int = 1) -> None:
+        """Each output has a copy of the graph."""
         self._model, self._graph, self._gain, self.goal = model, graph, gain, goal
         self._hessian = Hessian(model, gram_preference=2)
-        self._slack = goal.slack(model.norms, np.arange(graph.size, len(model.norms)))
-        nodes = np.arange(graph.size if graph.sparsity else 0)
-        self._ends = np.vstack([graph.edges, np.column_stack([-np.ones_like(nodes), nodes])])
-        self._weights = np.append(graph.edge_weights, np.full(len(nodes), graph.sparsity))
-        self._degree = np.bincount(self._ends.ravel() + 1, np.repeat(self._weights, 2), 2)[1:].max()
-        self._typical = float(np.median(self._weights)) if len(self._weights) else 1.0
-        self._warm: Any = None
+        size, rows, self._points = len(model.norms), graph.row_ends, graph.size * outputs
+        self._slack = goal.slack(model.norms, np.arange(self._points, size))
+        ends, weights = rows.ends, rows.weights
+        if outputs > 1:
+            ends = np.vstack([np.where(ends < 0, -1, ends * outputs + k) for k in range(outputs)])
+            weights = np.tile(weights, outputs)
+        labels, column_of = np.empty(self._points + 1, dtype=np.int64), np.empty(size + 1, dtype=np.int64)
+        self._cuts = Cuts(ends, weights, labels, column_of, np.empty_like(ends), np.empty(len(weights)))
+        self._clusters = self._room_for(0)
+        self._warm: list[Any] = [None] * outputs
 
-    def _across(self, values: Array) -> Array:
-        padded = np.append(values, 0.0)
-        return padded[self._ends[:, 1]] - padded[self._ends[:, 0]]
+    def _room_for(self, count: int) -> Clusters:
+        hessian, norms, block = self._hessian, self._model.norms, self._model.block
+        capacity = min(len(norms), count + count // 2 + 24) + 1
+        has_images = hessian.operator.storage == DENSE and block is not None and block.outputs == 1
+        images = np.empty((capacity, hessian.image_size) if has_images else (0, 0))
+        factor, table = np.empty((capacity, capacity)), np.zeros((WORK + 1, capacity))
+        image = np.empty(hessian.image_size)
+        return Clusters(factor, self._cuts.column_of, np.ones(len(norms)), norms, table, image, images)
 
-    def _steepest(self, values: Array, gradient: Array, strength: float) -> tuple[Array, float]:
-        """The direction of steepest descent, and its rounding.
+    def _settle(self, coef: Array, gradient: Array, direction: Array, strength: float) -> None:
+        """Cut the regions along `direction`, and walk to the minimiser of the face that gives."""
+        cuts, operator = self._cuts, self._hessian.operator
+        count, boundaries = cut_regions(cuts, coef, direction, strength, self._model.rank_bound)
+        if count >= len(self._clusters.factor):
+            self._clusters = self._room_for(count)
+        for start in range(0, count, _REGIONS_BETWEEN_CHECKS):
+            if start:
+                checkpoint()
+            factor_regions(operator, self._clusters, start, min(start + _REGIONS_BETWEEN_CHECKS, count))
+        settle_regions(operator, self._clusters, cuts.boundaries[:boundaries], cuts.slopes, coef, gradient)
 
-        It is the proximal step from a point of the same face whose levels are too far apart to meet.
-        """
-        levels, ranks = np.unique(np.append(values, 0.0), return_inverse=True)
-        spacing = 4 * (np.abs(gradient).max() + strength * self._degree)
-        spread = spacing * (ranks[:-1] - ranks[-1])
-        fit = self._graph.solve(spread - gradient, None, strength, 0.0, warm=self._warm)
-        self._warm = fit.warm
-        return fit.values - spread, 2 * GRADIENT_ROUNDING * spacing * len(levels)
-
-    def _partition(self, values: Array, direction: Array) -> tuple[Array, Indices, int]:
-        """The signs of the rows, each point's cluster and their number, once the steepest moves have cut regions."""
-        present = np.sign(self._across(values))
-        labels, is_free = self._graph.regions(present)
-        most = max(is_free.sum() + 3, min(2 * is_free.sum() + 10, self._model.rank_bound + 10))
-        for share in _CUT_SHARES:
-            cut = np.sign(direction) * (np.abs(direction) > share * np.abs(direction).max())
-            signs = np.where(present != 0, present, np.sign(self._across(cut)))
-            labels, is_free = self._graph.regions(signs)
-            if is_free.sum() <= most:
-                break
-        return signs, np.where(is_free, is_free.cumsum() - 1, -1)[labels], int(is_free.sum())
+    def _residual(self, coef: Array, gradient: Array, strength: float) -> tuple[Array, float]:
+        """The direction of steepest descent, and its size as a multiple of what the goal allows."""
+        graph, outputs, warm = self._graph, len(self._warm), self._warm
+        direction, rounding = np.empty(self._points), 0.0
+        for k in range(outputs):
+            values, slopes = np.ascontiguousarray(coef[k::outputs]), np.ascontiguousarray(gradient[k::outputs])
+            direction[k::outputs], own_rounding, warm[k] = graph.steepest(values, slopes, strength, warm[k])
+            rounding = max(rounding, own_rounding)
+        allowed = rounding + self.goal.accuracy * strength * graph.row_ends.typical_weight / graph.size
+        return direction, largest_residual(direction, coef, gradient, self._model.norms, self._slack, allowed)
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
-        size, strength, norms = self._graph.size, alpha * self._gain, self._model.norms
-        residuals, stalls = [], 0
-        for step in range(self.goal.max_steps):
+        residual = self._residual(coef, gradient, alpha * self._gain)[1]
+        if residual > 1:
+            self.finish(coef, gradient, alpha)
+        return residual
+
+    def finish(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> None:
+        strength, least, stalls = alpha * self._gain, np.inf, 0
+        direction = np.zeros(self._points)  # the regions first answer to the new alpha or gradient, uncut
+        for _ in range(self.goal.max_steps):
             checkpoint()
-            direction, rounding = self._steepest(coef[:size], gradient[:size], strength)
-            allowed = self._slack + gradient_rounding(coef, norms)
-            allowed[:size] += rounding + self.goal.accuracy * strength * self._typical / size
-            residuals.append(float((np.abs(np.append(direction, gradient[size:])) / allowed).max()))
-            stalls = stalls + 1 if step and residuals[-1] >= min(residuals[:-1]) else 0
-            if residuals[-1] <= 1 or stalls > _MOST_STALLS + len(coef) * (residuals[-1] > _FAR):
+            self._settle(coef, gradient, direction, strength)
+            direction, residual = self._residual(coef, gradient, strength)
+            stalls = stalls + 1 if residual >= least else 0
+            least = min(least, residual)
+            if residual <= 1 or stalls > _MOST_STALLS + len(coef) * (residual > _FAR):
                 break
-            signs, column_of, count = self._partition(coef[:size], direction * (step > 0))
-            column_of = np.append(column_of, count + np.arange(len(coef) - size))
-            values = np.zeros(count + len(coef) - size + 1)
-            values[column_of] = coef
-            clusters = factor_clusters(self._hessian, self._model, column_of, np.ones(len(coef)), values[:-1])
-            crosses = np.flatnonzero(signs * self._weights)
-            slopes = strength * (signs * self._weights)[crosses]
-            settle_regions(self._hessian.operator, clusters, self._ends[crosses], slopes, coef, gradient)
-        return residuals[0]

@@ -45,7 +45,8 @@ def _scan(
             if i == np.uint64(size - 1):
                 floor = ceiling = (total - outflow) / mass
                 break
-            floor, ceiling = (total - strength) / mass, (total + strength) / mass
+            reciprocal = 1 / mass
+            floor, ceiling = (total - strength) * reciprocal, (total + strength) * reciprocal
             if ceiling < low or floor > high:
                 break
             low_end = i if floor >= low else low_end
@@ -106,6 +107,31 @@ def _program(
         if i < size - 1 and abs(clipped - level) > TIE * (abs(level) + abs(base) + strength / _weight(weights, i)):
             level = clipped
         out[i] = base + level
+
+
+@kernel
+def descend_segments(
+    values: Array, gradient: Array, strength: float, threshold: float, out: Array, work: Array
+) -> tuple[int, float]:
+    """The direction of steepest descent: each segment is a chain of its own, with full flows at its ends.
+
+    `threshold` is the strength of the l1 term. Returns the number of segments, and the gradient's largest size.
+    """
+    size, start, count, largest, inflow = len(out), 0, 0, 0.0, 0.0
+    y = work[5 * size :]
+    for i in range(size):
+        y[i] = -gradient[i] - threshold * np.sign(values[i])
+        largest = max(largest, abs(gradient[i]))
+    for stop in range(1, size + 1):
+        if stop < size and values[stop] == values[start]:
+            continue
+        outflow = strength * np.sign(values[start] - values[stop]) if stop < size else 0.0
+        _program(y[start:stop], None, strength, inflow, outflow, out[start:stop], work)
+        if values[start] == 0:
+            for i in span(start, stop):
+                out[i] -= min(max(out[i], -threshold), threshold)
+        start, inflow, count = stop, outflow, count + 1
+    return count, largest
 
 
 @kernel
