@@ -7,6 +7,7 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import parsimon as pm
@@ -21,6 +22,7 @@ class Case(NamedTuple):
     columns: int
     signal: float  # the standard deviation of the true predictor
     replicates: int = 1  # rows of a subject, which share its target and most of X
+    memory: float = 0.0  # the correlation of neighbouring rows, in X and in the noise of a number
 
 
 CASES = {
@@ -33,6 +35,7 @@ CASES = {
     "weak": Case("number", 100, 500, 0.8),
     "barely enough rows": Case("number", 70, 200, 2.2),
     "replicates": Case("number", 60, 100, 1.5, 3),
+    "time series": Case("number", 300, 50, 1.5, memory=0.8),
     "classes": Case("class", 150, 300, 2.5),
     "classes, few columns": Case("class", 200, 10, 1.5),
     "counts": Case("count", 200, 50, 0.6),
@@ -40,11 +43,16 @@ CASES = {
 }
 
 
+def series(shape, memory, rng):
+    shocks = rng.standard_normal(shape)
+    return lfilter([(1 - memory**2) ** 0.5], [1, -memory], shocks, axis=0) if memory else shocks
+
+
 def draw(case, subjects, replicates, rng):
-    X = rng.standard_normal((subjects, case.columns))
+    X = series((subjects, case.columns), case.memory, rng)
     eta = case.signal * X[:, :REAL].sum(axis=1) / REAL**0.5
     if case.target == "number":
-        y = eta + rng.normal(size=subjects)
+        y = eta + series(subjects, case.memory, rng)
     elif case.target == "class":
         y = rng.random(subjects) < expit(eta)
     elif case.target == "count":

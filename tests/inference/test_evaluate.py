@@ -10,9 +10,19 @@ from scipy.stats import t as student
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.linear_model import Lasso, LassoCV, LinearRegression
-from sklearn.model_selection import KFold, LeaveOneOut, RepeatedKFold, TimeSeriesSplit, cross_val_predict
+from sklearn.model_selection import (
+    KFold,
+    LeaveOneOut,
+    PredefinedSplit,
+    RepeatedKFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 
 import parsimon as pm
+from parsimon.data.data import Data
+from parsimon.inference.evaluation.scores import Answers
+from parsimon.losses.logistic import Logistic
 
 R, C = pm.SparseRegressor, pm.SparseClassifier
 FOLDS = KFold(5, shuffle=True, random_state=1)
@@ -141,6 +151,19 @@ def test_the_interval_of_a_test_set_is_the_jackknifes(base):
     reach = student.ppf(0.95, 39) * squares.std(ddof=1) / 40**0.5 / squares.mean()
     found = pm.evaluate(model, X[:60], y[:60], test=(X[60:], y[60:]), level=0.1)
     assert_allclose(np.square(found.intervals["rmse"]), squares.mean() * np.exp([-reach, reach]))
+
+
+def test_the_jackknife_of_the_auc_leaves_out_whole_clusters(rng):
+    labels, risks, weights, sites = (
+        rng.random(60) < 0.4,
+        rng.integers(0, 9, 60) * 1.0,
+        rng.random(60),
+        np.arange(60) % 6,
+    )
+    data = Data.read(60, {"sample_weight": weights}, targets=labels[:, None] * 1.0, classes=np.arange(2))
+    found = Answers(Logistic(), data, np.zeros(60, dtype=int), sites).jackknifed(risks[:, None])["auc"]
+    expected = [metrics.roc_auc_score(labels, risks, sample_weight=weights * (sites != i)) for i in range(6)]
+    assert_allclose(np.sort(found[1:]), np.sort(expected))
 
 
 def test_deviance_explained(base, rng):
@@ -293,6 +316,19 @@ def test_rare_classes(base):
     assert lone.predictions[y.argmax(), 2] == 0 and lone.scores["accuracy"] > 0.7 and str(lone)
     with pytest.raises(ValueError, match="cannot be fitted once a fold is held out"):
         pm.evaluate(C(alpha=0.1), X, y == y.max())
+
+
+def test_three_subjects_of_each_class_give_three_folds(base):
+    subject = np.arange(100) % 6
+    found = pm.evaluate(C(alphas=8), base[0] + 3 * (subject[:, None] > 2), subject > 2, groups=subject)
+    assert "3-fold" in found.method and found.scores["auc"] > 0.9 and "few clusters (6)" in found.notes[0]
+
+
+def test_a_rare_adjusted_level_that_decides_the_deviance_is_named(base, rng):
+    X, counts = pd.DataFrame({"a": base[0][:, 0], "site": list("uu" + "vw" * 49)}), rng.poisson(3, 100)
+    counts[:2] = 0, 4
+    model = R(alpha=0.1, loss="poisson", adjust=["site"], cv=PredefinedSplit(np.arange(100) % 5))
+    assert "rare level" in pm.evaluate(model, X, counts).notes[0]
 
 
 def test_a_perfect_classifier_still_has_an_interval(base):

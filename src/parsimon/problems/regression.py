@@ -240,7 +240,8 @@ class Regression(GeneralProblem):
         if self.data.gaps:
             return self.data.gaps.fills
         means, part, copies = self.engine.units.shift, self.part, self.coefficients.copies
-        if means is None or self.adjusted or not means.all():  # then some column is not shifted by its mean
+        has_medians = self.adjusted and not self.loss.is_residual
+        if means is None or has_medians or not means.all():  # some column is not shifted by its mean
             means = np.empty(self.coefficients.features)
             part.matrix.correlate(part.weights[None] / part.weights.sum(), means[None])
         fills = np.zeros(len(self.names))

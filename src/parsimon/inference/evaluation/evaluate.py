@@ -1,5 +1,6 @@
 """`evaluate`: how well a model predicts new rows."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,10 @@ from parsimon.runtime.threads import thread_limit
 
 _FEW_UNITS = 10  # with fewer, the jackknife's own error is a quarter of the interval's width
 _PAIRS = "no two rows that one fit predicts can be put in order"
+_SEPARATED = (
+    "In some fold a rare level that is adjusted for had only zeros to learn from. One held-out row of it can then "
+    "outweigh all the others: merge such levels."
+)
 _UNDEFINED = {"auc": _PAIRS, "concordance": _PAIRS}
 
 
@@ -59,6 +64,7 @@ def evaluate(
     if is_supported:
         recipe = Recipe(ErrorRate.read(model.level, model.fdr), model.keep_twins)
         model, tried = model.estimator_, model.refit_
+    model = copy.copy(model)  # some scores are computed later, when the user may have fitted theirs again
     with thread_limit(model.n_jobs):
         problem = model.restored_problem(X, y, **given)
         if test is not None:
@@ -88,6 +94,8 @@ def _summary(holdout: Holdout, problem: Any, level: float) -> Evaluation:
     if answers.unit_count < _FEW_UNITS:
         units = {"clustered": "clusters", "serial": "stretches of time"}.get(holdout.dependence, "rows")
         notes.append(f"The intervals rest on few {units} ({answers.unit_count}), so they are rough.")
+    if holdout.has_separation and "deviance_explained" in scores:
+        notes.append(_SEPARATED)
     baseline, leading = answers.scores(holdout.baseline), next(iter(scores))
     beats_baseline = intervals[leading][0] > baseline[leading]
     if problem.adjusted and not beats_baseline:  # much of the interval is then noise that the baseline shares

@@ -39,6 +39,7 @@ class FoldFit(NamedTuple):
     alpha: float
     eta: Array
     baseline: Array
+    has_separation: bool
 
 
 class Recipe(NamedTuple):
@@ -144,7 +145,8 @@ class Refitter:
         else:
             baseline = np.tile(best_constant(part.engine), (len(fold.test), 1))
         eta = _predict(part.engine, point, data, fold.test)
-        return FoldFit(point.alpha, self._completed(eta, fold), self._completed(baseline, fold))
+        has_separation = part.engine.empty.escape is not None
+        return FoldFit(point.alpha, self._completed(eta, fold), self._completed(baseline, fold), has_separation)
 
     def _completed(self, eta: Array, fold: Fold) -> Array:
         """With any offset, and no chance for a class that the training set lacks."""

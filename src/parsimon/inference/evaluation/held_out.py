@@ -40,6 +40,7 @@ class Holdout(ABC):
     method: str
     dependence: str
     unseen: float = 0.0  # the share of the model's rows that these fits lacked
+    has_separation: bool = False  # whether the adjusted columns gave one of them an infinite prediction
 
     @abstractmethod
     def supported(self) -> Array:
@@ -70,6 +71,7 @@ class CrossValidated(Holdout):
         self.eta = self.supported() if is_supported else np.concatenate([fit.eta for fit in self._fits])
         self.baseline = np.concatenate([fit.baseline for fit in self._fits])
         self.unseen = 1 - float(np.mean([len(train) for train, _ in self._folds])) / len(problem.data.rows)
+        self.has_separation = any(fit.has_separation for fit in self._fits)
         self.method = self._describe()
 
     def _describe(self) -> str:
@@ -146,13 +148,14 @@ def _folds(model: Any, problem: Regression, cv: Any) -> tuple[list[Fold], str]:
     if cv is None and len(data.rows) < _FEWEST_ROWS:
         raise ValueError(f"Scoring on held-out rows needs at least {_FEWEST_ROWS} rows; got {len(data.rows)}.")
     if isinstance(asked, Integral | None):
-        is_too_fine = cv is None and 2 * int(asked or 0) > len(data.rows)
-        return make_folds(problem, DEFAULT_FOLDS if is_too_fine else asked, model.random_state)
+        return make_folds(
+            problem, _fold_count(data, int(asked or DEFAULT_FOLDS)) if cv is None else cv, model.random_state
+        )
     folds = [fold for fold in make_folds(problem, asked, None)[0] if len(fold.train) and len(fold.test)]
     units = _units(data, "independent")
     leaks = any(np.isin(units[test], units[train]).any() for train, test in folds)
     if cv is None and (leaks or all(len(test) == 1 for _, test in folds)):
-        return make_folds(problem, DEFAULT_FOLDS, model.random_state)
+        return make_folds(problem, _fold_count(data, DEFAULT_FOLDS), model.random_state)
     if leaks:
         raise ValueError("cv puts a row, or rows of one cluster, both in a training set and in its test set.")
     if not folds:
@@ -160,6 +163,17 @@ def _folds(model: Any, problem: Regression, cv: Any) -> tuple[list[Fold], str]:
     if data.used.schedule.clusters is not None:
         return folds, "clustered"
     return folds, "serial" if problem.with_dependence().noise.whitening.is_in_time else "independent"
+
+
+def _fold_count(data: Data, count: int) -> int:
+    """Few enough that each fold can hold two rows, and where clusters are of one class, two classes."""
+    if 2 * count > len(data.rows):
+        count = DEFAULT_FOLDS
+    used = data.used
+    if data.classes is None or used.schedule.clusters is None:
+        return count
+    holders = [len(np.unique(used.schedule.clusters[used.labels == k])) for k in range(len(data.classes))]
+    return max(2, min(count, sorted(holders)[-2]))
 
 
 def _is_ample(data: Data, fold: Fold) -> bool:

@@ -9,6 +9,7 @@ from parsimon.data.data import Data
 from parsimon.losses.base import Loss
 from parsimon.losses.offset import WithOffset
 from parsimon.numerics.concordance import concordance
+from parsimon.numerics.tolerances import SUM_ROUNDING
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices
@@ -20,6 +21,18 @@ _FEWEST_BINS = 20
 
 def _ratio(above: Array, below: Array) -> Array:
     return np.divide(above, below, out=np.full(len(below), np.nan), where=below > 0)
+
+
+def _pairs(is_case: Array, ranks: Indices, weights: Array, sets: Indices) -> Array:
+    """For each row, the weight of its pairs with the other class in its set: those in the right order, and all."""
+    size = len(ranks)
+    keys, places = np.unique(sets * size + ranks, return_inverse=True)
+    first, stop = np.searchsorted(keys, np.array([sets, sets + 1]) * size)
+    at_ranks = [np.bincount(places, weights * is_in, len(keys)) for is_in in (~is_case, is_case)]
+    before, other = np.pad(np.cumsum(at_ranks, axis=1), [(0, 0), (1, 0)]), np.where(is_case, 0, 1)
+    known = before[other, stop] - before[other, first]
+    below = (before[other, places] + before[other, places + 1]) / 2 - before[other, first]
+    return weights * np.array([np.where(is_case, below, known - below), known])
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +106,9 @@ class Answers:
     def _from_bins(self, sums: Array, total: float) -> Array:
         return np.array([total]) if self.bins is None else np.append(total, total - sums)
 
-    def _totals(self, values: Array, counted: int = 1) -> Array:
-        """`counted` is 2 if each row holds the sum over its pairs."""
+    def _totals(self, values: Array) -> Array:
         sums = values if self.bins is None else np.bincount(self.bins, values)
-        return self._from_bins(sums, sums.sum() / counted)
+        return self._from_bins(sums, sums.sum())
 
     def _mean(self, values: Array) -> Array:
         weights = self.data.weights
@@ -129,16 +141,16 @@ class Answers:
         }
 
     def _auc(self, is_case: Array, risks: Array) -> Array:
-        weights, size = self.data.weights, self.data.size
-        keys, places = np.unique(self.folds * size + np.unique(risks, return_inverse=True)[1], return_inverse=True)
-        first, stop = np.searchsorted(keys, np.array([self.folds, self.folds + 1]) * size)
-        side = np.where(is_case, 0, 1)  # of the other class
-        at_ranks = [np.bincount(places, weights * is_in, len(keys)) for is_in in (~is_case, is_case)]
-        before = np.pad(np.cumsum(at_ranks, axis=1), [(0, 0), (1, 0)])
-        others = before[side, stop] - before[side, first]
-        below = (before[side, places] + before[side, places + 1]) / 2 - before[side, first]
-        agreeing = np.where(is_case, below, others - below)
-        return _ratio(self._totals(weights * agreeing, 2), self._totals(weights * others, 2))
+        weights, ranks = self.data.weights, np.unique(risks, return_inverse=True)[1]
+        pairs = _pairs(is_case, ranks, weights, self.folds)
+        totals = pairs.sum(axis=1) / 2
+        if self.bins is None:
+            return _ratio(*totals[:, None])
+        pairs -= _pairs(is_case, ranks, weights, self.folds * _MOST_BINS + self.bins) / 2  # such a pair leaves once
+        agreeing, known = (
+            self._from_bins(np.bincount(self.bins, each), total) for each, total in zip(pairs, totals, strict=True)
+        )
+        return _ratio(agreeing, np.where(known > SUM_ROUNDING * totals[1], known, 0))
 
     def _concordance(self, risks: Array) -> Array:
         data = self.data
