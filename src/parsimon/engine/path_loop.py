@@ -82,7 +82,10 @@ def least_alpha(problem: Composite) -> float:
     if empty.is_least or not empty.point.alpha:
         return empty.point.alpha
     start = empty.point.dense(size)
-    if problem.loss.is_smooth and (face := problem.term.face(start)).gauge_is_exact:
+    # With no more zero residuals than directions, a loss with kinks has one subgradient there too.
+    zeros = 0 if empty.dual is None else np.count_nonzero(problem.loss.saturation(empty.dual) < 1 - 1e-9)
+    is_plain = problem.term.bare is problem.term and zeros <= problem.term.null.dimension
+    if (problem.loss.is_smooth or is_plain) and (face := problem.term.face(start)).gauge_is_exact:
         return _remember(problem, face.gauge(-empty.gradient))
     # Any other solution gains on the empty model at some rate for its penalty, and alpha_max is the best such rate.
     known, alpha, last = 0.0, empty.point.alpha / 2, None
