@@ -123,6 +123,7 @@ def cost(label, rng, rows, columns):
             "graphical lasso": lambda: pm.GraphicalLasso().fit(X),
             "logistic, one alpha": lambda: pm.SparseClassifier(alpha=0.005).fit(X, classes),
             "logistic, 100 alphas": lambda: pm.path(X, classes, loss="logistic"),
+            "logistic, cross-validated": lambda: pm.SparseClassifier().fit(X, classes),
             "certify least squares": lambda: pm.certify(regressor, X, y),
             "certify logistic": lambda: pm.certify(classifier, X, classes),
         }

@@ -55,8 +55,11 @@ class GraphEngine(ABC):
         return self.noise
 
     @abstractmethod
-    def path(self, alphas: Array, limits: Limits) -> Iterator[Stretch]:
-        """Warm-started fits at descending `alphas`, each computed when it is asked for. Gaps are for each variable."""
+    def path(self, alphas: Array, limits: Limits, start: Point | None = None) -> Iterator[Stretch]:
+        """Warm-started fits at descending `alphas`, each computed when it is asked for. Gaps are for each variable.
+
+        `start` is a fit nearby, which may help.
+        """
 
     @abstractmethod
     def deviance(self, edges: Indices) -> float:
@@ -163,7 +166,7 @@ class GraphProblem(Problem):
     def path(
         self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
     ) -> Iterator[Stretch]:
-        return self.engine.path(alphas, limits)
+        return self.engine.path(alphas, limits, start)
 
     def grid(self, alphas: int | Array) -> GraphGrid:
         return GraphGrid(self, alphas)

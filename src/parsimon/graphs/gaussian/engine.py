@@ -110,7 +110,7 @@ class GaussianEngine(GraphEngine):
         upper = np.flatnonzero((rows < columns) & (precision.data != 0))
         return pairs(self.node_of[rows[upper]], self.node_of[columns[upper]], len(self._sizes))
 
-    def path(self, alphas: Array, limits: Limits) -> Iterator[Stretch]:
+    def path(self, alphas: Array, limits: Limits, start: Point | None = None) -> Iterator[Stretch]:
         size, labels = len(self.sample), np.empty(len(self._sizes), dtype=np.int64)
         pieces: list[_Piece] = []
         last_alpha, self._refits = np.inf, []

@@ -73,9 +73,13 @@ class MixedEngine(GraphEngine):
         matrix = self.objective.restrict(point.coords).matrix(point.values)
         return single(point.alpha, GraphFit(self.edges(point.coords[point.values != 0]), matrix), gap, steps)
 
-    def path(self, alphas: Array, limits: Limits) -> Iterator[Stretch]:
+    def path(self, alphas: Array, limits: Limits, start: Point | None = None) -> Iterator[Stretch]:
         is_penalised = (alphas > 0) | (self.alpha_max == 0)
-        for stretch in solve_path(self.composite, alphas[is_penalised], limits):
+        if start is not None and start.alpha:
+            start = self.composite.point(self.objective.everything.coefficients(start.values.parameters), start.alpha)
+        else:
+            start = None
+        for stretch in solve_path(self.composite, alphas[is_penalised], limits, start):
             for i, gap in enumerate(stretch.gaps.tolist()):
                 yield self._fit(stretch.point(i), gap, stretch.steps)
         if not is_penalised.all():

@@ -13,7 +13,7 @@ from parsimon.graphs.mixed.joint import STATE_LIMIT, Joint, all_states, state_co
 from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, MixedLikelihood
 from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.threads import slices
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 _CHUNK_ENTRIES = 2**21
 
@@ -51,7 +51,7 @@ class ExactLikelihood(MixedLikelihood):
         log_normaliser, probabilities = joint.over(self._states)
         return log_normaliser - float(np.vdot(matrix, self.moments)) / 2, joint, probabilities
 
-    def evaluate(self, matrix: Array) -> tuple[float, Array]:
+    def evaluate(self, matrix: Array, is_wanted: Mask | None = None) -> tuple[float, Array]:
         if (fit := self._fit(matrix)) is None:
             return math.inf, matrix * math.nan
         loss, joint, probabilities = fit

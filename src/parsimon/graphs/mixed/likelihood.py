@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from parsimon.graphs.mixed.coding import Coding
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 DAMPING = 1e-10  # where a level is all but certain, curvature vanishes, and a solver needs some
 
@@ -27,13 +29,13 @@ class MixedLikelihood(ABC):
     counting: int  # how many times the loss counts each edge
 
     def __init__(self, coding: Coding, features: Array, weights: Array) -> None:
-        self.coding, self.features, self.weights = coding, features, weights / weights.sum()
-        self.weighted = features * self.weights
+        self.coding, self.features, self.weights = coding, np.ascontiguousarray(features), weights / weights.sum()
+        self.weighted = self.features * self.weights
         self.moments = self.weighted @ features.T
 
     @abstractmethod
-    def evaluate(self, matrix: Array) -> tuple[float, Array]:
-        """The loss, which is infinite outside its domain, and the gradient."""
+    def evaluate(self, matrix: Array, is_wanted: Mask | None = None) -> tuple[float, Array]:
+        """The loss, which is infinite outside its domain, and the gradient, at least where it `is_wanted`."""
 
     @abstractmethod
     def hessian(self, matrix: Array, first: Indices, second: Indices, is_exact: bool) -> Iterator[HessianBlock]:

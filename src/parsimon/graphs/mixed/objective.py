@@ -12,7 +12,7 @@ from parsimon.graphs.mixed.solver import BlockHessian, BlockModel, EdgeSolver
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.group.term import GroupTerm
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 
 class MixedObjective(Objective):
@@ -50,9 +50,16 @@ class MixedRestriction(Restriction):
         self._halves = np.where(self._first == self._second, 0.5, 1.0)
 
     def matrix(self, coef: Array) -> Array:
-        change = np.zeros(self._objective.origin.size)
-        change[self._upper] = change[self._lower] = coef
-        return self._objective.origin + change.reshape(self._objective.origin.shape)
+        matrix = self._objective.origin.copy()
+        entries = matrix.reshape(-1)
+        entries[self._upper] = entries[self._lower] = entries[self._upper] + coef
+        return matrix
+
+    @cached_property
+    def _is_used(self) -> Mask:
+        is_used = np.zeros(self._objective.origin.shape, dtype=bool)
+        is_used[self._first, self._second] = is_used[self._second, self._first] = True
+        return is_used
 
     def coefficients(self, matrix: Array) -> Array:
         return (matrix - self._objective.origin).take(self._upper)
@@ -61,7 +68,7 @@ class MixedRestriction(Restriction):
         return (gradient.take(self._upper) + gradient.take(self._lower)) * self._halves
 
     def evaluate(self, coef: Array) -> tuple[float, Array]:
-        loss, gradient = self._likelihood.evaluate(self.matrix(coef))
+        loss, gradient = self._likelihood.evaluate(self.matrix(coef), self._is_used)
         return loss, self.flatten(gradient)
 
     def values(self, coefs: Array) -> Array:

@@ -8,11 +8,13 @@ import numpy as np
 
 from parsimon.graphs.mixed.coding import Categorical, Coding
 from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, MixedLikelihood
+from parsimon.graphs.mixed.products import SPARSE_SHARE, linear_block, multinomial_block, times, wanted_products
 from parsimon.graphs.mixed.softmax import mixture_entropy, softmax_rows
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 _LOG_2PI = math.log(2 * math.pi)
+_NARROW_BLOCK, _FEW_CONTRASTS = 64, 4  # up to these, a block costs less than the calls to BLAS would
 _WIDEST_BLOCK = 4000  # past this, contrasts are taken not to interact, which saves memory and costs many steps
 
 
@@ -40,13 +42,16 @@ class PseudoLikelihood(MixedLikelihood):
             observed = (np.linalg.inv(contrasts).mT @ (features[own] - levels[:, 0, :, None])).round()
             self._batches.append(_Batch(nodes, own, contrasts, observed, self._products(observed)))
 
-    def _products(self, rows: Array) -> Array:
-        return (rows.reshape(-1, rows.shape[-1]) @ self.weighted.T).reshape(*rows.shape[:-1], -1)
+    def _products(self, rows: Array, is_wanted: Mask | None = None) -> Array:
+        if is_wanted is None or np.count_nonzero(is_wanted) > SPARSE_SHARE * is_wanted.size:
+            return (rows.reshape(-1, rows.shape[-1]) @ self.weighted.T).reshape(*rows.shape[:-1], -1)
+        wanted_products(rows, self.weighted, is_wanted, out := np.zeros((*rows.shape[:-1], len(self.weighted))))
+        return out
 
     def _softmax(self, batch: _Batch, matrix: Array) -> tuple[float, Array]:
         """The batch's loss, and the probabilities of all levels but the first."""
         slopes = batch.contrasts @ matrix[batch.features]
-        odds = (slopes.reshape(-1, len(matrix)) @ self.features).reshape(batch.observed.shape)
+        odds = times(slopes.reshape(-1, len(matrix)), self.features).reshape(batch.observed.shape)
         log_normalisers = softmax_rows(odds, self.weights, *np.empty((2, len(self.weights))))
         return log_normalisers - float(np.vdot(slopes, batch.moments)), odds
 
@@ -55,11 +60,11 @@ class PseudoLikelihood(MixedLikelihood):
         own = self.coding.continuous
         precisions = -matrix[own, own]
         slopes = matrix[own] / precisions[:, None]
-        products = slopes @ self.moments
+        products = times(slopes, self.moments)
         squares = np.einsum("sb,sb->s", products, slopes)
         return float((precisions * squares - np.log(precisions) + _LOG_2PI).sum() / 2), products, squares
 
-    def evaluate(self, matrix: Array) -> tuple[float, Array]:
+    def evaluate(self, matrix: Array, is_wanted: Mask | None = None) -> tuple[float, Array]:
         own, gradient = self.coding.continuous, np.zeros(matrix.shape)
         if not (matrix[own, own] < 0).all():
             return math.inf, gradient * math.nan
@@ -67,7 +72,8 @@ class PseudoLikelihood(MixedLikelihood):
         gradient[own, own] += (squares - 1 / matrix[own, own]) / 2
         for batch in self._batches:
             share, probabilities = self._softmax(batch, matrix)
-            gradient[batch.features] = batch.contrasts.mT @ (self._products(probabilities) - batch.moments)
+            products = self._products(probabilities, None if is_wanted is None else is_wanted[batch.features].any(1))
+            gradient[batch.features] = batch.contrasts.mT @ (products - batch.moments)
             loss += share
         return loss, gradient
 
@@ -104,26 +110,43 @@ class PseudoLikelihood(MixedLikelihood):
         others, sides = np.append(second, first[twice]), np.repeat([0, 1], [len(first), len(twice)])
         order = np.lexsort((others, own))
         members, own, others, sides = members[order], own[order], others[order], sides[order]
-        starts = np.searchsorted(own, np.arange(len(matrix)))
+        starts = np.searchsorted(own, np.arange(len(matrix))).tolist()
         _, products, squares = self._regressions(matrix)
-        for feature, product, square in zip(self.coding.continuous, products, squares, strict=True):
-            part, precision = slice(starts[feature], starts[feature + 1]), -matrix[feature, feature]
-            is_own = others[part] == feature
-            cross = np.outer(product[others[part]] + is_own * (square + 0.5 / precision) / 2, is_own)
-            entries = self.moments[others[part]][:, others[part]] + cross + cross.T
-            yield HessianBlock(members[part], sides[part], entries / precision)
+        continuous = self.coding.continuous
+        precisions = -matrix[continuous, continuous]
+        products[np.arange(len(continuous)), continuous] += (squares + 0.5 / precisions) / 2
+        for feature, product, precision in zip(continuous.tolist(), products, precisions.tolist(), strict=True):
+            part = slice(starts[feature], starts[feature + 1])
+            entries = np.empty((part.stop - part.start,) * 2)
+            linear_block(self.moments, others[part], feature, product, precision, entries)
+            yield HessianBlock(members[part], sides[part], entries)
         for batch in self._batches:
             for node, contrasts, odds in zip(
                 batch.nodes, batch.contrasts, self._softmax(batch, matrix)[1], strict=True
             ):
                 edges = starts[node.features.start : node.features.stop + 1]
                 is_whole = is_exact or edges[-1] - edges[0] <= _WIDEST_BLOCK
+                if is_whole and edges[-1] - edges[0] <= _NARROW_BLOCK and len(contrasts) <= _FEW_CONTRASTS:
+                    part = slice(edges[0], edges[-1])
+                    entries = self._narrow_block(contrasts, odds, others[part], own[part] - node.features.start)
+                    entries.flat[:: len(entries) + 1] += 0.0 if is_exact else DAMPING
+                    yield HessianBlock(members[part], sides[part], entries)
+                    continue
                 for chosen in [np.arange(len(contrasts))] if is_whole else np.arange(len(contrasts))[:, None]:
                     part = slice(edges[chosen[0]], edges[chosen[-1] + 1])
                     regressors = [others[edges[c] : edges[c + 1]] for c in chosen]
                     entries = self._block(contrasts[:, chosen], odds, regressors)
                     entries.flat[:: len(entries) + 1] += 0.0 if is_exact else DAMPING
                     yield HessianBlock(members[part], sides[part], entries)
+
+    def _narrow_block(self, contrasts: Array, probabilities: Array, regressors: Indices, contrast_of: Indices) -> Array:
+        means = contrasts.T @ probabilities
+        covariances = ((contrasts.T[:, None] * contrasts.T) @ probabilities - means[:, None] * means) * self.weights
+        own = np.einsum("ccn->cn", covariances)
+        np.maximum(own, 0, out=own)
+        entries, scratch = np.empty((len(regressors),) * 2), np.empty(len(self.weights))
+        multinomial_block(np.ascontiguousarray(covariances), self.features, regressors, contrast_of, scratch, entries)
+        return entries
 
     def _block(self, contrasts: Array, probabilities: Array, regressors: list[Indices]) -> Array:
         """The Hessian of one multinomial regression, in which each contrast has its own regressors."""
