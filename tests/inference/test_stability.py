@@ -196,3 +196,13 @@ def test_many_rows_are_drawn_in_blocks_with_the_same_halves_for_any_solver(rng):
     by_rows, by_moments = (pm.stability(model, X, y, sample_weight=weights, max_selected=3) for model in models)
     assert by_rows.names[:2] == [0, 1]
     np.testing.assert_allclose(by_moments.frequencies, by_rows.frequencies, atol=0.08)
+
+
+def test_tall_halves_that_start_late_select_what_whole_paths_do(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 20)) + 0.4 * rng.normal(size=(8000, 1))
+    y = X[:, :3] @ [1.0, -0.7, 0.5] + rng.logistic(size=8000) > 0
+    settings = {"subsamples": 10, "max_selected": 6, "false_positives": 5}
+    whole = pm.stability(pm.SparseClassifier(), X, y, **settings)
+    monkeypatch.setattr("parsimon.inference.selectable._TALL", 0)
+    np.testing.assert_array_equal(pm.stability(pm.SparseClassifier(), X, y, **settings).frequencies, whole.frequencies)

@@ -198,11 +198,16 @@ def stability(
     limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
 
+    def rows_of(half: Array) -> Indices:
+        return rows[np.unpackbits(half).view(bool)[units]]
+
     def select(half: Array) -> Indices:
-        return first_to_enter(selectable, rows[np.unpackbits(half).view(bool)[units]], most, limits, floor)
+        return first_to_enter(selectable, rows_of(half), most, limits, floor, start)
 
     with Progress("Resampling", verbose) as progress, serial_blas():
         progress.expect(subsamples)
+        with thread_limit(n_jobs):
+            start = selectable.head_start(rows_of(halves[0]), most, limits, floor)
         chosen = map_jobs(
             select, halves, n_jobs, is_small=problem.is_small, is_chunked=problem.is_chunked, progress=progress
         )
