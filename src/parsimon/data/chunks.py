@@ -200,7 +200,7 @@ class Chunks:
         if len(questions) == 1:
             return [self.total(*questions[0])]
         functions, arguments, combines = zip(*questions, strict=True)
-        merged = {}
+        merged: dict[int, Sequence[Any]] = {}
         for i in sorted(set().union(*arguments)):
             counts = np.array([len(each[i]) if i in each else -1 for each in arguments])
             merged[i] = [counts, *(value for each in arguments for value in each.get(i, ()))]

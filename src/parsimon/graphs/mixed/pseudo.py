@@ -72,7 +72,8 @@ class PseudoLikelihood(MixedLikelihood):
         gradient[own, own] += (squares - 1 / matrix[own, own]) / 2
         for batch in self._batches:
             share, probabilities = self._softmax(batch, matrix)
-            products = self._products(probabilities, None if is_wanted is None else is_wanted[batch.features].any(1))
+            by_node = None if is_wanted is None else np.logical_or.reduce(is_wanted[batch.features], axis=1)
+            products = self._products(probabilities, by_node)
             gradient[batch.features] = batch.contrasts.mT @ (products - batch.moments)
             loss += share
         return loss, gradient
