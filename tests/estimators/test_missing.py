@@ -125,6 +125,16 @@ def test_a_missing_category_is_shared_among_the_levels(frame, lazy):
     assert_allclose(model.predict(X), expected.predict(numbers), atol=1e-4)
 
 
+def test_a_dask_frame_without_gaps_is_read_no_more_often(base):
+    def reads(missing):
+        seen, frame = [], pd.DataFrame(base[0])
+        X = dd.from_pandas(frame, 2).map_partitions(lambda part: seen.append(1) or part, meta=frame[:0])
+        pm.SparseRegressor(alpha=0.1, missing=missing).fit(X, base[1])
+        return len(seen)
+
+    assert reads("fill") == reads("error") > 0
+
+
 def test_pandas_own_missing_values_are_gaps(frame):
     X, y = frame
     X = X.assign(b=X["b"].round(), empty=np.nan)

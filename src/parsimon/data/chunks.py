@@ -34,6 +34,7 @@ class _ChunkSummary(NamedTuple):
     entries: int  # that are stored
     glimpse: pd.DataFrame | None  # a few cells, by which to know the chunk again
     distinct: dict[int, pd.Series]  # the values of each column that is not numbers
+    may_have_gaps: bool = True  # only a data frame is searched for them
 
 
 def _glimpse(chunk: Any) -> pd.DataFrame | None:
@@ -45,7 +46,8 @@ def _glimpse(chunk: Any) -> pd.DataFrame | None:
 def _scan(find_categories: Callable[[pd.DataFrame], list[int]], chunk: Any) -> _ChunkSummary:
     columns = find_categories(chunk) if isinstance(chunk, pd.DataFrame) else []
     distinct = {j: chunk.iloc[:, j].drop_duplicates() for j in columns}
-    return _ChunkSummary(chunk.shape[0], chunk.size, _glimpse(chunk), distinct)
+    may_have_gaps = not isinstance(chunk, pd.DataFrame) or bool(chunk.isna().to_numpy().any())
+    return _ChunkSummary(chunk.shape[0], chunk.size, _glimpse(chunk), distinct, may_have_gaps)
 
 
 def _load(convert: Callable[[Any, int], Any], start: int, scan: _ChunkSummary, chunk: Any) -> Any:
@@ -145,6 +147,10 @@ class Chunks:
     @property
     def entries(self) -> int:
         return sum(scan.entries for scan in self.scans)
+
+    @property
+    def may_have_gaps(self) -> bool:
+        return any(scan.may_have_gaps for scan in self.scans)
 
     def distinct(self) -> dict[int, pd.Series]:
         """The values of each column of categories."""

@@ -133,6 +133,7 @@ class Layout:
             raise ValueError(f"X must have the columns of the fit, in their order: {listing(map(repr, self.labels))}.")
         if isinstance(X, Chunks):
             size = X.entries * (12 if X.is_sparse else 8) * len(self.sources) // self.count
+            allows_gaps = allows_gaps and X.may_have_gaps
             chunks = X.converted(partial(self._read_chunk, allows_gaps)).kept(size)
             shape = X.shape[0], len(self.sources)
             return ChunkedMatrix(chunks, shape, X.is_sparse, self._rounding(X.header)), allows_gaps
