@@ -74,7 +74,8 @@ class ProximalNewton:
         """`spent` is as in `EmptyModel`."""
         self._is_spent = None if spent is None else np.isin(restriction.coords, spent)
         self._restriction, self._term, self._goal, self._effort = restriction, term, goal, effort
-        self._noise, self._known = goal.noise, self._evaluate(coef)
+        self._noise = goal.noise
+        self._known = self._evaluate(coef)
         self._refresh()
         has_slopes = self._known.derivative is not None and self._solver.is_exact and spent is None
         self._leeway = goal.leeway if has_slopes else 1.0
