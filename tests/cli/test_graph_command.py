@@ -42,12 +42,13 @@ def test_categories_get_the_mixed_model(run, frame, tmp_path):
     mixed = frame.assign(c=pd.qcut(frame.c, 3, list("xyz")), d=(frame.d > 0) * 1)
     result = run(mixed, "--top", 1, "--output", tmp_path / "out.graphml", "--likelihood", "exact")
     assert "categories: 'c' and 'd'" in result.stderr and "exact likelihood" in result.stderr
-    assert "weaker edge" in result.stdout and "The solution is unique." in result.stdout
+    assert "weaker edge" in result.stdout and "The solution is unique" in result.stdout
     assert nx.read_graphml(tmp_path / "out.graphml").has_edge("c", "d")
 
 
 def test_an_empty_graph(run, frame):
-    assert run(frame, "--alpha", 5).stdout.startswith("0 edges among 4 columns")
+    out = run(frame, "--alpha", 5).stdout
+    assert out.startswith("No effect is shown: the fit selected no edge.") and "0 edges among 4 columns" in out
 
 
 def test_refusals(run, frame, tmp_path):

@@ -17,6 +17,7 @@ import parsimon as pm
 from parsimon.penalties.base import Penalty
 from parsimon.penalties.presentation import Presentation
 from parsimon.penalties.row_term import row_term
+from parsimon.reporting.accuracy import Accuracy
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.page import write_report
 
@@ -30,6 +31,7 @@ NAMES = [
     "{{ 7 * 7 }}",
     "a\x00b",
 ]
+OF_THE_ANSWER = ["Observed against predicted", "ROC curve", "Calibration", "Sizes and their intervals"]
 
 
 @pytest.fixture
@@ -46,26 +48,31 @@ def between(page, start, end):
 
 
 def picture_titles(page):
+    """Those of the penalised fit."""
     for data in between(page, "base64,", '"'):
         ElementTree.fromstring(base64.b64decode(data))
-    return between(page, '<img alt="', r"\. ")
+    return [title for title in between(page, '<img alt="', r"\. ") if title not in OF_THE_ANSWER]
 
 
 def test_the_page_tells_what_was_done(base, tmp_path):
     X, y = base
     model = pm.SparseRegressor(pm.L1(l1_ratio=0.9), "cv-1se", cv=4, random_state=7, standardize=True).fit(X, y)
-    summary = FitSummary(model, pm.certify(model, X, y, level=0.01), X, y, dropped=2)
+    certificate, accuracy = pm.certify(model, X, y, level=0.01), Accuracy.measure(model, X, y)
+    summary = FitSummary(model, certificate, X, y, dropped=2, filled=5, accuracy=accuracy)
     write_report(summary, tmp_path / "r.html", command="parsimon fit 'a<b.csv'", notes=["Left out <id>."])
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert re.fullmatch(r"The data support (all 3|3 of the \d+) selected columns.", *between(page, "<h1>", "</h1>"))
+    (answer,) = between(page, "<h1>", "</h1>")
+    assert answer == "The columns predict the target.\nThe data support column 0, column 1 and column 2."
+    assert "100 rows and 20 columns · 2 incomplete rows left out · 5 missing cells filled" in page
+    assert between(page, "<h2>", "</h2>")[:3] == ["How well it predicts", "What the data support", "The penalised fit"]
     assert picture_titles(page) == ["Coefficients", "The path", "Witness margins", "The choice of alpha"]
     assert f"{model.coef_[1]:.4g}" in between(page, '<td class="number">', "<")
     assert between(page, "<code>", "</code>") == ["parsimon fit 'a<b.csv'"] and "Left out &lt;id&gt;." in page
     (methods,) = between(page, '<p id="methods">', "</p>")
     for fact in [
         "100 rows and 20 columns", "squared error", "elastic-net penalty (l1 ratio 0.9)", "were standardized", "4-fold",
-        "one-standard-error", "seed 7", "dropped 2 rows", "false one to 0.01", "not cause",
-        f"parsimon {pm.__version__}",
+        "one-standard-error", "seed 7", "dropped 2 rows", "false finding to 1%", "not cause",
+        "filled 5 missing cells", accuracy.evaluation.headline(), f"parsimon {pm.__version__}",
     ]:  # fmt: skip
         assert fact in methods
 
@@ -184,8 +191,8 @@ def test_a_large_result_is_cut_and_says_so(rng, page_of):
 
 def test_refusals_write_nothing(base, tmp_path):
     model = pm.SparseRegressor(alpha=0.5).fit(*base)
-    with pytest.raises(ValueError, match="needs a file"):
-        pm.report(model, *base)
+    with pytest.raises(ValueError, match="third argument of report is y"):
+        pm.report(pm.GraphicalLasso(0.5).fit(base[0]), base[0], tmp_path / "r.html")
     with pytest.raises(ValueError, match="does not exist"):
         pm.report(model, *base, tmp_path / "absent" / "r.html")
     with pytest.raises(ValueError, match="not fitted"):
@@ -219,7 +226,7 @@ def test_in_a_browser_names_stay_text_and_the_page_fits_a_phone(rng, page_of, tm
     result = subprocess.run(["chromium", *flags, harness.as_uri()], capture_output=True, timeout=120, check=True)
     phone, desktop = json.loads(between(result.stdout.decode(), "<output>", "</output>")[-1])
     for seen in (phone, desktop):
-        assert seen["spill"] <= 0 and seen["active"] == 0 and seen["pictures"] == [True] * 5
+        assert seen["spill"] <= 0 and seen["active"] == 0 and seen["pictures"] == [True] * 7
         assert {*NAMES[:-1], "a\\x00b"} <= set(seen["cells"])
 
 

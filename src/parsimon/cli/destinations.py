@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from parsimon.cli.output import note, show, transcript
+from parsimon.cli.output import for_json, note, show, transcript
 from parsimon.runtime.errors import check_choice
 from parsimon.runtime.files import GRAPHML, MODEL, REPORT, RESULTS, check_destination
 from parsimon.tables.walk import walk
@@ -20,6 +20,7 @@ class Destinations:
     report: Path | None = None
     output: Path | None = None
     save: Path | None = None
+    save_supported: Path | None = None
 
     @property
     def _writes_graphml(self) -> bool:
@@ -32,6 +33,7 @@ class Destinations:
             ("--report", self.report, (".html", ".htm"), REPORT),
             ("--output", self.output, endings, GRAPHML if self._writes_graphml else RESULTS),
             ("--save", self.save, (), MODEL),
+            ("--save-supported", self.save_supported, (), MODEL),
         ]:
             if path is None:
                 continue
@@ -45,21 +47,21 @@ class Destinations:
             if allowed:
                 check_choice(f"The ending of {option}", path.suffix.lower(), allowed)
             elif path.suffix.lower() in _DATA_ENDINGS:
-                raise ValueError(f"--save writes a model, but {path} is named like a table. For results, use --output.")
+                raise ValueError(
+                    f"{option} writes a model, but {path} is named like a table. For results, use --output."
+                )
             check_destination(path, kind)
             taken[f"the file of {option}"] = path
         transcript.files = list(taken.values())
 
     def deliver(self, summary: Any, as_json: bool, details: dict[str, Any], model_notes: dict[str, Any]) -> None:
         """Write the files, and print the result even if one of them fails. `details` join the JSON."""
-        result = summary.record() | details if as_json else summary.text()
         said = transcript.shareable_notes()
         try:
             if self.save is not None:
-                from parsimon.storage.archive import save
-
-                save(summary.model, self.save, notes=model_notes)
-                note(f"Wrote {self.save}.")
+                _save(summary.model, self.save, model_notes)
+            if self.save_supported is not None:
+                _save(summary.supported_model(), self.save_supported, model_notes)
             if self.output is not None:
                 from parsimon.runtime.spreadsheet import write_csv
 
@@ -74,7 +76,14 @@ class Destinations:
                 write_report(summary, self.report, command=transcript.shareable_command(), notes=said)
                 note(f"Wrote {self.report}.")
         finally:
-            show(result)
+            show(for_json(summary.record() | details | {"notes": transcript.notes}) if as_json else summary.text())
+
+
+def _save(model: Any, file: Path, notes: dict[str, Any]) -> None:
+    from parsimon.storage.archive import save
+
+    save(model, file, notes=notes)
+    note(f"Wrote {file}.")
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -1,6 +1,6 @@
 """`parsimon fit`: its options."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -74,6 +74,9 @@ class FitOptions:
     ] = None
     sum_to_zero: Annotated[bool, Option("--sum-to-zero", help="Make the coefficients sum to zero.")] = False
     sum_to: Annotated[float | None, Option(metavar="TOTAL", help="Make them sum to this, as shares do to 1.")] = None
+    test: Annotated[
+        Path | None, Option(metavar="FILE", help="Measure accuracy on this file's rows, and not by cross-validation.")
+    ] = None
     rows: options.RowOptions
     rate: dict[str, float]
     seed: options.Seed = 0
@@ -83,6 +86,9 @@ class FitOptions:
     scheduler: options.Scheduler = None
     reading: ReadOptions
     destinations: Destinations
+    save_supported: Annotated[
+        Path | None, Option(metavar="FILE", help="Also save the small model that the data support, without shrinkage.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.alpha is not None and self.noise_bound is not None:
@@ -92,7 +98,11 @@ class FitOptions:
         if self.sum_to_zero and self.sum_to is not None:
             raise ValueError("Give --sum-to-zero or --sum-to, not both.")
         self.limits = None if self.bounds is None else _read_bounds(self.bounds)
-        self.destinations.check(self.reading.inputs(self.file) | {"the groups": self.groups})
+        if self.test is not None and self.test.samefile(self.file):  # which also finds a misspelt name before the fit
+            raise ValueError("--test needs rows that the fit has not seen, but it names the file that is fitted.")
+        self.destinations = replace(self.destinations, save_supported=self.save_supported)
+        inputs = {"the groups": self.groups, "the test data": self.test}
+        self.destinations.check(self.reading.inputs(self.file) | inputs)
 
 
 def _read_bounds(text: str) -> tuple[float | None, float | None]:

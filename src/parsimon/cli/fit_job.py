@@ -8,7 +8,7 @@ import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
 from parsimon.cli.fit import FitOptions
-from parsimon.cli.fit_input import fit_reading, prepare_rows
+from parsimon.cli.fit_input import FitRows, fit_reading, prepare_rows, read_test
 from parsimon.cli.held_out import held_out_errors
 from parsimon.cli.loss_choice import as_classes, asked_loss, loss_for
 from parsimon.cli.options import number_or_rule
@@ -22,7 +22,8 @@ from parsimon.estimators.survival import SparseSurvival
 from parsimon.inference.certify import certify
 from parsimon.losses import LOSSES
 from parsimon.losses.base import Loss
-from parsimon.reporting.fit import FitSummary
+from parsimon.reporting.accuracy import Accuracy
+from parsimon.reporting.summary import summarise
 from parsimon.runtime.errors import counted, listing
 from parsimon.tables.table import Table, category_columns
 
@@ -63,12 +64,27 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
     )
     if choice.kind.unless_theory and asked.alpha != "theory":
         note(choice.kind.unless_theory)
-    summary = FitSummary(model, certify(model, X, y, **asked.rate), X, y, rows.dropped)
+    accuracy, errors = _accuracy(asked, model, X, y, rows), None
     if choice.kind.is_held_out and not (roles.names or roles.adjusted):
-        summary.held_out = held_out_errors(model, X, y)
+        errors = held_out_errors(model, X, y)
+    summary = summarise(
+        model, certify(model, X, y, **asked.rate), X, y,
+        dropped=rows.dropped, filled=rows.filled, accuracy=accuracy, squared_errors=errors,
+    )  # fmt: skip
     details = {"loss": loss.name, "rows": len(y)} | ({"classes": classes} if classes else {}) | schedule.names
     details |= model.result_.loss.get_params()
     asked.destinations.deliver(summary, asked.as_json, details, rows.model_notes)
+
+
+def _accuracy(asked: FitOptions, model: Any, X: Any, y: Any, rows: FitRows) -> Accuracy:
+    test = None
+    if asked.test is not None:
+        found = read_test(asked, asked.test, model, rows)
+        test = found.X, found.y, found.row_values
+    accuracy = Accuracy.measure(model, X, y, test=test, **asked.rate)
+    if accuracy.obstacle:
+        note(accuracy.obstacle)
+    return accuracy
 
 
 def _target(asked: Loss | None, roles: Roles, table: Table) -> tuple[Loss, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from parsimon.data.layout import read_design
+from parsimon.data.layout import as_input
 from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments, merge
 from parsimon.runtime.types import Array, Indices
@@ -23,7 +23,9 @@ def held_out_errors(model: Any, X: Any, y: Any) -> tuple[float, float] | None:
         return None
     folds = make_folds(model.problem(X, y, **model.result_.row_values), model.cv, model.random_state)[0]
     ours = clone(model).set_params(alpha="cv", alphas=[model.alpha_], cv=folds).fit(X, y).scores_[0]
-    plain = _least_squares_error(read_design(X)[0], y.to_numpy(float), [test for _, test in folds])
+    plain = _least_squares_error(
+        model.result_.columns.encode(as_input(X)), y.to_numpy(float), [test for _, test in folds]
+    )
     return float(2 * ours / y.shape[1]), plain
 
 

@@ -1,6 +1,7 @@
 """Standard output holds the result alone; everything else goes to standard error."""
 
 import json
+import math
 import re
 import shlex
 import sys
@@ -53,6 +54,19 @@ def note(*messages: str) -> None:
     for message in messages:
         transcript.notes.append(line := printable(" ".join(message.splitlines())))
         print(line, file=sys.stderr, flush=True)
+
+
+def for_json(value: Any) -> Any:
+    """JSON has no infinity and no NaN, which become null, and no date or NumPy number."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else str(key): for_json(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(for_json, value))
+    return for_json(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
 def show(result: str | dict[str, Any]) -> None:

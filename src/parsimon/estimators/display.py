@@ -13,6 +13,7 @@ from parsimon.penalties.presentation import Presentation
 from parsimon.runtime.errors import counted, listing, printable
 
 _MOST_ROWS, _MOST_COLUMNS = 20, 12  # that a screen holds
+SHRUNK = "The penalty shrinks these coefficients, and selects some columns by chance."
 _RULES = {
     "cv": "{folds}cross-validation",
     "cv-1se": "{folds}cross-validation with the one-standard-error rule",
@@ -103,10 +104,10 @@ def html_summary(before: Sequence[str], table: pd.DataFrame, after: Sequence[str
     corner, rest = _corner(table)
     cells = pd.DataFrame(shown_cells(corner), columns=list(map(printable, corner.columns)))
     parts = [
-        f"<p><strong>{escape(before[0])}</strong></p>",
-        *(f"<p>{escape(line)}</p>" for line in before[1:]),
+        f"<p><strong>{escape(printable(before[0]))}</strong></p>",
+        *(f"<p>{escape(printable(line))}</p>" for line in before[1:]),
         cells.to_html(index=False, border=0, escape=True) if len(cells) else "",
-        *(f"<p><small>{escape(line)}</small></p>" for line in [*rest, *after]),
+        *(f"<p><small>{escape(printable(line))}</small></p>" for line in [*rest, *after]),
     ]
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -114,8 +115,12 @@ def html_summary(before: Sequence[str], table: pd.DataFrame, after: Sequence[str
 class ShowsStructure:
     """Once fitted, `str` and a notebook add what was selected to scikit-learn's own views. `repr` stays as it is."""
 
-    def _gap_line(self: Any) -> str:
-        return f"Relative duality gap: {self.gap_:.1e}. parsimon.certify says how much of this the data support."
+    def _closing_lines(self: Any) -> list[str]:
+        """A model does not keep its data, so it can only point to the answer."""
+        pointer = "parsimon.certify says how much of this the data support."
+        if self.result_.kind == "regression":
+            pointer = f"{SHRUNK} parsimon.report(model, X, y) says how well it predicts, what is real, and how large."
+        return [pointer, f"Relative duality gap: {self.gap_:.1e}."]
 
     def _structure_table(self: Any) -> pd.DataFrame:
         return self.result_.edges if self.result_.kind == "graph" else presentation_of(self).table()
@@ -124,12 +129,12 @@ class ShowsStructure:
         if not hasattr(self, "result_"):
             return repr(self)
         corner, rest = _corner(self._structure_table())
-        return "\n".join([repr(self), headline(self), *text_table(corner), *rest, self._gap_line()])
+        return "\n".join([repr(self), headline(self), *text_table(corner), *rest, *self._closing_lines()])
 
     def _structure_html(self) -> str:
         if not hasattr(self, "result_"):
             return ""
-        return html_summary([headline(self)], self._structure_table(), [self._gap_line()])
+        return html_summary([headline(self)], self._structure_table(), self._closing_lines())
 
     @property
     def _repr_html_(self) -> Any:

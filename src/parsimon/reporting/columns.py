@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from parsimon.data.layout import as_input
+from parsimon.data.matrix import ColumnSummary
 from parsimon.estimators.result import LinearResult
 from parsimon.inference.certificate import MISSED, Certificate, Finding
 from parsimon.penalties.presentation import Presentation
@@ -18,12 +19,17 @@ _TESTED = {  # by the certificate's noun, where its plural would not do
 }
 
 
-def column_spreads(result: LinearResult, X: Any) -> Array | None:
-    """The standard deviation of each column that has a coefficient. It takes a pass over X."""
+def column_summary(result: LinearResult, X: Any) -> ColumnSummary | None:
+    """Of each column that has a coefficient. It takes a pass over X."""
     if X is None or not result.has_design:
         return None
     matrix = result.columns.encode(as_input(X))
-    return np.asarray(matrix.summarise(np.ones(matrix.shape[0]), with_sd=True).sd)
+    return matrix.summarise(np.ones(matrix.shape[0]), with_sd=True)
+
+
+def column_spreads(result: LinearResult, X: Any) -> Array | None:
+    summary = column_summary(result, X)
+    return None if summary is None else summary.sd
 
 
 def column_findings(presentation: Presentation, certificate: Certificate) -> dict[int, Finding]:

@@ -9,6 +9,7 @@ import pandas as pd
 from parsimon.estimators.display import text_table
 from parsimon.inference.certificate import Certificate, Finding
 from parsimon.reporting.common import Section, Summary, with_findings
+from parsimon.reporting.effects import sizes, sizes_beside
 from parsimon.reporting.methods import data_size
 from parsimon.runtime.errors import counted, listing, printable
 
@@ -23,7 +24,7 @@ def edge_findings(model: Any, certificate: Certificate) -> list[Finding]:
 class GraphSummary(Summary):
     """Of the graphical lasso."""
 
-    most: int | None = None  # how many of the strongest edges `text` lists
+    most: int = 30  # how many of the strongest edges `text` lists
 
     name = "gaussian"
     caption = "Strongest first."
@@ -43,22 +44,32 @@ class GraphSummary(Summary):
     def _fields(self) -> dict[str, Any]:
         return {"nodes": self.result.names, "edges": self.result.edges.to_dict("records")}
 
-    def _paragraphs(self) -> list[list[str]]:
+    def _fit_lines(self, whole: str) -> list[str]:
         shown = self.result.edges[: self.most]
         lines = text_table(shown)
         if rest := len(self.result.edges) - len(shown):
-            lines.append(f"  and {counted(rest, 'weaker edge')}, which --top, --json or --output gives")
-        return [lines, self._isolated_lines()]
+            lines.append(f"  and {counted(rest, 'weaker edge')}, which {whole} has")
+        return lines + self._isolated_lines()
+
+    def _edges(self) -> pd.DataFrame:
+        return with_findings(self.result.edges, edge_findings(self.model, self.certificate))
 
     def table(self) -> pd.DataFrame:
         """The selected edges, strongest first."""
-        return with_findings(self.result.edges, edge_findings(self.model, self.certificate))
+        effects = sizes(self.certificate)
+        effects["name"] = effects["name"].map(frozenset)
+        return self._edges().join(sizes_beside(list(map(frozenset, self.model.structure_)), effects))
+
+    def size(self) -> str:
+        return (
+            counted(self.model.n_features_in_, "column") if getattr(self.model, "covariance", None) else data_size(self)
+        )
 
     def question(self) -> str:
         return "Which columns depend on each other?"
 
     def sections(self) -> Iterator[Section]:
-        yield Section("Edges", " ".join([self.caption, *self._isolated_lines()]), self.table())
+        yield Section("Edges", " ".join([self.caption, *self._isolated_lines()]), self._edges())
 
     def pictures(self) -> list[str]:
         return ["network"]

@@ -22,7 +22,8 @@ _CLAIM = "Support shows association given the other columns, not cause."
 
 
 def methods_paragraph(summary: Summary) -> str:
-    sentences = [*summary.fitting(), *_rows(summary), _alpha(summary.model), _accuracy(summary), *_support(summary)]
+    sentences = [*summary.fitting(), *_rows(summary), _alpha(summary.model), _exactness(summary)]
+    sentences += [*summary.evaluating(), *_support(summary)]
     return " ".join([*sentences, f"The analysis used parsimon {version('parsimon')}."])
 
 
@@ -54,7 +55,7 @@ def linear_sentences(model: Any, data: str, level: str = "") -> list[str]:
         intercept = "The intercept was not penalised." if model.fit_intercept else "There was no intercept."
         sentences.append(level or intercept)
         if result.layout.levels:
-            sentences.append("Each level of a categorical column had its own indicator, with no baseline.")
+            sentences.append("In the penalised fit, each level of a categorical column had its own indicator.")
     return sentences
 
 
@@ -73,6 +74,11 @@ def _rows(summary: Summary) -> list[str]:
     sentences = []
     if summary.dropped:
         sentences.append(f"Before that, we dropped {counted(summary.dropped, 'row')} with missing values.")
+    if summary.filled:
+        sentences.append(
+            f"The fit filled {counted(summary.filled, 'missing cell')} with the means of their columns, which each "
+            "fold took from its own training rows."
+        )
     if (weights := summary.result.row_values.get("sample_weight")) is None:
         return sentences
     if absent := int(np.count_nonzero(weights == 0)):
@@ -112,7 +118,7 @@ def _alpha(model: Any) -> str:
     return f"Alpha ({result.alpha:.4g}) was chosen from {counted(len(result.alphas), 'value')} by {rule} ({how})."
 
 
-def _accuracy(summary: Summary) -> str:
+def _exactness(summary: Summary) -> str:
     certificate = summary.certificate
     size = f"below {_ROUNDING:g}" if certificate.gap < _ROUNDING else f"{certificate.gap:.1e}"
     if certificate.kinds["gap"] == "residual":
@@ -131,15 +137,14 @@ def _support(summary: Summary) -> list[str]:
         return [f"The fit selected no {noun}, which does not show that there is no effect."]
     if certificate.untested:
         return [f"The selected structure could not be tested: {certificate.untested}."]
-    aim = f"chance of any false one to {certificate.level:g}"
-    if certificate.fdr is not None:
-        aim = f"false discovery rate to {certificate.fdr:g}"
+    sizes = [f"On the reported sizes: {certificate.effects_caption}"] if len(certificate.effects) else []
     return [
         f"Of {counted(count, 'selected ' + noun)}, {len(certificate.supported) or 'none'} passed tests on the same "
-        f"data that aim to hold the {aim}.",
+        f"data that aim to hold {summary.aim}.",
         certificate.assumption,
         "That rate assumes a correct form of model; it is proved only in special cases, "
         "and otherwise rests on simulations.",
+        *sizes,
         _CLAIMS.get(certificate.noun, _CLAIM),
         "Lack of support does not show that an effect is absent.",
     ]

@@ -3,23 +3,29 @@
 import inspect
 import os
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+import pandas as pd
 
-from parsimon.estimators.display import headline, shown_cells
+from parsimon.estimators.display import headline, html_summary, shown_cells
 from parsimon.inference.certificate import SUPPORTED, Finding
 from parsimon.inference.certify import certify
-from parsimon.reporting.common import Section, Summary
+from parsimon.inference.evaluation.result import Evaluation
+from parsimon.reporting.accuracy import Accuracy
+from parsimon.reporting.common import FIT_TITLE, Section, Summary
 from parsimon.reporting.methods import methods_paragraph
-from parsimon.reporting.pictures import pictures
+from parsimon.reporting.pictures import PICTURES, fit_pictures
 from parsimon.reporting.summary import summarise
 from parsimon.runtime.errors import counted, printable
 from parsimon.runtime.files import REPORT, atomic_write, check_destination
 
-_OPEN_LINES, _OPEN_ROWS = 6, 12  # the rest are folded away
+_OPEN_ROWS = 12  # the rest are folded away
+_ALL_DIGITS = 15  # for figures that are already rounded
+_WHOLE = ".table()"  # where a program finds a list that was cut
 _MOST_ROWS, _MOST_NUMBERS, _LONGEST_TEXT = 500, 6, 2000
 
 
@@ -37,7 +43,7 @@ def _shortened(text: Any) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
 
-def _shown(section: Section) -> _ShownSection:
+def _shown(section: Section, digits: int = 4) -> _ShownSection:
     title, caption, frame = section
     cuts, numbers = [], frame.select_dtypes(float).columns
     if len(frame) > _MOST_ROWS:
@@ -51,7 +57,7 @@ def _shown(section: Section) -> _ShownSection:
     is_filled = [any(column) for column in zip(*shown_cells(frame), strict=True)]
     frame = frame.loc[:, is_filled]
     kinds = [_kind(name, dtype) for name, dtype in frame.dtypes.items()]
-    rows = [list(map(_shortened, row)) for row in shown_cells(frame, 4)]
+    rows = [list(map(_shortened, row)) for row in shown_cells(frame, digits)]
     cut = f"This table shows {', and '.join(cuts)}." if cuts else ""
     return _ShownSection(title, caption, list(map(_shortened, frame.columns)), kinds, rows, cut)
 
@@ -60,33 +66,6 @@ def _kind(name: str, dtype: Any) -> str:
     if name in Finding._fields:
         return name
     return "number" if dtype.kind in "fi" else "text"
-
-
-def _verdict(summary: Summary) -> tuple[str, str]:
-    """In plain words, and what those mean."""
-    certificate, noun = summary.certificate, summary.noun
-    held = len(certificate.supported)
-    count = held + len(certificate.suspects)
-    if not count:
-        return f"The fit selected no {noun}.", "That does not show that there is nothing to find."
-    selected = counted(count, f"selected {noun}")
-    if certificate.untested:
-        return f"The {selected} could not be tested.", f"The reason: {certificate.untested}."
-    meaning = (
-        f"“Supported” means that it passed tests which aim to keep the chance of any false finding to "
-        f"{100 * certificate.level:g}%."
-    )
-    if held < count:
-        meaning += " A “suspect” may be real, but these data do not show it."
-    if certificate.twins:
-        meaning += (
-            f" The data also point to {counted(len(certificate.twins), 'set')} of similar {noun}s, "
-            "without showing which in a set matters."
-        )
-    if count == 1:
-        return f"The data {'' if held else 'do not '}support the one selected {noun}.", meaning
-    share = {0: "none of the", count: "all"}.get(held, f"{held:,} of the")
-    return f"The data support {share} {selected}.", meaning
 
 
 def write_report(
@@ -98,29 +77,63 @@ def write_report(
         trim_blocks=True, lstrip_blocks=True,
     )  # fmt: skip
     pages.filters["text"] = _shortened
-    verdict, meaning = _verdict(summary)
-    fitted = [headline(summary.model), *summary.held_out_lines()]
-    evidence = summary.certificate.evidence()
-    # What was missed, and the warnings after it, always stay in view.
-    folded = evidence[_OPEN_LINES : len(summary.certificate.sentences()) - 1]
+    topics = summary.topics("a table from --output")
     page = pages.get_template("page.html").render(
-        subject=summary.question(),
-        verdict=verdict,
-        meaning=meaning,
         summary=summary,
         certificate=summary.certificate,
-        lines=[*fitted, *(line for line in evidence[1:] if line not in folded)],
-        folded=folded,
+        size=_size(summary),
+        topics=[(topic, _shown(Section(topic.title, "", topic.table), _ALL_DIGITS)) for topic in topics],
+        named_pictures=PICTURES,
+        fit_title=FIT_TITLE,
+        headline=headline(summary.model),
         tables=[_shown(section) for section in summary.sections() if len(section.table)],
         open_rows=_OPEN_ROWS,
-        pictures=pictures(summary),
-        left_out=summary.left_out(),
+        pictures=fit_pictures(summary, [name for topic in topics for name in topic.pictures]),
         methods=printable(methods_paragraph(summary)),
         notes=notes,
         command=command and list(map(printable, command.split("\n"))),
     )
     with atomic_write(file, REPORT) as out:
         out.write(page.encode())
+
+
+def _size(summary: Summary) -> str:
+    """Of the data, with what missing values did to them."""
+    parts = [summary.size()]
+    if summary.dropped:
+        parts.append(f"{counted(summary.dropped, 'incomplete row')} left out")
+    if summary.filled:
+        parts.append(f"{counted(summary.filled, 'missing cell')} filled")
+    return " · ".join(filter(None, parts))
+
+
+class Report:
+    """The whole answer for one fit. Printed, it reads as the command does. A notebook adds the main pictures."""
+
+    def __init__(self, summary: Summary, evaluation: Evaluation | None) -> None:
+        self._summary = summary
+        self.certificate = summary.certificate
+        self.evaluation = evaluation
+
+    def table(self) -> pd.DataFrame:
+        """What the command's --output holds."""
+        return self._summary.table()
+
+    def __str__(self) -> str:
+        return self._summary.text(_WHOLE)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        summary, no_table = self._summary, pd.DataFrame()
+        parts = [html_summary([" ".join(summary.answer()), *summary.figures()], no_table)]
+        for topic in summary.topics(_WHOLE):
+            parts.append(topic.html())
+            for picture in map(PICTURES.__getitem__, topic.pictures):
+                parts.append(f'<img alt="{escape(picture.title)}" src="{picture.address(summary)}">')
+        parts.append(html_summary([FIT_TITLE, headline(summary.model)], no_table, self.certificate.optimiser()))
+        return "".join(parts)
 
 
 def report(
@@ -131,28 +144,37 @@ def report(
     *,
     level: float = 0.05,
     fdr: float | None = None,
-) -> None:
-    """Certify a fitted model on the data that it was fitted on, and write the result to `file` as one HTML page.
+) -> Report:
+    """Evaluate and certify a fitted model on the data that it was fitted on. With `file`, write one HTML page too.
 
     A graph has no `y`, and a signal has no `X`.
     """
-    if file is None:
-        raise ValueError(
-            "report needs a file to write, as in report(model, X, y, 'report.html') or file='report.html'."
-        )
-    check_destination(file, REPORT)
-    summary = summarise(model, certify(model, X, y, level=level, fdr=fdr), X, y)
-    data = ["None" if X is None else "X", "None" if y is None else "y"]
+    if isinstance(y, str | os.PathLike):
+        raise ValueError(f"The third argument of report is y. Name the page as in file={os.fspath(y)!r}.")
+    if file is not None:
+        check_destination(file, REPORT)
+    certificate, accuracy = certify(model, X, y, level=level, fdr=fdr), None
+    if model.result_.kind == "regression":
+        accuracy = Accuracy.measure(model, X, y, level=level, fdr=fdr)
+    summary = summarise(model, certificate, X, y, **({"accuracy": accuracy} if accuracy else {}))
+    if file is not None:
+        rate = f"level={level}" if fdr is None else f"fdr={fdr}"
+        write_report(summary, file, command=_code(summary, f"file={Path(file).name!r}, {rate}"))
+    return Report(summary, accuracy.evaluation if accuracy else None)
+
+
+def _code(summary: Summary, options: str) -> str:
+    """The Python that makes the page again."""
+    data = ["None" if summary.X is None else "X", "None" if summary.y is None else "y"]
     if summary.result.kind == "graph":
         data.pop()
     row_values = [f"{name}={name}" for name in summary.result.row_values]
-    rate = f"level={level}" if fdr is None else f"fdr={fdr}"
     code = [
         "import parsimon as pm",
-        f"model = {_constructor(model)}.fit({', '.join([*data, *row_values])})",
-        f"pm.report(model, {', '.join(data)}, file={Path(file).name!r}, {rate})",
+        f"model = {_constructor(summary.model)}.fit({', '.join([*data, *row_values])})",
+        f"pm.report(model, {', '.join(data)}, {options})",
     ]
-    write_report(summary, file, command="\n".join(code))
+    return "\n".join(code)
 
 
 def _constructor(model: Any) -> str:

@@ -3,9 +3,10 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import rc_context, rcParamsDefault
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,8 +14,12 @@ from matplotlib.figure import Figure
 from parsimon.estimators.display import rule_name
 from parsimon.reporting import plots
 from parsimon.reporting.common import Summary
+from parsimon.reporting.effects import comparable_effects
+from parsimon.reporting.plots import accuracy
 from parsimon.reporting.plots.coefficients import draw_coefficients
+from parsimon.reporting.plots.findings import draw_forest, draw_spectrum
 from parsimon.reporting.plots.path import draw_refitted_path
+from parsimon.reporting.plots.style import MOST_BARS
 
 _WIDTH = 4.9  # inches, at which 10-point text can still be read on a phone
 # The browser sets the text, so that every script shows. The salt makes the same picture the same bytes.
@@ -25,15 +30,15 @@ class Picture(NamedTuple):
     title: str
     caption: str
     draw: Callable[[Any, Axes], Axes]  # from a summary
-    height: float = 3.3
-    is_wide: bool = False
+    height: float | Callable[[Any], float] = 3.3  # in inches, or that from a summary
 
     def address(self, summary: Summary) -> str:
         """The picture itself, as the source of an image. The user's own Matplotlib style plays no part."""
         defaults: Any = {key: rcParamsDefault[key] for key in rcParamsDefault if not key.startswith("backend")}
         with rc_context(defaults | _STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            figure, svg = Figure((_WIDTH, self.height), layout="constrained"), io.BytesIO()
+            height = self.height(summary) if callable(self.height) else self.height
+            figure, svg = Figure((_WIDTH, height), layout="constrained"), io.BytesIO()
             self.draw(summary, figure.add_subplot())
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -43,28 +48,86 @@ def _coefficients(fit: Any, ax: Axes) -> Axes:
     return draw_coefficients(fit.presentation, fit.spreads, fit.certificate, ax)
 
 
-_PICTURES = {
+def _held_out(fit: Any) -> accuracy.Predicted:
+    _, observed, predictions, weights = fit.accuracy.evaluation.scored
+    observed, predictions = observed.reshape(len(weights), -1), predictions.reshape(len(weights), -1)
+    if (classes := fit.result.classes) is None:
+        return accuracy.Predicted(observed, predictions, weights)
+    if len(classes) == 2:
+        predictions = np.hstack([1 - predictions, predictions])
+    return accuracy.Predicted((observed == np.arange(len(classes))) * 1.0, predictions, weights)
+
+
+def _forest(fit: Any, ax: Axes) -> Axes:
+    certificate = fit.certificate
+    effects = comparable_effects(certificate, dict(zip(fit.result.names, fit.spreads, strict=True)))
+    return draw_forest(effects, certificate.measure, bool(certificate.ratio), ax)
+
+
+def _spectrum(fit: Any, ax: Axes) -> Axes:
+    certificate, columns = fit.certificate, fit.spectrum.columns
+    items, supported, sets = [fit.item_of(j) for j in columns.tolist()], set(certificate.supported), []
+    for members, chances in zip(certificate.twins, certificate.probabilities, strict=True):
+        chance_of = dict(zip(members, chances, strict=True))
+        if any(along := [chance_of.get(item, 0.0) for item in items]):
+            sets.append((certificate.names.get(members[0], members[0]), np.array(along)))
+    is_supported = np.array([item in supported for item in items])
+    slopes, mean = fit.result.slopes[columns, 0], fit.columns.centre[columns]
+    return draw_spectrum(fit.spectrum, slopes, is_supported, sets, mean, ax)
+
+
+PICTURES = {
+    "predictions": Picture(
+        "Observed against predicted",
+        "Each dot is a row, as predicted by a fit that had not seen it.",
+        lambda fit, ax: accuracy.draw_predictions(_held_out(fit), fit.result.loss, ax), 2.8,
+    ),
+    "roc": Picture(
+        "ROC curve",
+        "On held-out rows. The dashed line is a guess, and higher is better.",
+        lambda fit, ax: accuracy.draw_roc(_held_out(fit), fit.result.classes, ax), 2.6,
+    ),
+    "calibration": Picture(
+        "Calibration",
+        "Each dot is a group of held-out rows. On the dashed line, probabilities can be taken at face value.",
+        lambda fit, ax: accuracy.draw_calibration(_held_out(fit), fit.result.classes, ax), 2.6,
+    ),
+    "risk groups": Picture(
+        "Survival by predicted risk",
+        "Kaplan-Meier curves of held-out rows, by thirds of their predicted risk. Far apart is good.",
+        lambda fit, ax: accuracy.draw_risk_groups(_held_out(fit), ax), 2.8,
+    ),
+    "forest": Picture(
+        "Sizes and their intervals",
+        "The dashed line is no effect. A number's size is for one unit, or for the step beside its name.",
+        _forest, lambda fit: 0.9 + 0.22 * min(len(fit.certificate.effect_rows), MOST_BARS),
+    ),
+    "spectrum": Picture(
+        "Along the spectrum",
+        "The fit's coefficients. Each colour is a set that holds an effect, and darker members are likelier.",
+        _spectrum, 2.5,
+    ),
     "network": Picture(
         "The network",
         "A line joins columns that the fit links, given all the rest. Wider is stronger. Distances mean little.",
-        lambda fit, ax: plots.plot_network(fit.model, certificate=fit.certificate, ax=ax), 4.6, is_wide=True,
+        lambda fit, ax: plots.plot_network(fit.model, certificate=fit.certificate, ax=ax), 4.6,
     ),
     "signal": Picture(
         "The signal",
         "The data, the fit and its changes. The penalty shrinks each change, so the fit understates them.",
-        lambda fit, ax: plots.plot_signal(fit.model, fit.y, certificate=fit.certificate, ax=ax), 3.0, is_wide=True,
+        lambda fit, ax: plots.plot_signal(fit.model, fit.y, certificate=fit.certificate, ax=ax), 3.0,
     ),
     "image": Picture(
         "The image",
         "The fitted value at each point.",
-        lambda fit, ax: plots.plot_signal(fit.model, fit.y, ax=ax), 4.2, is_wide=True,
+        lambda fit, ax: plots.plot_signal(fit.model, fit.y, ax=ax), 4.2,
     ),
     "singular values": Picture(
         "Singular values",
         "The size of each component of the fitted matrix, after shrinkage.",
         lambda fit, ax: plots.plot_singular_values(fit.model, certificate=fit.certificate, ax=ax),
     ),
-    "profile": Picture("Coefficients", "The coefficient of each column, in their order.", _coefficients, 3.0, True),
+    "profile": Picture("Coefficients", "The coefficient of each column, in their order.", _coefficients, 3.0),
     "coefficients": Picture(
         "Coefficients", "The selected columns with the largest effects, after shrinkage.", _coefficients
     ),
@@ -87,8 +150,9 @@ _PICTURES = {
 }  # fmt: skip
 
 
-def pictures(summary: Summary) -> list[Picture]:
-    chosen = [_PICTURES[name] for name in summary.pictures()]
+def fit_pictures(summary: Summary, shown: Collection[str]) -> list[Picture]:
+    """Those of the penalised fit that are not yet `shown`."""
+    chosen = [PICTURES[name] for name in summary.pictures() if name not in shown]
     if summary.result.scores is not None:
         rule = rule_name(summary.model)
         caption = f"Each alpha's score by {rule}. Lower is better, and the dashed line is the choice."

@@ -10,12 +10,13 @@ import pandas as pd
 
 from parsimon.estimators.display import cell_text, presentation_of, text_table
 from parsimon.penalties.presentation import Line
-from parsimon.reporting.common import Section, Summary, finite
+from parsimon.reporting.common import Section, Summary
+from parsimon.reporting.effects import ENDS, sizes, sizes_beside
 from parsimon.reporting.methods import linear_sentences
 from parsimon.runtime.errors import counted
 from parsimon.runtime.types import Indices
 
-_MOST_LINES = 50
+_MOST_LINES = 20
 
 
 def is_series(model: Any) -> bool:
@@ -103,12 +104,12 @@ class SignalSummary(Summary):
         weights = self.result.row_values.get("sample_weight", np.ones(len(y)))
         y = np.where(weights > 0, y, np.nan)
         segment_of = np.searchsorted(knots, at.get_indexer(self.positions), "right")
-        sizes = pd.Series(weights).groupby(segment_of).sum()
+        counts = pd.Series(weights).groupby(segment_of).sum()
         if self._quantile:
             centres = pd.Series(y).groupby(segment_of).quantile(self._quantile).to_numpy()
         else:
-            centres = (pd.Series(weights * y).groupby(segment_of).sum() / sizes).to_numpy()
-        variances = (1 / sizes).to_numpy()  # of the centres, in proportion
+            centres = (pd.Series(weights * y).groupby(segment_of).sum() / counts).to_numpy()
+        variances = (1 / counts).to_numpy()  # of the centres, in proportion
         clarity = np.abs(np.diff(centres)) / np.sqrt(variances[:-1] + variances[1:])
         changes = pd.DataFrame(
             {
@@ -125,13 +126,11 @@ class SignalSummary(Summary):
         """The changes. A supported one lies from `earliest` to `latest`."""
         findings = self.certificate.table().iloc[:, 1:]
         findings = findings.assign(**{end: _all_plain(findings[end]) for end in ("earliest", "latest")})
-        return self._changes.join(findings).reset_index(drop=True)
+        jumps = sizes_beside(list(self.certificate.findings()), sizes(self.certificate))[ENDS]
+        return self._changes.join(findings).join(jumps).reset_index(drop=True)
 
     def _fields(self) -> dict[str, Any]:
-        changes = [
-            {key.replace(" ", "_"): finite(value) if isinstance(value, float) else value for key, value in row.items()}
-            for row in self._changes.to_dict("records")
-        ]
+        changes = self._changes.rename(columns=lambda name: name.replace(" ", "_")).to_dict("records")
         return {
             "order": self.order,
             "changes": changes,
@@ -139,13 +138,16 @@ class SignalSummary(Summary):
             "fitted": self._fitted.tolist(),
         }
 
-    def _paragraphs(self) -> list[list[str]]:
-        count, table = len(self._changes), text_table(self._changes[:_MOST_LINES])
+    def _fit_lines(self, whole: str) -> list[str]:
+        count, lines = len(self._changes), text_table(self._changes[:_MOST_LINES])
         if count > _MOST_LINES:
-            table.append(f"  and {count - _MOST_LINES:,} more: --json lists them all.")
-        if self.order or count < 2:
-            return [table]
-        return [table, ["The main change comes first."]]
+            lines.append(f"  and {count - _MOST_LINES:,} more, which {whole} has")
+        if count > 1 and not self.order:
+            lines.append("The main change comes first.")
+        return lines
+
+    def size(self) -> str:
+        return counted(len(self.y), "point")
 
     def question(self) -> str:
         name = getattr(self.y, "name", None)
@@ -158,10 +160,10 @@ class SignalSummary(Summary):
             caption = f"Clearest first. Levels are the data's own {levels}."
         if self.certificate.intervals:
             caption += " A supported change lies from its earliest to its latest place."
-        yield Section(f"{self.noun.capitalize()}s", caption, self.table())
+        yield Section(f"{self.noun.capitalize()}s", caption, self.table().drop(columns=ENDS))
 
     def pictures(self) -> list[str]:
         return ["signal"]
 
     def fitting(self) -> list[str]:
-        return linear_sentences(self.model, f"a signal of {counted(len(self.y), 'point')}")
+        return linear_sentences(self.model, f"a signal of {self.size()}")

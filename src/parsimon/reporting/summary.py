@@ -10,11 +10,12 @@ from parsimon.reporting.signal import SignalSummary, is_series
 from parsimon.reporting.survival import SurvivalSummary
 
 
-def summarise(model: Any, certificate: Certificate, X: Any, y: Any) -> Summary:
+def summarise(model: Any, certificate: Certificate, X: Any, y: Any, **details: Any) -> Summary:
+    """`details` are further fields of the summary."""
     if model.result_.kind == "graph":
-        return graph_summary(model)(model, certificate, X)
+        return graph_summary(model)(model, certificate, X, **details)
     if hasattr(model.result_, "baseline"):
-        return SurvivalSummary(model, certificate, X, y)
+        return SurvivalSummary(model, certificate, X, y, **details)
     if is_series(model):
-        return SignalSummary(model, certificate, X, y)
-    return FitSummary(model, certificate, X, y)
+        return SignalSummary(model, certificate, X, y, **details)
+    return FitSummary(model, certificate, X, y, **details)

@@ -30,15 +30,25 @@ class SurvivalSummary(FitSummary):
     def _fields(self) -> dict[str, Any]:
         return super()._fields() | {"events": self.events}
 
-    def question(self) -> str:
-        return "Which columns predict the time to the event?"
+    @property
+    def target(self) -> str:
+        return "the time to the event"
+
+    def _direction(self) -> str:
+        return "With a ratio above 1, the event comes sooner."
+
+    def size(self) -> str:
+        return f"{data_size(self)}, with {counted(self.events, 'event')}"
+
+    def _accuracy_pictures(self) -> list[str]:
+        return ["risk groups"]
 
     def _of_coefficients(self) -> Section:
         section = super()._of_coefficients()
         return section._replace(caption=f"{section.caption} They are log hazard ratios: above 0, events come sooner.")
 
     def fitting(self) -> list[str]:
-        data = f"a proportional hazards model to {data_size(self)}, with {counted(self.events, 'event')},"
+        data = f"a proportional hazards model to {self.size()},"
         baseline = "The baseline hazard was left unspecified."
         if (strata := len(np.unique(self.result.baseline.strata))) > 1:
             baseline = f"Each of {strata:,} strata with an event had an unspecified baseline hazard of its own."

@@ -1,6 +1,5 @@
 """Plots against alpha: the coefficients, and the score that chose it."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,40 +8,44 @@ from matplotlib.collections import LineCollection
 from sklearn.utils.validation import validate_data
 
 from parsimon.data.layout import as_inputs, header_of
+from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel
 from parsimon.estimators.linear_base import SparseLinearModel
+from parsimon.problems.grid import default_grid
 from parsimon.reporting.columns import column_spreads
 from parsimon.reporting.plots import style
 from parsimon.reporting.plots.style import BLUE, GREY, INK, PALETTE
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array
-from parsimon.tuning.path import Path, path
+from parsimon.tuning.path import LazyCoefs, follow_path
 from parsimon.tuning.selection import SELECTION_TOL
 
 _MOST_LINES = 150
 _STEPS = 30
 _PAST = 3  # the factor by which a path goes past the model's alpha
-_PATH_SETTINGS = ("penalty", "adjust", "bounds", "constraints", "fit_intercept", "standardize", "max_iter")
 
 
-def _refit_path(model: Any, X: Any, y: Any) -> Path:
+def _refit_path(model: Any, X: Any, y: Any) -> tuple[Array, LazyCoefs]:
     """From the empty model to a little past the model's alpha, as accurately as a picture needs."""
+    problem = model.restored_problem(X, y).expecting(_STEPS)
+    limits = Limits(SELECTION_TOL / 10, model.max_iter)
+    alphas, _, solutions = follow_path(problem, _grid(model, problem), problem.export, limits, verbose=False)
+    return alphas, LazyCoefs(solutions, problem.shape)
+
+
+def _grid(model: Any, problem: Any) -> Array | int:
     result = model.result_
-    settings = {name: getattr(model, name) for name in _PATH_SETTINGS}
-    loss = model.loss if result.kind == "custom" else result.loss
-    row_values = {name: result.row_values.get(name) for name in ("sample_weight", "offset", "strata")}
-    fit = partial(path, X, y, loss=loss, tol=SELECTION_TOL / 10, verbose=False, **settings, **row_values)
     if not result.alpha:
-        return fit(alphas=_STEPS)
+        return _STEPS
     # A rule's own grid starts at the empty model, and finding that again would take a pass over X.
     knows_top = result.scores is not None and np.ndim(model.alphas) == 0
-    top = result.alphas.max() if knows_top else max(fit(alphas=1).alphas[0], result.alpha)
+    top = result.alphas.max() if knows_top else max(default_grid(problem, 1)[0], result.alpha)
     least = result.alpha
     if result.scores is not None:  # the rule went further
         least = max(least / _PAST, result.alphas.min())
     elif least > top / _PAST:  # going further is cheap
         least /= _PAST
-    return fit(alphas=np.unique([*np.geomspace(top, least, _STEPS), result.alpha]))
+    return np.unique([*np.geomspace(top, least, _STEPS), result.alpha])
 
 
 def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -51,7 +54,7 @@ def plot_path(source: Any, X: Any = None, y: Any = None, *, ax: Axes | None = No
     A model's coefficients are shown for one standard deviation of each column, and its own alpha is marked.
     """
     if hasattr(source, "coefs"):
-        return _draw(source, source.names, source.classes, None, None, ax)
+        return _draw(source.alphas, source.coefs, source.names, source.classes, None, None, ax)
     style.require(
         source, SparseLinearModel, "plot_path", "a Path, or a SparseRegressor or SparseClassifier and its data"
     )
@@ -67,20 +70,20 @@ def draw_refitted_path(model: Any, X: Any, y: Any, spreads: Array | None, ax: Ax
     """For a caller that has the columns' standard deviations, which take a pass over X."""
     result = model.result_
     with thread_limit(model.n_jobs):
-        refits: Any = _refit_path(model, X, y)
-    if refits.coefs[0].size != result.slopes.size or not np.array_equal(refits.classes, result.classes):
-        raise ValueError("X and y do not have the shape, the categories or the classes that the model was fitted on.")
+        alphas, coefs = _refit_path(model, X, y)
     # The path goes on past the fit, and must not name the levels that a saved model would withhold.
-    return _draw(refits, result.shareable_names, result.output_names, spreads, result.alpha, ax)
+    return _draw(alphas, coefs, result.shareable_names, result.output_names, spreads, result.alpha, ax)
 
 
-def _draw(fits: Path, names: Any, outputs: Any, spreads: Array | None, chosen: float | None, ax: Axes | None) -> Axes:
-    alphas, ax = fits.alphas, style.axes(ax)
+def _draw(
+    alphas: Array, coefs: Any, names: Any, outputs: Any, spreads: Array | None, chosen: float | None, ax: Axes | None
+) -> Axes:
+    ax = style.axes(ax)
     order = np.argsort(-alphas)
     scales = 1 if spreads is None else spreads[:, None]
 
     def flat(i: int) -> Array:
-        return (fits.coefs[i].reshape(len(names), -1) * scales).ravel()
+        return (coefs[i].reshape(len(names), -1) * scales).ravel()
 
     peaks = np.abs(flat(order[0]))
     for i in order[1:]:
