@@ -1,38 +1,28 @@
-"""Make report.png: a report on simulated genes, less its details, as Chromium shows it."""
+"""Make report.png: the first screen of the README's report, as Chromium shows it."""
 
 import os
+import re
 import subprocess
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 from PIL import Image, ImageOps
 
-import parsimon as pm
-
-SHORTER = """<style>
-body { padding-top: 1rem; }
-h2, main > :is(h3, ul, p), pre, details, figcaption, tr:nth-child(n + 8), figure:nth-child(n + 3) { display: none; }
-table { width: 100%; }
-</style>"""
+HERE = Path(__file__).resolve().parent
+SHORTER = "<style>main > :not(.topics), .topics :is(ul, figcaption) { display: none; }</style>"
 FLAGS = [
     "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync", "--hide-scrollbars", "--window-size=900,1200",
+    "--disable-component-update", "--disable-sync", "--hide-scrollbars", "--window-size=1200,1200",
 ] + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # fmt: skip
 
-rng = np.random.default_rng(0)
-X = pd.DataFrame(rng.normal(size=(150, 1000)) + 0.5 * rng.normal(size=(150, 1)), columns=range(1, 1001)).add_prefix(
-    "gene"
-)
-truth = pd.Series({"gene17": 2.0, "gene256": -1.5, "gene512": 1.2, "gene730": -1.0, "gene999": 0.8})
-y = (X[truth.index] @ truth + rng.normal(size=len(X))).rename("yield")
+(example,) = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "README.md").read_text(encoding="utf-8"), re.DOTALL)
 
-with tempfile.TemporaryDirectory() as folder:
-    page, shot = Path(folder, "report.html"), Path(folder, "shot.png")
-    pm.report(pm.SparseRegressor(standardize=True).fit(X, y), X, y, page)
+with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    exec(example)
+    page, shot = Path(folder, "diabetes.html"), Path(folder, "shot.png")
     page.write_text(page.read_text(encoding="utf-8") + SHORTER, encoding="utf-8")
     subprocess.run(["chromium", *FLAGS, f"--user-data-dir={folder}", f"--screenshot={shot}", page.as_uri()], check=True)
     image = Image.open(shot).convert("RGB")
     image = image.crop((0, 0, image.width, ImageOps.invert(image).getbbox()[3] + 16))
-    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(Path(__file__).with_name("report.png"), optimize=True)
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(HERE / "report.png", optimize=True)

@@ -294,8 +294,8 @@ def test_passes_are_few_and_parts_are_small(run, numbers, out_of_core, monkeypat
     assert run("fit", "parts", "--target", "y")[0] == 0
     plain = rows.pop("all") / N
     assert run("fit", "parts", "--target", "y", "--report", "r.html")[0] == 0
-    assert plain <= 16  # the scans, the fit and the spreads; the rest are the certificate's
-    assert rows["all"] / N <= plain + 3  # to look for gaps, and for the pictures of the path and of the margins
+    assert plain <= 23  # the scans, the fit and the spreads; most are for the verdicts, which each fold has too
+    assert rows["all"] / N <= plain + 4  # the pictures of the path and of the margins each look for gaps, and fit
 
 
 def test_one_file_past_the_limit_is_read_in_parts(run, numbers, out_of_core, monkeypatch):

@@ -109,7 +109,10 @@ class FitSummary(Summary):
 
     def answer(self) -> list[str]:
         has_rival = bool(self.result.adjusted) or "offset" in self.result.row_values
-        return [*(self.accuracy.claim(self.target, has_rival) if self.accuracy else []), self._finding()]
+        target, classes = self.target, self.result.classes
+        if classes is not None and len(classes) == 2:
+            target += f" ({_few_names([classes[1]])} or {_few_names([classes[0]])})"
+        return [*(self.accuracy.claim(target, has_rival) if self.accuracy else []), self._finding()]
 
     def _finding(self) -> str:
         """By name, where the tests are of columns or groups."""

@@ -148,7 +148,8 @@ def draw_risk_groups(found: Predicted, ax: Axes) -> Axes:
     for third, (label, colour) in enumerate(_RISKS.items()):
         if not (rows := thirds == third).any():
             continue
-        times, survival = kaplan_meier(*found.observed[rows].T, found.weights[rows])
+        durations, events = found.observed[rows].T
+        times, survival = kaplan_meier(durations, events, found.weights[rows])
         kept = _spread_evenly(len(times), _MOST_DOTS)
         (line,) = ax.plot([0, *times[kept]], [1, *survival[kept]], color=colour, drawstyle="steps-post", linewidth=1.8)
         entries.append((line, label))

@@ -30,7 +30,8 @@ def draw_forest(effects: pd.DataFrame, measure: str, is_ratio: bool, ax: Axes) -
     ax.scatter(shown["estimate"], rows, color=colours, marker="s", s=28, zorder=3)
     ends = shown[["lower", "upper", "estimate"]].to_numpy(float)
     reach = 1.5 * np.abs(ends[np.isfinite(ends)]).max(initial=0)  # where an interval without an end is cut
-    ax.hlines(rows, *np.clip(ends[:, :2], -reach, reach).T, colors=colours, linewidth=1.8)
+    lower, upper, _ = np.clip(ends, -reach, reach).T
+    ax.hlines(rows, lower, upper, colors=colours, linewidth=1.8)
     if not is_supported.all():
         marks = dict(zip(shown["status"], colours, strict=True))
         style.legend(ax, [(Line2D([], [], color=colour, marker="s"), status) for status, colour in marks.items()])
@@ -67,7 +68,8 @@ def draw_spectrum(
     ax: Axes,
 ) -> Axes:  # fmt: skip
     """The arrays have an entry for each position. A set is its name, and each position's probability."""
-    ax, at, entries = style.axes(ax), spectrum.positions, []
+    ax, at = style.axes(ax), spectrum.positions
+    entries: list[tuple[Any, str]] = []
     across, step = ax.get_xaxis_transform(), np.median(np.abs(np.diff(at)))
     width = max(step, np.ptp(at) / 300)
     for (name, chances), colour in zip(sets[:_MOST_SETS], PALETTE[1:], strict=False):
