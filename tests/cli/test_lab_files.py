@@ -132,3 +132,51 @@ def test_a_transposed_header_can_hold_the_positions(run):
     pd.DataFrame([levels, -levels], ["north", "south"], years).to_csv("wide.csv")
     result = record(run, "smooth", "wide.csv", "--transpose", "--column", "north", "--x", "sample")[0]
     assert result["supported"] == [2005]
+
+
+def test_a_file_to_test_on_is_read_as_the_fitted_one(run, frame):
+    traits = pd.DataFrame({"y": frame["y"] + np.arange(80) % 2, "arm": np.resize(["a", "b"], 80)})
+    traits.loc["s70", "y"] = frame.loc["s71", "g0"] = np.nan
+    traits.to_csv("traits.csv", index_label="id")
+    genes = frame.drop(columns="y")
+    genes[:50].T.assign(gc=0.5).to_csv("early.csv")
+    genes[50:].T[::-1].to_csv("late.csv")
+    both = ("--transpose", "--join", "traits.csv")
+    options = ("--target", "y", "--alpha", 0.01, "--ignore", "gc", "--test", "late.csv", "--save", "m")
+    result, notes = record(run, "fit", "early.csv", *both, *options)
+    errors = predictions(run, "m", "late.csv", *both)[0].set_index("id")["prediction"] - traits["y"]
+    assert result["held_out"]["rmse"] == pytest.approx(np.sqrt((errors**2).mean()))
+    assert "In late.csv: Dropped 1 of 30 rows" in notes and "In late.csv: Filled in 1 missing cell" in notes
+
+
+def test_a_file_to_test_on_needs_the_target_and_its_classes(run, frame):
+    frame = frame.assign(y=np.where(frame["y"] > 0, "ill", "well"), patient=np.arange(80) // 2)
+    frame[:60].to_csv("data.csv", index=False)
+    for late, words in [(frame.drop(columns="y"), "lacks 'y'"), (frame.assign(y="dead"), "'dead' in row 2")]:
+        late[60:].to_csv("late.csv", index=False)
+        assert words in run(*FIT, "--test", "late.csv")[2]
+    frame[60:].to_csv("late.csv", index=False)
+    result, notes = record(run, *FIT, "--test", "late.csv")
+    assert result["held_out"]["auc"] > 0.8 and "In late.csv: Took 'patient' as 10 clusters" in notes
+
+
+def test_sparse_rows_with_gaps_are_predicted_and_tested(run, frame):
+    frame.loc[["s05", "s70"], "g0"] = np.nan
+    for name, part in {"early": frame[:60], "late": frame[60:]}.items():
+        Path(name).write_text("".join(f"{y} 1:{a} 2:{b}\n" for a, b, y in part[["g0", "g1", "y"]].to_numpy()))
+    result = record(run, "fit", "early", "--alpha", 0.01, "--test", "late", "--save", "m")[0]
+    found = predictions(run, "m", "late")[0]["prediction"].to_numpy()
+    X = frame[["g0", "g1"]][60:].fillna(frame["g0"][:60].mean())
+    assert found == pytest.approx(X @ [result["coefficients"][name] for name in "12"] + result["intercept"])
+    assert result["held_out"]["rmse"] == pytest.approx(np.sqrt(np.mean((found - frame["y"][60:]) ** 2)))
+
+
+def test_a_model_from_the_first_release_fills_nothing(run):
+    saved = Path(__file__).parents[1] / "storage/data/format1/lasso.parsimon"
+    model = pm.load(saved)
+    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(model.n_features_in_)])
+    frame = pd.DataFrame(np.ones((2, len(names))), columns=names)
+    frame.iloc[0, np.flatnonzero(model.coef_)[0]] = np.nan
+    frame.to_csv("data.csv", index=False)
+    found, notes = predictions(run, saved, "data.csv")
+    assert found["prediction"].isna().tolist() == [True, False] and "without values to fill" in notes
