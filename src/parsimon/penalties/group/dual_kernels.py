@@ -52,7 +52,7 @@ class Work(NamedTuple):
     by_group: Array
     by_row: Array
     points: Array  # each is z, then t, then two vectors by which a step is measured
-    listed: Indices  # two rows of scratch
+    listed: Indices  # two rows of scratch, and one that lists every coefficient
     notes: Array
 
 

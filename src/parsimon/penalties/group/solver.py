@@ -1,4 +1,4 @@
-"""The solver for disjoint groups: block descent to find the active ones, and Newton's method across them."""
+"""The solver for disjoint groups: Newton steps on the dual where they pay, else block descent and primal ones."""
 
 import math
 from functools import cached_property

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from parsimon.numerics.tolerances import SUM_ROUNDING
-from parsimon.runtime.threads import slices
+from parsimon.runtime.threads import serial_blas, slices
 from parsimon.runtime.types import EPS, Array, Indices
 
 _CACHED_NUMBERS = 1 << 16
@@ -76,7 +76,9 @@ def nuclear_norm(matrix: Array) -> float:
     largest = np.abs(matrix).max(initial=0.0)
     if min(matrix.shape) > _SMALL_SIDE and 0 < largest < np.inf:
         tall = (matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T) / largest
-        _, pivots, rank, _ = lapack.dpstrf(tall.T @ tall)
+        gram = tall.T @ tall
+        with serial_blas():  # SciPy's threads would fight NumPy's
+            _, pivots, rank, _ = lapack.dpstrf(gram)
         if 3 * rank < len(pivots):
             span = np.linalg.qr(tall[:, pivots[:rank] - 1])[0]
             core = span.T @ tall

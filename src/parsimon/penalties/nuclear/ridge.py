@@ -58,8 +58,10 @@ class Ridge:
         rank, size = self.rank, len(self.weights)
         if not 0 < rank < size - _MANY_AXES:
             return None
-        root, is_indefinite = lapack.dpotrf(np.eye(size - rank) - self._moments[rank:, rank:], lower=True)
-        return None if is_indefinite else root
+        try:
+            return np.linalg.cholesky(np.eye(size - rank) - self._moments[rank:, rank:])
+        except np.linalg.LinAlgError:
+            return None
 
     def _largest_moment(self) -> float:
         """The largest eigenvalue of the moments, or a bound that is as good near the solution."""
