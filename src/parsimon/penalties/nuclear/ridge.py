@@ -79,7 +79,7 @@ class Ridge:
         moments = self._moments
         loss = floor + alpha**2 / 2 * np.vdot(self.dual, self.dual / spectrum)
         nuclear, alignment = self.weights @ np.sqrt(moments.diagonal()), alpha * (self.weights @ moments.diagonal())
-        return duality_gap(alpha, loss, nuclear, alignment, alpha * math.sqrt(self._largest_moment()))
+        return duality_gap(alpha, loss, float(nuclear), float(alignment), alpha * math.sqrt(self._largest_moment()))
 
     def _diagonal(self) -> Array:
         half = self._gains.T @ np.square(self.dual)

@@ -148,7 +148,7 @@ class NuclearFace(Face):
     def __init__(self, term: NuclearTerm, coef: Array) -> None:
         self._term = term
         factors = Factors.of(term.matrix(coef))
-        self.factors = factors.truncated(np.count_nonzero(factors.values > 1e-12 * factors.values[:1]))
+        self.factors = factors.truncated(int(np.count_nonzero(factors.values > 1e-12 * factors.values[:1])))
         self.subspace = Tangent(self.factors, term.size)
 
     def holds(self, other: Any) -> bool:
