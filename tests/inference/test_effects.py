@@ -238,3 +238,10 @@ def test_an_edge_has_its_partial_correlation(rng, is_precomputed):
     for (i, j), estimate, lower, _ in found.iloc[:, :4].to_numpy():
         assert estimate == approx(-precision[i, j] / np.sqrt(precision[i, i] * precision[j, j]))
         assert np.arctanh(estimate) - np.arctanh(lower) == approx(stats.norm.isf(0.05 / 20) / np.sqrt(494), rel=0.1)
+
+
+def test_an_edge_that_stands_for_a_set_is_not_adjusted_for_its_twin(rng):
+    X = rng.normal(size=(300, 2)).cumsum(axis=1)
+    X = np.column_stack([X, X[:, 0]])
+    found = pm.certify(pm.GraphicalLasso(0.1).fit(X), X).effects
+    assert found.loc[found["status"] == "set", "estimate"].tolist() == approx([np.corrcoef(X.T)[0, 1]])

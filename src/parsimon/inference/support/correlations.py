@@ -48,24 +48,24 @@ class _Partials:
     def _whole(self) -> tuple[Array, Array]:
         return _inverted(self._rooted(slice(None), Whitening()))
 
-    def _residuals(self, edge: tuple[int, int], whitening: Whitening) -> tuple[Array, int]:
-        """Of the two ends given other nodes, and how many columns that has used."""
-        if not whitening.stages and _ROWS_PER_COLUMN * len(self._order) <= self._rows.observations:
+    def _residuals(self, edge: tuple[int, int], rivals: set[int], whitening: Whitening) -> tuple[Array, int]:
+        """Of the two ends given other nodes but `rivals`, and how many columns that has used."""
+        if not (rivals or whitening.stages) and _ROWS_PER_COLUMN * len(self._order) <= self._rows.observations:
             (inverse, products), pair = self._whole, self.columns(*edge)
         else:
             others = {node for end in edge if end in self._examined for node in self._examined[end].members}
-            columns = self.columns(*edge, *others.difference(edge))
+            columns = self.columns(*edge, *others.difference(edge, rivals))
             (inverse, products), pair = _inverted(self._rooted(columns, whitening)), np.arange(2)
         residuals = np.linalg.solve(inverse[pair[:, None], pair], products[pair])
         return residuals / np.linalg.norm(residuals, axis=1, keepdims=True), len(inverse)
 
-    def size(self, edge: tuple[int, int], tail: float, level: float) -> tuple[float, float, float]:
-        """The partial correlation and its two ends."""
+    def size(self, edge: tuple[int, int], rivals: set[int], tail: float, level: float) -> tuple[float, float, float]:
+        """The partial correlation and its two ends. An edge that stands for a set is not adjusted for its `rivals`."""
         checkpoint()
         ends = (self._examined[end].search.likelihood for end in edge if end in self._examined)
         likelihood, noise = max(ends, key=lambda end: len(end.whitening.stages)), self._rows.noise
         whitening = Whitening() if likelihood.whitening.is_sorted else likelihood.whitening
-        (first, second), used = self._residuals(edge, whitening)
+        (first, second), used = self._residuals(edge, rivals, whitening)
         correlation = float(np.clip(first @ second, EPS - 1, 1 - EPS))
         spare, squares = max(likelihood.observations - used, 1.0), (first**2 + second**2) / 2
         influence = (first * second - correlation * squares) / (1 - correlation**2)
@@ -86,10 +86,11 @@ def edge_effects(
     """For the edges whose ends are single columns of numbers."""
     position, partials = {name: node for node, name in enumerate(names)}, _Partials(rows, examined)
     tail, effects = rate.interval_tail(tests, len(support.supported) + len(support.missed)), []
-    likeliest = [twins[0] for twins in support.twins]
+    likeliest = {twins[0]: {position[end] for edge in twins for end in edge} for twins in support.twins}
     for status, edges in (SUPPORTED, support.supported), (MISSED, support.missed), (IN_SET, likeliest):
         for edge in edges:
             nodes = position[edge[0]], position[edge[1]]
             if len(partials.columns(*nodes)) == 2 and not any(node in rows.categorical for node in nodes):
-                effects.append(Effect(edge, *partials.size(nodes, tail, rate.level), status, edge))
+                sizes = partials.size(nodes, likeliest.get(edge, set()), tail, rate.level)
+                effects.append(Effect(edge, *sizes, status, edge))
     return effects
