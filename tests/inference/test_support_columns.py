@@ -199,7 +199,7 @@ def test_names_and_categories_reach_the_words_and_the_json():
     y = signal + rng.normal(size=150)
     certificate = pm.certify(pm.SparseRegressor(alpha=0.01).fit(frame, y), frame, y)
     assert certificate.supported.tolist() == [0, 1, 2]
-    assert "Supported: a, b and c." in certificate.evidence()[1]
+    assert "Supported: a, b and c." in certificate.sentences()[1]
     record = json.loads(json.dumps(support_record(certificate)))
     assert record["supported"] == ["a", "b", "c"]
     assert record["reasons"] == dict.fromkeys(record["suspects"], "within noise")

@@ -126,10 +126,7 @@ class Certificate(Support):
 
     def conditions(self) -> list[str]:
         """What the verdict rests on."""
-        return [self.assumption] * (not self.untested) + self._remarks()
-
-    def _remarks(self) -> list[str]:
-        lines = list(self.notes)
+        lines = [self.assumption] * (not self.untested) + list(self.notes)
         if self.diagnosis is not None and self.diagnosis.verdict == "not recoverable" and len(self.supported):
             lines.append("Even with more data, this penalty would select more than is real. Report what is supported.")
         return lines
@@ -149,10 +146,6 @@ class Certificate(Support):
 
     def __str__(self) -> str:
         return "\n".join([*self.answer(), *self.optimiser()])
-
-    def evidence(self) -> list[str]:
-        """The sentences on what the data support, in full."""
-        return list(map(printable, [*self.sentences(), *self._remarks()]))
 
     def accuracy(self) -> list[str]:
         """The sentences on how exactly the problem was solved, in full."""
