@@ -146,7 +146,7 @@ LARGE = """
     X = rng.standard_normal((1000, 10_000))
     for j in range(1, 10_000):
         X[:, j] += 0.5 * X[:, j - 1] + 0.3 * X[:, rng.integers(j)] * rng.choice([-1, 1])
-    pm.GraphicalLasso(0.1).fit(X[:, :9])
+    pm.GraphicalLasso().fit(X[:, :1500])  # large enough to compile for both precisions
 """
 CASES = {
     "single-sectors": (plain, sectors, 1250, 450, 0.1, {}),
