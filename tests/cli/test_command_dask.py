@@ -96,6 +96,10 @@ def same_json(run, *arguments, extra=()):
     ours, theirs = json.loads(out), json.loads(expected[1])
     for record in (ours, theirs) * (arguments[0] == "graph"):
         record.pop("notes", None)  # out of core, one says that outliers were not allowed for
+    # In parts an interval is symmetric, where in memory it follows the likelihood.
+    for mine, other in zip(ours.get("effects", ()), theirs.get("effects", ()), strict=True):
+        for end in {"lower", "upper", "ratio_lower", "ratio_upper"} & mine.keys():
+            assert mine.pop(end) == pytest.approx(other.pop(end), rel=0.02, abs=0.02)
     assert_close(ours, theirs)
     return ours, err
 

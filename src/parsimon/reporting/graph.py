@@ -8,7 +8,7 @@ import pandas as pd
 
 from parsimon.estimators.display import text_table
 from parsimon.inference.certificate import Certificate, Finding
-from parsimon.reporting.common import Section, Summary, with_findings
+from parsimon.reporting.common import Section, Summary, Topic, with_findings
 from parsimon.reporting.effects import sizes, sizes_beside
 from parsimon.reporting.methods import data_size
 from parsimon.runtime.errors import counted, listing, printable
@@ -50,6 +50,10 @@ class GraphSummary(Summary):
         if rest := len(self.result.edges) - len(shown):
             lines.append(f"  and {counted(rest, 'weaker edge')}, which {whole} has")
         return lines + self._isolated_lines()
+
+    def topics(self, whole: str) -> list[Topic]:
+        """`table` lacks the edges that the fit missed."""
+        return super().topics("--json (in Python, the certificate)")
 
     def _edges(self) -> pd.DataFrame:
         return with_findings(self.result.edges, edge_findings(self.model, self.certificate))
