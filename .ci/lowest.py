@@ -46,7 +46,7 @@ print(pm.SparseRegressor(alpha=0.3).fit(frame.drop(columns="y"), frame["y"]).str
 COMMANDS = {  # and what each must print
     "--help": "Select the columns",
     "fit --help": "A table (CSV",
-    "fit table.csv --target y --report fit.html --output fit.csv --save model": "Supported: a and town.",
+    "fit table.csv --target y --report fit.html --output fit.csv --save model": "The data support a and town.",
     "predict model table.parquet": "row,prediction",
     "graph table.csv --report graph.html --output graph.graphml": "a - y",
     "smooth flow.csv --report smooth.html": "2021-07-01",
@@ -58,8 +58,8 @@ def main() -> None:
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     runs = [
         (["-c", TABLES], ""),
-        (["-c", example], "Supported: "),
-        (["-c", FUSED_GRAPH], "Verdict: supported"),
+        (["-c", example], "The data support log_triglycerides"),
+        (["-c", FUSED_GRAPH], "There is signal."),
         (["-c", DASK], "['a', 'town']"),
         *((["-m", "parsimon", *command.split()], wanted) for command, wanted in COMMANDS.items()),
     ]
