@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import joblib
@@ -33,6 +34,14 @@ def test_workers_stop_when_the_caller_gives_up():
         map_threads(work, [0, 1], 2)
     assert stopped.wait(10)
     assert [library["num_threads"] for library in threadpool_info()] == before
+
+
+def test_workers_may_wait_for_another_thread_that_uses_workers():
+    def work(item):
+        with ThreadPoolExecutor(1) as other:
+            return other.submit(map_threads, abs, [-item, -1], 2).result(timeout=10)
+
+    assert map_threads(work, [2, 3], 2) == [[2, 1], [3, 1]]
 
 
 def test_blas_gets_its_threads_back_when_the_first_user_leaves_first():

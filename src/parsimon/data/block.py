@@ -13,13 +13,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.numerics.dense import product
 from parsimon.numerics.sparse import combine_rows, correlate_rows
-from parsimon.runtime.threads import end_if_cancelled, map_shares, slices
+from parsimon.runtime.threads import map_shares, slices
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 _CHUNK_ENTRIES = 2**21
 _CACHE_ENTRIES = 2**16
-_NARROW, _THREADED_ENTRIES = 256, 2**19
+_THREADED_WORK = 5e7  # multiplications
+_LARGEST_SHARED = 2**20  # entries of a product, of which each thread holds its own
 _CALL_WORK = 1e6  # multiplications that take as long as Python's share of one product
 _FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows
 _DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
@@ -50,10 +52,10 @@ class Curvature(NamedTuple):
         return self.coupling * ((1 - np.eye(len(self.coupling))) @ self.coupling)
 
     def times(self, change: Array) -> Array:
-        product = self.diagonal * change
+        image = self.diagonal * change
         if self.coupling is not None:
-            product -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)
-        return product
+            image -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)
+        return image
 
     def root(self) -> Array:
         return np.sqrt(np.maximum(self.diagonal, 1e-300))
@@ -76,8 +78,7 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
         left, other = left.tocsc(), other.tocsc()
     is_plain = right is None and weights[0] == weights[-1] and (weights == weights[0]).all()
 
-    def product(part: slice) -> Array:
-        end_if_cancelled()
+    def of_rows(part: slice) -> Array:
         chunk = dense(left[:, part])
         if right is not None:
             return (chunk * weights[part]) @ dense(other[:, part]).T
@@ -86,13 +87,14 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
         return chunk @ chunk.T
 
     entries = min(_CHUNK_ENTRIES, max(8 * count**2, _CACHE_ENTRIES))
-    parts = list(slices(n, max(512, entries // max(1, count))))
 
     def of_share(share: slice) -> Array:
-        return reduce(iadd, map(product, parts[share]))
+        parts = slices(share.stop - share.start, max(512, entries // max(1, count)))
+        return reduce(iadd, (of_rows(slice(share.start + part.start, share.start + part.stop)) for part in parts))
 
-    # BLAS spreads a wide product over the cores itself; a narrow one is bound by the copies, so we split the rows.
-    total = reduce(iadd, map_shares(of_share, len(parts), count < _NARROW and count * n > _THREADED_ENTRIES))
+    size = count * other.shape[0]
+    is_shared = size <= _LARGEST_SHARED and (size + 30 * count) * n > _THREADED_WORK  # the copies count too
+    total = reduce(iadd, map_shares(of_share, n, is_shared))
     return np.multiply(total, weights[0], out=total) if is_plain else total
 
 
@@ -131,12 +133,12 @@ class Block:
             spread = np.zeros((count, self.outputs * self.columns.shape[0]))
             spread[:, self._slots] = coefs
             coefs = spread.reshape(count * self.outputs, self.columns.shape[0])
-        eta = combine_rows(self.columns, coefs) if self.is_sparse else coefs @ self.columns
+        eta = combine_rows(self.columns, coefs) if self.is_sparse else product(coefs, self.columns)
         return eta.reshape(count, self.outputs, self.columns.shape[1])
 
     def correlate(self, derivatives: Array) -> Array:
         flat = derivatives.reshape(-1, derivatives.shape[-1])
-        products = correlate_rows(self.columns, flat) if self.is_sparse else flat @ self.columns.T
+        products = correlate_rows(self.columns, flat) if self.is_sparse else product(flat, self.columns.T)
         return products if self.outputs == 1 else products.reshape(len(derivatives), -1).take(self._slots, axis=1)
 
     def take(self, positions: Indices) -> "Block":
@@ -166,8 +168,8 @@ class Block:
             block, by_row = self.uncoupled(curvature)
             return block.gram(by_row)
         count, n = self.columns.shape
-        products = (curvature.times(dense(self.columns[part])) for part in slices(count, _CHUNK_ENTRIES // n))
-        gram = np.concatenate([self.correlate(product) for product in products])
+        images = (curvature.times(dense(self.columns[part])) for part in slices(count, _CHUNK_ENTRIES // n))
+        gram = np.concatenate([self.correlate(image) for image in images])
         return (gram + gram.T) / 2
 
     def gram(self, curvature: Curvature) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from parsimon.data.matrix import LARGEST, ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.data.moments import Moments, merge
-from parsimon.numerics.dense import FEW_VECTORS, Stored
+from parsimon.numerics.dense import FEW_VECTORS, Stored, product
 from parsimon.runtime.threads import PANEL_WORK, map_shares, slices
 from parsimon.runtime.types import EPS, Array, Indices
 
@@ -130,9 +130,9 @@ class DenseMatrix(Matrix):
             return
         for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
             if rows.start:
-                out += residuals[:, rows] @ tile
+                out += product(residuals[:, rows], tile)
             else:
-                np.matmul(residuals[:, rows], tile, out=out[:, columns])
+                out[:, columns] = product(residuals[:, rows], tile)
 
     def spreads(self, shift: Array | None) -> Array:
         """The norms over all stored rows."""

@@ -4,6 +4,8 @@ For a product with a few vectors BLAS first copies the matrix into panels, which
 """
 
 from collections.abc import Callable
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ _LANES = 4
 _TILE = 2048  # entries of each vector, which stay in the cache while the matrix goes by
 _GATHERED_ROWS = 32  # at a time, from a matrix that is stored by rows
 _THREADED_ENTRIES = 2**20
+_THREADED_WORK, _LEAST_COUNT = 1.5e7, 8  # multiplications; reading a matrix takes as long as this many for each entry
 
 
 @kernel
@@ -87,6 +90,18 @@ def _gather(lines: Array, are_rows: bool, rows: Indices, columns: Indices, units
             else:
                 for i in part:
                     column[i] = (lines[j, np.uint64(rows[i])] - shift) * scale
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`, on our own threads if it is large. BLAS's would go on spinning, and hold up the next kernel."""
+    (count, inner), length = left.shape, right.shape[1]
+    if max(count, _LEAST_COUNT) * inner * length < _THREADED_WORK:
+        return left @ right
+    if inner > length:
+        return reduce(iadd, map_shares(lambda share: left[:, share] @ right[share], inner, True))
+    out = np.empty((count, length))
+    map_shares(lambda share: np.matmul(left, right[:, share], out=out[:, share]), length, True)
+    return out
 
 
 class Stored(NamedTuple):

@@ -95,19 +95,31 @@ def checkpoint() -> None:
         _worker.budget = left - 1
         if left < 0:
             raise BudgetSpent
-    end_if_cancelled()
+    _end_if_cancelled()
 
 
-def end_if_cancelled() -> None:
+def _end_if_cancelled() -> None:
     cancelled = getattr(_worker, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
         raise CancelledError
 
 
 @cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+def _idle_pools(workers: int, process: int) -> list[ThreadPoolExecutor]:
     """Kept, since starting threads takes as long as a pass over a million numbers. A forked process has none."""
-    return ThreadPoolExecutor(workers)
+    return []
+
+
+@contextmanager
+def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """For this caller alone: work that waited for another thread's use of the same pool would never end."""
+    idle = _idle_pools(workers, os.getpid())
+    try:
+        pool = idle.pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(workers)
+    yield pool
+    idle.append(pool)  # not after a failure, when it may still be busy
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None) -> list[Result]:
@@ -122,9 +134,9 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], worke
         _worker.cancelled = cancelled
         return function(item)
 
-    with serial_blas():
+    with serial_blas(), _pool(workers) as pool:
         try:
-            return list(_pool(workers, os.getpid()).map(run, items))
+            return list(pool.map(run, items))
         finally:
             cancelled.set()
 
@@ -140,5 +152,5 @@ def slices(length: int, most: int) -> Iterator[slice]:
     """Cut `range(length)` into even pieces of at most `most`, ending early if the caller has given up."""
     count = max(1, -(-length // max(1, most)))
     for i in range(count):
-        end_if_cancelled()
+        _end_if_cancelled()
         yield slice(length * i // count, length * (i + 1) // count)
