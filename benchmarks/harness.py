@@ -29,7 +29,7 @@ def timed(run: Callable):
     seconds = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        while len(seconds) < 10 and (sum(seconds) < 1 or (len(seconds) < 2 and sum(seconds) < 3)):
+        while len(seconds) < 2 or (len(seconds) < 10 and sum(seconds) < 1):
             start = time.perf_counter()
             result = run()
             seconds.append(time.perf_counter() - start)

@@ -13,7 +13,7 @@ from parsimon.numerics.sparse import combine_rows, correlate_rows
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (7, 2101), (2103, 5), (65, 33)])
 @pytest.mark.parametrize("threaded", [False, True])
 def test_passes_agree_with_numpy(rng, monkeypatch, order, shape, threaded):
-    monkeypatch.setattr(dense, "_THREADED_ENTRIES", 1 if threaded else 2**30)
+    monkeypatch.setattr(dense, "THREADED_ENTRIES", 1 if threaded else 2**30)
     X = np.array(rng.normal(size=shape), order=order)
     stored = Stored.of(X)
     assert X.flags.writeable

@@ -20,7 +20,7 @@ from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 _CHUNK_ENTRIES = 2**21
 _CACHE_ENTRIES = 2**16
-_THREADED_WORK = 5e7  # multiplications
+_THREADED_WORK = 2e8  # multiplications
 _LARGEST_SHARED = 2**20  # entries of a product, of which each thread holds its own
 _CALL_WORK = 1e6  # multiplications that take as long as Python's share of one product
 _FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows

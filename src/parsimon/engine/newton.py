@@ -32,7 +32,8 @@ class Followed:
 
     def __init__(self, restriction: Restriction, count: int, with_slopes: bool) -> None:
         self._restriction, self._settled = restriction, 0
-        width, shape = len(restriction.coords), np.shape(restriction.derivative) or (0, 0)
+        width, derivative = len(restriction.coords), restriction.derivative
+        shape = (0, 0) if derivative is None else derivative.shape
         self.coefs, self.steps = np.empty((count, width)), np.empty((count * with_slopes, width))
         self.slopes = np.empty((count * with_slopes, *shape))
 
@@ -77,7 +78,7 @@ class ProximalNewton:
         self._noise = goal.noise
         self._known = self._evaluate(coef)
         self._refresh()
-        has_slopes = self._known.derivative is not None and self._solver.is_exact and spent is None
+        has_slopes = self._known.derivative is not None and spent is None
         self._leeway = goal.leeway if has_slopes else 1.0
 
     def _evaluate(self, coef: Array) -> _Evaluated:
@@ -133,6 +134,8 @@ class ProximalNewton:
             if last_residual < math.inf:
                 self._rate = min(1.0, max(residual / last_residual, self._rate / 2))
             if (step and self._is_close(residual * self._rate)) or (residual <= 1 and not is_prediction):
+                if self._leeway > 1 and residual * self._rate > 1 and not self._solver.is_exact:
+                    self._solver.finish(self._coef, self._gradient, alpha)
                 break
             trial, was_fresh = self._evaluate(self._coef.copy()), self._is_fresh
             overshot = not self._rise(trial, alpha) <= 0

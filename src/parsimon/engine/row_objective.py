@@ -15,6 +15,7 @@ from parsimon.engine.simplex import has_few_rows
 from parsimon.losses.base import Loss
 from parsimon.losses.rowwise import Rowwise
 from parsimon.numerics.cholesky import copy_submatrix
+from parsimon.numerics.dense import THREADED_ENTRIES
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import DesignHessian
@@ -23,7 +24,7 @@ from parsimon.runtime.types import Array, Indices
 
 _CACHE_ENTRIES = 2**15
 _SUSPECT_ENTRIES = 2**20
-_THREADED_ENTRIES = 2**18
+_THREADED_SLOPES = 2**20
 THREADED_BLOCK = 2**21  # entries, whose pass repays handing it to threads
 _FUSED_BLOCK = 2**16  # entries; fewer are still in the cache for a second pass
 _FEW_ROWS = 128
@@ -60,6 +61,7 @@ class RowObjective(Objective):
         self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
         self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
         is_large = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
+        self.has_own_threads = is_large and matrix.entries >= THREADED_ENTRIES
         self.suits_threads = is_large or math.prod(matrix.shape) < 5000  # BLAS does not use them on so little
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:
@@ -229,7 +231,7 @@ class Slopes:
         if self._eta.size <= _CACHE_ENTRIES:
             return function(slice(None))
         parts = list(slices(len(self._eta), _CACHE_ENTRIES // self._loss.targets.size))
-        map_threads(function, parts, None if self._eta.size > _THREADED_ENTRIES else 1)
+        map_threads(function, parts, None if self._eta.size > _THREADED_SLOPES else 1)
         return None
 
     @cached_property
@@ -239,7 +241,9 @@ class Slopes:
 
     @cached_property
     def _curvature(self) -> Curvature:
-        return self._loss.curvature(self._eta, self._dual)
+        # The points between the ends lie between them, near enough for so short a step.
+        ends = slice(None, None, max(len(self._eta) - 1, 1) if self._eta.size > _THREADED_SLOPES else 1)
+        return self._loss.curvature(self._eta[ends], self._dual[ends])
 
     @property
     def is_balanced(self) -> bool:

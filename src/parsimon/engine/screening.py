@@ -16,7 +16,8 @@ from parsimon.runtime.types import Array, Indices, Mask
 
 _FEW_TERMS, _MANY_TERMS = 4, 8
 _LEAST_WORK = 2e6  # multiplications in the full product, below which it is the quicker
-_LEAST_WIDTH = 25  # entries in a row: with fewer, fitting the curve costs as much as the product
+_LEAST_WIDTH = 150  # entries in a row: with fewer, fitting the curve costs as much as the product
+_SPARSE_COST = 6  # of a stored entry, in dense ones
 _CLOSE_ENOUGH = 0.3  # of the threshold: with a typical error above this, more terms save more than they cost
 _MOST_SUSPECTS = 0.4  # of the columns: past it, gathering them costs more than the full product
 _ROUNDING = 1e-11  # of a dual point's size, for each unit of a column's: more than the products leave
@@ -52,7 +53,7 @@ def _polynomials(points: int) -> Array:
 def screened(design: Design, coords: Indices, dual: Array, screen: Screen) -> Outlook | None:
     """None where the full product is the quicker."""
     points, alphas = len(dual), screen.alphas[:, None]
-    entries = design.matrix.entries
+    entries = design.matrix.entries * (_SPARSE_COST if design.matrix.is_sparse else 1)
     if points <= _MANY_TERMS or points * entries < _LEAST_WORK or entries < _LEAST_WIDTH * dual.shape[2]:
         return None
     flat, spreads = dual.reshape(points, -1) / alphas, design.spreads

@@ -29,7 +29,7 @@ _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
-_THREADED_SET = 1200  # coefficients. With fewer, the passes have their own threads, which BLAS's would hold up
+_THREADED_SET = 1200  # coefficients. With more, the solver's own products take most of a round
 # With more nonzeros than the first, alphas that a working set fails cost more than a round. So the next goes only a
 # little further than the last one came.
 _DEAR, _FURTHER, _LEAST_REACH, _ANY = 100, 3, 12, 2**31
@@ -131,8 +131,8 @@ class WorkingSetPath:
         """Attempts at the first few of these alphas, and how many of them are done with."""
         checkpoint()
         coords, most_nonzero = self._choose(batch)
-        needs_threads = self._objective.suits_threads and (self._is_whole or len(coords) > _THREADED_SET)
-        with nullcontext() if needs_threads else serial_blas():
+        is_by_passes = self._objective.has_own_threads and not self._is_whole and len(coords) <= _THREADED_SET
+        with nullcontext() if self._objective.suits_threads and not is_by_passes else serial_blas():
             coefs, duals, checked = self._solve(coords, most_nonzero, batch, bool(wanted[: len(batch)].any()))
         batch = batch[: len(coefs)]
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
@@ -160,7 +160,7 @@ class WorkingSetPath:
         pressure[point.coords[point.values != 0]] = np.inf
         held = self._term.hold(pressure)
         grain, doublings = self._term.grain, min(max(self._attempts - 1, 0), 20)
-        room = (int(self._room * grain**0.5 + 4 * grain) + held // 2) << doublings
+        room = (int(self._room * grain**0.5 + 4 * grain) + held // (2 if grain == 1 else 4)) << doublings
         previous = np.arange(0) if self._restriction is None else self._restriction.coords
         most_nonzero = held + int(0.45 * room)
         coords = _most_pressed(pressure, previous, held + room)

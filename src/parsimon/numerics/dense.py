@@ -18,8 +18,8 @@ FEW_VECTORS = range(2, 9)  # one is a product that BLAS does not copy for, and m
 _LANES = 4
 _TILE = 2048  # entries of each vector, which stay in the cache while the matrix goes by
 _GATHERED_ROWS = 32  # at a time, from a matrix that is stored by rows
-_THREADED_ENTRIES = 2**20
-_THREADED_WORK, _LEAST_COUNT = 1.5e7, 8  # multiplications; reading a matrix takes as long as this many for each entry
+THREADED_ENTRIES = 2**22  # a few milliseconds: a sleeping core can take one to wake
+_THREADED_WORK, _LEAST_COUNT = 5e7, 8  # multiplications; reading a matrix takes as long as this many for each entry
 
 
 @kernel
@@ -124,7 +124,7 @@ class Stored(NamedTuple):
             fill(share, out := np.zeros((count, self.lines[share].shape[self.are_rows])))
             return out
 
-        parts = map_shares(of_share, len(self.lines), self.lines.size >= _THREADED_ENTRIES)
+        parts = map_shares(of_share, len(self.lines), self.lines.size >= THREADED_ENTRIES)
         return sum(parts[1:], parts[0]) if self.are_rows or len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def correlate(self, vectors: Array) -> Array:
@@ -152,4 +152,4 @@ class Stored(NamedTuple):
         def fill(share: slice) -> None:
             _gather(self.lines, self.are_rows, rows, columns[share], units[:, share].copy(), out[share])
 
-        map_shares(fill, len(columns), out.size >= _THREADED_ENTRIES // 2)
+        map_shares(fill, len(columns), out.size >= THREADED_ENTRIES // 2)

@@ -35,7 +35,7 @@ def sparse_dot(data: Array, indices: Indices, start: int, stop: int, vector: Arr
         c += data[at + one + one] * vector[indices[at + one + one]]
         d += data[at + one + one + one] * vector[indices[at + one + one + one]]
         at += np.uint64(4)
-    for entry in span(at, stop):
+    for entry in span(stop - (stop - start) % 4, stop):
         a += data[entry] * vector[indices[entry]]
     return a + b + c + d
 
