@@ -7,6 +7,7 @@ import numpy as np
 from parsimon.numerics.cholesky import append_column
 from parsimon.numerics.operator import Operator, move
 from parsimon.numerics.tolerances import TINY
+from parsimon.numerics.vectors import dot_rows
 from parsimon.penalties.fused.graph import join
 from parsimon.penalties.l1.kernels import DAMPING, GRADIENT_ROUNDING, SIMULTANEOUS
 from parsimon.penalties.owl.clusters import (
@@ -129,11 +130,7 @@ def factor_regions(operator: Operator, clusters: Clusters, start: int, stop: int
             move(operator, j, 1.0, images[c])
             table[SIZE, c] += clusters.norms[j]
     for c in range(start, stop):
-        for other in range(c + 1):
-            product = 0.0
-            for i in range(images.shape[1]):
-                product += images[other, i] * images[c, i]
-            column[other] = product
+        dot_rows(images, table[SLOT], c + 1, images[c], column)
         damping = DAMPING * table[SIZE, c] ** 2 + _LEAST_DAMPING
         append_column(clusters.factor, c, column, column[c] + damping, damping, table[RESIDUAL], 0.0)
 
