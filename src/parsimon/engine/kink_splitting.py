@@ -28,6 +28,7 @@ _LIGHT = 1e-3  # of the largest curvature: rows with less share their average
 _SMALL_GRAM = 200  # coefficients
 _ROUGH = 0.03  # the accuracy of the first interior steps
 _FEW_STEPS = 40  # with fewer allowed, each must lower the objective, which an interior step need not
+_THIN = 200  # rows for each column: with more, the splitting gains too much from its few heavy rows
 # In typical residuals:
 _INTERIOR_GAP = 1e-7  # interior steps go no further, since they never make a residual exactly zero
 _COLD_MU, _WARM_MU = 0.2, 0.1  # the second is for each unit of the fall in log alpha
@@ -56,6 +57,8 @@ class KinkSplitting(Splitting):
         width, rows = block.columns.shape
         is_plain = not block.is_sparse and loss.outputs == 1 and width <= _LARGEST_SNAP
         self._is_tall = is_plain and rows > 3 * width and rows * width**2 > 1e6
+        is_thin = self._is_tall and rows > _THIN * width
+        self._suits_interior = goal.max_steps >= _FEW_STEPS and not is_thin
         self._is_warm = effort.multipliers is not None
         super().__init__(None, np.zeros(len(self._radii)) if effort.multipliers is None else effort.multipliers)
 
@@ -151,7 +154,7 @@ class KinkSplitting(Splitting):
             interior_gap = max(gap, _INTERIOR_GAP * size)
             least_width = min(_ROW_WIDTHS * size / len(residuals), _GAP_WIDTHS * interior_gap)
             interior = Interior(first_mu * size, least_width, interior_gap)
-            is_near = goal.max_steps >= _FEW_STEPS and self._approach(coef, residuals, interior)
+            is_near = self._suits_interior and self._approach(coef, residuals, interior)
             is_done = is_near and interior.gap == gap
             if not is_done:
                 width = size * (0.03 if self._is_warm or is_near else 0.3)
