@@ -126,7 +126,7 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], worke
     """`function` of each item, in order. Inside a worker it runs in series."""
     if workers is None and len(items) > 1:
         workers = allowed_threads()
-    if min(workers or 1, len(items)) <= 1 or hasattr(_worker, "cancelled"):
+    if workers is None or min(workers, len(items)) <= 1 or hasattr(_worker, "cancelled"):
         return [function(item) for item in items]
     cancelled = threading.Event()
 
