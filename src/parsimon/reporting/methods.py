@@ -137,14 +137,19 @@ def _support(summary: Summary) -> list[str]:
         return [f"The fit selected no {noun}, which does not show that there is no effect."]
     if certificate.untested:
         return [f"The selected structure could not be tested: {certificate.untested}."]
-    sizes = [f"On the reported sizes: {certificate.effects_caption}"] if len(certificate.effects) else []
+    further = []
+    if certificate.twins:
+        sets = counted(len(certificate.twins), "set")
+        further.append(f"The data also pointed to {sets} of similar {noun}s, without showing which member matters.")
+    if certificate.effect_rows:
+        further.append(f"Sizes are {certificate.effects_caption[0].lower()}{certificate.effects_caption[1:]}")
     return [
         f"Of {counted(count, 'selected ' + noun)}, {len(certificate.supported) or 'none'} passed tests on the same "
         f"data that aim to hold {summary.aim}.",
         certificate.assumption,
         "That rate assumes a correct form of model; it is proved only in special cases, "
         "and otherwise rests on simulations.",
-        *sizes,
+        *further,
         _CLAIMS.get(certificate.noun, _CLAIM),
         "Lack of support does not show that an effect is absent.",
     ]
