@@ -82,7 +82,8 @@ class SparseMatrix(Matrix):
         for part in slices(len(full), 2**21 // n):
             values = self._columns[full[part]].data.reshape(-1, n)
             high, low = values.max(axis=1), values.min(axis=1)
-            is_level = high - low <= 4 * self.rounding * np.abs(high)  # a range is about four standard deviations
+            rounding = np.broadcast_to(self.rounding, p)[full[part]]
+            is_level = high - low <= 4 * rounding * np.abs(high)  # a range is about four standard deviations
             constant[full[part]], mean[full[part][is_level]] = is_level, high[is_level]
         # Centring a column that is mostly filled costs little, and no other can be close to the intercept.
         centre = np.where(counts > n / 2, mean, 0.0)

@@ -33,7 +33,7 @@ _THREADED_SET = 1200  # coefficients. With more, the solver's own products take 
 # With more nonzeros than the first, alphas that a working set fails cost more than a round. So the next goes only a
 # little further than the last one came.
 _DEAR, _FURTHER, _LEAST_REACH, _ANY = 100, 3, 12, 2**31
-_PATH_RESIDUAL = 0.05  # times the root of tol: how nearly each point of a path meets the optimality conditions
+_PATH_RESIDUAL = 0.005  # times the root of tol: how nearly each point of a path meets the optimality conditions
 _LEAST_LEEWAY = 10.0  # that repays the better dual point
 # At a kink the gradient jumps, so its trend foretells little, and simplex steps mind spare columns less than rounds.
 _SIMPLEX_SPAN, _SIMPLEX_ROOM, _SIMPLEX_WHOLE = 0.8, 4, 200
