@@ -179,3 +179,12 @@ def test_a_remainder_of_shares_is_a_constant_but_a_tiny_column_is_not(base, rng,
     X = store(np.c_[remainder, 1e-16 * x, 1e-16 * (x > 0)].astype(dtype))
     model = pm.SparseRegressor(alpha=alpha, standardize=True).fit(X, x + (x > 0) + 0.1 * base[0][:, 1])
     assert remainder.any() and (model.coef_ != 0).tolist() == [False, True, True]
+
+
+def test_a_small_column_in_a_selected_group_keeps_its_coefficient(rng):
+    X = rng.normal(size=(50, 6))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=50)
+    X *= [1e3, 1e-3, 1e-3, 1, 1, 1]
+    model = pm.SparseRegressor(pm.Group([0, 0, 0, 1, 1, 1]), alpha=100.0).fit(X, y)
+    pulls, coef = (y - model.predict(X)) @ X[:, :3] / 50, model.coef_[:3]
+    np.testing.assert_allclose(coef / np.linalg.norm(coef), pulls / (100 * np.sqrt(3)), rtol=1e-2)

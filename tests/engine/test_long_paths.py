@@ -127,3 +127,21 @@ def test_the_logistic_loss_keeps_its_digits_in_both_tails():
         value, derivative = Logistic().on(np.zeros((1, 1)), np.ones(1)).evaluate(np.full((1, 1, 1), eta))
         tolerance = 4e-15 * (1 + abs(eta))
         np.testing.assert_allclose([value[0], derivative.item()], [np.logaddexp(0, eta), expit(eta)], rtol=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_newton_steps_end_where_rounding_holds_the_residual_up(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    X, offset = rng.normal(size=(100, 10)), rng.normal(10, 1, 100)
+    y = rng.gamma(1e4, np.exp(offset) / 1e4)
+    models, model = [], row_objective.RowRestriction.model
+
+    def counted(*given):
+        models.append(1)
+        assert len(models) < 3000
+        return model(*given)
+
+    monkeypatch.setattr(row_objective.RowRestriction, "model", counted)
+    alphas = pm.alpha_max(X, y, loss="gamma", offset=offset) * np.geomspace(1, 1e-9, 20)
+    assert pm.path(X, y, loss="gamma", offset=offset, alphas=alphas, tol=1e-14).gaps.max() < 1e-7

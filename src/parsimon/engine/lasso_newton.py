@@ -26,6 +26,7 @@ from parsimon.runtime.types import TINY, Array, Indices
 _PAUSED, _STALE, _STUCK = range(3)
 _HOPELESS = 0.7  # a step that leaves this much of the residual needs a new Hessian, whatever that costs
 _MOST_PASSES = 25  # at one alpha
+_MOST_MODELS = 10  # in a row that finish no alpha: rounding may hold the residual up, and no Hessian cures that
 _WORK_PER_CALL = 2e8  # entries read, after which Python gets a chance to see Ctrl-C
 _WIDEST = 1500  # columns; with more, coordinate descent may be the quicker
 # The places in `_Iterate.notes`. Those from the scale on start afresh with each Hessian.
@@ -222,7 +223,7 @@ class LassoNewton:
     def follow(self, start_alpha: float, alphas: Array) -> Followed:
         """As `ProximalNewton.follow`."""
         found, alphas = Followed(self._restriction, len(alphas), self._goal.leeway > 1), alphas.copy()
-        walk, done, status = self._walk, 0, _STALE
+        walk, done, status, fruitless = self._walk, 0, _STALE, 0
         walk.notes[_ALPHA] = start_alpha
         while done < len(alphas):
             checkpoint()
@@ -237,10 +238,11 @@ class LassoNewton:
             )  # fmt: skip
             done += finished
             self._effort.steps += finished + int(walk.notes[_PASSES] - passes)
-            if status == _STUCK:
+            fruitless = 0 if finished else fruitless + 1
+            if status == _STUCK or fruitless == _MOST_MODELS:
                 found.settle(done)
                 self._with_line_search(alphas, found, done)
-                done += 1
+                done, fruitless = done + 1, 0
             if done and np.count_nonzero(found.coefs[done - 1]) > self._goal.most_nonzero:
                 break
         return found.first(done)

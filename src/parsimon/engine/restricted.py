@@ -84,7 +84,7 @@ class RestrictedProblem:
             is_hair = np.abs(coefs) * norms**2 < min(goal.accuracy, 1e-8) / 100 * alphas[-1] * term.threshold
             if (spent := self.problem.empty.spent) is not None:
                 is_hair &= ~np.isin(restriction.coords, spent)
-            coefs[is_hair] = 0.0
+            coefs[term.removable(is_hair)] = 0.0
         return Attempt(coefs, duals, self._check(norms).of(coefs, alphas, duals, self.enough, slopes))
 
     @property

@@ -189,6 +189,10 @@ class Term(ABC):
         assert rows is not None
         return NormBarrier(rows.matrix.toarray() * rows.weights[:, None], rows.labels)
 
+    def removable(self, is_small: Mask) -> Mask:
+        """Of these small coefficients, with a row for each point, the ones that may stand for zeros."""
+        return is_small
+
     def tidy(self, coefs: Array, negligible: Array, norms: Array) -> None:  # noqa: B027
         """Remove a solver's slack from its solutions, in place. `negligible` is a size for each point."""
 

@@ -13,7 +13,7 @@ from parsimon.penalties.gauges import Rows
 from parsimon.penalties.group.kernels import Groups, group_dual_norms
 from parsimon.penalties.group.solver import GroupSolver, group_curvature
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import Array, Indices, Mask
 
 
 class GroupTerm(Term):
@@ -68,6 +68,11 @@ class GroupTerm(Term):
         is_held[self.labels[pressure == np.inf]] = True
         pressure[is_held[self.labels]] = np.inf
         return super().hold(pressure)
+
+    def removable(self, is_small: Mask) -> Mask:
+        """Without an l1 term, a group is zero only as a whole."""
+        is_gone = np.logical_and.reduceat(is_small[:, self.groups.members], self.groups.starts[:-1], axis=1)
+        return is_small & (is_gone | (self.groups.l1 > 0))[:, self.labels]
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         return GroupSolver(model, self.groups, self.labels, goal, effort=effort)
