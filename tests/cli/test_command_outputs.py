@@ -56,16 +56,17 @@ def test_predict_matches_columns_by_name_and_keeps_rows_in_place(run, frame, exp
     new = frame.iloc[:, ::-1].assign(y="unknown", junk=["1", "2", "low"] * 20, name=[f"{i:03}" for i in range(60)])
     new.loc[4, "b"] = new.loc[59, "site"] = np.nan
     new.to_csv("new.csv", index=False, sep=";", decimal=",")
-    out, err = run("predict", "model", "new.csv")
+    whole_rows = "predict", "model", "new.csv", "--drop-incomplete"
+    out, err = run(*whole_rows)
     result = as_table(out)
     assert list(result) == ["row", "name", "prediction"] and "No prediction for 2 of 60 rows" in err
     assert result["row"].tolist() == list(range(2, 62)) and result["name"].tolist() == new["name"].tolist()
     np.testing.assert_allclose(result["prediction"], np.where(np.isin(range(60), [4, 59]), np.nan, expected))
-    assert json.loads(run("predict", "model", "new.csv", "--json")[0])["prediction"][3:5] == [
+    assert json.loads(run(*whole_rows, "--json")[0])["prediction"][3:5] == [
         pytest.approx(expected[3]),
         None,
     ]
-    assert not run("predict", "model", "new.csv", "--output", "out.tsv")[0]
+    assert not run(*whole_rows, "--output", "out.tsv")[0]
     pd.testing.assert_frame_equal(pd.read_csv("out.tsv", sep="\t", dtype={"name": str}), result)
 
 
@@ -86,7 +87,7 @@ def test_predict_names_what_is_wrong(run, frame, expected):
         assert message in run("predict", "model", "new.csv", code=1)[1]
     assert "not a parsimon model" in run("predict", "data.csv", "model", code=1)[1]
     frame.assign(a=np.nan).to_csv("new.csv", index=False)
-    assert as_table(run("predict", "model", "new.csv")[0])["prediction"].isna().sum() == 60
+    assert as_table(run("predict", "model", "new.csv", "--drop-incomplete")[0])["prediction"].isna().sum() == 60
 
 
 def test_classes_come_with_probabilities_and_names_stay_text(run, frame):
