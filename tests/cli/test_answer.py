@@ -151,3 +151,19 @@ def test_python_gives_the_command_s_answer_and_a_notebook_keeps_names_as_text(ru
     assert "<b>" not in shown and "<i>" not in shown and shown.count("<img") == 2
     assert shown.index("The columns predict &lt;i&gt;y.") < shown.index("<table") < shown.index("Duality gap")
     assert list(Path().iterdir()) == [Path("data.csv")]
+
+
+@pytest.mark.parametrize(("name", "written"), [("batch", "batch"), ("Plate No", "Pl*"), ("site_id", "site_id,g0")])
+def test_adjusting_for_numbered_batches_leaves_nothing_to_follow_up(run, rng, name, written):
+    batch = rng.integers(1, 5, 120)
+    frame = pd.DataFrame(rng.normal(size=(120, 40)) + rng.normal(size=(5, 40))[batch]).add_prefix("g")
+    frame.assign(y=3.0 * (batch % 2) + rng.normal(size=120), **{name: batch}).to_csv("data.csv", index=False)
+    record = strict_json(run(*FIT, "--adjust", written, "--json", "--save", "model")[1])
+    assert not any(record[field] for field in ("supported", "twins", "unlocated", "missed"))
+    assert [row["level"] for row in record["effects"] if row["column"] == name] == ["2", "3", "4"]
+    assert run("predict", "model", "data.csv")[0] == 0
+
+
+def test_other_adjusted_codes_stay_numbers_with_a_note(run, frame, rng):
+    frame.assign(stage=rng.integers(1, 5, 120), age=rng.integers(20, 80, 120)).to_csv("data.csv", index=False)
+    assert "Adjusted for 'stage' by a straight line." in run(*FIT, "--adjust", "stage,age,arm", "--alpha", 0.1)[2]

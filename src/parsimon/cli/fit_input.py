@@ -20,9 +20,12 @@ from parsimon.tables.options import ReadOptions
 from parsimon.tables.read import open_table
 from parsimon.tables.table import Table, category_columns, where_gaps
 
+_MOST_CODES = 12  # a column with no more whole values may be categories
+
 
 def fit_reading(asked: FitOptions) -> ReadOptions:
-    return replace(with_schedule(asked.reading, asked.ignore, asked.categorical), keeps_sparse=True)
+    reading = with_schedule(asked.reading, asked.ignore, asked.categorical)
+    return replace(reading, adjusted=asked.adjust or (), keeps_sparse=True)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ def prepare_rows(asked: FitOptions, table: Table) -> FitRows:
     check_levels(table, roles.targets)
     table.drop_incomplete_rows(None if asked.rows.drop_incomplete else roles.columns)
     _drop_unfillable(table, roles.adjusted)
+    _note_codes(table, roles.adjusted)
     filled = _note_gaps(table)
     note(*table.take_notes())
 
@@ -74,6 +78,17 @@ def _drop_unfillable(table: Table, adjusted: Collection[str]) -> None:
             "write that in."
         )
     table.frame = table.frame.drop(columns=empty + lone)
+
+
+def _note_codes(table: Table, adjusted: Collection[str]) -> None:
+    """A straight line through the codes of three or more groups leaves most of their differences in."""
+    categories = category_columns(table.frame)
+    varieties = {name: table.variety(name) for name in adjusted if name not in categories}
+    if coded := [name for name, found in varieties.items() if found.are_labels and 2 < found.distinct <= _MOST_CODES]:
+        table.notes.append(
+            f"Adjusted for {listing(map(repr, coded))} by a straight line. If the numbers are codes for groups, "
+            "say so with --categorical."
+        )
 
 
 def _note_gaps(table: Table) -> int:

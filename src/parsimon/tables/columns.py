@@ -11,7 +11,8 @@ from parsimon.tables.cells import FORMULA_ERROR, KINDS, LEVEL_WORD, MARKED, NUMB
 from parsimon.tables.missing import are_named
 from parsimon.tables.numbers import is_number, to_numbers
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import Parsed, RowError
+from parsimon.tables.parsed import BATCH_NAME, Parsed, RowError
+from parsimon.tables.patterns import expand
 
 _WITH_UNIT = re.compile(
     r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' ]* ?[%$€£¥)]?|[-+]?\d+[.,]\d+ ?[^\W\d]{1,4}|[<>≤≥~] ?\d[\d.,]*|\d[\d.,]*-"
@@ -89,8 +90,10 @@ class Reading(NamedTuple):
 def readings(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> list[Reading]:
     """For the columns of `frame` that need one."""
     numeric, gaps = set(options.numeric), options.gaps
-    categorical = {*options.categorical, *parsed.categorical} - numeric
-    spare = set(names := frame.columns.tolist()) - options.chosen(names)  # their cells must not stop the run
+    names = frame.columns.tolist()
+    batches = filter(BATCH_NAME.fullmatch, expand(options.adjusted, names))
+    categorical = {*options.categorical, *parsed.categorical, *batches} - numeric
+    spare = set(names) - options.chosen(names)  # their cells must not stop the run
     as_they_are = "iuf" if options.dates is None else "iufM"
     # The samples' names stay as written, unless they are wanted as a signal's positions.
     if parsed.key and not (options.dates is not None and parsed.key in {*options.named, *(options.only or ())}):

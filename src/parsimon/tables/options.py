@@ -31,6 +31,7 @@ class ReadOptions:
     ignore: Collection[str] = ()  # names or patterns
     columns: Collection[str] = ()  # likewise, of those to keep
     named: Collection[str] = ()  # likewise, as any other option gives them. They are kept beside `columns`
+    adjusted: Collection[str] = ()  # likewise. Those that are named like a batch are categories
     spare: re.Pattern[str] | None = None  # names that `columns` does not hide from the search for clusters and time
     checks_names: bool = True  # whether `ignore` and `columns` must match something
     transpose: bool = False

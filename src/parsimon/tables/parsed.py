@@ -14,6 +14,10 @@ SUBJECT_NAME = re.compile(r"(?i:(?:subject|patient|participant)(?:[\W_]?(?:id|no
 ROW_NAME = re.compile(
     rf"{ID_NAME.pattern}|{SUBJECT_NAME.pattern}|(?i:(?:.*[\W_])?index|row(?:[\W_]?(?:names?|number))?|sample|#)"
 )
+BATCH_NAME = re.compile(  # of a column whose numbers are only codes
+    rf"{ID_NAME.pattern}|{SUBJECT_NAME.pattern}|(?i:(?:(?:.*[\W_])?(?:batch|plate)|chip|lane|scanner|site|cent(?:er|re)"
+    r"|hospital|clinic|school|cohort|study)(?:[\W_]?(?:no|nr|num|number|code))?)"
+)
 NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")  # as libraries say so
 
 
