@@ -167,3 +167,12 @@ def test_adjusting_for_numbered_batches_leaves_nothing_to_follow_up(run, rng, na
 def test_other_adjusted_codes_stay_numbers_with_a_note(run, frame, rng):
     frame.assign(stage=rng.integers(1, 5, 120), age=rng.integers(20, 80, 120)).to_csv("data.csv", index=False)
     assert "Adjusted for 'stage' by a straight line." in run(*FIT, "--adjust", "stage,age,arm", "--alpha", 0.1)[2]
+
+
+def test_a_supported_model_needs_only_the_columns_that_it_keeps(run, frame, rng):
+    frame.assign(colour=rng.choice(["red", "blue"], 120)).to_csv("data.csv", index=False)
+    run(*FIT, "--save-supported", "small")
+    frame[["arm", "g1", "g0"]].to_csv("few.csv", index=False)
+    assert run("predict", "small", "few.csv")[:2] == run("predict", "small", "data.csv")[:2]
+    frame[["arm", "g1"]].to_csv("few.csv", index=False)
+    assert "lacks 1 column that the model needs: 'g0'" in run("predict", "small", "few.csv")[2]

@@ -65,9 +65,10 @@ def _keep_selected(model: Any, table: Table, names: list[str]) -> None:
     table.frame = table.frame[[names[j] for j in model.result_.used_sources] + offset_columns(model)]
 
 
-def _require_names(model: Any, table: Table, file: Path) -> list[str]:
+def _require_names(model: Any, table: Table, file: Path, needs_all: bool = True) -> list[str]:
     names = [as_text(label) for label in model.result_.layout.labels or ()]
-    if absent := [name for name in names + offset_columns(model) if name not in table.header]:
+    needed = names if needs_all else [names[j] for j in model.result_.used_sources]
+    if absent := [name for name in needed + offset_columns(model) if name not in table.header]:
         raise ValueError(
             f"{file} lacks {counted(len(absent), 'column')} that the model needs: {listing(map(repr, absent))}. "
             + table.hint(absent[0])
@@ -75,8 +76,9 @@ def _require_names(model: Any, table: Table, file: Path) -> list[str]:
     return names
 
 
-def match_names(model: Any, table: Table, file: Path) -> Encoder:
-    _keep_selected(model, table, names := _require_names(model, table, file))
+def match_names(model: Any, table: Table, file: Path, needs_all: bool) -> Encoder:
+    """Unless it `needs_all` the fit's columns, the file may lack those that have no effect."""
+    _keep_selected(model, table, names := _require_names(model, table, file, needs_all))
     return partial(_by_name, model.result_.layout, names, {})
 
 

@@ -38,7 +38,7 @@ from parsimon.tables.table import Table, where_gaps
 
 
 def run(asked: PredictOptions) -> None:
-    model, file = _load(asked.model), asked.file
+    (model, is_supported), file = _load(asked.model), asked.file
     if not isinstance(model, SparseLinearModel):
         kind = "graph" if hasattr(model, "edges_") else type(model).__name__
         raise ValueError(f"{asked.model} holds a {kind}, and predict needs a model from parsimon fit --save.")
@@ -53,7 +53,7 @@ def run(asked: PredictOptions) -> None:
         raise ValueError("--first-index does not apply: this model's columns have names.")
     with table_on(asked.scheduler, file, reading_for(model, reading)) as table:
         if has_names(model):
-            encode = match_names(model, table, file)
+            encode = match_names(model, table, file, needs_all=not is_supported)
         else:
             encode = match_features(model, table, file, asked.first_index)
         refuse_codes(table, table.frame.columns)
@@ -62,12 +62,12 @@ def run(asked: PredictOptions) -> None:
         _deliver(asked, table.map_parts(partial(_predict_part, model, encode, needed)))
 
 
-def _load(path: Path) -> Any:
-    """A supported model predicts through its refit."""
+def _load(path: Path) -> tuple[Any, bool]:
+    """The model, and whether it is a supported one, which predicts through its refit."""
     saved = load(path)
     model = getattr(saved, "refit_", saved)
     model.notes_ = saved.notes_
-    return model
+    return model, model is not saved
 
 
 def _on_gaps(model: Any, table: Table, needed: list[str] | None) -> Iterator[str]:
