@@ -176,3 +176,14 @@ def test_a_supported_model_needs_only_the_columns_that_it_keeps(run, frame, rng)
     assert run("predict", "small", "few.csv")[:2] == run("predict", "small", "data.csv")[:2]
     frame[["arm", "g1"]].to_csv("few.csv", index=False)
     assert "lacks 1 column that the model needs: 'g0'" in run("predict", "small", "few.csv")[2]
+
+
+def test_a_ratio_is_printed_for_a_step_that_its_column_spans(run, rng):
+    frame = pd.DataFrame({"absorbance": rng.normal(size=600) / 100, "rare": np.arange(600) < 5})
+    frame["noise"], frame["y"] = rng.normal(size=600), 100 * frame.absorbance + rng.logistic(size=600) > 0
+    frame.loc[:1, "y"] = [True, False]
+    frame.astype({"rare": int}).to_csv("data.csv", index=False)
+    options = *FIT, "--adjust", "rare", "--alpha", 0.02
+    out, size = run(*options)[1], strict_json(run(*options, "--json")[1])["effects"][0]["estimate"]
+    printed = out.split("absorbance, per 0.01")[1].split()[0]
+    assert float(printed) == pytest.approx(np.exp(size / 100), rel=0.01) and "rare, per" not in out

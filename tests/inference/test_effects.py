@@ -1,6 +1,7 @@
 """`Certificate.effects`, against closed forms and independent fits."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -245,3 +246,19 @@ def test_an_edge_that_stands_for_a_set_is_not_adjusted_for_its_twin(rng):
     X = np.column_stack([X, X[:, 0]])
     found = pm.certify(pm.GraphicalLasso(0.1).fit(X), X).effects
     assert found.loc[found["status"] == "set", "estimate"].tolist() == approx([np.corrcoef(X.T)[0, 1]])
+
+
+def test_sizes_say_when_firths_penalty_holds_them(rng):
+    X = rng.normal(size=(100, 3))
+    for y, is_separated in (X[:, 0] > 0, True), (2 * X[:, 0] + rng.logistic(size=100) > 0, False):
+        certificate = pm.certify(pm.SparseClassifier(alpha=0.02).fit(X, y), X, y)
+        assert certificate.effects["separated"].tolist() == [is_separated]
+        assert ("Firth" in str(certificate)) == is_separated
+
+
+def test_a_supported_interval_that_includes_no_effect_is_explained(rng):
+    X = rng.normal(size=(100, 3))
+    y = X[:, 0] + rng.normal(size=100)
+    certificate = pm.certify(pm.SparseRegressor(alpha=0.2).fit(X, y), X, y)
+    wide = replace(certificate, effect_rows=[row._replace(lower=-0.1) for row in certificate.effect_rows])
+    assert "can include no effect" in str(wide) and "no effect" not in str(certificate)

@@ -1,6 +1,7 @@
 """The result of `certify`, and how it reads."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,8 +17,14 @@ from parsimon.runtime.errors import counted, listing, printable
 _MOST_EFFECTS, _MOST_WARNINGS = 15, 2  # that a first look shows
 _DIGITS = 3
 _ENDS = ["estimate", "lower", "upper"]
-_TYPES = dict.fromkeys(_ENDS, float)
+_TYPES = dict.fromkeys(_ENDS, float) | {"separated": bool}
 _MEASURES = {"edge": "partial correlation", "change point": "jump"}
+_SEPARATED = (
+    " Some rows are predicted perfectly, so Firth's penalty keeps the sizes finite. For a very large one, rely only on"
+    " the end of its interval that is nearer to no effect."
+)
+_TESTED_WHOLE = "A {} is tested as a whole, so the intervals of some of its rows include no effect."
+_SPANS_NO_EFFECT = "An interval is not computed as the tests are, so that of a supported {} can include no effect."
 
 
 class Finding(NamedTuple):
@@ -53,6 +60,7 @@ class Certificate(Support):
     effect_rows: Sequence[Effect] = ()
     ratio: str = ""  # what the exponential of a size is called, if it means anything
     reference_class: Any = None  # what sizes compare each class with
+    has_steps: bool = False  # whether some rows' names give a step other than one unit, as in a report
     is_exact: bool = True  # whether the gap is within the model's `tol`
 
     @property
@@ -98,10 +106,13 @@ class Certificate(Support):
         """What the sizes and their intervals mean."""
         statuses, coverage = {row.status for row in self.effect_rows}, f"{100 * (1 - (self.fdr or self.level)):g}%"
         is_per_unit = self.noun not in _MEASURES and any(row.level is None for row in self.effect_rows)
-        text = f"Unshrunk{', for one unit of a column' * is_per_unit}, with {coverage} intervals"
+        unit = ", for one unit of a column" + " or for the step that is given" * self.has_steps
+        text = f"Unshrunk{unit * is_per_unit}, with {coverage} intervals"
         text += " that allow for the selection." if statuses - {ADJUSTED} else "."
         if IN_SET in statuses:
             text += " A set is sized by its likeliest member, standing for them all."
+        if any(row.separated for row in self.effect_rows):
+            text += _SEPARATED
         return text
 
     def shown_effects(self, whole: str = ".effects") -> tuple[pd.DataFrame, list[str]]:
@@ -116,7 +127,16 @@ class Certificate(Support):
         # A change comes with its range, and some items have no size.
         is_listed = not self.intervals and {row.item for row in self.effect_rows}.issuperset(self.supported)
         claim = [self.caveat] * self.has_signal if is_listed else self.supported_lines()
-        return table, [*cut, self.effects_caption, *claim]
+        return table, [*cut, self.effects_caption, *claim, *self._on_wide_intervals()]
+
+    def _on_wide_intervals(self) -> list[str]:
+        """Where a supported row seems to contradict itself."""
+        rows = [row for row in self.effect_rows if row.status in (SUPPORTED, MISSED)]
+        counts = Counter(row.item for row in rows)
+        sizes = {counts[row.item] for row in rows[:_MOST_EFFECTS] if row.lower <= 0 <= row.upper}
+        if 1 in sizes:
+            return [_SPANS_NO_EFFECT.format(self.noun)]
+        return [_TESTED_WHOLE.format(self.noun)] if sizes else []
 
     def after_effects(self) -> list[str]:
         """The sets and other leads, a count of the rest, and the conditions."""

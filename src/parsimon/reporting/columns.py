@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.data.block import dense
 from parsimon.data.layout import as_input
-from parsimon.data.matrix import ColumnSummary
+from parsimon.data.matrix import ColumnSummary, side_by_side
 from parsimon.estimators.result import LinearResult
 from parsimon.inference.certificate import MISSED, Certificate, Finding
 from parsimon.penalties.presentation import Presentation
-from parsimon.runtime.types import Array
+from parsimon.runtime.types import Array, Indices
 
 _TESTED = {  # by the certificate's noun, where its plural would not do
     "change point": "changes along the columns",
@@ -30,6 +31,12 @@ def column_summary(result: LinearResult, X: Any) -> ColumnSummary | None:
 def column_spreads(result: LinearResult, X: Any) -> Array | None:
     summary = column_summary(result, X)
     return None if summary is None else summary.sd
+
+
+def column_ranges(result: LinearResult, X: Any, columns: Indices) -> Array:
+    """Of a few columns."""
+    matrix = result.columns.encode(as_input(X))
+    return np.ptp(matrix.total(lambda rows: dense(rows.columns(columns)), combine=side_by_side), axis=1)
 
 
 def column_findings(presentation: Presentation, certificate: Certificate) -> dict[int, Finding]:

@@ -83,10 +83,9 @@ class Summary(ABC):
 
     def topics(self, whole: str) -> list[Topic]:
         """What bears the answer out. `whole` says where a list that is cut can be had in full."""
-        return [self._support(whole), Topic(pictures=self.pictures()[:1])]
+        return [self._support(whole, self.certificate), Topic(pictures=self.pictures()[:1])]
 
-    def _support(self, whole: str) -> Topic:
-        certificate = self.certificate
+    def _support(self, whole: str, certificate: Certificate) -> Topic:
         table, caption = certificate.shown_effects(whole)
         before = [] if certificate.headline in self.answer() else [certificate.headline]
         after, sets = certificate.after_effects(), set_texts(certificate)

@@ -1,13 +1,13 @@
 """A certificate's unshrunk sizes, for programs, for spreadsheets and for a forest plot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from parsimon.inference.certificate import Certificate
-from parsimon.inference.support.finding import word
+from parsimon.inference.support.finding import Effect, word
 
 ENDS = ["estimate", "lower", "upper"]
 _RATIO_ENDS = ["ratio", "ratio_lower", "ratio_upper"]
@@ -44,17 +44,24 @@ def set_texts(certificate: Certificate) -> list[str]:
     return texts
 
 
-def comparable_effects(certificate: Certificate, spreads: Mapping[Any, float]) -> pd.DataFrame:
+def comparable_effects(certificate: Certificate, steps: Sequence[float]) -> pd.DataFrame:
     """Those that have a size, named for a reader, and each for a `step` that suits its column."""
     effects = certificate.effects
-    steps = [_step(spreads.get(row.name, 0)) if row.level is None else 1 for row in certificate.effect_rows]
     effects[ENDS] = effects[ENDS].mul(steps, axis=0)
     effects["name"] = certificate.effects_table().iloc[:, 0]
     effects["step"] = steps
     return effects[np.isfinite(effects["estimate"])]
 
 
-def _step(spread: float) -> float:
+def per_step(row: Effect, step: float) -> Effect:
+    """For a change of `step` in its column, which its name then gives."""
+    if step == 1:
+        return row
+    ends = {end: step * getattr(row, end) for end in ENDS}
+    return row._replace(name=f"{word(row.name)}, per {step:g}", **ends)
+
+
+def fair_step(spread: float) -> float:
     """One unit if that will do, or else the round number nearest to a standard deviation."""
     if not spread or _UNIT_SPREADS[0] <= spread <= _UNIT_SPREADS[1]:
         return 1

@@ -10,14 +10,14 @@ import pandas as pd
 
 from parsimon.data.matrix import ColumnSummary
 from parsimon.estimators.display import SHRUNK, presentation_of, text_table
-from parsimon.inference.certificate import Finding
+from parsimon.inference.certificate import Certificate, Finding
 from parsimon.inference.support.estimator import SupportedModel, supported_model
 from parsimon.inference.support.finding import ADJUSTED, IN_SET, MISSED, SUPPORTED
 from parsimon.penalties.presentation import Presentation
 from parsimon.reporting.accuracy import Accuracy
-from parsimon.reporting.columns import column_findings, column_summary
+from parsimon.reporting.columns import column_findings, column_ranges, column_summary
 from parsimon.reporting.common import Section, Summary, Topic, with_findings
-from parsimon.reporting.effects import set_texts, sizes, sizes_beside
+from parsimon.reporting.effects import fair_step, per_step, set_texts, sizes, sizes_beside
 from parsimon.reporting.methods import data_size, linear_sentences
 from parsimon.reporting.spectrum import Spectrum, find_spectrum
 from parsimon.runtime.errors import counted, listing
@@ -96,8 +96,8 @@ class FitSummary(Summary):
     def _direction(self) -> str:
         """How to read a size."""
         if (classes := self.result.classes) is not None:
-            likelier = classes[1] if len(classes) == 2 else "that class"
-            return f"With a ratio above 1, {likelier} is likelier against {classes[0]}."
+            likelier = repr(str(classes[1])) if len(classes) == 2 else "that class"
+            return f"A ratio above 1 goes with {likelier} rather than {str(classes[0])!r}."
         if self.certificate.ratio:
             return f"A ratio above 1 goes with higher values of {self.target}."
         return f"A size is a difference in {self.target}."
@@ -142,19 +142,31 @@ class FitSummary(Summary):
     def topics(self, whole: str) -> list[Topic]:
         if self.accuracy is None:
             return super().topics(whole)
-        accuracy, support = self.accuracy.topic(self._accuracy_pictures()), self._support(whole)
+        accuracy, support = self.accuracy.topic(self._accuracy_pictures()), self._support(whole, self._readable())
         if self.squared_errors:
             line = "Held-out mean squared error: {:.4g}, against {:.4g} for least squares.".format(*self.squared_errors)
             accuracy = accuracy._replace(after=[line])
         if self._tests_columns and len(support.table):
-            support = support._replace(caption=[*support.caption, self._direction(), *self._wholeness()])
+            support = support._replace(caption=[*support.caption, self._direction()])
         return [accuracy, support._replace(pictures=self._support_pictures())]
 
-    def _wholeness(self) -> list[str]:
-        items = [row.item for row in self.certificate.effect_rows if row.item is not None]
-        if len(set(items)) == len(items):
-            return []
-        return [f"A {self.noun} is tested as a whole, so the intervals of some of its rows may include no effect."]
+    @cached_property
+    def steps(self) -> list[float]:
+        """For each row of the effects, a change in its column that the data have seen."""
+        place, spreads = {name: j for j, name in enumerate(self.result.names)}, self.spreads
+        columns = [place.get(row.name) if row.level is None else None for row in self.certificate.effect_rows]
+        steps = {j: fair_step(spreads[j]) for j in columns if j is not None and spreads is not None}
+        if small := [j for j, step in steps.items() if step < 1]:  # a rare 1 among zeros also has a small spread
+            ranges = column_ranges(self.result, self.X, np.array(small))
+            steps |= {j: 1 for j, extent in zip(small, ranges, strict=True) if extent >= 1}
+        return [1 if j is None else steps.get(j, 1) for j in columns]
+
+    def _readable(self) -> Certificate:
+        """A ratio for one unit is astronomical if the column spans far less."""
+        if not self.certificate.ratio:
+            return self.certificate
+        rows = map(per_step, self.certificate.effect_rows, np.minimum(self.steps, 1).tolist())
+        return replace(self.certificate, effect_rows=list(rows), has_steps=min(self.steps, default=1) < 1)
 
     def _accuracy_pictures(self) -> list[str]:
         return ["predictions"] if self.result.classes is None else ["roc", "calibration"]

@@ -60,7 +60,7 @@ def _held_out(fit: Any) -> accuracy.Predicted:
 
 def _forest(fit: Any, ax: Axes) -> Axes:
     certificate = fit.certificate
-    effects = comparable_effects(certificate, dict(zip(fit.result.names, fit.spreads, strict=True)))
+    effects = comparable_effects(certificate, fit.steps)
     return draw_forest(effects, certificate.measure, bool(certificate.ratio), ax)
 
 

@@ -119,7 +119,9 @@ def column_effects(
     tails = np.array([contrast.tail for contrast in contrasts])
     sizes = _sizes(judged, coef, sizing, columns.matrix(contrasts), tails).tolist()
     return [
-        contrast.row._replace(estimate=estimate, lower=lower, upper=upper, output=output)
+        contrast.row._replace(
+            estimate=estimate, lower=lower, upper=upper, output=output, separated=sizing.has_separation
+        )
         for contrast, by_output in zip(contrasts, sizes, strict=True)
         for output, (estimate, lower, upper) in zip(outputs, by_output, strict=True)
     ]

@@ -218,6 +218,7 @@ class Effect(NamedTuple):
     level: Any = None
     reference: Any = None
     output: Any = None
+    separated: bool = False
 
 
 class Assessment(NamedTuple):

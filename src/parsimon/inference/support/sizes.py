@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,11 +37,13 @@ class Sizing:
     parts: Members
     whitening: Whitening
     level: float
+    has_separation: bool = field(default=False, init=False)  # whether `sizes` has needed Firth's penalty
 
     def sizes(self, likelihood: Likelihood, contrasts: Sparse, tails: Array) -> Array:
         """For each row over the likelihood's coefficients: the estimate and its two ends, or NaN if it has none."""
         coords = self.candidates.distinct(likelihood, self.parts)
         likelihood, profile = likelihood.profiled(coords)
+        self.has_separation |= profile is not None and profile.is_firth
         if is_dependent := bool(self.whitening.stages):
             likelihood = Working(likelihood, self._whitening)
         fit = Fit(self.candidates.pool(likelihood, self.parts), self.parts)
