@@ -362,3 +362,10 @@ def test_it_reads_well_and_survives_pickling(base):
     assert text.startswith(f"Held-out R²: {found.scores['r2']:.3f} (95% interval") and "supported model" in text
     assert "nested 5-fold" in text and "RMSE" in found._repr_html_()
     assert found.table().loc["rmse", "supported"] == found.supported["rmse"]
+
+
+def test_the_method_speaks_of_time_only_if_rows_have_one(rng):
+    X = rng.normal(size=(200, 3))
+    y = X[:, 0] + rng.normal(size=200).cumsum()
+    assert "neighbouring rows" in pm.evaluate(R(alpha=0.1), X, y).method
+    assert pm.evaluate(R(alpha=0.1), X, y, time=np.arange(200)).method.endswith("allowing for time")

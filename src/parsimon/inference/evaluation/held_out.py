@@ -28,6 +28,7 @@ from parsimon.tuning.folds import make_folds
 _AMPLE_ROWS, _AMPLE_CASES, _AMPLE_CLUSTERS = 4000, 400, 200
 _FEWEST_ROWS = 2 * DEFAULT_FOLDS
 _ROW_VALUES = ("sample_weight", "groups", "offset", "time", "strata")
+_ALLOWANCES = {"clustered": ", with clusters kept whole", "serial": ", allowing for time"}
 
 
 class Holdout(ABC):
@@ -75,7 +76,9 @@ class CrossValidated(Holdout):
         self.method = self._describe()
 
     def _describe(self) -> str:
-        how = {"clustered": ", with clusters kept whole", "serial": ", allowing for time"}.get(self.dependence, "")
+        how = _ALLOWANCES.get(self.dependence, "")
+        if self.dependence == "serial" and "time" not in self._problem.data.row_values:
+            how = ", allowing for neighbouring rows being alike"
         if self._other_folds:
             return f"a refit without {counted(len(self.rows), 'row')} that were set aside{how}"
         nested = "nested " * (self._model.alpha in ("cv", "cv-1se"))
