@@ -78,3 +78,12 @@ def test_no_package_reads_anothers_private_names():
             )
             for name in filter(re.compile("_(?!_|fields|replace)").match, names):
                 assert file.parts[0] in owners.get(name, file.parts), f"{file} reads {name}"
+
+
+def test_no_cached_property_holds_a_lock():
+    """In Python 3.11 that of functools does, so a fold that waits for a shared pass would stall all the others."""
+    for file, nodes in SOURCE.items():
+        if file.parts[0] not in ("estimators", "inference", "reporting", "tables"):
+            continue
+        imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and node.module == "functools")
+        assert "cached_property" not in {alias.name for node in imports for alias in node.names}, file

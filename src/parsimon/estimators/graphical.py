@@ -1,7 +1,6 @@
 """`GraphicalLasso`."""
 
 import math
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +24,7 @@ from parsimon.graphs.gaussian.problem import (
     read_nodes,
 )
 from parsimon.penalties.items import membership
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_choice, check_flag, check_number, counted, listing
 from parsimon.runtime.types import Array
 

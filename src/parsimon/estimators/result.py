@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 
 from parsimon.data.layout import Layout
 from parsimon.penalties.others import Others
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
 

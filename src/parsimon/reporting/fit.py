@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from parsimon.reporting.common import Section, Summary, Topic, with_findings
 from parsimon.reporting.effects import fair_step, per_step, set_texts, sizes, sizes_beside
 from parsimon.reporting.methods import data_size, linear_sentences
 from parsimon.reporting.spectrum import Spectrum, find_spectrum
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, Indices

@@ -1,7 +1,6 @@
 """The summary of one signal along a line."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -13,6 +12,7 @@ from parsimon.penalties.presentation import Line
 from parsimon.reporting.common import Section, Summary
 from parsimon.reporting.effects import ENDS, sizes, sizes_beside
 from parsimon.reporting.methods import linear_sentences
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted
 from parsimon.runtime.types import Indices
 

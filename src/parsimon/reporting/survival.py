@@ -1,7 +1,6 @@
 """The summary of a Cox model."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from parsimon.data.censored import read_censored
 from parsimon.reporting.common import Section
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.methods import data_size, linear_sentences
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted
 
 

@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
 from parsimon.tables.cells import Cells

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +12,7 @@ from parsimon.engine.arrow import MANY_LEVELS, is_arrow
 from parsimon.inference.support.likelihoods import Likelihood
 from parsimon.inference.support.pool import Fit, Pool, runs
 from parsimon.inference.support.wide import narrow
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Indices, Mask, Sparse
 
 _PROMISING = 4.0  # a gain in deviance: two standard errors

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from parsimon.penalties.differences.items import ChangeItems
 from parsimon.penalties.differences.line import ObservedLine
 from parsimon.problems.base import single
 from parsimon.problems.regression import Regression
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import TINY, Array, Indices
 
 _LEAST_OVERDISPERSION = 0.25  # the likelihood's own dispersion copes with less

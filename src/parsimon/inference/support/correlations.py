@@ -1,7 +1,6 @@
 """The sizes of a graph's edges: partial correlations, with intervals on Fisher's scale."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from parsimon.inference.support.finding import IN_SET, MISSED, SUPPORTED, Effect
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.inference.support.sizes import errors_for
 from parsimon.inference.support.unevenness import Unevenness
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import EPS, TINY, Array, Indices
 

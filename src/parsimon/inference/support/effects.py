@@ -1,7 +1,6 @@
 """The sizes of columns, in the user's terms: for one unit of a number, and for a level against a reference level."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from parsimon.inference.support.likelihoods import likelihood_of
 from parsimon.inference.support.sizes import Sizing
 from parsimon.numerics.subspace import Subspace
 from parsimon.problems.regression import Regression
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _OTHER_LEVELS = "other levels"

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +25,7 @@ from parsimon.inference.support.unevenness import (
     unevenness,
 )
 from parsimon.inference.support.working import Spread
+from parsimon.runtime.cached import cached_property
 
 _USUAL_LEVEL = 0.05  # a stricter level changes the thresholds, and not the prior
 _SEARCHES = 3

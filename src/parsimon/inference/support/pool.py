@@ -1,13 +1,13 @@
 """The normal equations of the parts that are worth a close look, and least squares on some of them."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
 from parsimon.inference.support.projection import DEPENDENT, ModelBasis, gains, join, leave
 from parsimon.inference.support.wide import Narrowed
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
 _RIDGE = 1e-10  # on a unit diagonal, so that dependent columns need no case of their own

@@ -4,7 +4,6 @@ The windows do not depend on the data, so one union bound covers every stretch t
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtrit
@@ -12,6 +11,7 @@ from scipy.special import stdtrit
 from parsimon.inference.support.located import Ranges
 from parsimon.penalties.differences.line import ObservedLine, divided_differences, running_median
 from parsimon.penalties.differences.serial import SerialNoise, has_heavy_tails
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import EPS, Array, Indices
 
 _SHIFTS = 4  # windows for each block's length
