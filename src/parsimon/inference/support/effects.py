@@ -27,7 +27,7 @@ class _Contrast(NamedTuple):
 
 
 @dataclass
-class _Columns:
+class _ModelColumns:
     """Of the matrix, as a model holds them."""
 
     problem: Regression
@@ -98,7 +98,9 @@ def column_effects(
 ) -> list[Effect]:
     """For the parts with these statuses, and for what is in every model. `tail` is each selected part's share."""
     candidates, items = sizing.candidates, problem.items
-    columns = _Columns(problem, np.unique(np.concatenate([candidates.fixed, *map(candidates.columns, sizing.parts)])))
+    columns = _ModelColumns(
+        problem, np.unique(np.concatenate([candidates.fixed, *map(candidates.columns, sizing.parts)]))
+    )
     fixed = np.intersect1d(candidates.fixed, columns.features)
     sources = columns.layout.sources[columns.column_of[fixed]]
     wanted = [
