@@ -60,7 +60,6 @@ class Certificate(Support):
     effect_rows: Sequence[Effect] = ()
     ratio: str = ""  # what the exponential of a size is called, if it means anything
     reference_class: Any = None  # what sizes compare each class with
-    has_steps: bool = False  # whether some rows' names give a step other than one unit, as in a report
     is_exact: bool = True  # whether the gap is within the model's `tol`
 
     @property
@@ -106,8 +105,7 @@ class Certificate(Support):
         """What the sizes and their intervals mean."""
         statuses, coverage = {row.status for row in self.effect_rows}, f"{100 * (1 - (self.fdr or self.level)):g}%"
         is_per_unit = self.noun not in _MEASURES and any(row.level is None for row in self.effect_rows)
-        unit = ", for one unit of a column" + " or for the step that is given" * self.has_steps
-        text = f"Unshrunk{unit * is_per_unit}, with {coverage} intervals"
+        text = f"Unshrunk{', for one unit of a column' * is_per_unit}, with {coverage} intervals"
         text += " that allow for the selection." if statuses - {ADJUSTED} else "."
         if IN_SET in statuses:
             text += " A set is sized by its likeliest member, standing for them all."

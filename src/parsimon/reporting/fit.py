@@ -147,7 +147,7 @@ class FitSummary(Summary):
             line = "Held-out mean squared error: {:.4g}, against {:.4g} for least squares.".format(*self.squared_errors)
             accuracy = accuracy._replace(after=[line])
         if self._tests_columns and len(support.table):
-            support = support._replace(caption=[*support.caption, self._direction()])
+            support = support._replace(caption=[*support.caption, self._direction(), *self._on_steps()])
         return [accuracy, support._replace(pictures=self._support_pictures())]
 
     @cached_property
@@ -161,12 +161,17 @@ class FitSummary(Summary):
             steps |= {j: 1 for j, extent in zip(small, ranges, strict=True) if extent >= 1}
         return [1 if j is None else steps.get(j, 1) for j in columns]
 
+    def _on_steps(self) -> list[str]:
+        if self.certificate.ratio and min(self.steps, default=1) < 1:
+            return ["Where a column spans less than one unit, its ratio is for the step beside its name."]
+        return []
+
     def _readable(self) -> Certificate:
         """A ratio for one unit is astronomical if the column spans far less."""
-        if not self.certificate.ratio:
+        if not self._on_steps():
             return self.certificate
         rows = map(per_step, self.certificate.effect_rows, np.minimum(self.steps, 1).tolist())
-        return replace(self.certificate, effect_rows=list(rows), has_steps=min(self.steps, default=1) < 1)
+        return replace(self.certificate, effect_rows=list(rows))
 
     def _accuracy_pictures(self) -> list[str]:
         return ["predictions"] if self.result.classes is None else ["roc", "calibration"]
