@@ -56,10 +56,12 @@ class _StandIns:
                 del sys.modules[name], vars(sys.modules[parent])[child]  # each of these parents imports on demand
 
 
+_installed: list[_StandIns] = []
+
+
 def _withdraw() -> None:
-    for finder in list(sys.meta_path):
-        if isinstance(finder, _StandIns):
-            finder.withdraw()
+    while _installed:
+        _installed.pop().withdraw()
 
 
 def _real(home: str, name: str) -> Any:
@@ -78,7 +80,8 @@ def quick_imports(makes_folds: bool) -> Iterator[None]:
     if "numpy" in sys.modules:  # the process is a caller's
         yield
         return
-    sys.meta_path.insert(0, _StandIns(_SELDOM_USED if makes_folds else _SELDOM_USED | _FOR_FOLDS))
+    _installed.append(_StandIns(_SELDOM_USED if makes_folds else _SELDOM_USED | _FOR_FOLDS))
+    sys.meta_path.insert(0, _installed[-1])
     gc.disable()  # imports make many objects and little garbage
     try:
         yield
