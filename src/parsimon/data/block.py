@@ -113,7 +113,7 @@ def scale_entries(block: DenseOrSparse, factors: Array, which: Indices | None = 
 class Block:
     def __init__(self, columns: DenseOrSparse, slots: Indices, outputs: int) -> None:
         """`columns` has a row for each distinct column; coefficient `i` is entry `slots[i]` of (columns, outputs)."""
-        if not isinstance(columns, np.ndarray) and math.prod(columns.shape) <= max(2**14, 2 * columns.nnz):
+        if not isinstance(columns, np.ndarray) and math.prod(columns.shape) <= max(2**17, 2 * columns.nnz):
             columns = columns.toarray()  # too small or too full to gain from its zeros
         self.columns, self.outputs = columns, outputs
         self.column_of, self.output_of = np.divmod(slots, outputs)

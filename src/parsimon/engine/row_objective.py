@@ -55,8 +55,9 @@ class RowObjective(Objective):
         self.is_wide = matrix.shape[1] > matrix.shape[0]
         self.keeps_columns = matrix.shape[0] > _TALL * matrix.shape[1] and not matrix.is_sparse and loss.outputs == 1
         self.batch_entries = min(max(self.batch_entries, matrix.entries), _LARGEST_BATCH)
-        is_direct = loss.is_quadratic and not matrix.is_sparse
-        self.whole_limit = max(40, int(np.sqrt(2e7 / matrix.shape[0]))) if is_direct else 40
+        is_plain = loss.is_smooth and not matrix.is_sparse and (loss.is_quadratic or loss.outputs == 1)
+        gram_work = (2e7 if loss.is_quadratic else 8e6) * is_plain  # other losses build many Gram matrices
+        self.whole_limit = max(40, int(np.sqrt(gram_work / matrix.shape[0])))
         # Dense working sets cost their size squared, for the Gram matrix; sparse ones only their size.
         self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
         self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
