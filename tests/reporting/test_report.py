@@ -186,7 +186,9 @@ def test_a_large_result_is_cut_and_says_so(rng, page_of):
     model = pm.SparseRegressor(pm.Trend(0), 2e-5).fit(None, y)
     page = page_of(model, None, y)
     assert len(model.structure_) > 10_000 and len(page) < 600_000
-    assert f"500 of {len(model.structure_):,} rows" in page and between(page, '<td class="text">', "<")[1] == "15000"
+    assert f"500 of {len(model.structure_):,} rows" in page
+    supported, after, start = between(page, '<td class="text">', "<")[:3]
+    assert (supported, after, start) == ("15000", "14999", "15000")
 
 
 def test_refusals_write_nothing(base, tmp_path):

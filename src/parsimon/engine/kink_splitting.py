@@ -7,6 +7,7 @@ work. Each step reads the working set's columns a few times, so time and memory 
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,9 @@ class KinkSplitting(Splitting):
     def __init__(
         self, block: Block, loss: Loss, term: Term | Subspace, goal: Goal, effort: Effort, norms: Array
     ) -> None:
-        self._block, self._loss, self._term, self.norms = block, loss, term, norms
+        self._block, self._loss, self.norms = block, loss, norms
+        self._term: Any = term
+        self._is_refit = isinstance(term, Subspace)  # on that subspace, with no penalty
         self._goal, self._effort, self._alpha = goal, effort, 0.0
         weights, (tilt, radius) = np.tile(loss.weights, loss.outputs), loss.kink
         self._radii, self._tilts = radius * weights, tilt * weights.reshape(loss.targets.shape)
@@ -68,7 +71,7 @@ class KinkSplitting(Splitting):
     def rest(self, coef: Array, step: Array, length: float) -> float:
         step = length * step
         work = self._tilt_gradient @ step
-        if isinstance(self._term, Subspace):
+        if self._is_refit:
             return float(work)
         if self._force is not None:
             work += self._force @ step
@@ -104,7 +107,7 @@ class KinkSplitting(Splitting):
 
     def newton_step(self, coef: Array, dual: Array, curvature: RowCurvature, accuracy: float) -> tuple[Array, float]:
         term, gradient, model = self._term, self._gradient(dual), self._model(curvature.diagonal)
-        if isinstance(term, Subspace):
+        if self._is_refit:
             slope = term.reduce(gradient)
             residual = np.abs(term.expand(slope) / self.norms).max(initial=0) / (0.1 * accuracy + 1e-14)
             return coef - term.expand(solve_semidefinite(model.on(term), slope)), float(residual)
@@ -122,7 +125,7 @@ class KinkSplitting(Splitting):
         def step(slopes: Array, curvature: Array, looseness: float) -> Array:
             self.steps += 1
             before, gradient, model = coef.copy(), self._gradient(radii * slopes), self._model(radii * curvature)
-            if isinstance(term, Subspace):
+            if self._is_refit:
                 coef[:] -= term.expand(solve_semidefinite(model.on(term), term.reduce(gradient)))
             else:
                 accuracy = min(max(goal.accuracy, _INTERIOR_GAP) * looseness**3, _ROUGH)
@@ -173,7 +176,7 @@ class KinkSplitting(Splitting):
     def _snap(self, coef: Array, residuals: Array) -> None:
         """Finish on the face: make the zone's residuals exactly zero, and its multipliers exactly optimal."""
         term, face = self._term, None
-        if isinstance(term, Subspace):
+        if self._is_refit:
             subspace, positions = term, np.arange(len(coef))
         elif np.count_nonzero(coef) <= _LARGEST_SNAP and term.can_snap:
             face = term.face(coef)

@@ -29,11 +29,11 @@ _MOST_PASSES = 25  # at one alpha
 _MOST_MODELS = 10  # in a row that finish no alpha: rounding may hold the residual up, and no Hessian cures that
 _WORK_PER_CALL = 2e8  # entries read, after which Python gets a chance to see Ctrl-C
 _WIDEST = 1500  # columns; with more, coordinate descent may be the quicker
-# The places in `_Iterate.notes`. Those from the scale on start afresh with each Hessian.
+# The places in `_NewtonState.notes`. Those from the scale on start afresh with each Hessian.
 _LOSS, _ALPHA, _CURVATURE, _SCALE, _RATE, _DISTANCE, _PASSES, _ALPHAS, _AGE = range(9)
 
 
-class _Iterate(NamedTuple):
+class _NewtonState(NamedTuple):
     """What lasts between calls of the kernel. The known point is the last that was evaluated and found no worse."""
 
     coef: Array
@@ -67,7 +67,7 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @helper
-def _step(state: ActiveSet, walk: _Iterate, aims: _Aims, alpha: float) -> tuple[float, float]:
+def _step(state: ActiveSet, walk: _NewtonState, aims: _Aims, alpha: float) -> tuple[float, float]:
     """To the scaled model's minimiser. Returns the residual at the start, and the step's squared length."""
     scale, coef, gradient = walk.notes[_SCALE], walk.coef, walk.gradient
     start, scaled = walk.vectors[0], walk.vectors[1]
@@ -93,7 +93,7 @@ def _penalty(state: ActiveSet, coef: Array) -> float:
 
 
 @helper
-def _try(rows: Rowwise, state: ActiveSet, walk: _Iterate, aims: _Aims, alpha: float) -> bool:
+def _try(rows: Rowwise, state: ActiveSet, walk: _NewtonState, aims: _Aims, alpha: float) -> bool:
     """Evaluate the point, which becomes the known one unless it is worse."""
     notes, coef, gradient, derivative = walk.notes, walk.coef, walk.vectors[0], walk.derivatives[1]
     loss = evaluate_rows(rows, coef, plain_zero(), len(derivative), gradient, derivative, walk.used, walk.tile)
@@ -112,7 +112,7 @@ def _try(rows: Rowwise, state: ActiveSet, walk: _Iterate, aims: _Aims, alpha: fl
 
 
 @helper
-def _solve(rows: Rowwise, state: ActiveSet, walk: _Iterate, aims: _Aims, alpha: float) -> int:
+def _solve(rows: Rowwise, state: ActiveSet, walk: _NewtonState, aims: _Aims, alpha: float) -> int:
     notes, last = walk.notes, np.inf
     # The model's error is taken to grow as it did over the last step in log alpha.
     distance = math.log(notes[_ALPHA] / alpha)
@@ -143,7 +143,14 @@ def _solve(rows: Rowwise, state: ActiveSet, walk: _Iterate, aims: _Aims, alpha: 
 
 @kernel
 def _follow(
-    rows: Rowwise, state: ActiveSet, walk: _Iterate, aims: _Aims, alphas: Array, out: Array, steps: Array, slopes: Array
+    rows: Rowwise,
+    state: ActiveSet,
+    walk: _NewtonState,
+    aims: _Aims,
+    alphas: Array,
+    out: Array,
+    steps: Array,
+    slopes: Array,
 ) -> tuple[int, int]:
     """Returns how many alphas it finished, and why it stopped. `steps` and `slopes` are for `Followed`, or empty."""
     notes, first_pass = walk.notes, walk.notes[_PASSES]
@@ -180,7 +187,7 @@ class LassoNewton:
         self._restriction, self._rows, self._weights = restriction, restriction.rowwise, term.elastic_weights
         self._term, self._goal, self._effort = term, goal, effort
         width, rows = self._rows.columns.shape
-        self._walk = _Iterate(
+        self._walk = _NewtonState(
             np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width), np.empty((2, rows)),
             np.zeros(_AGE + 1), np.empty((3, width)), np.empty(width, dtype=np.int64), tile_space(), np.empty((1, 0)),
         )  # fmt: skip

@@ -16,7 +16,7 @@ from parsimon.runtime.types import Array, Mask
 _STEEP = 1e9  # thresholds: more than any bound's force over alpha, or else the gap tells
 
 
-class Hinges:
+class BoundRows:
     """One for each finite bound. Its argument, `slope * (coef - end)`, is positive inside the box."""
 
     def __init__(self, box: Box, threshold: float) -> None:
@@ -34,7 +34,7 @@ class Hinges:
 class BoundedBarrier(Barrier):
     """The penalty's rows, and then the hinges'."""
 
-    def __init__(self, inner: Barrier, hinges: Hinges, settle: Callable[[Array, Array], None]) -> None:
+    def __init__(self, inner: Barrier, hinges: BoundRows, settle: Callable[[Array, Array], None]) -> None:
         """`settle` puts coefficients exactly at their targets."""
         rows = np.eye(inner.matrix.shape[1])[hinges.coords] * hinges.slopes[:, None]
         super().__init__(np.vstack([inner.matrix, rows]), ridge=inner.ridge)

@@ -14,7 +14,7 @@ from parsimon.numerics.subspace import Subspace
 from parsimon.numerics.tolerances import SUM_ROUNDING
 from parsimon.penalties.barrier import Barrier
 from parsimon.penalties.base import Coefficients, Reduced, Term
-from parsimon.penalties.bounds.barrier import BoundedBarrier, Hinges
+from parsimon.penalties.bounds.barrier import BoundedBarrier, BoundRows
 from parsimon.penalties.bounds.box import Box, feasible_point, snapped
 from parsimon.penalties.bounds.face import BoundedFace
 from parsimon.penalties.bounds.solver import BoundedSolver, RecordingSolver
@@ -208,8 +208,8 @@ class BoundedTerm(Term):
         return self.inner.barrier_rows + len(self._hinges.coords)
 
     @cached_property
-    def _hinges(self) -> Hinges:
-        return Hinges(self.box, self.threshold)
+    def _hinges(self) -> BoundRows:
+        return BoundRows(self.box, self.threshold)
 
     def barrier(self, size: int) -> Barrier:
         return BoundedBarrier(self.inner.barrier(size), self._hinges, self.settle)
