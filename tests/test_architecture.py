@@ -83,7 +83,5 @@ def test_no_package_reads_anothers_private_names():
 def test_no_cached_property_holds_a_lock():
     """In Python 3.11 that of functools does, so a fold that waits for a shared pass would stall all the others."""
     for file, nodes in SOURCE.items():
-        if file.parts[0] not in ("estimators", "inference", "reporting", "tables"):
-            continue
         imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and node.module == "functools")
         assert "cached_property" not in {alias.name for node in imports for alias in node.names}, file

@@ -5,7 +5,7 @@ rows), so that one BLAS call serves several points of a path.
 """
 
 import math
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import combinations
 from operator import iadd
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from parsimon.numerics.dense import product
 from parsimon.numerics.sparse import combine_rows, correlate_rows
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import map_shares, slices
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 

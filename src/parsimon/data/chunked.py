@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from parsimon.data.chunks import Chunks, as_tasks
 from parsimon.data.matrix import ColumnSummary, Matrix, add_up, side_by_side
 from parsimon.data.moments import Moments, merge
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
 

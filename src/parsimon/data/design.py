@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from parsimon.data.block import Block, Curvature
 from parsimon.data.matrix import ColumnSummary, Matrix, add_up, side_by_side
 from parsimon.data.moments import Moments
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices

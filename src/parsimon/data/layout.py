@@ -1,7 +1,7 @@
 """From what users pass as X to a `Matrix`, and the names of its columns."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from parsimon.data.dense import DenseMatrix
 from parsimon.data.gaps import filled
 from parsimon.data.matrix import LARGEST, Matrix, describe_unusable, rounding_of
 from parsimon.data.sparse import SparseMatrix
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import listing
 from parsimon.runtime.names import distinct
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Mask

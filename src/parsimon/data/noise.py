@@ -5,12 +5,12 @@ the rest, as in a survey, or noisier, as in a rare class. So the residuals are a
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
 from parsimon.data.schedule import Schedule
 from parsimon.data.whitening import Whitening
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _FEWEST_BLOCKS = 20

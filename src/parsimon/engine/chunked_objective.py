@@ -6,7 +6,7 @@ The response travels to the chunks once. After that, coefficients go out, and gr
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal, Model, SharedGram
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.lockstep import is_in_lockstep
 from parsimon.runtime.types import Array, Indices
 

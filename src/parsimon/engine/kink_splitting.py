@@ -6,7 +6,6 @@ work. Each step reads the working set's columns a few times, so time and memory 
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _LARGEST_SNAP = 1500  # coefficients, for a dense solve

@@ -1,7 +1,5 @@
 """A loss with kinks on a working set: by simplex steps if it is a linear program, and else by splitting."""
 
-from functools import cached_property
-
 import numpy as np
 
 from parsimon.data.block import Block, Curvature
@@ -11,6 +9,7 @@ from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Term
 from parsimon.quadratic.model import Effort, Goal, Model
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 

@@ -143,15 +143,9 @@ def _solve(rows: Rowwise, state: ActiveSet, walk: _NewtonState, aims: _Aims, alp
 
 @kernel
 def _follow(
-    rows: Rowwise,
-    state: ActiveSet,
-    walk: _NewtonState,
-    aims: _Aims,
-    alphas: Array,
-    out: Array,
-    steps: Array,
+    rows: Rowwise, state: ActiveSet, walk: _NewtonState, aims: _Aims, alphas: Array, out: Array, steps: Array,
     slopes: Array,
-) -> tuple[int, int]:
+) -> tuple[int, int]:  # fmt: skip
     """Returns how many alphas it finished, and why it stopped. `steps` and `slopes` are for `Followed`, or empty."""
     notes, first_pass = walk.notes, walk.notes[_PASSES]
     if notes[_AGE] == 0:

@@ -5,12 +5,12 @@ strongest pull is alpha itself.
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from parsimon.engine.composite import Composite, Point
 from parsimon.numerics.subspace import Subspace
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _UNEVEN = 10  # sizes, or pulls, that differ by less are ordinary

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from parsimon.penalties.barrier import Barrier
 from parsimon.penalties.base import Term
 from parsimon.penalties.face import Optimality
 from parsimon.quadratic.model import Effort, Goal
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _BARRIER_ENTRIES = 2**23  # of the dense system, which has a column for each coefficient

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from parsimon.numerics.dense import THREADED_ENTRIES
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import DesignHessian
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import map_shares, map_threads, slices
 from parsimon.runtime.types import Array, Indices
 

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +14,7 @@ from parsimon.data.block import Curvature
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.data.moments import exact_mean
 from parsimon.numerics.elementary import exp
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import helper, kernel
 from parsimon.runtime.types import Array, Indices, Mask

@@ -7,7 +7,6 @@ baseline hazard fitted away but not its size. So it is convex, and its Hessian i
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from parsimon.losses import risk_sets
 from parsimon.losses.base import Loss, Scatter
 from parsimon.losses.cox_curvature import RiskSetCurvature, WithinStrata
 from parsimon.numerics.tolerances import TINY
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, Unsupported, check_choice
 from parsimon.runtime.types import Array, Indices
 

@@ -1,7 +1,6 @@
 """Huber's loss: least squares for small residuals, and linear for large ones. It is summed over the outputs."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
@@ -12,6 +11,7 @@ from parsimon.losses.base import Loss, ResidualLoss
 from parsimon.losses.robust import tie_steps, typical_size, weighted_quantile, without_gross
 from parsimon.losses.squared import Squared
 from parsimon.numerics.tolerances import TINY
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import EPS, Array
 

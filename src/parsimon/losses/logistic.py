@@ -1,13 +1,12 @@
 """The logistic loss, `log(1 + exp(eta)) - y * eta` for y in {0, 1}."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.special import expit
 
 from parsimon.data.block import Curvature
 from parsimon.losses.base import ClassLoss, Scatter, class_codes, entropy_bound
 from parsimon.numerics.elementary import exp, log_ratio
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array

@@ -1,7 +1,6 @@
 """Half the negative binomial deviance with a log link, for counts that vary more than Poisson's law allows."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -11,6 +10,7 @@ from parsimon.data.block import Curvature
 from parsimon.losses.base import LogLinkLoss, Loss, Scatter, bounded, exponential, relative_entropy
 from parsimon.losses.poisson import Poisson
 from parsimon.numerics.elementary import exp, log1p
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array

@@ -1,7 +1,6 @@
 """The pinball loss of a quantile, and the absolute loss, which is twice the median's. Both are summed over outputs."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,6 +9,7 @@ from parsimon.data.block import Curvature
 from parsimon.losses.base import Loss, ResidualLoss, Scatter
 from parsimon.losses.robust import tie_steps, weighted_quantile, without_gross
 from parsimon.numerics.tolerances import TINY
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array
 

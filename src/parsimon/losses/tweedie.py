@@ -4,7 +4,6 @@ With `a = 2 - power` and `b = power - 1` it is `exp(a * eta) / a + y * exp(-b * 
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from parsimon.losses.gamma import Gamma
 from parsimon.losses.poisson import Poisson
 from parsimon.numerics.elementary import exp, expm1
 from parsimon.numerics.tolerances import TINY
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array

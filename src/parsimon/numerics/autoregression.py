@@ -6,11 +6,11 @@ earlier points of its own series.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.types import Array, Indices
 

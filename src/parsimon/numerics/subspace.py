@@ -1,7 +1,5 @@
 """Subspaces of the coefficients, and the null spaces of sparse matrices."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import qr
@@ -10,6 +8,7 @@ from scipy.sparse.linalg import splu
 
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Sparse
 
 _DENSE_WIDTH = 1200

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from parsimon.penalties.items import Items
 from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Presentation
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.types import Array, Indices, Mask
 

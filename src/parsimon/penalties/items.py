@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.types import Array, Indices, Sparse
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from parsimon.data.layout import Layout
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Indices, Mask
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from parsimon.penalties.group.solver import group_curvature
 from parsimon.penalties.items import ROW_ROUNDING, ContrastItems, Items
 from parsimon.penalties.trend.solver import Hinges, KnotSolver
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 # In coefficients, since the hinges are dense. The second is for a design that is dense too.

@@ -1,7 +1,5 @@
 """The Hessian Q at a supposed truth, and its inverse H on a face."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
@@ -9,6 +7,7 @@ from parsimon.engine.composite import Composite
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import HessianOperator
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
 

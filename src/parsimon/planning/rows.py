@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,6 +15,7 @@ from parsimon.planning.diagnosis import Figure, exact_if
 from parsimon.planning.family import Family
 from parsimon.planning.hessian import FaceInverse
 from parsimon.quadratic.products import HessianOperator
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from parsimon.data.design import Design
 from parsimon.numerics.linalg import null_vectors
 from parsimon.numerics.subspace import Subspace
 from parsimon.numerics.tolerances import ROOT_TINY, SUM_ROUNDING
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from parsimon.graphs.gaussian.pieces import assemble, bundle, components, gather
 from parsimon.graphs.gaussian.state import RowMatrix, Thresholds
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.problems.base import single
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Sparse
 

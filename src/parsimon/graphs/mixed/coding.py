@@ -6,7 +6,6 @@ constant, for a symmetric matrix that is zero within each categorical node.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +14,7 @@ from scipy.linalg import helmert
 from parsimon.data.layout import Layout
 from parsimon.data.moments import exact_mean
 from parsimon.graphs.base import true_range
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 

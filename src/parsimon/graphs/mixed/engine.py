@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from parsimon.numerics.line_search import backtrack
 from parsimon.numerics.subspace import Subspace
 from parsimon.problems.base import single
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices

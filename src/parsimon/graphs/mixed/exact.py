@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 from scipy.special import entr
@@ -12,6 +11,7 @@ from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.joint import STATE_LIMIT, Joint, all_states, state_count
 from parsimon.graphs.mixed.likelihood import DAMPING, HessianBlock, MixedLikelihood
 from parsimon.numerics.tolerances import TINY
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices, Mask
 

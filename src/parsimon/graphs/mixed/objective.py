@@ -1,7 +1,6 @@
 """The mixed model as an objective and a penalty of the shared working-set engine."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from parsimon.graphs.mixed.solver import BlockHessian, BlockModel, EdgeSolver
 from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.group.term import GroupTerm
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask
 
 

@@ -4,7 +4,6 @@ Two edges interact only if they share a node, so the blocks hold about 4/p of a 
 """
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from parsimon.numerics.operator import BLOCKS, Operator
 from parsimon.penalties.group.solver import GroupSolver
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import Model
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
 _REACH = 5.0  # in a standardized coefficient: where curvature is slight, the model does not hold much further

@@ -1,7 +1,5 @@
 """What a solver needs to know of the rows of `D`, worked out once for all its models."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -12,6 +10,7 @@ from parsimon.penalties.analysis.kernels import Band, add_rows, factor_band, mul
 from parsimon.penalties.gauges import Rows
 from parsimon.penalties.items import ROW_ROUNDING
 from parsimon.quadratic.splitting import RowCurvature
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Mask
 
 _WIDEST_BAND = 100

@@ -1,7 +1,5 @@
 """The solver for a sum of norms of `D @ coef`, for any D."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
@@ -15,6 +13,7 @@ from parsimon.penalties.constraints.solver import Multipliers
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import EPS, Array, DenseOrSparse, Sparse
 
 _FIRST_RHO = 30.0  # times the loss's curvature along a row

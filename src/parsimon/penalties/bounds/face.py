@@ -1,6 +1,5 @@
 """A penalty's face, less the directions in which a coefficient would leave its bound."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.base import Term
 from parsimon.penalties.bounds.box import Box, holding_still
 from parsimon.penalties.face import Face, Optimality
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 
 

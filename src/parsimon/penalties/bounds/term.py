@@ -5,7 +5,6 @@ true gap. A penalty with a working set grows with the size of each coefficient, 
 from a solver: it takes up all of the gradient that pushes against it, at no cost.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from parsimon.penalties.constraints.solver import Multipliers
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.items import Items
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
 

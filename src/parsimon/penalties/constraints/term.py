@@ -1,6 +1,5 @@
 """Any penalty, on the coefficients that meet `C @ coef == d`."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import least_gauge, least_on_line
 from parsimon.penalties.items import Items
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
 

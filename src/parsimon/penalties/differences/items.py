@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import scipy.sparse as sp
 
 from parsimon.penalties.differences.structure import Structure
 from parsimon.penalties.items import Chosen, ContrastItems, Items, by_feature, nonzero
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _POWERS = (0.0, 0.5, 1.0)  # of the weight, that a point's precision may be; a finer choice would follow chance

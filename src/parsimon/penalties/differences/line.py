@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,6 +10,7 @@ from parsimon.penalties.differences.memory import Decomposition, decompose
 from parsimon.penalties.differences.noise import has_ties, noise_level
 from parsimon.penalties.differences.serial import SerialNoise
 from parsimon.penalties.differences.structure import Structure, weights_or_ones
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _OUTLIER_CHANCE = 0.05  # that Gaussian noise has a point taken for an outlier, when its memory is estimated

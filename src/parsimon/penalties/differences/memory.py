@@ -7,7 +7,6 @@ Those that are not BIC's were set by simulation, to balance false changes under 
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from parsimon.numerics.autoregression import LONGEST_LAG
 from parsimon.numerics.pieces import partitions, without_pieces
 from parsimon.numerics.seasons import harmonics, strongest_frequency
 from parsimon.penalties.differences.serial import SerialNoise, has_heavy_tails
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import TINY, Array, Indices
 
 _FEWEST_POINTS = 12  # for each coefficient of a piece: with fewer, nothing can be learnt of the noise but its size

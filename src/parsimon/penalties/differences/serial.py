@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri, pdtrc
 
 from parsimon.numerics.arma import Arma
 from parsimon.penalties.differences.noise import rounding_of
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import Array, Indices
 

@@ -1,11 +1,11 @@
 """What every signal model offers. Each minimises `sum(w * (y - theta)**2) / 2 + strength * |D @ theta|_1`."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import EPS, Array, DenseOrSparse, Indices, Sparse
 
 VALUE_ROUNDING = 4 * EPS  # of the largest value: what a fit's arithmetic leaves in each

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from parsimon.penalties.trend.solver import Hinges, KnotSolver, spline_synthesis
 from parsimon.penalties.trend.spline import Spline
 from parsimon.quadratic.capped import Build, capped
 from parsimon.quadratic.model import GRAM_LIMIT, Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask
 
 

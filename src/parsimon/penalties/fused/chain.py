@@ -1,6 +1,5 @@
 """The fused lasso along a chain: a graph for which most questions have a direct answer."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from parsimon.penalties.fused.congestion import RISE
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.taut_string import TIE, denoise, descend_segments
 from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.types import Array, Indices, Sparse

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from parsimon.penalties.fused.flow_guess import EdgeRuns, guess_flow
 from parsimon.penalties.fused.level_sets import LevelSets
 from parsimon.penalties.fused.network import Arcs
 from parsimon.penalties.l1.kernels import GRADIENT_ROUNDING
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.jit import helper, kernel
 from parsimon.runtime.types import Array, Indices, Mask, Sparse

@@ -1,7 +1,6 @@
 """The solver for disjoint groups: Newton steps on the dual where they pay, else block descent and primal ones."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from parsimon.penalties.group.newton import (
 )
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, NEWTON_REDUCTION, Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 

@@ -6,7 +6,6 @@ closes the duality gap or finds the directions in which the rank must grow.
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from parsimon.penalties.nuclear.lanczos import leading
 from parsimon.penalties.nuclear.pairs import FlatMatrix
 from parsimon.penalties.nuclear.shrinkage import Shrinkage
 from parsimon.penalties.nuclear.tangent import CompletionTangent
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import EPS, Array
 
 _MOST_STALLS = 12

@@ -9,7 +9,6 @@ Gradients, Hessians and barriers here are in units of `alpha / 2`.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from parsimon.numerics.conjugate_gradient import Product, conjugate_gradient
 from parsimon.numerics.line_search import backtrack
 from parsimon.penalties.nuclear.common import duality_gap
 from parsimon.penalties.nuclear.factors import decompose
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import EPS, Array
 
 _MOST_PRODUCTS = 500

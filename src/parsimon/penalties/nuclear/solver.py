@@ -1,7 +1,5 @@
 """The nuclear norm on a quadratic model. The coefficients are the matrix, row by row, then the unpenalised ones."""
 
-from functools import cached_property
-
 import numpy as np
 
 from parsimon.numerics.linalg import solve_semidefinite
@@ -10,6 +8,7 @@ from parsimon.penalties.nuclear.multivariate import Multivariate
 from parsimon.penalties.nuclear.quadratic import NuclearQuadratic
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import NEWTON_REDUCTION, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 _DENSE_SIZE = 1500

@@ -1,7 +1,7 @@
 """The nuclear norm on a problem's coefficients, and its faces."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from parsimon.penalties.nuclear.factors import Factors, decompose, nuclear_norm,
 from parsimon.penalties.nuclear.solver import ManyOutputs, NuclearSolver
 from parsimon.quadratic.capped import capped
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask
 
 

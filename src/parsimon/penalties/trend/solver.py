@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -12,6 +11,7 @@ from parsimon.penalties.l1.active_set import ActiveSetSolver
 from parsimon.penalties.trend.spline import Spline
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
 
