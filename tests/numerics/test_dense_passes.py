@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from parsimon.data.block import cross_product
 from parsimon.data.dense import DenseMatrix
 from parsimon.data.sparse import SparseMatrix
 from parsimon.numerics import dense
@@ -13,7 +14,7 @@ from parsimon.numerics.sparse import combine_rows, correlate_rows
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (7, 2101), (2103, 5), (65, 33)])
 @pytest.mark.parametrize("threaded", [False, True])
 def test_passes_agree_with_numpy(rng, monkeypatch, order, shape, threaded):
-    monkeypatch.setattr(dense, "THREADED_ENTRIES", 1 if threaded else 2**30)
+    monkeypatch.setattr(dense, "_THREADED_ENTRIES", 1 if threaded else 2**30)
     X = np.array(rng.normal(size=shape), order=order)
     stored = Stored.of(X)
     assert X.flags.writeable
@@ -25,6 +26,14 @@ def test_passes_agree_with_numpy(rng, monkeypatch, order, shape, threaded):
     shift, scale, out = rng.normal(size=5), rng.normal(size=5), np.empty((5, 70))
     stored.gather(rows, columns, shift, scale, out)
     np.testing.assert_allclose(out, ((X[rows][:, columns] - shift) * scale).T, rtol=1e-15)
+
+
+def test_long_products_agree_with_numpy(rng):
+    columns, coefs = rng.normal(size=(80, 40_000)), rng.normal(size=(20, 80))
+    eta, weights = coefs @ columns, rng.random(40_000)
+    np.testing.assert_allclose(dense.product(coefs, columns), eta, atol=1e-12)
+    np.testing.assert_allclose(dense.product(eta, columns.T), eta @ columns.T, atol=1e-8)
+    np.testing.assert_allclose(cross_product(columns, weights), columns * weights @ columns.T, atol=1e-9)
 
 
 @pytest.mark.parametrize("count", [1, 2, 6])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from parsimon.numerics.dense import product
+from parsimon.numerics.dense import LONG, product
 from parsimon.numerics.sparse import combine_rows, correlate_rows
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import map_shares, slices
@@ -94,7 +94,9 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
         return reduce(iadd, (of_rows(slice(share.start + part.start, share.start + part.stop)) for part in parts))
 
     size = count * other.shape[0]
-    is_shared = size <= _LARGEST_SHARED and (size + 30 * count) * n > _THREADED_WORK  # the copies count too
+    is_shared = (
+        n >= LONG and size <= _LARGEST_SHARED and (size + 30 * count) * n > _THREADED_WORK
+    )  # the copies count too
     total = reduce(iadd, map_shares(of_share, n, is_shared))
     return np.multiply(total, weights[0], out=total) if is_plain else total
 

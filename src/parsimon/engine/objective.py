@@ -92,7 +92,6 @@ class Objective(ABC):
     is_light: bool = False  # whether there are so few rows that solving an alpha costs little
     is_wide: bool = False  # whether there are more columns than rows
     suits_threads: bool = True  # whether BLAS gains from them
-    has_own_threads: bool = False  # for its passes, which BLAS's would hold up as they spin
     resolution: float  # values below this fraction of the one at zero are rounding
 
     def predict(self, coef: Array) -> Array:

@@ -15,7 +15,7 @@ from parsimon.engine.simplex import has_few_rows
 from parsimon.losses.base import Loss
 from parsimon.losses.rowwise import Rowwise
 from parsimon.numerics.cholesky import copy_submatrix
-from parsimon.numerics.dense import THREADED_ENTRIES
+from parsimon.numerics.dense import LONG
 from parsimon.numerics.subspace import Subspace
 from parsimon.quadratic.model import Model
 from parsimon.quadratic.products import DesignHessian
@@ -63,7 +63,8 @@ class RowObjective(Objective):
         self.room = int(np.sqrt((10 if loss.is_quadratic else 2) * self.size))
         self.room = max(self.room, 30, self.size // 16 * matrix.is_sparse)
         is_large = not matrix.is_sparse and matrix.entries > 700_000 and matrix.shape[1] > 40
-        self.has_own_threads = is_large and matrix.entries >= THREADED_ENTRIES
+        # Long, narrow designs have our own threads, which BLAS's would hold up as they spin.
+        is_large &= matrix.shape[0] < LONG or matrix.shape[1] > 1000
         self.suits_threads = is_large or math.prod(matrix.shape) < 5000  # BLAS does not use them on so little
 
     def restrict(self, coords: Indices, previous: Restriction | None = None) -> Restriction:

@@ -29,7 +29,6 @@ _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
-_THREADED_SET = 1200  # coefficients. With more, the solver's own products take most of a round
 # With more nonzeros than the first, alphas that a working set fails cost more than a round. So the next goes only a
 # little further than the last one came.
 _DEAR, _FURTHER, _LEAST_REACH, _ANY = 100, 3, 12, 2**31
@@ -130,9 +129,8 @@ class WorkingSetPath:
     def _round(self, batch: Array, wanted: Array) -> tuple[Stretch, int]:
         """Attempts at the first few of these alphas, and how many of them are done with."""
         checkpoint()
-        coords, most_nonzero = self._choose(batch)
-        is_by_passes = self._objective.has_own_threads and not self._is_whole and len(coords) <= _THREADED_SET
-        with nullcontext() if self._objective.suits_threads and not is_by_passes else serial_blas():
+        with nullcontext() if self._objective.suits_threads else serial_blas():
+            coords, most_nonzero = self._choose(batch)
             coefs, duals, checked = self._solve(coords, most_nonzero, batch, bool(wanted[: len(batch)].any()))
         batch = batch[: len(coefs)]
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))

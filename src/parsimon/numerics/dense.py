@@ -15,10 +15,11 @@ from parsimon.runtime.threads import map_shares
 from parsimon.runtime.types import Array, Indices
 
 FEW_VECTORS = range(2, 9)  # one is a product that BLAS does not copy for, and more repay its copy
+LONG = 2**15  # entries, from which BLAS's copies take so much of a product that threads are best given a share each
 _LANES = 4
 _TILE = 2048  # entries of each vector, which stay in the cache while the matrix goes by
 _GATHERED_ROWS = 32  # at a time, from a matrix that is stored by rows
-THREADED_ENTRIES = 2**22  # a few milliseconds: a sleeping core can take one to wake
+_THREADED_ENTRIES = 2**22  # a few milliseconds: a sleeping core can take one to wake
 _THREADED_WORK, _LEAST_COUNT = 5e7, 8  # multiplications; reading a matrix takes as long as this many for each entry
 
 
@@ -93,9 +94,9 @@ def _gather(lines: Array, are_rows: bool, rows: Indices, columns: Indices, units
 
 
 def product(left: Array, right: Array) -> Array:
-    """`left @ right`, on our own threads if it is large. BLAS's would go on spinning, and hold up the next kernel."""
+    """`left @ right`, on our own threads if it is long."""
     (count, inner), length = left.shape, right.shape[1]
-    if max(count, _LEAST_COUNT) * inner * length < _THREADED_WORK:
+    if max(inner, length) < LONG or max(count, _LEAST_COUNT) * inner * length < _THREADED_WORK:
         return left @ right
     if inner > length:
         return reduce(iadd, map_shares(lambda share: left[:, share] @ right[share], inner, True))
@@ -124,7 +125,7 @@ class Stored(NamedTuple):
             fill(share, out := np.zeros((count, self.lines[share].shape[self.are_rows])))
             return out
 
-        parts = map_shares(of_share, len(self.lines), self.lines.size >= THREADED_ENTRIES)
+        parts = map_shares(of_share, len(self.lines), self.lines.size >= _THREADED_ENTRIES)
         return sum(parts[1:], parts[0]) if self.are_rows or len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def correlate(self, vectors: Array) -> Array:
@@ -152,4 +153,4 @@ class Stored(NamedTuple):
         def fill(share: slice) -> None:
             _gather(self.lines, self.are_rows, rows, columns[share], units[:, share].copy(), out[share])
 
-        map_shares(fill, len(columns), out.size >= THREADED_ENTRIES // 2)
+        map_shares(fill, len(columns), out.size >= _THREADED_ENTRIES // 2)

@@ -54,7 +54,7 @@ def _sweeps_are_quicker(model: Model, effort: Effort) -> bool:
         return max(effort.sweeps_per_alpha, _DENSE_SWEEPS) * (block.entries / 2 + 15_000) < exact
     if model.known_gram is None:  # a share of the Gram matrix
         exact += min(size * block.columns.shape[1], 25 * block.entries) * (2 + size / 100)
-    return effort.sweeps_per_alpha * (1.5 * block.entries + 15_000) < exact
+    return effort.sweeps_per_alpha * (0.6 * block.entries + 15_000) < exact
 
 
 class L1Term(Term):
