@@ -94,9 +94,8 @@ def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | No
         return reduce(iadd, (of_rows(slice(share.start + part.start, share.start + part.stop)) for part in parts))
 
     size = count * other.shape[0]
-    is_shared = (
-        n >= LONG and size <= _LARGEST_SHARED and (size + 30 * count) * n > _THREADED_WORK
-    )  # the copies count too
+    work = (size + 30 * count) * n  # the copies count too
+    is_shared = n >= LONG and size <= _LARGEST_SHARED and work > _THREADED_WORK
     total = reduce(iadd, map_shares(of_share, n, is_shared))
     return np.multiply(total, weights[0], out=total) if is_plain else total
 
