@@ -98,7 +98,7 @@ class CrossValidated(Holdout):
         return _by_row(self.answers.predictions(eta), rows, self._problem.data.size)
 
     def apparent(self) -> dict[str, float]:
-        problem, result, rows = self._problem, self._model.result_, np.unique(self.rows)
+        problem, result, rows = self._problem, self._model.result_, np.flatnonzero(np.bincount(self.rows))
         data, slopes, copies = _with_own_targets(problem, rows), result.slopes, problem.coefficients.copies
         if copies is not None:
             slopes = slopes[copies] / np.bincount(copies)[copies, None]

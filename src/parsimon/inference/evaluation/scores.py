@@ -46,7 +46,7 @@ class Answers:
 
     @cached_property
     def unit_count(self) -> int:
-        return self.data.size if self.units is None else len(np.unique(self.units))
+        return self.data.size if self.units is None else int(np.count_nonzero(np.bincount(self.units)))
 
     @cached_property
     def bins(self) -> Indices | None:
