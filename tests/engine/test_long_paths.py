@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 import parsimon as pm
-from parsimon.engine import row_objective, working_set
+from parsimon.engine import path_loop, row_objective, working_set
 from parsimon.engine.lasso_newton import LassoNewton
 from parsimon.losses.logistic import Logistic
 from parsimon.penalties.l1.descent import L1Descent
@@ -63,6 +63,7 @@ PENALTIES = {
 
 @pytest.mark.parametrize("name", PENALTIES)
 def test_screening_changes_no_solution(rng, monkeypatch, name):
+    monkeypatch.setattr(path_loop, "walk_lasso", lambda *given: None)
     X, y = simulate(rng, PENALTIES[name].get("loss", "squared"), 70, 2000)
     options = PENALTIES[name] | {"sample_weight": rng.uniform(0.5, 2, 70)}
     alphas, screened, outlooks = pm.alpha_max(X, y, **options) * np.geomspace(1, 0.1, 50), row_objective.screened, []
@@ -71,6 +72,47 @@ def test_screening_changes_no_solution(rng, monkeypatch, name):
     assert any(outlook is not None for outlook in outlooks)
     monkeypatch.setattr(row_objective, "screened", lambda *given: None)
     np.testing.assert_allclose(quick.coefs, pm.path(X, y, alphas=alphas, tol=1e-11, **options).coefs, atol=1e-5)
+
+
+def awkward(rng, X, name):
+    """Another design, and options for its path."""
+    n, p = X.shape
+    return {
+        "plain": (X, {}),
+        "origin": (X + 1, {"fit_intercept": False}),
+        "far": (np.asfortranarray(X + 1e6), {"standardize": True}),
+        "copies": (np.hstack([X, -X[:, :20], np.ones((n, 2))]), {}),
+        "weights": (X, {"sample_weight": rng.exponential(size=n) * (rng.random(n) < 0.9)}),
+        "offset": (X.astype(np.float32), {"offset": rng.normal(size=n) / 2}),
+        "excluded": (X, {"penalty": pm.L1(np.resize([0.3, 1, np.inf, 4], p))}),
+        "alike": (X[:, :1] + X / 10, {}),
+    }[name]
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "gamma"])
+@pytest.mark.parametrize("name", ["plain", "origin", "far", "copies", "weights", "offset", "excluded", "alike"])
+@pytest.mark.parametrize("count", [10, 60])
+def test_the_walk_agrees_with_the_general_path(rng, monkeypatch, loss, name, count):
+    X, y = simulate(rng, loss, 50, 900)
+    X, options = awkward(rng, X, name)
+    options |= {"loss": loss, "alphas": pm.alpha_max(X, y, loss=loss, **options) * np.geomspace(1, 0.03, count)}
+    walks, walk = [], path_loop.walk_lasso
+    monkeypatch.setattr(path_loop, "walk_lasso", lambda *given: walks.append(walk(*given)) or walks[-1])
+    quick = pm.path(X, y, **options)
+    assert len(walks[0].alphas) == count - 1 or (loss != "squared" and len(walks[0].alphas))
+    monkeypatch.setattr(path_loop, "walk_lasso", lambda *given: None)
+    general = pm.path(X, y, tol=1e-12, **options)
+    centred = X - X.mean(axis=0)  # copies may share a coefficient in any way
+    np.testing.assert_allclose(quick.coefs @ centred.T, general.coefs @ centred.T, atol=3e-5)
+    assert name == "copies" or np.array_equal(quick.coefs != 0, general.coefs != 0)
+
+
+def test_the_general_path_goes_on_where_the_walk_stops(rng, monkeypatch):
+    X, y = simulate(rng, "squared", 70, 2000)
+    walk = path_loop.walk_lasso
+    monkeypatch.setattr(path_loop, "walk_lasso", lambda *given: walk(*given).take(np.arange(30)))
+    path = pm.path(X, y)
+    assert len(path.alphas) == 100 and violations(X, y, "squared", path).max() < 1e-7
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "gamma"])

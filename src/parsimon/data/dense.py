@@ -134,6 +134,11 @@ class DenseMatrix(Matrix):
             else:
                 out[:, columns] = product(residuals[:, rows], tile)
 
+    def stored(self) -> tuple[Stored, Indices] | None:
+        if not (self._blas_ready and self._is_increasing):
+            return None
+        return Stored.of(self._values), np.arange(self.shape[0]) if self._rows is None else self._rows.astype(np.int64)
+
     def spreads(self, shift: Array | None) -> Array:
         """The norms over all stored rows."""
         (sums, squares), count = self._powers, len(self._values)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.moments import Moments, merge
+from parsimon.numerics.dense import Stored
 from parsimon.runtime.types import EPS, Array, DenseOrSparse, Indices, Mask
 
 LARGEST = 1e140
@@ -86,6 +87,10 @@ class Matrix(ABC):
     @abstractmethod
     def correlate(self, residuals: Array, out: Array) -> None:
         """`out[:] = residuals @ X`."""
+
+    def stored(self) -> tuple[Stored, Indices] | None:
+        """If kernels can read it: the matrix as it lies in memory, and which of its rows are these, each once."""
+        return None
 
     def spreads(self, shift: Array | None) -> Array:
         """For each column less its shift, a bound on its product with a vector whose entry in `lengths` is 1."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.data.block import Block
+from parsimon.data.design import Design
 from parsimon.engine.screening import Outlook, Screen
 from parsimon.losses.base import Loss
 from parsimon.losses.rowwise import Rowwise
@@ -86,6 +87,7 @@ class Objective(ABC):
     keeps_columns: bool = False  # whether a spare column costs less than copying the others without it
     whole_limit: int  # up to this size, a working set costs more than it saves
     room: int  # how many spare coefficients a working set can carry before they cost as much as checking the rest
+    design_in_memory: Design | None = None  # if it reads the rows of one
     has_kinks: bool = False
     suits_simplex: bool = False  # whether its kinks are few enough for simplex steps at any spacing of alphas
     is_forgiving: bool = False  # whether a long jump in alpha is quicker without waypoints

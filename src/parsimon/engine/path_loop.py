@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from parsimon.engine.composite import Composite, Point
+from parsimon.engine.lasso_walk import walk_lasso
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.engine.working_set import WorkingSetPath
 from parsimon.penalties.base import Term
@@ -32,6 +33,9 @@ def solve_path(
     penalised, unpenalised = alphas[~is_empty & (alphas > 0)], alphas[~is_empty & (alphas == 0)]
     if is_empty.any():
         yield _repeat_empty(problem, alphas[is_empty])
+    if start is None and (walked := walk_lasso(problem, penalised, limits)) is not None:
+        yield walked
+        start, penalised = walked.point(-1), penalised[len(walked.alphas) :]
     if len(penalised):
         for stretch in WorkingSetPath(problem, limits, start).follow(penalised, progress):
             yield from _settle_empty(problem, _no_worse_than_empty(problem, stretch, limits))

@@ -52,6 +52,7 @@ class RowObjective(Objective):
         matrix = design.matrix
         self.is_forgiving = loss.is_smooth and self.size <= FEW_COEFFICIENTS
         self.suits_simplex = self.has_kinks and loss.outputs == 1 and has_few_rows(matrix.shape[0], matrix.is_sparse)
+        self.design_in_memory = None if matrix.is_chunked else design
         self.is_light = loss.targets.size <= _FEW_ROWS
         self.is_wide = matrix.shape[1] > matrix.shape[0]
         self.keeps_columns = matrix.shape[0] > _TALL * matrix.shape[1] and not matrix.is_sparse and loss.outputs == 1

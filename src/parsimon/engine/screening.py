@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.data.design import Design
+from parsimon.data.matrix import Matrix
 from parsimon.runtime.types import Array, Indices, Mask
 
-_FEW_TERMS, _MANY_TERMS = 4, 8
+FEW_TERMS, _MANY_TERMS = 4, 8
 _LEAST_WORK = 2e6  # multiplications in the full product, below which it is the quicker
 _LEAST_WIDTH = 150  # entries in a row: with fewer, fitting the curve costs as much as the product
 _SPARSE_COST = 6  # of a stored entry, in dense ones
@@ -50,6 +51,27 @@ def _polynomials(points: int) -> Array:
     return np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, points), _MANY_TERMS - 1))[0]
 
 
+class Curve(NamedTuple):
+    """`basis @ terms` is near each of some points."""
+
+    basis: Array
+    terms: Array
+    errors: Array  # how near, as the matrix measures lengths
+
+    @classmethod
+    def through(cls, points: Array, count: int, matrix: Matrix) -> "Curve":
+        """Each point has a value for each row of the matrix, in each of its outputs."""
+
+        def lengths(vectors: Array) -> Array:
+            return matrix.lengths(vectors.reshape(-1, matrix.shape[0])).reshape(len(vectors), -1).max(axis=1)
+
+        basis = _polynomials(len(points))[:, :count].copy()
+        terms = basis.T @ points
+        misses = basis @ terms
+        misses -= points
+        return cls(basis, terms, lengths(misses) + _ROUNDING * lengths(terms).max())
+
+
 def screened(design: Design, coords: Indices, dual: Array, screen: Screen) -> Outlook | None:
     """None where the full product is the quicker."""
     points, alphas = len(dual), screen.alphas[:, None]
@@ -57,16 +79,9 @@ def screened(design: Design, coords: Indices, dual: Array, screen: Screen) -> Ou
     if points <= _MANY_TERMS or points * entries < _LEAST_WORK or entries < _LEAST_WIDTH * dual.shape[2]:
         return None
     flat, spreads = dual.reshape(points, -1) / alphas, design.spreads
-
-    def longest(vectors: Array) -> float:
-        return float(design.matrix.lengths(vectors.reshape(-1, dual.shape[2])).max())
-
-    for terms in (_FEW_TERMS, _MANY_TERMS):
-        basis = _polynomials(points)[:, :terms]
-        curve = basis.T @ flat
-        misses = basis @ curve
-        misses -= flat
-        error = longest(misses) + _ROUNDING * longest(curve)
+    for terms in (FEW_TERMS, _MANY_TERMS):
+        basis, curve, errors = Curve.through(flat, terms, design.matrix)
+        error = errors.max()
         if error * design.typical_spread <= _CLOSE_ENOUGH * screen.threshold or points < 2 * _MANY_TERMS:
             break
     products = design.correlate(curve.reshape(terms, *dual.shape[1:]))

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from parsimon.engine.composite import Composite, Point
+from parsimon.engine.composite import Composite, EmptyModel, Point
 from parsimon.engine.gap import ROUNDING
 from parsimon.engine.objective import Restriction
 from parsimon.engine.restricted import Attempt, RestrictedProblem
@@ -21,9 +21,9 @@ from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import BudgetSpent, budget, checkpoint, serial_blas
 from parsimon.runtime.types import Array, Indices
 
-_SPAN = 0.3  # a round reaches down to this fraction of its first alpha
+SPAN = 0.3  # a round reaches down to this fraction of its first alpha
 _LIGHT_SPAN = 0.2  # where a round's own overhead costs more than its alphas
-_HORIZON = 0.7  # and its working set is chosen for this fraction
+HORIZON = 0.7  # and its working set is chosen for this fraction
 _WIDE_BATCH = 10
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
@@ -50,6 +50,23 @@ def with_waypoints(start: float, alphas: Array, most: int = 40) -> tuple[Array, 
     return np.repeat(alphas, jumps) * np.repeat((before / alphas) ** (1 / jumps), jumps) ** remaining, remaining == 0
 
 
+def floors(empty: EmptyModel, accuracy: float, alpha: float, scale: float) -> tuple[float, float]:
+    """Those of a `Goal`."""
+    floor, depth = ROUNDING / 4 * empty.magnitude, min(1, alpha / (empty.point.alpha or alpha))
+    return floor, floor + accuracy * depth * math.sqrt(scale) / 4
+
+
+def path_leeway(accuracy: float) -> float:
+    leeway = _PATH_RESIDUAL / math.sqrt(accuracy)
+    return leeway if leeway > _LEAST_LEEWAY else 1.0
+
+
+def next_reach(solved: int, coefs: Array) -> int:
+    """How many alphas the next round should try, after one that solved so many of these points."""
+    is_cut = solved < len(coefs) and np.count_nonzero(coefs[-1]) > _DEAR
+    return max(solved + _FURTHER, _LEAST_REACH) if is_cut else _ANY
+
+
 def _most_pressed(pressure: Array, previous: Indices, most: int) -> Indices:
     """First the coefficients that stay from the last working set, in their order, then the new ones."""
     pressure[previous] *= 1.05  # their columns and products are already paid for
@@ -64,7 +81,7 @@ class WorkingSetPath:
     def __init__(self, problem: Composite, limits: Limits, start: Point | None) -> None:
         self._objective, self._term, self._empty = problem.objective, problem.term, problem.empty
         self._limits, self._effort = limits, Effort()
-        self._span = _LIGHT_SPAN if self._objective.is_light else _SPAN
+        self._span = _LIGHT_SPAN if self._objective.is_light else SPAN
         self._room, whole_limit = self._objective.room, self._objective.whole_limit
         if self._objective.suits_simplex and self._term.lasso_weights is not None:
             self._span, self._room, whole_limit = _SIMPLEX_SPAN, _SIMPLEX_ROOM * self._room, _SIMPLEX_WHOLE
@@ -135,8 +152,7 @@ class WorkingSetPath:
         batch = batch[: len(coefs)]
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
         solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
-        is_cut = not self._is_whole and solved < len(batch) and np.count_nonzero(coefs[-1]) > _DEAR
-        self._reach = max(solved + _FURTHER, _LEAST_REACH) if is_cut else _ANY
+        self._reach = _ANY if self._is_whole else next_reach(solved, coefs)
         if solved < len(wanted):
             self._move_on(batch, coords, coefs, checked.gradient, solved)
         return Stretch(batch, coords, coefs, gaps, self._effort.steps, duals, checked.factors), solved
@@ -151,7 +167,7 @@ class WorkingSetPath:
         point, size = self._point, self._objective.size
         if self._is_whole:
             return self._term.allowed(size).nonzero()[0], size
-        horizon = max(batch[-1], min(_HORIZON * point.alpha, batch[0]))
+        horizon = max(batch[-1], min(HORIZON * point.alpha, batch[0]))
         pressure = self._term.pressure(self._gradient + self._slope * (horizon - point.alpha), horizon)
         if self._missed is not None:
             np.maximum(pressure, self._missed, out=pressure)
@@ -174,9 +190,7 @@ class WorkingSetPath:
         accuracy = self._tightening * min(limits.tol, _ROUGH) if is_wanted else _ROUGH
         _, used, values = self._point
         scale = float(np.max(self._problem.scales(partial(self._objectives, used, values[None], batch[-1]))))
-        floor = ROUNDING / 4 * empty.magnitude
-        depth = min(1, batch[-1] / (empty.point.alpha or batch[-1]))
-        free_floor = floor + accuracy * depth * math.sqrt(scale) / 4
+        floor, free_floor = floors(empty, accuracy, batch[-1], scale)
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
         gap = accuracy * scale / (math.sqrt(self._tightening) if is_wanted else 1)
         least_norm = batch[-1] * local.threshold / math.sqrt(scale)
@@ -198,9 +212,9 @@ class WorkingSetPath:
 
     def _leeway(self, accuracy: float) -> float:
         """A lone fit gets the full accuracy, which costs it only a few steps."""
-        term, leeway = self._term, _PATH_RESIDUAL / math.sqrt(accuracy)
+        term = self._term
         is_allowed = self._is_path and self._tightening == 1 and not (term.is_whole or term.needs_multipliers)
-        return leeway if is_allowed and leeway > _LEAST_LEEWAY else 1.0
+        return path_leeway(accuracy) if is_allowed else 1.0
 
     def _turn_to_barrier(self) -> None:
         """For ever more alphas, each time that the quick solver fails."""

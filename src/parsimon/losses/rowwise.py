@@ -24,11 +24,21 @@ class Rowwise(NamedTuple):
     weights: Array
     offsets: Array
 
+    @staticmethod
+    def has(loss: Loss) -> bool:
+        return loss.name in _KINDS and loss.outputs == 1
+
     @classmethod
     def of(cls, columns: Array, loss: Loss) -> "Rowwise | None":
-        if loss.name not in _KINDS or loss.outputs > 1:
-            return None
-        return cls(columns, _KINDS[loss.name], *loss.kernel_rows)
+        return cls(columns, _KINDS[loss.name], *loss.kernel_rows) if cls.has(loss) else None
+
+    def curvatures(self, derivatives: Array) -> Array:
+        """Of each row, at each of several points. They lose their digits where a fit is far from its target."""
+        if self.kind == _LOGISTIC:
+            return np.abs(derivatives) * np.maximum(1 - np.abs(derivatives) / self.weights, 0)
+        if self.kind == _POISSON:
+            return np.maximum(derivatives + self.weights * self.targets, 0)
+        return np.maximum(self.weights - derivatives, 0)
 
     def evaluate(self, coef: Array, derivative: Array, rows: slice) -> tuple[float, Array]:
         """These rows' share of the value and of the gradient. It fills their part of `derivative`."""

@@ -79,7 +79,7 @@ def _add_powers(lines: Array, are_rows: bool, out: Array) -> None:
 
 
 @kernel
-def _gather(lines: Array, are_rows: bool, rows: Indices, columns: Indices, units: Array, out: Array) -> None:
+def gather_columns(lines: Array, are_rows: bool, rows: Indices, columns: Indices, units: Array, out: Array) -> None:
     most = _GATHERED_ROWS if are_rows else len(rows)
     for start in range(0, len(rows), max(most, 1)):
         part = span(start, min(start + most, len(rows)))
@@ -151,6 +151,6 @@ class Stored(NamedTuple):
         rows, columns = np.array(rows, np.int64), np.array(columns, np.int64)
 
         def fill(share: slice) -> None:
-            _gather(self.lines, self.are_rows, rows, columns[share], units[:, share].copy(), out[share])
+            gather_columns(self.lines, self.are_rows, rows, columns[share], units[:, share].copy(), out[share])
 
         map_shares(fill, len(columns), out.size >= _THREADED_ENTRIES // 2)

@@ -4,13 +4,12 @@ import numpy as np
 
 from parsimon.numerics.cholesky import copy_submatrix
 from parsimon.penalties.bounds.box import UNBOUNDED, Box
-from parsimon.penalties.l1.kernels import DAMPING, ActiveSet, follow_faces
+from parsimon.penalties.l1.kernels import DAMPING, NO_SHIFTS, ActiveSet, follow_faces
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
 _STALE_RIDGE = 0.8  # a factor serves until alpha has fallen to this fraction of the one in its ridge
-_NO_SHIFTS = np.empty((1, 0))
 
 
 class ActiveSetSolver(QuadraticSolver):
@@ -82,8 +81,8 @@ class ActiveSetSolver(QuadraticSolver):
 
     def solve(self, coef: Array, gradient: Array, alpha: float, guess: Array | None = None) -> float:
         self._alpha[0] = alpha
-        return self._run(coef, gradient, self._alpha, _NO_SHIFTS, self._row)[1]
+        return self._run(coef, gradient, self._alpha, NO_SHIFTS, self._row)[1]
 
     def follow(self, coef: Array, gradient: Array, alphas: Array, shifts: Array | None = None) -> Array:
         out = np.empty((len(alphas), len(coef)))
-        return out[: self._run(coef, gradient, alphas, _NO_SHIFTS if shifts is None else shifts.copy(), out)[0]]
+        return out[: self._run(coef, gradient, alphas, NO_SHIFTS if shifts is None else shifts.copy(), out)[0]]

@@ -6,6 +6,8 @@ step then runs along the dependency until a coefficient reaches zero, which is t
 
 from typing import NamedTuple
 
+import numpy as np
+
 from parsimon.numerics.cholesky import add_rows, append_column, back_solve, delete_column, forward_solve
 from parsimon.runtime.jit import helper, kernel
 from parsimon.runtime.types import TINY, Array, Indices
@@ -13,6 +15,7 @@ from parsimon.runtime.types import TINY, Array, Indices
 DAMPING = 2e-13  # of a column's squared norm: above the rounding of a Gram matrix, and below what a gap would show
 GRADIENT_ROUNDING = 1e-15  # what a sum leaves in a gradient, for each unit of its terms' sizes
 SIMULTANEOUS = 1e-11  # of a step: events this close together are one, so that zeros and ties come out exact
+NO_SHIFTS = np.empty((1, 0))
 _WORK_PER_CALL = 5e8  # multiplications, after which Python gets a chance to see Ctrl-C
 
 
