@@ -54,6 +54,17 @@ def test_overlapping_groups_agree_with_cvxpy(rng, loss, n):
     assert zeros == set().union(*(members for members in OVERLAPPING if zeros >= set(members)))
 
 
+@pytest.mark.parametrize("penalty", [pm.SLOPE(), pm.Fused(sparsity=0.5), pm.Group(np.arange(20) // 4)])
+def test_an_absolute_path_on_tied_data_has_the_zeros_of_lone_fits(penalty):
+    rng = np.random.default_rng(4)
+    X = (rng.standard_normal((120, 20)) + 0.4 * rng.standard_normal((120, 3)) @ rng.standard_normal((3, 20))).round()
+    y = (X[:, :4].sum(axis=1) / 2 - X[:, 8:12].sum(axis=1) / 3 + rng.standard_t(3, 120)).round()
+    path = pm.path(X, y, penalty=penalty, loss="absolute", alphas=15)
+    for alpha, coef in zip(path.alphas, path.coefs, strict=True):
+        lone = pm.SparseRegressor(penalty, loss="absolute", alpha=alpha).fit(X, y)
+        np.testing.assert_array_equal(coef == 0, lone.coef_ == 0)
+
+
 def test_absolute_loss_matches_quantile_regression(rng):
     X, y = simulate(rng, "squared", 501, 8)
     y[:20] += 100

@@ -28,12 +28,17 @@ _OUTLIER = 1e4  # typical targets: a larger residual is clipped
 _LIGHT = 1e-3  # of the largest curvature: rows with less share their average
 _SMALL_GRAM = 200  # coefficients
 _ROUGH = 0.03  # the accuracy of the first interior steps
+_ACCURACY_PER_GAP = 30.0  # nor is it rougher than this many gaps: a step that stands still lets mu fall too far
+_EARLIER = 3.0  # times the last mu: what is zero in the limit is about that much larger there
 _FEW_STEPS = 40  # with fewer allowed, each must lower the objective, which an interior step need not
 _THIN = 200  # rows for each column: with more, the splitting gains too much from its few heavy rows
 # In typical residuals:
 _INTERIOR_GAP = 1e-7  # interior steps go no further, since they never make a residual exactly zero
+_PATH_GAP = 1e-9  # but along a path they may go this far, if they leave no doubt of the face
+_HAIR = 1e-6  # the most by which their stopping short of the kinks is taken to move the fit
 _COLD_MU, _WARM_MU = 0.2, 0.1  # the second is for each unit of the fall in log alpha
 _ROW_WIDTHS, _GAP_WIDTHS = 4.0, 100.0  # the least width of a kink: this over the number of rows, or this many gaps
+_STIFFEST = 1e-4  # a width below which the rounding of the coefficients would spoil the slopes
 _FINISHING_FACTOR = 300.0  # of the first rho, once interior steps have found the zone
 
 
@@ -94,7 +99,7 @@ class KinkSplitting(Splitting):
         return self._block.correlate(dual.reshape(1, *self._tilts.shape))[0] + self._tilt_gradient
 
     def _model(self, curvature: Array) -> Model:
-        return Model(self._block, Curvature(curvature.reshape(self._tilts.shape)))
+        return Model(self._block, Curvature(curvature.reshape(self._tilts.shape)), is_stiff=True)
 
     def _solver(self, term: Term, model: Model, accuracy: float, gap: float) -> QuadraticSolver:
         if len(self.norms) <= _SMALL_GRAM and not model.can_share:
@@ -118,9 +123,14 @@ class KinkSplitting(Splitting):
         self.allowed_rise, self._force = solver.noise / 100, solver.force
         return target, residual
 
-    def _approach(self, coef: Array, residuals: Array, interior: Interior) -> bool:
-        """Update `coef`, `residuals` and the multipliers by interior steps, unless they fail."""
+    def _approach(self, coef: Array, residuals: Array, interior: Interior, size: float) -> Array | None:
+        """Update `coef`, `residuals` (of this typical size) and the multipliers by interior steps.
+
+        Returns the coefficients shortly before the end, or None if the steps fail.
+        """
         term, goal, radii, start = self._term, self._goal, self._radii, coef.copy()
+        earlier, last_gap = coef.copy(), interior.gap / size
+        last_accuracy = max(goal.accuracy, min(last_gap, _INTERIOR_GAP))
 
         def step(slopes: Array, curvature: Array, looseness: float) -> Array:
             self.steps += 1
@@ -128,22 +138,31 @@ class KinkSplitting(Splitting):
             if self._is_refit:
                 coef[:] -= term.expand(solve_semidefinite(model.on(term), term.reduce(gradient)))
             else:
-                accuracy = min(max(goal.accuracy, _INTERIOR_GAP) * looseness**3, _ROUGH)
+                accuracy = min(last_accuracy * looseness**3, _ACCURACY_PER_GAP * last_gap * looseness, _ROUGH)
                 gap = looseness * max(goal.gap, interior.gap * radii.sum())
                 self._solver(term, model, accuracy, gap).finish(coef, gradient, self._alpha)
+            if looseness >= _EARLIER:
+                earlier[:] = coef
             return self.aim(coef - before)
 
         moved = residuals.copy()
         slopes = interior.follow(moved, self.multipliers / radii, radii / radii.sum(), step)
         if slopes is None:
             coef[:] = start
-            return False
+            return None
         residuals[:], self.multipliers = moved, slopes * radii
-        return True
+        return earlier
 
-    def solve(self, coef: Array, alpha: float) -> Array:
+    def _is_settled(self, coef: Array, earlier: Array, size: float) -> bool:
+        """Whether nothing that sets the face apart from a smaller one is tiny, and was still shrinking with mu."""
+        face = self._term.face(coef)
+        now, before = (face.inequalities(each[face.subspace.coords]) for each in (coef, earlier))
+        is_tiny = now < _HAIR * size / self.norms.min(where=coef != 0, initial=np.inf)
+        return not (is_tiny & (before > 2 * now)).any()
+
+    def solve(self, coef: Array, alpha: float, is_path: bool) -> Array:
         """Update `coef`, and return its dual point."""
-        fall = abs(math.log(alpha / self._alpha)) if alpha and self._alpha else 0.5
+        fall = math.log(self._effort.alpha / alpha) if 0 < alpha < self._effort.alpha else 0.5
         self._alpha, goal, steps = alpha, self._goal, self.steps
         reach, wanted = _OUTLIER * self._spread, goal.gap * self._robust_share
         while True:
@@ -154,11 +173,15 @@ class KinkSplitting(Splitting):
             size = max(median_size(residuals), 0.02 * reach / _OUTLIER)
             gap = 0.6 * wanted / self._radii.sum()
             first_mu = min(_WARM_MU * fall, _COLD_MU) if self._is_warm else _COLD_MU
-            interior_gap = max(gap, _INTERIOR_GAP * size)
-            least_width = min(_ROW_WIDTHS * size / len(residuals), _GAP_WIDTHS * interior_gap)
+            is_deep = is_path and _PATH_GAP <= gap / size < _INTERIOR_GAP
+            interior_gap = gap if is_deep else max(gap, _INTERIOR_GAP * size)
+            least_width = min(_ROW_WIDTHS * size / len(residuals), max(_GAP_WIDTHS * interior_gap, _STIFFEST * size))
             interior = Interior(first_mu * size, least_width, interior_gap)
-            is_near = self._suits_interior and self._approach(coef, residuals, interior)
+            earlier = self._approach(coef, residuals, interior, size) if self._suits_interior else None
+            is_near = earlier is not None
             is_done = is_near and interior.gap == gap
+            if earlier is not None and is_deep:
+                is_done = self._is_settled(coef, earlier, size)
             if not is_done:
                 width = size * (0.03 if self._is_warm or is_near else 0.3)
                 self.first_factor = _FINISHING_FACTOR if is_near else 1.0
@@ -169,7 +192,7 @@ class KinkSplitting(Splitting):
             reach *= _OUTLIER  # the fit follows that outlier, so its size does matter
         if not is_done:
             self._snap(coef, residuals)
-        self._effort.multipliers, self._is_warm = self.multipliers, True
+        self._effort.multipliers, self._effort.alpha, self._is_warm = self.multipliers, alpha, True
         self._effort.steps += self.steps - steps
         return self.multipliers.reshape(self._tilts.shape) + self._tilts
 

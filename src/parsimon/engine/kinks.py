@@ -12,6 +12,8 @@ from parsimon.quadratic.model import Effort, Goal, Model
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
+_LONGEST_RUN = 12  # alphas by splitting between checks: those after one that fails its gap are solved again
+
 
 class KinkSolver:
     """With a subspace in place of a penalty, it fits that subspace without one."""
@@ -68,7 +70,7 @@ class KinkSolver:
         coef[:] = fixed + subspace.expand(values)
         return dual
 
-    def solve(self, coef: Array, alpha: float) -> Array:
+    def solve(self, coef: Array, alpha: float, is_path: bool = False) -> Array:
         """Update `coef`, and return its dual point."""
         if self._is_linear:
             try:
@@ -77,14 +79,16 @@ class KinkSolver:
                 return self._solve_lasso(coef, alpha)[None]
             except Stalled:
                 self._is_linear = False
-        return self._splitting.solve(coef, alpha)
+        return self._splitting.solve(coef, alpha, is_path)
 
     def follow(self, coef: Array, alphas: Array) -> tuple[Array, Array]:
-        """The solutions and their dual points, or the first few if they pass `goal.most_nonzero`."""
+        """The solutions and their dual points, or the first few if they pass a limit of the goal's."""
         coefs, duals = [], []
         for alpha in alphas.tolist():
-            duals.append(self.solve(coef, alpha))
+            duals.append(self.solve(coef, alpha, len(alphas) > 1))
             coefs.append(coef.copy())
             if np.count_nonzero(coef) > self._goal.most_nonzero:
+                break
+            if not self._is_linear and len(coefs) >= min(self._goal.most_ahead, _LONGEST_RUN):
                 break
         return np.array(coefs), np.array(duals)

@@ -160,7 +160,7 @@ class ProximalNewton:
         return error if is_same_model else None
 
     def follow(self, start_alpha: float, alphas: Array) -> Followed:
-        """The solution at each of `alphas`, or at the first few if it passes `goal.most_nonzero`."""
+        """The solution at each of `alphas`, or at the first few if it passes a limit of the goal's."""
         found = Followed(self._restriction, len(alphas), self._leeway > 1)
         start, last_distance, error = self._coef.copy(), 0.0, None
         before = start
@@ -175,5 +175,7 @@ class ProximalNewton:
             found.note(i, self._known.derivative, self._coef - self._known.coef)
             before, start, start_alpha, last_distance = start, found.coefs[i], alpha, distance
             if np.count_nonzero(start) > self._goal.most_nonzero:
+                break
+            if self._term.needs_multipliers and i + 1 >= self._goal.most_ahead:
                 break
         return found.first(i + 1)

@@ -14,6 +14,7 @@ from parsimon.runtime.types import Array, Indices
 class Limits:
     tol: float = 1e-8
     max_iter: int = 10_000
+    may_stop: bool = False  # whether the caller is likely to leave the path early
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, strict=True)

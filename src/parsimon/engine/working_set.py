@@ -25,6 +25,7 @@ SPAN = 0.3  # a round reaches down to this fraction of its first alpha
 _LIGHT_SPAN = 0.2  # where a round's own overhead costs more than its alphas
 HORIZON = 0.7  # and its working set is chosen for this fraction
 _WIDE_BATCH = 10
+_AHEAD = 3  # dear alphas that are solved ahead of a caller that may stop
 _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
@@ -194,7 +195,8 @@ class WorkingSetPath:
         # A solver that stops on a gap of its own is seldom the one at fault, and suffers most from being pressed.
         gap = accuracy * scale / (math.sqrt(self._tightening) if is_wanted else 1)
         least_norm = batch[-1] * local.threshold / math.sqrt(scale)
-        goal = Goal(accuracy, floor, free_floor, limits.max_iter, most_nonzero, gap, least_norm, self._leeway(accuracy))
+        leeway, most_ahead = self._leeway(accuracy), _AHEAD if limits.may_stop else np.inf
+        goal = Goal(accuracy, floor, free_floor, limits.max_iter, most_nonzero, gap, least_norm, leeway, most_ahead)
         enough = limits.tol * min(scale, empty.least_scale) if is_wanted else np.inf
         restricted = RestrictedProblem(self._problem, self._restriction, local, goal, self._effort, enough)
         self._has_barrier = restricted.suits_barrier

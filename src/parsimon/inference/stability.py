@@ -195,7 +195,7 @@ def stability(
             selectable.problem = problem.sharing(np.bincount(rows, units, data.size)) if is_shared else problem
     kinds = data.labels[rows] if data.has_kinds and together is None else None
     halves = complementary_halves(int(units.max()) + 1, kinds, subsamples // 2, rng)
-    limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter)
+    limits = Limits(max(Limits(model.tol).tol, SELECTION_TOL), model.max_iter, may_stop=True)
     floor = 0.0 if isinstance(model.alpha, str) else check_number("alpha", model.alpha)
 
     def rows_of(half: Array) -> Indices:

@@ -42,6 +42,7 @@ class Model:
     known_shared: SharedGram | None = None
     known_rank: int | None = None
     has_extra_rows: bool = False  # besides those of the design
+    is_stiff: bool = False  # whether a few rows hold nearly all the curvature, so that conjugate gradients crawl
 
     @cached_property
     def derived(self) -> dict[Any, Array]:
@@ -162,6 +163,7 @@ class Goal:
     gap: float  # for solvers that stop on a duality gap, in the objective's units
     least_norm: float = 0.0  # of a column that can enter on its own merit
     leeway: float = 1.0  # times `accuracy`: the residual at which Newton steps may stop, if the gap allows
+    most_ahead: float = np.inf  # alphas to solve in one go, where each costs more than a round does
 
     @property
     def noise(self) -> float:
@@ -190,6 +192,7 @@ class Effort:
     sweeps_per_alpha: float = 20.0
     products_per_digit: float = 3.0  # with the Hessian, in the group solver's descent
     multipliers: Array | None = None  # of the rows, under a loss with kinks
+    alpha: float = 0.0  # at which those were found
 
 
 class QuadraticSolver(ABC):

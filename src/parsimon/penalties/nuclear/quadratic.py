@@ -56,10 +56,11 @@ def _residual(factors: Factors, gradient: Array, alpha: float) -> float:
 class NuclearQuadratic:
     """A Hessian in `total` coefficients, of which the first are a matrix of this shape."""
 
-    def __init__(self, hessian: Array | Product, shape: tuple[int, int], total: int) -> None:
+    def __init__(self, hessian: Array | Product, shape: tuple[int, int], total: int, is_direct: bool = False) -> None:
         self._layout, self._numbers = FlatMatrix(*shape), total if callable(hessian) else hessian.size
         with blas_for(self._numbers):
             self._hessian, self._units = _measure(hessian, self._layout.size, total)
+        self._hessian.is_direct = is_direct
 
     def _factors(self, coef: Array) -> Factors:
         return Factors.of(coef[: self._layout.size].reshape(self._layout))

@@ -33,7 +33,7 @@ class HessianProduct:
 
     def __init__(self, product: Product, size: int, largest: float, typical: float, matrix: Array | None) -> None:
         self.product, self.largest, self.typical = product, largest, typical
-        self._size, self._matrix, self._is_direct = size, matrix, False
+        self._size, self._matrix, self.is_direct = size, matrix, False
         self.can_be_dense = matrix is not None or size <= _DENSE_LIMIT
         self._budget = 10 + size // 8 if matrix is not None else min(10 + size, _MOST_PRODUCTS)
 
@@ -44,7 +44,7 @@ class HessianProduct:
 
     def newton(self, shrinkage: Shrinkage, shift: float, right: Array, reduction: float) -> Array:
         """Solve the system of `Shrinkage.solve`, at least until its residual has fallen by `reduction`."""
-        if not self._is_direct:
+        if not self.is_direct:
             solution, is_solved = conjugate_gradient(
                 lambda vector: self.product(vector) - self.typical * vector,
                 shrinkage.resolvent(shift + self.typical),
@@ -55,7 +55,7 @@ class HessianProduct:
             )
             if is_solved or not self.can_be_dense:
                 return solution
-            self._is_direct = True
+            self.is_direct = True
         return shrinkage.solve(self.dense(), shift, right)
 
 

@@ -71,7 +71,7 @@ class NuclearSolver(QuadraticSolver):
         model, size = self._model, len(self._model.norms)
         is_wide = size > max(_SMALL_SIZE, 2 * model.rank_bound) and model.block is not None and model.block.outputs == 1
         if model.known_gram is not None or (size <= _DENSE_SIZE and not is_wide):
-            return NuclearQuadratic(model.gram, self._shape, size)
+            return NuclearQuadratic(model.gram, self._shape, size, model.is_stiff and size <= _SMALL_SIZE)
         hessian = Hessian(model)
 
         def product(step: Array) -> Array:
