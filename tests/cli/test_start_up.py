@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 
 def python(code, *arguments):
@@ -25,15 +26,24 @@ main(sys.argv[1:])
     assert not loaded & {"scipy.stats", "scipy.optimize", "sklearn.metrics", "numpy.f2py", "numba.np.arraymath"}
 
 
-def test_what_was_put_off_works_when_it_is_used():
+@pytest.mark.parametrize("inside", ["", "import sklearn.metrics.cluster"])
+def test_what_was_put_off_works_when_it_is_used(tmp_path, inside):
+    (tmp_path / "job.py").write_text(f"""
+import numpy, scipy.stats
+from scipy.optimize import brentq
+from sklearn import model_selection
+from sklearn.metrics import r2_score
+{inside}
+
+def run():
+    ones = [brentq(lambda x: x - 1, 0, 3), r2_score([1, 2], [1, 2]), scipy.stats.norm.sf(-50)]
+    numpy.testing.assert_allclose(ones, 1)
+    print(model_selection.KFold(3).get_n_splits())
+""")
     code = """
-from parsimon.cli.start_up import quick_imports
-with quick_imports(makes_folds=False):
-    import numpy, scipy.stats
-    from scipy.optimize import brentq
-    from sklearn import model_selection
-    from sklearn.metrics import r2_score
-numpy.testing.assert_allclose([brentq(lambda x: x - 1, 0, 3), r2_score([1, 2], [1, 2]), scipy.stats.norm.sf(-50)], 1)
-print(model_selection.KFold(3).get_n_splits())
+import sys
+from parsimon.cli.start_up import import_job
+sys.path.insert(0, sys.argv[1])
+import_job("job", makes_folds=False).run()
 """
-    assert python(code) == "3\n"
+    assert python(code, tmp_path) == "3\n"

@@ -6,18 +6,17 @@ from typing import Any
 from parsimon.cli import options
 from parsimon.cli.fit import FitOptions
 from parsimon.cli.output import note
-from parsimon.cli.start_up import quick_imports
+from parsimon.cli.start_up import import_job
 
 
 def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
     """Run the main job on simulated genes, where the truth is known."""
-    with quick_imports(makes_folds=True):
-        import numpy as np
-        import pandas as pd
+    job = import_job("parsimon.cli.fit_job")
+    import numpy as np
+    import pandas as pd
 
-        from parsimon.cli.fit_job import fit_table
-        from parsimon.cli.penalty_choice import PenaltyChoice
-        from parsimon.tables.table import Table
+    from parsimon.cli.penalty_choice import PenaltyChoice
+    from parsimon.tables.table import Table
 
     truth = {"gene17": 2.0, "gene256": -1.5, "gene512": 1.2, "gene730": -1.0, "gene999": 0.8}
     rng = np.random.default_rng(seed)
@@ -31,5 +30,5 @@ def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
     defaults: dict[str, Any] = {"file": Path(), "reading": options.reading(), "destinations": options.destinations()}
     defaults |= {"rows": options.rows(), "rate": options.rate()}
     asked = FitOptions(target=["yield"], seed=seed, as_json=as_json, **defaults)
-    fit_table(asked, PenaltyChoice(asked), Table(frame))
+    job.fit_table(asked, PenaltyChoice(asked), Table(frame))
     note("For your own data: parsimon fit FILE --target COLUMN")

@@ -3,14 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args
 
 from typer import Argument, Option
 
 from parsimon.cli.destinations import Destinations
-from parsimon.cli.start_up import quick_imports
+from parsimon.cli.start_up import import_job
 from parsimon.runtime.errors import check_number
 from parsimon.tables.options import ReadOptions
 
@@ -144,9 +143,7 @@ def command(options: type) -> Callable[..., None]:
         if "reading" in given:
             given["reading"] = replace(given["reading"], named=named)
         checked = options(**given)
-        with quick_imports(makes_folds=options.__module__.endswith(".fit")):
-            job = import_module(f"{options.__module__}_job")
-        job.run(checked)
+        import_job(f"{options.__module__}_job", makes_folds=not options.__module__.endswith(".smooth")).run(checked)
 
     parameters = [
         member.replace(kind=member.KEYWORD_ONLY)

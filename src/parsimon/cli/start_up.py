@@ -6,8 +6,7 @@ time. While a job is imported, each such module has a stand-in, which imports th
 
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
@@ -75,17 +74,18 @@ def _call(home: str, name: str, /, *arguments: Any, **options: Any) -> Any:
     return _real(home, name)(*arguments, **options)
 
 
-@contextmanager
-def quick_imports(makes_folds: bool) -> Iterator[None]:
+def import_job(name: str, makes_folds: bool = True) -> ModuleType:
     if "numpy" in sys.modules:  # the process is a caller's
-        yield
-        return
+        return import_module(name)
     _installed.append(_StandIns(_SELDOM_USED if makes_folds else _SELDOM_USED | _FOR_FOLDS))
     sys.meta_path.insert(0, _installed[-1])
     gc.disable()  # imports make many objects and little garbage
     try:
-        yield
+        # A version of a library may need the insides of a module that has a stand-in. It then gets the real ones.
+        with suppress(Exception):
+            return import_module(name)
     finally:
         gc.freeze()
         gc.enable()
         _withdraw()
+    return import_module(name)
