@@ -18,9 +18,10 @@ FAMILIES = {"squared": "gaussian", "logistic": "binomial"}  # glmnet's names, wh
 def prepare(rng, loss, n, p, active, **options):
     X = design(rng, n, p, **options)
     y = response(rng, X, loss, active)
-    alphas = pm.alpha_max(X, y, loss=loss) * np.geomspace(
-        1, 1e-3 if n > 2 * p else 2e-2 if sp.issparse(X) else 1e-2, 100
-    )
+    depth = 1e-3 if n > 2 * p else 2e-2 if sp.issparse(X) else 1e-2
+    if loss == "cox" and n < p:  # further down, glmnet takes minutes
+        depth = 0.1
+    alphas = pm.alpha_max(X, y, loss=loss) * np.geomspace(1, depth, 100)
     reference = pm.path(X, y, loss=loss, alphas=alphas, tol=1e-10)
     return X, y, alphas, path_error(X, y, loss, lambda coef: np.abs(coef).sum(), reference)
 

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.dense import LONG, product
-from parsimon.numerics.sparse import combine_rows, correlate_rows
+from parsimon.numerics.sparse import combine_rows, correlate_rows, row_gram
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import map_shares, slices
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
@@ -25,7 +25,7 @@ _THREADED_WORK = 2e8  # multiplications
 _LARGEST_SHARED = 2**20  # entries of a product, of which each thread holds its own
 _CALL_WORK = 1e6  # multiplications that take as long as Python's share of one product
 _FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows
-_DENSE_PRODUCT_FILL = 0.04  # above this, BLAS on chunks of rows beats a sparse product
+_DENSE_PRODUCT_FILL = 0.2  # above this, BLAS on chunks of rows beats a sparse product
 
 
 class Curvature(NamedTuple):
@@ -69,20 +69,20 @@ class Curvature(NamedTuple):
         return self.times(values / self.root())
 
 
-def cross_product(left: DenseOrSparse, weights: Array, right: DenseOrSparse | None = None) -> Array:
+def cross_product(left: DenseOrSparse, weights: Array, right: Array | None = None) -> Array:
     """`left @ diag(weights) @ right.T` as a dense array; `right` defaults to `left`."""
     other = left if right is None else right
     count, n = left.shape
     if sp.issparse(left):
-        if left.nnz + other.nnz < _DENSE_PRODUCT_FILL * n * (count + other.shape[0]):
-            return (scale_entries(left, weights[None]) @ other.T).toarray()
-        left, other = left.tocsc(), other.tocsc()
+        left = left.tocsc()
+        if right is None and left.nnz < _DENSE_PRODUCT_FILL * n * count:
+            return row_gram(left, weights)
     is_plain = right is None and weights[0] == weights[-1] and (weights == weights[0]).all()
 
     def of_rows(part: slice) -> Array:
         chunk = dense(left[:, part])
         if right is not None:
-            return (chunk * weights[part]) @ dense(other[:, part]).T
+            return (chunk * weights[part]) @ right[:, part].T
         if not is_plain:
             chunk = chunk * np.sqrt(weights[part])
         return chunk @ chunk.T

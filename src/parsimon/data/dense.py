@@ -7,12 +7,11 @@ import numpy as np
 
 from parsimon.data.matrix import LARGEST, ColumnSummary, Matrix, first_unusable_entry, rounding_of
 from parsimon.data.moments import Moments, merge
-from parsimon.numerics.dense import FEW_VECTORS, Stored, product
+from parsimon.numerics.dense import COMPILED_ENTRIES, Stored, product
 from parsimon.runtime.threads import PANEL_WORK, map_shares, slices
 from parsimon.runtime.types import EPS, Array, Indices
 
 _CACHE_ENTRIES = 2**16
-_COMPILED_ENTRIES = 2**17  # with fewer, kernels would not repay their compilation
 _NARROW = 32
 _COPY_ENTRIES = 2**20
 _PRODUCT_ENTRIES = 2**26
@@ -63,7 +62,7 @@ class DenseMatrix(Matrix):
             values, self._blas_ready = values.astype(float), True
         self._values = values
         self._rows: Indices | None = None
-        self._is_compiled = self._blas_ready and values.size >= _COMPILED_ENTRIES
+        self._is_compiled = self._blas_ready and values.size >= COMPILED_ENTRIES
         self._is_increasing = True  # whether `_rows` are, so that none repeats
         self._known_powers: list[Array] = []  # found when first needed, and shared with views of the rows
         self._row_major = abs(values.strides[0]) > abs(values.strides[1])
@@ -125,9 +124,6 @@ class DenseMatrix(Matrix):
 
     def correlate(self, residuals: Array, out: Array) -> None:
         residuals = self._on_stored_rows(residuals)
-        if self._is_compiled and len(residuals) in FEW_VECTORS:
-            out[:] = Stored.of(self._values).correlate(residuals)
-            return
         for rows, columns, tile in self._panels(_PRODUCT_ENTRIES):
             if rows.start:
                 out += product(residuals[:, rows], tile)

@@ -84,7 +84,7 @@ class RowObjective(Objective):
             restriction = RowRestriction(self.loss, coords, block, self.design)
             restriction.room = room
         known = None if previous.fixed_model is None else previous.fixed_model.known_gram
-        if known is not None and len(kept) > len(coords) // 4:
+        if known is not None and len(kept) > len(coords) // 4 and not restriction.block.is_sparse:
             restriction.lent = known, kept
         return restriction
 

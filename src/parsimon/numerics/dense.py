@@ -14,7 +14,8 @@ from parsimon.runtime.jit import kernel, span
 from parsimon.runtime.threads import map_shares
 from parsimon.runtime.types import Array, Indices
 
-FEW_VECTORS = range(2, 9)  # one is a product that BLAS does not copy for, and more repay its copy
+COMPILED_ENTRIES = 2**17  # with fewer, kernels would not repay their compilation
+_FEW_VECTORS = range(2, 9)  # one is a product that BLAS does not copy for, and more repay its copy
 LONG = 2**15  # entries, from which BLAS's copies take so much of a product that threads are best given a share each
 _LANES = 4
 _TILE = 2048  # entries of each vector, which stay in the cache while the matrix goes by
@@ -96,6 +97,8 @@ def gather_columns(lines: Array, are_rows: bool, rows: Indices, columns: Indices
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, on our own threads if it is long."""
     (count, inner), length = left.shape, right.shape[1]
+    if count in _FEW_VECTORS and right.size >= COMPILED_ENTRIES and right.flags.forc:
+        return Stored.of(right).correlate(left)
     if max(inner, length) < LONG or max(count, _LEAST_COUNT) * inner * length < _THREADED_WORK:
         return left @ right
     if inner > length:

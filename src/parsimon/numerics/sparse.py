@@ -92,3 +92,23 @@ def correlate_rows(matrix: Sparse, vectors: Array) -> Array:
 
     map_threads(run, range(0, count, _LANES), None if matrix.nnz > 200_000 else 1)
     return out[:count]
+
+
+@kernel
+def _add_outer_products(matrix: SparseRows, weights: Array, gram: Array) -> None:
+    for row in range(len(weights)):
+        stop = matrix.starts[row + 1]
+        for first in range(matrix.starts[row], stop):
+            amount, line = weights[row] * matrix.data[first], gram[matrix.indices[first]]
+            for entry in span(first, stop):
+                line[matrix.indices[entry]] += amount * matrix.data[entry]
+    for j in range(len(gram)):  # each pair was met once, in either order
+        for k in range(j):
+            gram[j, k] = gram[k, j] = gram[j, k] + gram[k, j]
+
+
+def row_gram(matrix: Sparse, weights: Array) -> Array:
+    """`matrix @ diag(weights) @ matrix.T`, dense. No entry of the matrix may be stored twice."""
+    gram = np.zeros((matrix.shape[0],) * 2)
+    _add_outer_products(SparseRows.of(matrix.tocsc()), np.require(weights, float, ["C", "W"]), gram)
+    return gram
