@@ -3,13 +3,12 @@
 python benchmarks/graphs.py [--seed N] [PREFIX ...]
 """
 
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import in_python, race, rscript_with, run_cases, timed
+from harness import in_python, race, rscript_with, run_cases, run_peer, timed
 from resources import memory
 
 import parsimon as pm
@@ -24,7 +23,7 @@ def in_r(peer, X, **arrays):
         with tempfile.TemporaryDirectory() as folder:
             for name, values in (arrays | {"X": X, "shape": X.shape}).items():
                 np.asarray(values, float).ravel("F").tofile(Path(folder, name))
-            subprocess.run([rscript, Path(__file__).with_name("graphs.R"), folder, peer, str(tol)], check=True)
+            run_peer(rscript, "graphs.R", folder, peer, tol)
             answer = np.fromfile(Path(folder, "answer"))
         return answer[0], answer[1:].reshape(-1, *X.shape)
 
@@ -151,8 +150,8 @@ LARGE = """
 CASES = {
     "single-sectors": (plain, sectors, 1250, 450, 0.1, {}),
     "single-chain": (plain, chain, 500, 2000, 0.2, {}),
-    "path-sectors": (plain, sectors, 1250, 450, 0.1, {"count": 30}),
-    "path-chain": (plain, chain, 500, 1000, 0.15, {"count": 30}),
+    "path-sectors": (plain, sectors, 1250, 450, 0.1, {"count": 10}),
+    "path-chain": (plain, chain, 500, 1000, 0.15, {"count": 10}),
     "grouped-2": (grouped, 2, {}),
     "grouped-4": (grouped, 4, {}),
     "mixed-2": (mixed, [2], {}),

@@ -20,6 +20,7 @@ import scipy.sparse as sp
 ACCURACY = 1e-6
 TOLERANCES = [10.0**-k for k in range(3, 11)]
 SLOWEST_SECONDS = 3  # a contender that takes longer and is not yet accurate is shown as "over" its time
+PEER_SECONDS = 120  # for a peer's process, which is left out of its race if it needs more
 ENVIRONMENTS = Path(os.environ.get("PEERS", Path.home() / ".cache" / "parsimon-peers"))  # where peers.sh puts them
 LEADS: dict[str, float] = {}  # of each race so far, over its fastest peer
 
@@ -41,6 +42,19 @@ def in_python(solve: Callable) -> Callable:
     return lambda tol: timed(lambda: solve(tol))
 
 
+def loosest(contender: Callable, error: Callable, slowest: float) -> tuple[float, bool]:
+    for tol in TOLERANCES:
+        seconds, result = contender(tol)
+        if (is_accurate := error(result) <= ACCURACY) or seconds > slowest:
+            break
+    return seconds, is_accurate
+
+
+def run_peer(program: str, script: str, *arguments) -> None:
+    command = [program, Path(__file__).with_name(script), *map(str, arguments)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=PEER_SECONDS)
+
+
 def race(label: str, contenders: dict[str, Callable | None], error: Callable, slowest: float = SLOWEST_SECONDS) -> None:
     """Print each contender's time at the loosest tolerance where `error(result)` is small enough.
 
@@ -50,11 +64,12 @@ def race(label: str, contenders: dict[str, Callable | None], error: Callable, sl
     for name, contender in contenders.items():
         if contender is None:
             continue
-        for tol in TOLERANCES:
-            times[name], result = contender(tol)
-            if (is_accurate := error(result) <= ACCURACY) or times[name] > slowest:
-                break
-        cells.append(f"{name} {'' if is_accurate else 'over '}{times[name] * 1e3:,.1f} ms")
+        try:
+            times[name], is_accurate = loosest(contender, error, slowest)
+        except subprocess.TimeoutExpired:
+            cells.append(f"{name} gave no answer")
+        else:
+            cells.append(f"{name} {'' if is_accurate else 'over '}{times[name] * 1e3:,.1f} ms")
     ours = times.pop("parsimon")
     if times:
         LEADS[label] = min(times.values()) / ours
@@ -95,7 +110,7 @@ def glmnet(X, y, alphas, family: str, folds=None) -> Callable | None:
         with tempfile.TemporaryDirectory() as folder:
             for name, values in arrays.items():
                 np.asarray(values, float).ravel("F").tofile(Path(folder, name))
-            subprocess.run([rscript, Path(__file__).with_name("glmnet.R"), folder, family, str(tol)], check=True)
+            run_peer(rscript, "glmnet.R", folder, family, tol)
             answer = np.fromfile(Path(folder, "answer"))
         if not len(alphas):
             return answer[0], None
@@ -118,8 +133,7 @@ def peer(name: str, X, y, alphas, folds=None, **settings) -> Callable | None:
             arrays = {"y": y, "alphas": alphas, "folds": [] if folds is None else folds}
             np.savez(Path(folder, "arrays.npz"), **arrays, **({} if sp.issparse(X) else {"X": X}))
             Path(folder, "settings.json").write_text(json.dumps(settings))
-            command = [python, Path(__file__).with_name("peers.py"), name, folder, str(tol)]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            run_peer(python, "peers.py", name, folder, tol)
             answer = np.load(Path(folder, "answer.npz"))
             return float(answer["seconds"]), (answer["coefs"], answer["intercepts"])
 
