@@ -8,10 +8,14 @@ X <- matrix(read("X"), read("shape")[1])
 alphas <- read("alphas")
 tol <- as.numeric(arguments[3])
 
-# Each alpha starts afresh: from a warm start, glassoFast may never return.
 glassoFast <- function() {
   penalised <- 1 - diag(nrow(X))
-  lapply(alphas, function(alpha) glassoFast::glassoFast(X, alpha * penalised, thr = tol * 10)$wi)
+  fit <- NULL
+  lapply(alphas, function(alpha) {
+    start <- if (is.null(fit)) "cold" else "warm"
+    fit <<- glassoFast::glassoFast(X, alpha * penalised, thr = tol * 10, start = start, w.init = fit$w, wi.init = fit$wi)
+    fit$wi
+  })
 }
 
 # One path for each column on all the others. It estimates no joint model, so only its time is returned.

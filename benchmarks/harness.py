@@ -20,7 +20,7 @@ import scipy.sparse as sp
 ACCURACY = 1e-6
 TOLERANCES = [10.0**-k for k in range(3, 11)]
 SLOWEST_SECONDS = 3  # a contender that takes longer and is not yet accurate is shown as "over" its time
-PEER_SECONDS = 120  # for a peer's process, which is left out of its race if it needs more
+PEER_SECONDS = 60  # for a peer's process, which is left out of its race if it needs more
 ENVIRONMENTS = Path(os.environ.get("PEERS", Path.home() / ".cache" / "parsimon-peers"))  # where peers.sh puts them
 LEADS: dict[str, float] = {}  # of each race so far, over its fastest peer
 
