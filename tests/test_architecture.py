@@ -12,6 +12,7 @@ LAYERS = [
     "losses",
     "quadratic",
     "penalties",
+    "series",
     "engine",
     "problems",
     "graphs",

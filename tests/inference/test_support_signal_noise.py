@@ -2,15 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.linalg import toeplitz
+from parsimon.penalties.differences.line import running_median
+from parsimon.penalties.differences.serial import SerialNoise
 from scipy.ndimage import gaussian_filter, median_filter
 from scipy.signal import lfilter
 
 import parsimon as pm
-from parsimon.numerics.arma import Arma
-from parsimon.numerics.autoregression import Autoregression
-from parsimon.penalties.differences.line import running_median
-from parsimon.penalties.differences.serial import SerialNoise
+from parsimon.series.tails import running_median
 
 STEPS = np.repeat([0.0, 1, 0], [130, 140, 130])
 
@@ -70,15 +68,6 @@ def test_a_walk_may_drift_far_in_a_gap():
     weights = np.repeat([1.0, 0, 1], [200, 600, 200])
     walks = [np.random.default_rng(seed).normal(size=1000).cumsum() for seed in range(20)]
     assert sum(bool(verdict(y, weights=weights).supported) for y in walks) <= 2
-
-
-@pytest.mark.parametrize("order", [0, 1, 2])
-def test_a_windows_spread_is_that_of_its_contrast(order):
-    process, ones = Arma(Autoregression(np.array([0.8]))), np.ones(100)
-    noise = SerialNoise(process, ones, 0 * ones, [], np.arange(100.0), ones)
-    contrast = np.repeat(np.diff(np.eye(order + 2), order + 1)[:, 0], 7)
-    variance = contrast @ toeplitz(0.8 ** np.arange(len(contrast)) / 0.36) @ contrast / (contrast @ contrast)
-    np.testing.assert_allclose(noise.window_spreads(np.array([0, 31]), 7, order) ** 2, variance)
 
 
 def test_the_running_median_is_scipys():

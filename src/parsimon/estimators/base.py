@@ -108,6 +108,15 @@ class Estimator(ShowsStructure, BaseEstimator):
         return self
 
     @property
+    def rule(self) -> float | str:
+        """`alpha`, or once fitted, the rule that "auto" stood for."""
+        if not (isinstance(self.alpha, str) and self.alpha == "auto"):
+            return self.alpha
+        if self._result.kind != "signal" or self._result.score_errors is not None:
+            return "cv"
+        return "suited" if self._result.scores is None else "ebic"
+
+    @property
     def result_(self) -> Any:
         """The fit, with any change that was made to this estimator's attributes."""
         state, result = vars(self), self._result

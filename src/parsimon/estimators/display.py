@@ -20,6 +20,7 @@ _RULES = {
     "bic": "BIC",
     "ebic": "extended BIC",
     "theory": "the noise level",
+    "suited": "the changes that the data support",
 }
 
 
@@ -41,7 +42,7 @@ def rule_name(model: Any) -> str | None:
     """None if no rule chose the alpha."""
     if not isinstance(model.alpha, str) or noise_bound(model) is not None:
         return None
-    return _RULES[model.alpha].format(folds=f"{model.cv}-fold " if isinstance(model.cv, Integral) else "")
+    return _RULES[model.rule].format(folds=f"{model.cv}-fold " if isinstance(model.cv, Integral) else "")
 
 
 def headline(model: Any) -> str:

@@ -46,11 +46,13 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     ----------
     penalty : penalty object, optional
         The default is `L1()`.
-    alpha : float or {"cv", "cv-1se", "bic", "ebic", "theory"}
-        The penalty's strength, or the rule that chooses it.
-    loss : {"squared", "absolute", "huber", "poisson", "negative-binomial", "gamma"} or object
+    alpha : float or {"auto", "cv", "cv-1se", "bic", "ebic", "theory"}
+        The penalty's strength, or the rule that chooses it. "auto" is "cv", but for a signal along a line it suits the
+        changes that the data support.
+    loss : {"squared", "absolute", "huber", "poisson", "negative-binomial", "gamma", "auto"} or object
         `Quantile(q)`, `Huber(delta)`, `Tweedie(power)` or `NegativeBinomial(theta)`. Any other object is a custom loss,
-        which holds its own data: fit it with `fit(None, None)`.
+        which holds its own data: fit it with `fit(None, None)`. For a signal, "auto" is least squares, but counts and
+        yes/no values are tested by their own likelihood, and sized by ratios.
     adjust : list of columns, optional
         By name or position. They are always in, and are never penalised, selected or tested.
     bounds : (lower, upper), optional
@@ -106,7 +108,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     def __init__(
         self,
         penalty: Penalty | None = None,
-        alpha: float | str = "cv",
+        alpha: float | str = "auto",
         *,
         loss: Any = "squared",
         adjust: Any = None,
@@ -159,7 +161,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
     def read_target(self, y: Any) -> tuple[Any, Any]:
         if getattr(self.loss, "name", self.loss) == "cox":
             raise ValueError("For Cox's model, use SparseSurvival.")
-        if isinstance(self.loss, str):
+        if isinstance(self.loss, str) and self.loss != "auto":
             named_loss(self.loss, [name for name, loss in LOSSES.items() if not loss.for_classes])
         if self.noise_bound is not None:
             check_number("noise_bound", self.noise_bound)

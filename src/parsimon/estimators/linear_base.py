@@ -33,7 +33,7 @@ class SparseLinearModel(Estimator):
     def __init__(
         self,
         penalty: Penalty | None = None,
-        alpha: float | str = "cv",
+        alpha: float | str = "auto",
         *,
         adjust: Any = None,
         bounds: Any = None,
@@ -83,9 +83,11 @@ class SparseLinearModel(Estimator):
         """`fitted` is the loss of an earlier fit, whose estimate then stands."""
         X, y, row_values = as_rows(X, y, row_values)
         y, loss = self.read_target(y)
+        if is_open := isinstance(loss, str) and loss == "auto":
+            loss = "squared"
         settings = Settings(
             self.penalty, fitted or loss, self.fit_intercept, self.standardize, self.constraints,
-            self.frequency_weights, self.noise_bound, self.adjust, self.bounds, self.missing,
+            self.frequency_weights, self.noise_bound, self.adjust, self.bounds, self.missing, is_open,
         )  # fmt: skip
         return make_problem(X, y, settings, row_values, layout)
 

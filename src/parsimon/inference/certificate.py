@@ -60,6 +60,7 @@ class Certificate(Support):
     effect_rows: Sequence[Effect] = ()
     ratio: str = ""  # what the exponential of a size is called, if it means anything
     reference_class: Any = None  # what sizes compare each class with
+    series: Any = None  # of a signal along a line: its supported changes, and the fit with only those
     is_exact: bool = True  # whether the gap is within the model's `tol`
 
     @property
@@ -81,6 +82,8 @@ class Certificate(Support):
     @property
     def measure(self) -> str:
         """What `effects_table` shows."""
+        if self.series is not None and self.series.order:
+            return "change"
         return self.ratio or _MEASURES.get(self.noun, "size")
 
     def effects_table(self) -> pd.DataFrame:

@@ -36,7 +36,7 @@ def certify(
     rate = ErrorRate.read(level, fdr)
     row_values = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time, "strata": strata}
     with thread_limit(check_estimator(model, "certify").n_jobs):
-        problem, point, _ = fitted = Fitted.of(model, X, y, **row_values)
+        problem, point, *_ = fitted = Fitted.of(model, X, y, **row_values)
 
         def proved() -> tuple[Any, Any]:
             proof = problem.prove(point, model.tol)
@@ -63,11 +63,18 @@ def certify(
         diagnosis=diagnosis,
         notes=_notes(found.support, problem),
         effect_rows=effects,
-        ratio=problem.loss.ratio if problem.kind == "regression" and found.support.noun in _SIZED else "",
+        ratio=_ratio(problem, found),
+        series=found.series,
         reference_class=None if problem.data.classes is None else problem.data.classes.tolist()[0],
         is_exact=bool(proof.gap <= 10 * max(model.tol, TIGHT)),
         **vars(found.support),
     )
+
+
+def _ratio(problem: Any, found: Assessment) -> str:
+    if found.series is not None:
+        return found.series.ratio
+    return problem.loss.ratio if problem.kind == "regression" and found.support.noun in _SIZED else ""
 
 
 def _notes(support: Support, problem: Any) -> list[str]:

@@ -19,7 +19,7 @@ _BACKCAST = 1000  # points: the largest smoothing all but forgets the rest
 _FORGOTTEN = 1e-30  # an autocovariance that is this small would only go on to underflow, which is slow
 
 
-def _recursion(coefficients: Array, values: Array) -> Array:
+def recursion(coefficients: Array, values: Array) -> Array:
     """`out[t] = values[t] + coefficients @ (out[t - 1], out[t - 2], ...)`, from zeros."""
     band = np.empty((len(coefficients) + 1, len(values)), order="F")
     band[1:] = -coefficients[:, None]
@@ -47,7 +47,7 @@ class Arma:
         if self.smoothing:
             start = values[:_BACKCAST]
             past = self.smoothing ** np.arange(1, len(start) + 1) @ start
-            values = _recursion(np.array([self.smoothing]), np.append(values[0] + past, values[1:]))
+            values = recursion(np.array([self.smoothing]), np.append(values[0] + past, values[1:]))
         if not self.autoregression.order:
             return values
         return self.autoregression.whiten(values, np.arange(len(values)))
@@ -67,7 +67,7 @@ class Arma:
         # The recursion goes on from these, if it is fed what it would not predict of them.
         fed = np.full(len(known), _FORGOTTEN)
         fed[: order + 1] = np.convolve(known[: order + 1], np.append(1, -process.predictors[-1]))[: order + 1]
-        smoothed = _recursion(process.predictors[-1], fed)
+        smoothed = recursion(process.predictors[-1], fed)
         beside = smoothed[1 : count + 1] + np.append(smoothed[1], smoothed[: count - 1])
         return (1 + self.smoothing**2) * smoothed[:count] - self.smoothing * beside
 

@@ -255,6 +255,10 @@ class Penalty(BaseEstimator, ABC):
         except ValueError:  # it needs several outputs; any other cause comes up again when it is bound to the data
             return None
 
+    def with_slopes(self) -> "Penalty":
+        """What it becomes if it left the order open, and the signal calls for lines."""
+        return self
+
     def leaves_constant(self, layout: Layout) -> bool:
         """Whether adding one number to all coefficients is free, so that a signal needs no intercept."""
         found = self.differences(layout)

@@ -212,6 +212,14 @@ class Problem(ABC):
     @abstractmethod
     def candidate(self, point: Point) -> Candidate: ...
 
+    @property
+    def default_rule(self) -> str:
+        """What alpha="auto" stands for. The rule "suited" takes `suited_alpha`."""
+        return "cv"
+
+    def suited_alpha(self) -> float:
+        raise NotImplementedError
+
     def least_deviance(self) -> float:
         """No refit goes below this."""
         return -np.inf

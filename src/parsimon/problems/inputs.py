@@ -56,6 +56,7 @@ class Settings(NamedTuple):
     adjust: Any = None
     bounds: Any = None
     missing: Any = "error"
+    finds_counts: bool = False  # for a signal under least squares
 
 
 def as_loss(loss: Any) -> Any:
@@ -83,6 +84,8 @@ def make_problem(
         raise ValueError("strata= is for Cox's model alone. Under another loss, make them a column of X.")
     if loss is not None and loss.name == OwnLoss().name:
         return _custom(X, y, settings, given)
+    if X is not None and settings.finds_counts:
+        raise ValueError("loss='auto' is for a signal, which is fitted with X=None. With a design, name the loss.")
     if X is not None:
         X, y, given = as_rows(X, y, given)
         return _regression(X, y, settings, loss, given, layout)
@@ -96,7 +99,10 @@ def make_problem(
     is_direct = is_direct and settings.constraints is None and settings.noise_bound is None
     if isinstance(settings.penalty, Nuclear) and sp.issparse(y):
         return _completion(y, settings, loss, given, is_direct)
-    return _signal(y, settings, loss, given, is_direct)
+    problem: Any = _signal(y, settings, loss, given, is_direct)
+    if any(line.found.is_order_open and line.suits_slopes for line in getattr(problem, "lines", ())):
+        return _signal(y, settings._replace(penalty=settings.penalty.with_slopes()), loss, given, is_direct)
+    return problem
 
 
 def _custom(X: Any, y: Any, settings: Settings, given: dict[str, Any]) -> Custom:
@@ -165,7 +171,7 @@ def _signal(y: Any, settings: Settings, loss: Any, given: dict[str, Any], is_dir
             data=_with_targets(data, values[:, None] if is_clean else as_numbers(as_target(values)), loss),
             shape=shape or values.shape,
             intercept=settings.fit_intercept and not found.leaves_constant,
-            found=found,
+            found=replace(found, finds_counts=settings.finds_counts),
             row_weights=data.weights if data.is_weighted else None,
         )
     settings = settings._replace(fit_intercept=settings.fit_intercept and not penalty.leaves_constant(points))

@@ -36,6 +36,7 @@ from parsimon.problems.scores import null_scores
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.series.line import ObservedLine
 
 _GRAM_COLUMNS = 3000
 _THREADED_ENTRIES = 100_000
@@ -140,6 +141,31 @@ class Regression(GeneralProblem):
         if self.is_signal and self.noise.is_uneven and self.loss.is_residual and found is not None:
             return found.precisions(data.y[:, 0], data.weights)[data.rows]
         return self.noise.precisions
+
+    @cached_property
+    def lines(self) -> list[ObservedLine]:
+        """One for each output of a signal along a line. An offset of classes has no place in their analysis."""
+        found, data = self.term.differences, self.data
+        offsets = None if self.loss.is_residual else data.row_values.get("offset")
+        if not (self.is_signal and found and found.structure.is_line) or (
+            self.loss.for_classes and offsets is not None
+        ):
+            return []
+        precisions = np.bincount(data.rows, self.precisions, data.size)
+        return [
+            ObservedLine(found, y, precisions, self.loss, None if offsets is None else offsets[:, 0]) for y in data.y.T
+        ]
+
+    @property
+    def default_rule(self) -> str:
+        return "ebic" if self.lines else "cv"
+
+    @cached_property
+    def largest_dimension(self) -> float:
+        most = super().largest_dimension
+        if not self.lines or self.lines[0].found.structure.sparsity:
+            return most
+        return min(most, self.engine.term.null.dimension + sum(line.most_knots for line in self.lines))
 
     def places(self) -> Indices | None:
         return np.arange(self.data.size) if self.is_signal else None

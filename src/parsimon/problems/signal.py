@@ -1,5 +1,6 @@
 """Least squares on a signal or an image, with no design. Nothing here costs more than a few passes over the points."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,9 +17,7 @@ from parsimon.engine.witness import UNOBSERVED, settled_margin
 from parsimon.losses.squared import Squared
 from parsimon.penalties.differences.intercept import solve_with_intercept
 from parsimon.penalties.differences.items import ChangeItems, Differences
-from parsimon.penalties.differences.line import ObservedLine
 from parsimon.penalties.differences.noise import least_variance, noise_level
-from parsimon.penalties.differences.serial import SerialNoise
 from parsimon.penalties.differences.structure import weighted_mean, weights_or_ones
 from parsimon.penalties.items import Chosen, Items
 from parsimon.problems.base import (
@@ -37,8 +36,12 @@ from parsimon.runtime.cached import cached_property
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
+from parsimon.series.line import ObservedLine
 
 _THREADED_POINTS, _CACHED_POINTS = 5000, 25_000
+_LEVEL = 0.05  # of the tests, as the default alpha takes it
+_MOST_STRENGTH = 2.0  # times what the noise needs: with less, a fit has several knots beside each change
+_LEAST_STRENGTH = 1e-6  # of what halves a change, where there is no noise
 _LAST_SHRINKAGE = (
     0.3  # of the noise: the penalty on one row where a default grid ends, and the fit all but interpolates
 )
@@ -193,7 +196,44 @@ class Signal(LinearProblem):
 
     @cached_property
     def largest_dimension(self) -> float:
-        return min(self.observations / 2, self.part.size - 1)
+        most = min(self.observations / 2, self.part.size - 1)
+        return min([most, *(self.structure.order + 1 + line.most_knots for line in self.lines if self._is_plain_line)])
+
+    @property
+    def _is_plain_line(self) -> bool:
+        return self.structure.is_line and not self.structure.sparsity
+
+    @cached_property
+    def lines(self) -> list[ObservedLine]:
+        """One if the points lie along a line."""
+        if not self.structure.is_line:
+            return []
+        precisions = self.precisions if self.row_weights is None else self.precisions * (self.row_weights > 0)
+        return [ObservedLine(self.found, self.data.y[:, 0], precisions, Squared())]
+
+    @property
+    def default_rule(self) -> str:
+        if not self._is_plain_line:
+            return "ebic" if self.structure.is_line else "cv"
+        return "suited" if math.isfinite(self.lines[0].most_knots) or not self.lines[0].is_testable else "ebic"
+
+    def suited_alpha(self) -> float:
+        """Enough to keep out what is left beside the supported changes, and more if that does not halve one of them."""
+        structure, rows = self.structure, self.lines[0].rows(_LEVEL)
+        if not len(rows):
+            return self._top or 1.0
+        signs = np.zeros(structure.rows, np.int8)
+        signs[rows] = 1
+        values = self.refit(signs)[0]
+        sizes = structure.differences(values)[rows]
+        signs[rows] = np.where(sizes < 0, -1, 1)
+        noise = structure.gauge(self.point_weights * (self.y - values), signs)
+        rates = -structure.differences(structure.refit(0 * values, self.weights, signs, 1.0))[rows] * signs[rows]
+        halving = float(np.min(np.abs(sizes[rates > 0]) / rates[rates > 0], initial=np.inf)) / 2
+        strength = min(
+            max(noise, min(halving, _MOST_STRENGTH * noise), _LEAST_STRENGTH * halving), self._top * self.unit
+        )
+        return strength / self.unit
 
     @cached_property
     def _least_loss(self) -> float:
@@ -213,10 +253,9 @@ class Signal(LinearProblem):
     def null_model(self, limits: Limits) -> NullModel:
         size = self.data.size
         cost = 2e6 + size * (200 if self.structure.rows < size else 10_000)
-        if self.structure.is_line:
-            line = ObservedLine(self.structure, self.tester.y, self.tester.weights)
-            if line.serial:
-                return _SerialDraws(self, line.points, line.serial, cost)
+        for line in self.lines:
+            if line.is_testable and (line.analysis.is_serial or line.analysis.seasons):
+                return _SerialDraws(self, line, cost)
         return WhiteNoise(self, self.precisions, cost, lambda level: self._noise_level())
 
     def _noise_level(self) -> float:
@@ -313,14 +352,14 @@ class Signal(LinearProblem):
 class _SerialDraws(NullModel):
     """Noise with the signal's own memory and season in place of y, at its observed points."""
 
-    def __init__(self, problem: Signal, points: Indices, noise: SerialNoise, cost: float) -> None:
-        self._problem, self._points, self._noise, self.cost = problem, points, noise, cost
+    def __init__(self, problem: Signal, line: ObservedLine, cost: float) -> None:
+        self._problem, self._points, self._analysis, self.cost = problem, line.points, line.analysis, cost
 
     def _draw(self, rng: np.random.Generator) -> float:
         checkpoint()
         problem = self._problem
         values = np.zeros(problem.structure.size)
-        values[self._points] = self._noise.draw(rng)
+        values[self._points] = self._analysis.draw(rng)
         targets = problem.found.on_columns(values)[:, None]
         return replace(problem, data=replace(problem.data, targets=targets)).top_alpha()
 
@@ -328,4 +367,4 @@ class _SerialDraws(NullModel):
         return [self._draw(rng) for _ in range(count)]
 
     def scaled(self, level: float) -> tuple[float, float]:
-        return level, self._noise.deviation
+        return level, float(np.std(self._analysis.series.y - self._analysis.trend))

@@ -99,14 +99,16 @@ def _alpha(model: Any) -> str:
         return f"Alpha was fixed at {result.alpha:.6g}."
     seed = f"seed {model.random_state}" if isinstance(model.random_state, Integral) else "no fixed seed"
     allowing = "" if result.dependence == "independent" else f", allowing for {result.dependence} rows"
+    if model.rule == "suited":
+        return f"Alpha ({result.alpha:.4g}) was set to keep out the noise around {rule}."
     if model.alpha == "theory":
         return (
             f"Alpha ({result.alpha:.4g}) was set from the estimated noise level (the rule 'theory', {seed}){allowing}."
         )
     if model.alpha == "bic":
         how = f"scored on unpenalised refits{allowing}"
-    elif model.alpha in GAMMAS:
-        how = f"gamma = {GAMMAS[model.alpha]:g}, scored on unpenalised refits{allowing}"
+    elif model.rule in GAMMAS:
+        how = f"gamma = {GAMMAS[model.rule]:g}, scored on unpenalised refits{allowing}"
     elif not isinstance(model.cv, Integral | None):
         how = "on given splits"
     elif result.kind == "signal":

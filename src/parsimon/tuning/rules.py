@@ -17,8 +17,9 @@ from parsimon.tuning.selection import SELECTION_TOL, Selection
 from parsimon.tuning.sizes import alphas_within
 from parsimon.tuning.theory import choose_by_theory
 
-RULES = ("cv", "cv-1se", *GAMMAS, "theory")
+RULES = ("auto", "cv", "cv-1se", *GAMMAS, "theory")
 _PILOT_ALPHAS = 20
+_DEFAULT_FOLDS = 5
 
 
 class Tuned(Protocol):
@@ -41,10 +42,20 @@ def check_alpha(alpha: Any) -> None:
         check_number("alpha", alpha)
 
 
+def _default_rule(problem: Problem, settings: Tuned) -> str:
+    """Whoever gave folds or a list of alphas asked for cross-validation."""
+    has_folds = not (isinstance(settings.cv, int) and settings.cv == _DEFAULT_FOLDS)
+    return "cv" if has_folds or settings.alphas is not None else problem.default_rule
+
+
 def choose_alpha(problem: Problem, settings: Tuned, progress: Progress) -> Selection:
     rule = settings.alpha
     if not isinstance(rule, str):
         return Selection(problem.expecting(1), np.array([rule], dtype=float))
+    if rule == "auto":
+        rule = _default_rule(problem, settings)
+    if rule == "suited":
+        return Selection(problem.expecting(1), np.array([problem.suited_alpha()]))
     limits = Limits(max(settings.tol, SELECTION_TOL), settings.max_iter)
     alphas = read_alphas(settings.alphas, problem.default_count)
     if settings.max_features is not None and rule != "theory":

@@ -78,7 +78,7 @@ class Refitter:
     def fits(self, folds: Sequence[Fold]) -> list[FoldFit]:
         model, problem = self.model, self.problem
         is_plain = model.max_features is None and model.noise_bound is None
-        is_nested = model.alpha in ("cv", "cv-1se") and len(model.alphas_) > 1 and can_share(folds, problem.data.rows)
+        is_nested = model.rule in ("cv", "cv-1se") and len(model.alphas_) > 1 and can_share(folds, problem.data.rows)
         with thread_limit(model.n_jobs), Progress("Evaluating", model.verbose) as progress:
             if is_plain and not isinstance(model.alpha, str):
                 shared = replace(self, problem=problem.expecting(len(folds), folds))

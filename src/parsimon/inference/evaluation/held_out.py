@@ -81,7 +81,7 @@ class CrossValidated(Holdout):
             how = ", allowing for neighbouring rows being alike"
         if self._other_folds:
             return f"a refit without {counted(len(self.rows), 'row')} that were set aside{how}"
-        nested = "nested " * (self._model.alpha in ("cv", "cv-1se"))
+        nested = "nested " * (self._model.rule in ("cv", "cv-1se"))
         return f"{nested}{len(self._folds)}-fold cross-validation{how}"
 
     def supported(self) -> Array:

@@ -48,7 +48,7 @@ def _untested(fitted: Fitted, level: float, why: str) -> Assessment:
     def refuse(_: bool) -> NoReturn:
         raise ValueError(f"There is no supported model, as the structure cannot be tested: {why}.")
 
-    problem, point, structure = fitted
+    problem, point, structure, _ = fitted
     selected: Any
     if problem.kind == "graph":
         noun, selected = "edge", list(structure)

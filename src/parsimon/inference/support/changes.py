@@ -1,118 +1,96 @@
 """Support for the change points, knots and boundaries of a signal, which has no design."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from parsimon.inference.support.boundaries import ALLOWANCE, firm_boundaries, is_correlated
 from parsimon.inference.support.design_changes import assess_design_changes, refit_rows
-from parsimon.inference.support.finding import Assessment, Effect, Fitted, Refitted, Support, split
-from parsimon.inference.support.jumps import jumps
-from parsimon.inference.support.located import located, split_changes
-from parsimon.inference.support.scan import scan
+from parsimon.inference.support.finding import MISSED, Assessment, Effect, Fitted, Refitted, Support, split
+from parsimon.inference.support.located import matched, split_changes
+from parsimon.inference.support.series import SeriesModel, series_model
 from parsimon.penalties.differences.items import ChangeItems
-from parsimon.penalties.differences.line import ObservedLine
 from parsimon.problems.base import single
 from parsimon.problems.regression import Regression
-from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import TINY, Array, Indices
-
-_LEAST_OVERDISPERSION = 0.25  # the likelihood's own dispersion copes with less
-_DISPERSION_ERRORS = 3.0  # standard errors
+from parsimon.series.line import ObservedLine
 
 
-class _Output:
-    """One series or image, at the structure's points."""
+class _Tested(NamedTuple):
+    """One series or image."""
 
-    def __init__(self, changes: ChangeItems, y: Array, precisions: Array, values: Array) -> None:
-        self.changes, self.y, self.precisions, self.values = changes, y, precisions, values
-        self.structure: Any = changes.structure.without_sparsity()
+    support: Support
+    firm: Indices  # the rows of D that are supported
+    series: SeriesModel | None = None
 
-    @cached_property
-    def line(self) -> ObservedLine:
-        return ObservedLine(self.structure, self.y, self.precisions)
 
-    def test(self, level: float) -> tuple[Support, Indices]:
-        """What is supported, and its rows of D."""
-        changes, values = self.changes, self.values
-        if self.structure.is_line:
-            support, firm = located(changes, scan(self.line, changes.selected(values), level), values, level)
-            allowance = self.line.serial.description if self.line.serial else ""
-        else:
-            is_cut = self.structure.signs(values) != 0
-            is_firm, was_correlated = firm_boundaries(self.structure, self.y, self.precisions, is_cut, level)
-            firm, allowance = np.flatnonzero(is_firm), ALLOWANCE * was_correlated
-            support = split_changes(changes, values, firm, level, {})
-        if allowance:
-            support = replace(support, dependence="serial", allowance=allowance)
-        return support, firm
+def _test_line(line: ObservedLine, changes: ChangeItems, values: Array, level: float, is_led: bool) -> _Tested:
+    """`is_led` says that the fit was made to follow the analysis, and so is not what limits its findings."""
+    series = series_model(line, changes, level)
+    support = matched(changes, series.changes, values, level, is_led or line.found.is_order_open)
+    if series.allowance:
+        support = replace(support, dependence="serial", allowance=series.allowance)
+    firm = line.rows(level)
+    if support.missed:
+        firm = firm[~np.isin(changes.named(firm), support.missed)]
+    return _Tested(support, firm, series)
 
-    def effects(self, firm: Indices, level: float) -> list[Effect]:
-        """Only a step has one size."""
-        if not (len(firm) and self.structure.is_line) or self.structure.order:
-            return []
-        sizes = zip(self.changes.named(firm), jumps(self.line, firm, level).tolist(), strict=True)
-        return [Effect(name, jump, lower, upper, item=name) for name, (jump, lower, upper) in sizes]
 
-    def on_face(self, firm: Indices) -> Array:
-        """Values in general position, with no changes but these."""
-        values = np.random.default_rng(0).standard_normal(len(self.y))
-        return self.changes.structure.refit(values, None, self.changes.face(self.values, firm))
-
-    @property
-    def is_overdispersed(self) -> bool:
-        """Whether neighbours differ by more than the precisions allow. Their mean square has a variance of 3 / n."""
-        if not (self.structure.is_line and self.line.is_testable):
-            return False
-        excess = max(_LEAST_OVERDISPERSION, _DISPERSION_ERRORS * math.sqrt(3 / len(self.line.y)))
-        return self.line.sigma**2 > 1 + excess
-
-    def undermines(self, support: Support) -> bool:
-        """Whether its noise is dependent, which the test behind this support ruled out."""
-        if self.structure.is_line:
-            return self.line.serial is not None
-        held = set(support.supported)
-        is_cut = np.array([label in held for label in self.changes.labels])
-        return bool(held) and is_correlated(self.structure, self.y, self.precisions, is_cut)
+def _test_regions(changes: ChangeItems, y: Array, precisions: Array, values: Array, level: float) -> _Tested:
+    graph: Any = changes.structure.without_sparsity()
+    is_firm, was_correlated = firm_boundaries(graph, y, precisions, graph.signs(values) != 0, level)
+    support = split_changes(changes, values, firm := np.flatnonzero(is_firm), level, {})
+    return _Tested(replace(support, dependence="serial", allowance=ALLOWANCE) if was_correlated else support, firm)
 
 
 def assess_signal(fitted: Fitted, level: float) -> Assessment:
     problem, values = fitted.problem, fitted.point.values[0]
     changes, tester = problem.items, problem.tester
-    output = _Output(changes, tester.y, tester.point_weights, values)
-    support, firm = output.test(level)
+    if problem.lines:
+        support, firm, series = _test_line(problem.lines[0], changes, values, level, fitted.is_by_default)
+    else:
+        support, firm, series = _test_regions(changes, tester.y, tester.point_weights, values, level)
 
     def refit(_: bool) -> Refitted:
         return single(0.0, problem.refit(changes.face(values, firm))), True
 
-    return Assessment(support, refit, partial(output.effects, firm, level))
+    return _assessment(support, refit, series)
 
 
-def _working_signal(problem: Regression, coef: Array) -> tuple[Array, Array]:
-    """For each output and row: y on the scale of the link, to first order about the fit, and its precision."""
-    engine = problem.engine
+def _assessment(support: Support, refit: Callable[[bool], Refitted], series: SeriesModel | None) -> Assessment:
+    def effects() -> list[Effect]:
+        missed = set(support.missed)
+        rows = series.effects() if series else []
+        return [row._replace(status=MISSED) if row.item in missed else row for row in rows]
+
+    return Assessment(support, refit, effects, series)
+
+
+def _working_images(problem: Regression, coef: Array) -> list[tuple[Array, Array]]:
+    """For each output: y on the scale of the link, to first order about the fit, and its precision."""
+    engine, rows = problem.engine, problem.data.rows
     if problem.loss.is_residual:
-        y = problem.data.y[problem.data.rows].T
-        return y, np.broadcast_to(problem.precisions, y.shape)
-    eta = engine.rows.predict(np.arange(len(coef)), coef[None])
-    information = engine.loss.information(eta).own() + TINY
-    y = eta[0] - engine.loss.evaluate(eta)[1][0] / information
-    return y, problem.precisions * information / engine.loss.weights
+        y = problem.data.y[rows].T
+        precisions = np.broadcast_to(problem.precisions, y.shape)
+    else:
+        eta = engine.rows.predict(np.arange(len(coef)), coef[None])
+        information = engine.loss.information(eta).own() + TINY
+        y = eta[0] - engine.loss.evaluate(eta)[1][0] / information
+        precisions = problem.precisions * information / engine.loss.weights
+    size = problem.data.size
+    return [
+        (np.bincount(rows, own, size), np.bincount(rows, each, size)) for own, each in zip(y, precisions, strict=True)
+    ]
 
 
-def _outputs(problem: Regression, changes: ChangeItems, coef: Array) -> list[_Output]:
-    outputs = []
-    found, size = changes.found, changes.structure.size
-    points = found.on_columns(np.arange(size))[problem.data.rows]
-    fits = coef.reshape(-1, problem.engine.loss.outputs)[found.firsts].T.copy()
-    for y, precisions, values in zip(*_working_signal(problem, coef), fits, strict=True):
-        totals = np.bincount(points, precisions, size)  # rows at one point act through their mean
-        means = np.bincount(points, y * (precisions / totals[points]), size)
-        outputs.append(_Output(changes, means, totals, values))
-    return outputs
+def _is_undermined(changes: ChangeItems, images: list[tuple[Array, Array]], support: Support) -> bool:
+    """Whether the noise is correlated, which the test behind this support ruled out."""
+    held = set(support.supported)
+    graph: Any = changes.structure.without_sparsity()
+    is_cut = np.array([label in held for label in changes.labels])
+    return bool(held) and any(is_correlated(graph, y, precisions, is_cut) for y, precisions in images)
 
 
 def _together(supports: list[Support], changes: ChangeItems, level: float) -> Support:
@@ -120,8 +98,10 @@ def _together(supports: list[Support], changes: ChangeItems, level: float) -> Su
     intervals = {item: span for support in supports for item, span in support.intervals.items()}
     held = {item for support in supports for item in support.supported}
     reasons = {item: text for support in supports for item, text in support.reasons.items() if item not in held}
+    missed = {item for support in supports for item in support.missed} - held
     selected = [label for label in changes.labels if label in held or label in reasons]
-    together = replace(split(selected, list(held), level, changes.noun, reasons), intervals=intervals)
+    together = split(selected, list(held), level, changes.noun, reasons)
+    together = replace(together, intervals=intervals, missed=[label for label in changes.labels if label in missed])
     allowances = {support.allowance for support in supports} - {""}
     if not allowances:
         return together
@@ -136,20 +116,29 @@ def assess_changes(fitted: Fitted, level: float) -> Assessment:
         return assess_design_changes(fitted, level)
     changes, term = problem.items, problem.engine.term.bare
     coef = problem.dense(fitted.point)
-    outputs = _outputs(problem, changes, coef)
-    if not (problem.loss.is_residual and changes.structure.is_line):
-        # The likelihood makes the better test, as long as the points are independent and follow its law.
-        by_likelihood = assess_design_changes(fitted, level)
-        are_counts = problem.loss.has_unit_dispersion and not problem.loss.for_classes
-        is_overdispersed = are_counts and any(output.is_overdispersed for output in outputs)
-        if not (is_overdispersed or any(output.undermines(by_likelihood.support) for output in outputs)):
+    fits = coef.reshape(-1, problem.engine.loss.outputs)[changes.found.firsts].T.copy()
+    share = level / len(fits)
+    if changes.structure.is_line:
+        if not problem.lines:
+            return assess_design_changes(fitted, level)
+        each = zip(problem.lines, fits, strict=True)
+        tested = [_test_line(line, changes, values, share, fitted.is_by_default) for line, values in each]
+    else:
+        # The likelihood makes the better test, as long as the points are independent.
+        by_likelihood, images = assess_design_changes(fitted, level), _working_images(problem, coef)
+        if not _is_undermined(changes, images, by_likelihood.support):
             return by_likelihood
-    supports, firms = zip(*(output.test(level / len(outputs)) for output in outputs), strict=True)
+        tested = [_test_regions(changes, *image, values, share) for image, values in zip(images, fits, strict=True)]
 
     def refit(_: bool) -> Refitted:
-        on_faces = np.column_stack([output.on_face(firm) for output, firm in zip(outputs, firms, strict=True)])
+        # Values in general position, with no changes but those supported.
+        anywhere = np.random.default_rng(0).standard_normal(changes.structure.size)
+        faces = (changes.face(values, own.firm) for values, own in zip(fits, tested, strict=True))
+        on_faces = np.column_stack([changes.structure.refit(anywhere, None, face) for face in faces])
         inside = np.zeros(len(coef))
-        inside[: len(changes.names) * len(outputs)] = changes.found.on_columns(on_faces).ravel()
+        inside[: len(changes.names) * len(fits)] = changes.found.on_columns(on_faces).ravel()
         return refit_rows(problem, term.face(inside).is_active, level)
 
-    return Assessment(_together(list(supports), changes, level), refit)
+    if len(tested) == 1:
+        return _assessment(tested[0].support, refit, tested[0].series)
+    return Assessment(_together([own.support for own in tested], changes, level), refit)

@@ -99,7 +99,7 @@ class SupportedModel(MetaEstimatorMixin, BaseEstimator):
     def _keep(self, fitted: Any, X: Any, y: Any, **row_values: Any) -> Self:
         with thread_limit(fitted.n_jobs):
             restored = Fitted.of(fitted, X, y, **row_values)
-            support, refit, _ = assess(restored, ErrorRate.read(self.level, self.fdr))
+            support, refit, *_ = assess(restored, ErrorRate.read(self.level, self.fdr))
             solution, is_bounded = refit(self.keep_twins)
         if not is_bounded:
             warn_of_separation()

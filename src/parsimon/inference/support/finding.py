@@ -195,11 +195,13 @@ class Fitted(NamedTuple):
     problem: Any
     point: Point
     structure: Any  # as `structure_`
+    is_by_default: bool = False  # whether the rule "auto" chose its alpha
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Any = None, **row_values: Any) -> "Fitted":
         problem, point = model.restore(X, y, **row_values)
-        return cls(problem, point, model.structure_)
+        is_by_default = model.alpha == "auto" and model.rule != "cv" and model.max_features is None
+        return cls(problem, point, model.structure_, is_by_default)
 
 
 Refitted = tuple[Stretch, bool]  # a solution at alpha 0, and whether it is finite without help
@@ -226,6 +228,7 @@ class Assessment(NamedTuple):
     # The supported model without shrinkage; if true, with `missed` and the best twins.
     refit: Callable[[bool], Refitted]
     effects: Callable[[], list[Effect]] = list
+    series: Any = None  # for one signal along a line, its `SeriesModel`
 
 
 def refitted(fit: FaceFit) -> Refitted:

@@ -34,6 +34,28 @@ def located(
     return replace(support, intervals=dict(zip(changes.named(firm), ends, strict=True))), np.array(firm, dtype=int)
 
 
+def matched(changes: ChangeItems, found: list[Any], values: Array, level: float, is_led: bool) -> Support:
+    """Each `Change` of a series takes the place of the fit's nearest knot. One with no knot near it was missed."""
+    rows = changes.selected(values)
+    knots, labels = rows + changes.structure.order // 2 + 1, changes.named(rows)
+    points = np.array([change.point for change in found], dtype=int)
+    bounds = np.searchsorted(knots, np.concatenate([[-1], (points[1:] + points[:-1]) / 2, [np.inf]])).tolist()
+    reasons, supported, missed = dict.fromkeys(labels, NOISE), list[Any](), list[Any]()
+    for change, first, stop in zip(found, bounds, bounds[1:], strict=False):
+        near = [knot for knot in range(first, stop) if change.earliest <= labels[knot] <= change.latest]
+        reasons |= dict.fromkeys((labels[knot] for knot in near), f"cannot be told from the change at {change.at}")
+        (supported if first < stop or is_led else missed).append(change.at)
+        if first < stop:
+            del reasons[labels[first + int(np.abs(knots[first:stop] - change.point).argmin())]]
+    if changes.found.numbers is not None:
+        others = set(changes.found.describe(values, changes.names)) - set(labels)
+        reasons |= dict.fromkeys(sorted(others), _UNTESTED)
+    return Support(
+        level=level, noun=changes.noun, supported=supported, suspects=list(reasons), reasons=reasons, missed=missed,
+        intervals={change.at: (change.earliest, change.latest) for change in found},
+    )  # fmt: skip
+
+
 def split_changes(changes: ChangeItems, values: Array, firm: Indices, level: float, reasons: dict[Any, str]) -> Support:
     selected = changes.named(changes.selected(values))
     reasons = dict.fromkeys(selected, NOISE) | reasons

@@ -26,6 +26,15 @@ class Differences:
     positions: Any = None  # the user's label for each point, if not its column's name
     matrix: Sparse | None = None  # the user's D, if changes go by the numbers of its rows
     numbers: Indices | None = None  # the row of that D behind each change
+    x: Array | None = None  # the points' positions as numbers, if they are not 0, 1, 2, ...
+    # What the user said of a signal's model.
+    period: float | None = None  # in the units of `x`; 0 for no season, and None to look for one
+    is_order_open: bool = False  # whether it may change in level or in slope, whatever the structure's order
+    finds_counts: bool = False  # whether values that look like counts are tested as such
+
+    @property
+    def coordinates(self) -> Array:
+        return np.arange(self.structure.size, dtype=float) if self.x is None else self.x
 
     @property
     def leaves_constant(self) -> bool:
@@ -76,7 +85,13 @@ class ChangeItems(Items):
         if not self.structure.is_line:
             ends = self.structure.edges[rows]  # type: ignore[attr-defined]
             return [(self.names[i], self.names[j]) for i, j in ends.tolist()]
-        points = rows + self.structure.order // 2 + 1
+        return self.at(rows + self.structure.order // 2 + 1)
+
+    def at(self, points: Indices) -> list[Any]:
+        """The names of these points of a line. A row of the user's D goes by the point after it."""
+        found = self.found
+        if found.numbers is not None:
+            return self.named((points - self.structure.order // 2 - 1).clip(0, self.structure.changes - 1))
         return [self.names[j] for j in points.tolist()] if found.positions is None else found.positions[points].tolist()
 
     @cached_property

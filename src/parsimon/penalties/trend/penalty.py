@@ -1,19 +1,22 @@
 """Trend filtering."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from parsimon.data.layout import Layout
+from parsimon.penalties.base import Coefficients, Term
 from parsimon.penalties.differences.items import Differences
 from parsimon.penalties.differences.term import DifferencePenalty
 from parsimon.penalties.fused.chain import Chain
 from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation
 from parsimon.penalties.trend.spline import Spline
-from parsimon.runtime.errors import check_count
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.errors import check_count, check_number
 from parsimon.runtime.types import Array
 
 
@@ -24,19 +27,43 @@ class Trend(DifferencePenalty):
 
     Parameters
     ----------
-    order : int
-        0 is piecewise constant, 1 piecewise linear.
+    order : int or "auto"
+        0 is piecewise constant, 1 piecewise linear. For a signal, "auto" chooses between them from the data, and
+        `certify` then finds changes of both level and slope.
     x : array, optional
         Each column's position, in any order; dates count in days. Columns at one position get one value. Between
         each two rounds of differences, round `k` is divided by `(x[i + k] - x[i]) / k`.
+    period : float, optional
+        Of a signal's season, which the tests and the default alpha allow for. It is in the units of `x`, or for dates
+        a duration such as "7D". By default a season is looked for, and 0 says that there is none.
+    shared : bool
+        With several series as the columns of y, penalise the norm of each change across them, so that they change
+        together.
     """
 
-    def __init__(self, order: int = 1, x: Any = None) -> None:
+    def __init__(self, order: int | str = 1, x: Any = None, period: Any = None, shared: bool = False) -> None:
         self.order = order
         self.x = x
+        self.period = period
+        self.shared = shared
+
+    @property
+    def is_order_open(self) -> bool:
+        return isinstance(self.order, str) and self.order == "auto"
+
+    def _order(self) -> int:
+        return 0 if self.is_order_open else check_count("order, if not 'auto',", self.order, 0)
+
+    def with_slopes(self) -> "Trend":
+        return _Slopes(**self.get_params(deep=False))
+
+    def bind(self, coefficients: Coefficients) -> Term:
+        if not coefficients.is_signal and (self.is_order_open or self.period):
+            raise ValueError("order='auto' and period are for a signal, which is fitted with X=None.")
+        return super().bind(coefficients)
 
     def differences(self, layout: Layout) -> Differences:
-        size, order = layout.numeric_count("Trend"), check_count("order", self.order, 0)
+        size, order = layout.numeric_count("Trend"), self._order()
         positions, places, labels = np.arange(size, dtype=float), None, None
         if self.x is not None:
             if np.shape(self.x) != (size,):
@@ -54,15 +81,36 @@ class Trend(DifferencePenalty):
             points = np.flatnonzero(structure.signs(values)) + order // 2 + 1
             return [names[j] for j in points.tolist()] if labels is None else labels[points].tolist()
 
-        return Differences(structure, knots, places, positions=labels)
+        period = _as_period(self.period, labels is not None and labels.dtype.kind in "mM")
+        return Differences(
+            structure, knots, places, positions=labels, x=positions, period=period, is_order_open=self.is_order_open
+        )
 
     def without(self, others: Others) -> "Trend":
         if np.shape(self.x) != (others.whole.count,):
             return self
-        return Trend(self.order, pd.Index(self.x)[others.is_kept])
+        return Trend(self.order, pd.Index(self.x)[others.is_kept], self.period, self.shared)
 
     def presentation(self) -> type[Presentation]:
         return TrendPresentation
+
+
+class _Slopes(Trend):
+    """`Trend("auto")`, once it has chosen lines."""
+
+    def _order(self) -> int:
+        return 1
+
+
+def _as_period(period: Any, are_dates: bool) -> float | None:
+    if period is None:
+        return None
+    if are_dates and isinstance(period, str | timedelta | np.timedelta64):
+        try:
+            period = pd.Timedelta(period) / pd.Timedelta(days=1)
+        except ValueError:
+            raise ValueError(f"period must be a number of days, or a duration such as '7D'; got {period!r}.") from None
+    return check_number("period", period)
 
 
 def _as_positions(x: pd.Index) -> Array:
@@ -77,13 +125,21 @@ def _as_positions(x: pd.Index) -> Array:
 
 
 class TrendPresentation(PiecesPresentation):
+    @cached_property
+    def _order(self) -> int:
+        """Where it was left open, the fit shows it: levels have one value more than they have knots."""
+        if not self.penalty.is_order_open:
+            return self.penalty.order
+        each = zip(self.result.slopes.T, self.by_output(), strict=False)
+        return int(any(len(np.unique(values)) > len(knots) + 1 for values, knots in each))
+
     def line(self) -> Line:
-        return Line(self.penalty.order, self.penalty.x)
+        return Line(self._order, self.penalty.x)
 
     def noun(self) -> str:
-        return "knot" if self.penalty.order else "change point"
+        return "knot" if self._order else "change point"
 
     def description(self) -> str:
-        if order := self.penalty.order:
+        if order := self._order:
             return f"the l1 norm of differences of order {order + 1} (trend filtering, with pieces of degree {order})"
         return "a fused lasso penalty (the total size of the changes in level)"

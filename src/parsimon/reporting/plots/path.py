@@ -123,7 +123,7 @@ def plot_scores(model: Any, *, ax: Axes | None = None) -> Axes:
     alphas, scores, entries = model.alphas_[is_finite], model.scores_[is_finite], []
     if model.score_errors_ is None:
         scores = scores - scores.min()
-        ax.set_ylabel(f"{'extended ' * (model.alpha == 'ebic')}BIC above its least")
+        ax.set_ylabel(f"{'extended ' * (model.rule == 'ebic')}BIC above its least")
     else:
         errors = model.score_errors_[is_finite]
         band = ax.fill_between(alphas, scores - errors, scores + errors, color=BLUE, alpha=0.15, linewidth=0)

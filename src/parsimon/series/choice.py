@@ -1,0 +1,158 @@
+"""The best model of a series without its season.
+
+Changes look like memory, and memory looks like changes, so neither can be estimated first. The search starts from no
+change, and from the best of some partitions into levels and into lines. Each start is taken to a local optimum, and
+the marginal likelihood decides.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.numerics.pieces import partitions, without_pieces
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.types import Array, Indices
+from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, rough_price
+from parsimon.series.models import SHORT, Form, Model, Series
+from parsimon.series.process import WHITE, Periodogram, Process
+
+_THINNING = 0.7  # the next partition to be tried has at most this share of the cuts of one that lost
+_MOST_BINS = 20_000  # a longer series suggests its corners by the means of bins
+_WORTH_A_TRY = 15.0  # in deviance: a start that seems further behind is dropped
+_MOST_PRUNED = 10  # changes
+
+
+class Start(NamedTuple):
+    score: float  # by Whittle's likelihood, less that of no cut
+    points: Indices
+    process: Process
+
+
+def forms(order: int | None) -> list[Form]:
+    """For the order of `Trend`, or None to choose it."""
+    if order is None:
+        return [Form(0, (0,)), Form(1, (0, 1)), Form(2, (0,))]
+    if order == 0:
+        return [Form(degree, (0,)) for degree in range(3)]
+    return [Form(order, (order,))]
+
+
+def ladder(y: Array, weights: Array, times: Array, order: int, variance: float) -> list[Indices]:
+    """The cuts of ever coarser partitions, down to none."""
+    rungs = []
+    for starts, _ in partitions(y, weights, times, order, variance):
+        cuts = starts[1:]
+        is_apart = (np.diff(starts) >= SHORTEST) & (cuts <= len(y) - SHORTEST)
+        rungs.append(cuts[is_apart])
+    return rungs
+
+
+def best_start(y: Array, weights: Array, times: Array, order: int, least: float, rungs: list[Indices]) -> Start:
+    """Of the partitions that have a cut, each with the process that suits its residuals."""
+    best, most = Start(math.inf, rungs[-1], WHITE), len(y) / (2 * order + 5)
+    for cuts in rungs:
+        if len(cuts) <= most:
+            residuals = without_pieces(y, weights, times, np.append(0, cuts), order)
+            score, process = Periodogram(residuals * np.sqrt(weights), least).best()
+            score += rough_price(len(y), len(cuts))
+            if not len(cuts):
+                return best._replace(score=best.score - score)
+            if score < best.score:
+                best = Start(score, cuts, process)
+            else:
+                most = len(cuts) * (_THINNING if len(y) < SHORT else _THINNING**3)
+    return best
+
+
+class Choice:
+    """`rungs` are the series' partitions into levels, of which `steps` is the best under independent noise."""
+
+    def __init__(self, series: Series, order: int | None, rungs: list[Indices], steps: Changes) -> None:
+        self.series, self._forms, self._rungs, self._steps = series, forms(order), rungs, steps
+        self._forms = self._forms[:1] + [form for form in self._forms[1:] if 5 * (form.degree + 1) <= series.size]
+
+    @cached_property
+    def unchanged(self) -> list[Model]:
+        """With no change, for each form."""
+        series, models, process = self.series, [], WHITE
+        for form in self._forms:
+            process = series.process(NO_CHANGES, form.degree, process)
+            models.append(series.model(form, NO_CHANGES, process))
+        return models
+
+    @property
+    def likeliest(self) -> Model:
+        """With no change."""
+        return min(self.unchanged, key=_score)
+
+    def _start(self, y: Array, weights: Array, times: Array, order: int) -> Start:
+        """From bins, if the series is long."""
+        firsts, least = np.arange(0, len(y), width := -(-len(y) // _MOST_BINS)), self.series.least_variance
+        masses = np.add.reduceat(weights, firsts)
+        y, times = (np.add.reduceat(weights * values, firsts) / masses for values in (y, times))
+        differences = np.diff(y, order + 1) * np.sqrt(masses[order + 1 :])
+        variance = np.median(differences**2) / math.comb(2 * order + 2, order + 1) * 2 + least
+        start = best_start(y, masses, times, order, least, ladder(y, masses, times, order, variance))
+        return start._replace(points=width * start.points)
+
+    def _starts(self) -> list[tuple[Form, Changes, Process]]:
+        series, first, drift = self.series, self._forms[0], self.unchanged[0].process
+        y, weights, times, starts = series.y, series.weights / series.scales, series.times, []
+        if first.kinds == (0,):
+            start = best_start(y, weights, times, 0, series.least_variance, self._rungs)
+            starts.append((first, Changes.at(start.points), start))
+        for form in self._forms:
+            if series.size < 5 * (form.degree + 1) or not form.degree or form.degree > max(*form.kinds, 1):
+                continue
+            start = self._start(y, weights, times, form.degree)
+            starts.append((form, Changes.at(start.points, form.kinds[-1]), start))
+            if form.kinds[-1] == 1 and drift.is_serial:  # the corners of a walk are steps in its increments
+                steps = np.diff(times)
+                start = self._start(np.diff(y) / steps, steps / series.scales[1:], times[1:], 0)
+                starts.append((form, Changes.at(start.points, 1), start._replace(process=Process(1.0))))
+        return [(form, changes, start.process) for form, changes, start in starts if start.score < _WORTH_A_TRY]
+
+    def best(self) -> Model:
+        series, unchanged = self.series, self.likeliest
+        drift, models = unchanged.process, [unchanged, series.settled(unchanged.form, NO_CHANGES, unchanged.process)]
+        if self._steps.total and self._forms[0].kinds == (0,) and self._may_be_steps(unchanged):
+            models.append(series.model(self._forms[0], self._steps, WHITE))
+        models += [series.settled(form, changes, process, drift) for form, changes, process in self._starts()]
+        best = min(models[1:], key=lambda model: model.score if model.changes.total else math.inf)
+        if not best.changes.total or best.score > unchanged.score + _WORTH_A_TRY:
+            return unchanged
+        return min(unchanged, self._pruned(self._reformed(best), drift), key=_score)
+
+    def _may_be_steps(self, unchanged: Model) -> bool:
+        """One pass rules out the thousands of steps that would follow a long drift."""
+        series, steps = self.series, self._steps
+        gain = (
+            series.deviance(NO_CHANGES, unchanged.process, unchanged.form.degree)[0]
+            - series.deviance(steps, WHITE, 0)[0]
+        )
+        return series.size < SHORT or gain > steps.total * math.log(unchanged.variance) - 2 * _WORTH_A_TRY
+
+    def _reformed(self, best: Model) -> Model:
+        """The same steps may do better on a line, or without one."""
+        steps, models = best.changes.take(best.changes.kinds == 0), [best]
+        for form in self._forms:
+            is_tried = form != best.form and abs(form.degree - best.form.degree) == 1
+            is_tried = is_tried and steps.total > 0 and (form.degree < 2 or steps.total == best.changes.total)
+            if is_tried and self.series.model(form, steps, best.process).score < best.score + _WORTH_A_TRY:
+                models.append(self.series.settled(form, steps, best.process))
+        return min(models, key=_score)
+
+    def _pruned(self, best: Model, drift: Process) -> Model:
+        """A change that only follows the noise hides some of it, and so seems needed until the noise is fitted anew."""
+        while 1 < best.changes.total <= _MOST_PRUNED and self.series.size < SHORT:
+            fewer = best.changes.take(np.sort(np.argsort(best.weighed.evidence)[1:]))
+            trial = self.series.settled(best.form, fewer, best.process, drift)
+            if trial.score >= best.score or trial.changes.total >= best.changes.total:
+                break
+            best = trial
+        return best
+
+
+def _score(model: Model) -> float:
+    return model.score

@@ -1,0 +1,165 @@
+"""A series under any `Process`: the marginal likelihood of a set of changes, and the best set near a given one."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.types import Array, Indices
+from parsimon.series.changes import Changes, Judge, Weighed, swept
+from parsimon.series.kalman import DIFFUSE, Kalman, Smoothed
+from parsimon.series.levels import studentised
+from parsimon.series.process import WHITE, Periodogram, Process, descend
+
+SHORT = 2000  # points: with more, a few changes hardly bias an estimate of the noise from the residuals
+_MOST_SWEEPS = 4
+_REACH = 2  # changes on each side of a window, past which the series says next to nothing of it
+_TERM_PRICE = 2.0  # of a slope or a curvature, besides Occam's factor
+_NEAR = 12.0  # in deviance: a family of processes that Whittle's likelihood puts further behind is not tried
+
+
+class Form(NamedTuple):
+    """What a model may have."""
+
+    degree: int  # of the polynomial that the changes are added to
+    kinds: tuple[int, ...]  # of change
+
+
+class Model(NamedTuple):
+    form: Form
+    weighed: Weighed
+    process: Process
+    variance: float
+    score: float  # minus twice the log of its marginal likelihood and prior
+
+    @property
+    def changes(self) -> Changes:
+        return self.weighed.changes
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    y: Array
+    times: Array  # in usual steps
+    weights: Array  # the precisions of the errors
+    scales: Array  # of the variances of both shocks and errors
+    least_variance: float
+    spent: int = 0  # degrees of freedom, on a season
+    highest: int = 2  # degree
+
+    @property
+    def size(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def _spacings(self) -> Array:
+        spacings = np.ones((self.highest, self.size))
+        for lag in range(1, min(self.highest + 1, self.size)):
+            spacings[lag - 1, :-lag] = (self.times[lag:] - self.times[:-lag]) / lag
+        return spacings
+
+    @cached_property
+    def _spreads(self) -> Array:
+        return np.array([self.scales, self.scales / self.weights])
+
+    @cached_property
+    def _steps(self) -> Array | None:
+        """Before each point, or None if they are even."""
+        steps = np.append(1.0, np.diff(self.times))
+        return None if np.ptp(steps) < 0.2 else steps  # months differ by less
+
+    def _kalman(self, process: Process, degree: int) -> Kalman:
+        spreads, decay = self._spreads, process.first**2
+        if self._steps is not None and decay:  # shocks add up over a gap
+            growth = self._steps if decay == 1 else (1 - decay**self._steps) / (1 - decay)
+            spreads = np.array([spreads[0] * growth, spreads[1]])
+        return Kalman(self.y, self._spacings, spreads, process, degree)
+
+    def _frees(self, changes: Changes) -> Indices:
+        frees = np.zeros(self.size, np.int64)
+        frees[changes.points] = changes.kinds + 1
+        return frees
+
+    def freedom(self, changes: Changes, degree: int) -> int:
+        return max(self.size - changes.total - degree - 1 - self.spent, 1)
+
+    def smoothed(self, changes: Changes, process: Process, degree: int) -> Smoothed:
+        return self._kalman(process, degree).smoothed(self._frees(changes), 0, self.size)
+
+    def deviance(self, changes: Changes, process: Process, degree: int) -> tuple[float, float]:
+        """Of the restricted likelihood, and the variance that goes with it."""
+        squares, log_determinant = self._kalman(process, degree).squares(self._frees(changes))
+        fitted = changes.total + degree + 1
+        variance = max(squares / self.freedom(changes, degree), self.least_variance)
+        rest = log_determinant - fitted * math.log(DIFFUSE) + squares / variance
+        deviance = (self.size - fitted) * math.log(variance) + rest
+        return (deviance if math.isfinite(deviance) else math.inf), variance
+
+    def process(self, changes: Changes, degree: int, *known: Process) -> Process:
+        """The best beside these changes. The first of `known` gives the residuals that suggest others."""
+        residuals = self.smoothed(changes, known[0], degree).noise
+        periodogram = Periodogram(residuals, self.least_variance)
+
+        def scores(processes: list[Process]) -> Array:
+            return np.array([self.deviance(changes, each, degree)[0] + each.price(self.size) for each in processes])
+
+        if self.size >= SHORT:
+            trials = list({periodogram.best()[1], known[0]})
+            return trials[scores(trials).argmin()] if len(trials) > 1 else trials[0]
+        ranked = periodogram.ranked()
+        trials = sorted({*known, WHITE, *(process for score, process in ranked if score < ranked[0][0] + _NEAR)})
+        return descend(trials[scores(trials).argmin()], scores, self.size)[0]
+
+    def judge(self, form: Form, process: Process, variance: float) -> Judge:
+        return Judge(self.size, form.kinds, partial(self._gains, form, self._kalman(process, form.degree), variance))
+
+    def _gains(
+        self, form: Form, kalman: Kalman, variance: float, changes: Changes, edges: Indices
+    ) -> tuple[Array, Array]:
+        frees, kinds, bounds = self._frees(changes), list(form.kinds), changes.edges(self.size)
+        scores, informations = np.empty((2, len(kinds), self.size))
+        if len(edges) == len(bounds):  # no window has a change to leave out, so one pass serves them all
+            smoothed = kalman.smoothed(frees, 0, self.size)
+            scores, informations = smoothed.scores[kinds], smoothed.informations[kinds]
+        else:
+            reach = _REACH if form.degree else 1
+            ranks = np.searchsorted(bounds, edges)
+            firsts, stops = bounds[np.maximum(ranks[:-1] - reach, 0)], bounds[(ranks[1:] + reach).clip(0, ranks[-1])]
+            for start, end, first, stop in np.column_stack([edges[:-1], edges[1:], firsts, stops]).tolist():
+                own, frees[start + 1 : end] = frees[start + 1 : end].copy(), 0
+                smoothed, inside = kalman.smoothed(frees, first, stop), slice(start - first, end - first)
+                scores[:, start:end] = smoothed.scores[kinds, inside]
+                informations[:, start:end] = smoothed.informations[kinds, inside]
+                frees[start + 1 : end] = own
+        informations = np.maximum(informations, 0) + 1 / DIFFUSE
+        gains = studentised(scores**2 / (informations * variance), self.freedom(changes, form.degree))
+        return gains, variance / informations
+
+    def model(self, form: Form, changes: Changes, process: Process, weighed: Weighed | None = None) -> Model:
+        deviance, variance = self.deviance(changes, process, form.degree)
+        weighed = weighed or Weighed(self.judge(form, process, variance), changes)
+        # The restricted likelihood has a flat prior on each size, where `weighed` prices a normal one.
+        score = deviance + weighed.price + np.log(weighed.variances).sum() + process.price(self.size)
+        return Model(form, weighed, process, variance, float(score + self._term_prices[: form.degree].sum()))
+
+    @cached_property
+    def _term_prices(self) -> Array:
+        """Under a prior by which each term of the polynomial might account for all the variance."""
+        powers = np.arange(1, self.highest + 1)
+        widths = np.cumprod(4 * powers / self.times[-1])
+        return np.log((self.y.var() + self.least_variance) * widths**2) + _TERM_PRICE
+
+    def settled(self, form: Form, changes: Changes, *known: Process) -> Model:
+        """A local optimum of the changes and the process together."""
+        process, weighed = self.process(changes, form.degree, *known), None
+        for _ in range(_MOST_SWEEPS):
+            variance, count = self.deviance(changes, process, form.degree)[1], changes.total
+            changes, weighed = swept(self.judge(form, process, variance), changes)
+            if weighed:
+                break
+            if changes.total != count or self.size < SHORT:
+                process = self.process(changes, form.degree, process, *known)
+        return self.model(form, changes, process, weighed)
