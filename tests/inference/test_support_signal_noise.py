@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from parsimon.penalties.differences.line import running_median
-from parsimon.penalties.differences.serial import SerialNoise
 from scipy.ndimage import gaussian_filter, median_filter
 from scipy.signal import lfilter
 
