@@ -31,7 +31,7 @@ _BATCH_ENTRIES, _SAMPLE_ENTRIES, _FEWEST_ROWS = 2**20, 2**24, 2000
 _CLEAR = 4.0  # standard errors, for other rows to have a say
 
 
-def _conditionals(is_gap: Mask, precision: Array) -> Iterator[tuple[Indices, Indices, Array]]:
+def conditionals(is_gap: Mask, precision: Array) -> Iterator[tuple[Indices, Indices, Array]]:
     """For rows with equally many gaps: the rows, their gaps' columns, and the covariance of those given the rest."""
     counts = is_gap.sum(axis=1)
     for count in np.unique(counts[counts > 0]).tolist():
@@ -42,15 +42,21 @@ def _conditionals(is_gap: Mask, precision: Array) -> Iterator[tuple[Indices, Ind
             yield alike[part, None], columns, np.linalg.inv(precision[columns[:, :, None], columns[:, None]])
 
 
-def _expected(values: Array, precision: Array) -> tuple[Array, Array]:
-    """Centred rows with each NaN at its expectation, and the sum of the covariances that this leaves out."""
+def scattered(blocks: Array, columns: Indices, size: int) -> Array:
+    """The sum of square blocks, each in its own columns of a matrix."""
+    places = columns[:, :, None] * size + columns[:, None]
+    return np.bincount(places.ravel(), blocks.ravel(), size**2).reshape(size, size)
+
+
+def expectations(values: Array, precision: Array, weights: Array | None = None) -> tuple[Array, Array]:
+    """Centred rows with each NaN at its expectation, and the weighted sum of the covariances that this leaves out."""
     is_gap, size = np.isnan(values), len(precision)
-    values, spread = np.where(is_gap, 0.0, values), np.zeros(size**2)
+    values, spread = np.where(is_gap, 0.0, values), np.zeros((size, size))
     slopes = values @ precision
-    for rows, columns, covariances in _conditionals(is_gap, precision):
+    for rows, columns, covariances in conditionals(is_gap, precision):
         values[rows, columns] = -np.einsum("nij,nj->ni", covariances, slopes[rows, columns])
-        spread += np.bincount((columns[:, :, None] * size + columns[:, None]).ravel(), covariances.ravel(), size**2)
-    return values, spread.reshape(size, size)
+        spread += scattered(covariances if weights is None else covariances * weights[rows, None], columns, size)
+    return values, spread
 
 
 def _gaussian(values: Array) -> tuple[Array, Array]:
@@ -58,7 +64,7 @@ def _gaussian(values: Array) -> tuple[Array, Array]:
     identity, last = np.eye(values.shape[1]), 0.0
     mean, precision = np.zeros(len(identity)), identity
     for _ in range(_MOST_STEPS):
-        expected, spread = _expected(values - mean, precision)
+        expected, spread = expectations(values - mean, precision)
         mean, expected = mean + expected.mean(axis=0), expected - expected.mean(axis=0)
         precision = np.linalg.inv((expected.T @ expected + spread) / len(values) + _RIDGE * identity)
         sharpness = float(np.log(precision.diagonal()).mean())
@@ -90,7 +96,7 @@ class Imputation:
         spread = np.sqrt(np.nansum(own**2, axis=0) / np.maximum(np.isfinite(own).sum(axis=0), 1))
         spread[spread == 0] = 1.0
         mean, precision = _gaussian(own / spread)
-        predictors = np.column_stack([_expected(own / spread - mean, precision)[0], np.ones(len(own))])
+        predictors = np.column_stack([expectations(own / spread - mean, precision)[0], np.ones(len(own))])
         projector, is_gap = solve_semidefinite(predictors.T @ predictors, predictors.T), np.isnan(others)
         slopes = np.zeros((len(core) + 1, len(gappy)))
         for _ in range(_REFILLS):
@@ -114,7 +120,7 @@ class Imputation:
 
         def of_rows(matrix: Matrix) -> Array:
             found = np.zeros(matrix.shape[0])
-            for rows, columns, covariances in _conditionals(np.isnan(_read(matrix, core)), precision):
+            for rows, columns, covariances in conditionals(np.isnan(_read(matrix, core)), precision):
                 found[rows[:, 0]] = np.einsum("sni,nij,snj->n", coefs[:, columns], covariances, coefs[:, columns])
             return found
 
@@ -130,7 +136,7 @@ def _fill(
     schedule: Schedule | None, matrix: Matrix,
 ) -> Matrix:  # fmt: skip
     values = (_read(matrix, core) - centre) / spread
-    expected = _expected(values, precision)[0]
+    expected = expectations(values, precision)[0]
     if schedule is not None:
         surprises = expected @ precision / precision.diagonal()
         expected += _from_other_rows(surprises.T, np.isfinite(values.T), schedule).T

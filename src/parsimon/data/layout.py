@@ -330,6 +330,6 @@ def _quoted(label: Any) -> str:
 
 
 def _bad_cell(what: str, column: Any, label: Any) -> ValueError:
-    option = ' A regression, classifier or survival model fills gaps itself with missing="fill".' * (what == "NaN")
+    option = ' A model with missing="fill" allows for gaps itself.' * (what == "NaN")
     place = f"column {_quoted(column)}, row {label}"
     return ValueError(f"X contains {what} in {place}. Drop the row or fill the value in.{option}")

@@ -1,0 +1,199 @@
+"""Correlations of rows that are ordinal, or have gaps.
+
+Each pair's own rows would do only if cells went missing by pure chance. The EM algorithm puts in each gap what the
+rest of its row expects, and is right also where other answers decide which cells are missing.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parsimon.data.imputation import expectations
+from parsimon.data.whitening import sums_by
+from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, STRONGEST, Levels, Margins
+from parsimon.graphs.gaussian.polychoric import Tables
+from parsimon.graphs.gaussian.unseen import Expected, Unseen
+from parsimon.runtime.threads import checkpoint, slices
+from parsimon.runtime.types import TINY, Array, Indices
+
+_MOST_STEPS = 300
+_SETTLED = 0.003  # standard errors: the largest change in EM's last step
+_ROUNDING = 1e-8  # in an eigenvalue
+_LATENT_FLOOR = 0.01  # of the eigenvalues in an E step: ordinal answers cannot show a closer tie
+_CROWDED, _MOST_SHRINKAGE = 0.2, 0.5  # columns for each row, past which the E step shrinks the correlations
+_LEAST_SHARE = 0.1  # of rows that show a pair: one with fewer learns as much from the other columns
+
+
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    matrix: Array  # may be indefinite, as its entries are estimated one by one
+    mean: Array
+    spread: Array  # zero for a constant column
+    scores: Array  # (rows, columns): standardized, with NaN in the gaps
+    shares: Array  # of the rows
+    covariance: Array  # of the scores
+    slopes: Array  # of its entries, in those of `matrix`
+    margins: Margins | None  # None for Pearson's correlations
+    columns: Indices  # among those of the margins
+
+    def take(self, columns: Indices) -> "Correlations":
+        block = np.ix_(columns, columns)
+        return replace(
+            self, matrix=self.matrix[block], mean=self.mean[columns], spread=self.spread[columns],
+            scores=self.scores[:, columns], covariance=self.covariance[block], slopes=self.slopes[block],
+            columns=self.columns[columns],
+        )  # fmt: skip
+
+    @property
+    def efficiency(self) -> float:
+        """What a row is worth to a usual weak correlation, beside a row of exact values."""
+        fidelity = 1.0 if self.margins is None else self.margins.fidelity[self.columns]
+        return float(np.mean(self.shares @ ~np.isnan(self.scores) * fidelity**2)) ** 2
+
+
+def definite(matrix: Array, floor: float = 0.0) -> Array:
+    """With the same diagonal. A negative eigenvalue shows how large the errors are, so none stays under its size."""
+    sizes, vectors = np.linalg.eigh(matrix)
+    if sizes[0] >= (floor or -_ROUNDING):
+        return matrix
+    raised = (vectors * np.maximum(sizes, max(-sizes[0], floor))) @ vectors.T
+    scale = np.sqrt(matrix.diagonal() / raised.diagonal())
+    return (raised + raised.T) / 2 * scale * scale[:, None]
+
+
+class _Iteration:
+    """What EM does between one step's correlations and the next."""
+
+    def __init__(self, values: Array, shares: Array, observations: float, floor: float) -> None:
+        is_gap = np.isnan(values)
+        self.gappy = np.flatnonzero(is_gap.any(axis=1))
+        gaps = is_gap[self.gappy] * np.sqrt(shares[self.gappy, None])
+        self.both_missing = gaps.T @ gaps
+        missing = self.both_missing.diagonal()
+        self.both_seen = np.maximum(1 - missing - missing[:, None] + self.both_missing, _LEAST_SHARE)
+        crowding = len(missing) / (observations * self.both_seen.mean())
+        self._shrinkage = float(np.clip(crowding - _CROWDED, 0, _MOST_SHRINKAGE))
+        self._floor, self._tolerance = floor, _SETTLED / math.sqrt(observations)
+        self.given, self._steps = np.eye(len(missing)), 0
+
+    def extrapolated(self, found: Array) -> Array:
+        """A step's gaps only repeat the correlations that it was given, so it went just part of the way."""
+        return np.clip(self.given + (found - self.given) / self.both_seen, -1, 1)
+
+    def goes_on(self, found: Array, shift: float) -> bool:
+        """If so, `given` is for the next step. `shift` is how far this one has moved the margins."""
+        checkpoint()
+        found = found if self._steps else self.extrapolated(found)
+        following = definite(found + self._shrinkage * (np.eye(len(found)) - found), self._floor)
+        self._steps += 1
+        if self._steps == _MOST_STEPS or max(np.abs(following - self.given).max(), shift) < self._tolerance:
+            return False
+        self.given = following
+        return True
+
+
+def pearson_correlations(values: Array, shares: Array, observations: float) -> Correlations:
+    """The likeliest for normal rows with NaN in their gaps. `shares` are the rows' weights, and add up to 1."""
+    is_seen, size = ~np.isnan(values), values.shape[1]
+    low, high = (np.nan_to_num(end.reduce(values)) for end in (np.fmin, np.fmax))
+    scores = (values - low) / np.where(high > low, high - low, 1.0)  # so that no square underflows
+    totals = shares @ is_seen + TINY
+    centre = shares @ np.where(is_seen, scores, 0) / totals
+    spread = np.sqrt(shares @ np.where(is_seen, scores - centre, 0) ** 2 / totals)
+    scores[:, high == low], spread[high == low] = 0.0, 1.0
+    iteration = _Iteration(scores, shares, observations, _ROUNDING)
+    while True:
+        filled, unexplained = expectations((scores - centre) / spread, np.linalg.inv(iteration.given), shares)
+        shift = shares @ filled
+        covariance = (filled.T * shares) @ filled + unexplained - np.outer(shift, shift)
+        growth = np.where(high > low, np.sqrt(covariance.diagonal()), 1.0)
+        centre, spread, found = centre + spread * shift, spread * growth, covariance / np.outer(growth, growth)
+        np.fill_diagonal(found, 1.0)
+        if not iteration.goes_on(found := (found + found.T) / 2, max(*np.abs(shift), *np.abs(growth - 1))):
+            break
+    matrix, extent = iteration.extrapolated(found), high - low
+    return Correlations(
+        matrix, low + extent * centre, extent * spread, (scores - centre) / spread, shares, found,
+        np.ones((size, size)), None, np.arange(size),
+    )  # fmt: skip
+
+
+def latent_correlations(values: Array, shares: Array, observations: float) -> Correlations:
+    """Those of a Gaussian copula: polychoric between ordinal columns, and else those that the scores' call for."""
+    levels, size = Levels.of(values, shares), values.shape[1]
+    margins, iteration = levels.margins(), _Iteration(values, shares, observations, _LATENT_FLOOR)
+    gappy, half_row = iteration.gappy, 0.5 / (observations * iteration.both_seen)
+    unseen = Unseen(margins, levels.codes[gappy], shares[gappy])
+    rows, columns = np.nonzero(levels.codes[gappy] < 0)
+    rows, roots, expected = gappy[rows], np.sqrt(shares)[:, None], None
+    while True:
+        filled, used = margins.cells(), margins
+        if len(gappy):
+            expected = unseen.expected(margins, np.linalg.inv(iteration.given))
+            filled[rows, columns] = expected.scores
+            below = np.zeros(margins.steps.cuts.shape)
+            below[: columns.max() + 1] = sums_by(columns, expected.below.T * shares[rows]).T
+            margins = margins.with_gaps(below)
+        filled -= shares @ filled
+        filled *= roots
+        products = filled.T @ filled + (expected.spread if expected else 0.0)
+        scale = 1 / np.sqrt(levels.sums(margins.shares * used.scores**2) + TINY)
+        products *= np.outer(scale, scale)
+        covariance = margins.within_reach(products, half_row)
+        found, slopes = margins.latent(covariance)
+        if not (expected and iteration.goes_on(found, np.abs(margins.cumulative - used.cumulative).max())):
+            break
+    matrix = iteration.extrapolated(found) if expected else found.copy()
+    if len(levels.ordinal) > 1 and levels.sizes[levels.ordinal].max() > 2:  # for two levels each, it is the likeliest
+        tables = _observed_tables(levels, shares, rows, columns, expected)
+        matrix += _towards_likeliest(margins, tables, found, covariance == products, iteration, expected)
+    is_copy = ~(levels.is_coarse | levels.is_coarse[:, None]) | np.eye(size, dtype=bool)
+    matrix = np.where(is_copy, matrix, np.clip(matrix, -STRONGEST, STRONGEST))
+    return Correlations(
+        matrix, np.zeros(size), (levels.sizes > 1) * 1.0, margins.cells(), shares, covariance, slopes, margins,
+        np.arange(size),
+    )  # fmt: skip
+
+
+def _observed_tables(levels: Levels, shares: Array, rows: Indices, columns: Indices, expected: Expected | None) -> Array:
+    """(column, level, column, level), of the ordinal ones. A gap, at these rows and columns, is shared out."""
+    ordinal, most = levels.ordinal, levels.sizes[levels.ordinal].max()
+    tables, places = np.zeros((len(ordinal) * most,) * 2), np.searchsorted(ordinal, columns)
+    is_ordinal = np.isin(columns, ordinal)
+    for part in slices(len(shares), BATCH_ENTRIES // len(tables)):
+        checkpoint()
+        codes = np.maximum(levels.codes[part, ordinal] - levels.starts[ordinal], 0)
+        indicators = np.eye(most).take(codes, axis=0)
+        if expected:
+            gaps = np.flatnonzero(is_ordinal & (rows >= part.start) & (rows < part.stop))
+            chances = np.diff(expected.below[gaps, : most - 1], prepend=0.0, append=1.0)
+            indicators[rows[gaps] - part.start, places[gaps]] = chances
+        indicators = indicators.reshape(len(codes), -1)
+        indicators *= np.sqrt(shares[part, None])
+        tables += indicators.T @ indicators
+    return tables.reshape(len(ordinal), most, len(ordinal), most)
+
+
+def _towards_likeliest(
+    margins: Margins, observed: Array, found: Array, is_free: Array, iteration: _Iteration, expected: Expected | None
+) -> Array:
+    """From the correlations that a table's scores call for to its likeliest. The two agree if the copula is right."""
+    ordinal, most, changes = margins.levels.ordinal, observed.shape[1], np.zeros(found.shape)
+    cuts, heights = margins.steps.cuts[:, : most - 1], margins.steps.heights[:, : most - 1]
+    scores = np.cumsum(np.pad(heights, ((0, 0), (1, 0))), axis=1)
+    scores -= np.vecdot(heights, 1 - margins.steps.shares[:, : most - 1])[:, None]
+    firsts, seconds = np.nonzero(np.triu(is_free[np.ix_(ordinal, ordinal)], 1))
+    products = np.zeros(found.shape)
+    for part in slices(len(firsts), BATCH_ENTRIES // most**2 // 16):
+        checkpoint()
+        j, k = ordinal[firsts[part]], ordinal[seconds[part]]
+        tables, shares, rho = Tables(cuts[j], cuts[k]), observed[firsts[part], :, seconds[part]], found[j, k]
+        if expected:  # two gaps of one row were shared out as if the rest of it explained all that they have in common
+            missing = iteration.both_missing[j, k]
+            explained = np.clip(rho - expected.latent_spread[j, k] / (missing + TINY), -STRONGEST, STRONGEST)
+            shares += missing[:, None, None] * (tables.chances(rho) - tables.chances(explained))
+        products[j, k] = np.einsum("ns,nst,nt->n", scores[j], shares, scores[k])
+        changes[j, k] = tables.likeliest(np.maximum(shares, 0), rho)
+    changes = np.where(changes != 0, changes - (margins.latent(products)[0] if expected else found), 0.0)
+    return changes + changes.T
