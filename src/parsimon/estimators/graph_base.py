@@ -12,14 +12,15 @@ import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from parsimon.data.block import dense
 from parsimon.data.data import Data
-from parsimon.data.layout import as_inputs
+from parsimon.data.layout import Layout, as_inputs, in_memory
 from parsimon.data.matrix import Matrix
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.estimators.base import Estimator
 from parsimon.graphs.base import GraphProblem
 from parsimon.problems.grid import read_alphas
-from parsimon.runtime.errors import check_flag, printable
+from parsimon.runtime.errors import check_choice, check_flag, printable
 from parsimon.runtime.files import EDGE_LIST, GRAPHML, atomic_write
 from parsimon.runtime.names import distinct
 from parsimon.runtime.spreadsheet import write_csv
@@ -61,6 +62,19 @@ class GraphModel(Estimator):
     mirrored = Estimator.mirrored | {"edges_": "edges", "nodes_": "names"}
     edges_: pd.DataFrame
     nodes_: list[Any]
+    missing: str
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "fill"
+        return tags
+
+    def _read(self, X: Any, layout: Layout) -> tuple[Matrix, bool]:
+        """As numbers, and whether some are NaN. Dask's rows may have none."""
+        check_choice("missing", self.missing, ("error", "fill"))
+        if self.missing == "fill":
+            in_memory(X, 'A graph with missing="fill"')
+        return layout.read(X, allows_gaps=self.missing == "fill")
 
     def _data(self, row_values: dict[str, Any], matrix: Matrix) -> Data:
         if row_values.get("offset") is not None:
@@ -69,7 +83,7 @@ class GraphModel(Estimator):
         if matrix.is_chunked:  # a checksum would take a pass, and Dask's rows are checked to keep their order
             return Data.read(matrix.shape[0], row_values, are_counts, source=matrix)
         data = Data.read(matrix.shape[0], row_values, are_counts)
-        return data.with_checksum(matrix.predict(np.eye(matrix.shape[1], 1)))
+        return data.with_checksum(np.nan_to_num(dense(matrix.columns(np.arange(1))).T))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
         """Fit the graph. `y` is ignored. A weight of 0 drops a row. `groups` and `time` are as for a regression."""

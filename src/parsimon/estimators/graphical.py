@@ -8,13 +8,16 @@ import pandas as pd
 import scipy.sparse as sp
 
 from parsimon.data.data import as_weights
-from parsimon.data.layout import Layout, as_inputs, header_of, read_design
+from parsimon.data.layout import Layout, as_inputs, header_of, in_memory, read_layout
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.estimators.result import GaussianResult
+from parsimon.graphs.base import check_rows
 from parsimon.graphs.gaussian.chunked import ChunkedGaussian, first_look, moment_loss, moments_of
+from parsimon.graphs.gaussian.correlations import latent_correlations
 from parsimon.graphs.gaussian.definite import inverse_of
+from parsimon.graphs.gaussian.estimated import EstimatedProblem, observed_loss
 from parsimon.graphs.gaussian.problem import (
     VARIABLE_LIMIT,
     GaussianProblem,
@@ -22,6 +25,7 @@ from parsimon.graphs.gaussian.problem import (
     mean_loss,
     read_edge_weights,
     read_nodes,
+    sample_loss,
 )
 from parsimon.penalties.items import membership
 from parsimon.runtime.cached import cached_property
@@ -44,6 +48,11 @@ class GraphicalLasso(GraphModel):
     weights : symmetric matrix, optional
         A weight for each pair of nodes, in order of first appearance, or by name in a data frame. 0 is unpenalised and
         `inf` is excluded. The default is the root of the block's size.
+    correlation : {"pearson", "latent"}
+        "latent" takes each column for a rising function of a normal variable, and fits the graph of those: with
+        polychoric correlations for ordinal columns, and ranks for the rest. X may then have ordered categories.
+    missing : {"error", "fill"}
+        "fill" takes NaN in X, and estimates the correlations from all that was observed.
     covariance : {None, "precomputed"}
         Whether X is the covariance matrix S, and not rows of data.
     n_samples : float, optional
@@ -85,6 +94,8 @@ class GraphicalLasso(GraphModel):
         *,
         nodes: Any = None,
         weights: Any = None,
+        correlation: str = "pearson",
+        missing: str = "error",
         covariance: str | None = None,
         n_samples: float | None = None,
         standardize: bool = True,
@@ -100,6 +111,8 @@ class GraphicalLasso(GraphModel):
         self.alpha = alpha
         self.nodes = nodes
         self.weights = weights
+        self.correlation = correlation
+        self.missing = missing
         self.covariance = covariance
         self.n_samples = n_samples
         self.standardize = standardize
@@ -119,17 +132,20 @@ class GraphicalLasso(GraphModel):
 
     def problem(self, X: Any, y: Any = None, **row_values: Any) -> GaussianProblem:
         check_choice("covariance", self.covariance, (None, "precomputed"))
+        check_choice("correlation", self.correlation, ("pearson", "latent"))
         X, *values = as_inputs(X, *row_values.values())
         if X is None:
             raise ValueError("X must be an array or a data frame; got None.")
         if X.shape[1] > VARIABLE_LIMIT:
             raise ValueError(f"X has {X.shape[1]:,} columns; the limit for a graph is {VARIABLE_LIMIT:,}.")
-        matrix, layout = read_design(X)
+        layout = read_layout(X := self._as_numbers(X))
         if layout.levels:
             categories = listing(repr(header_of(X).columns[j]) for j in layout.levels)
             raise ValueError(
-                f"GraphicalLasso needs numbers, but X has categories in {categories}. Use MixedGraphicalModel."
+                f"GraphicalLasso needs numbers, but X has categories in {categories}. Use MixedGraphicalModel, or "
+                'make them ordered categories and pass correlation="latent".'
             )
+        matrix, has_gaps = self._read(X, layout)
         if matrix.is_chunked and self.covariance:
             raise ValueError('With covariance="precomputed", X must be in memory. Pass X.compute().')
         data = self._data(dict(zip(row_values, values, strict=True)), matrix)
@@ -149,7 +165,29 @@ class GraphicalLasso(GraphModel):
         if matrix.is_chunked:
             moments, head = first_look(data)
             return _without_constants(ChunkedGaussian(values=matrix, moments=moments, head=head, **settings))
-        return _without_constants(GaussianProblem(values=dense_values(X, matrix), **settings))
+        rows = dense_values(X, matrix)
+        if self._is_latent or (has_gaps and np.isnan(rows[data.rows]).any()):
+            return _without_constants(EstimatedProblem(values=rows, is_latent=self._is_latent, **settings))
+        return _without_constants(GaussianProblem(values=np.nan_to_num(rows) if has_gaps else rows, **settings))
+
+    @property
+    def _is_latent(self) -> bool:
+        return self.correlation == "latent"
+
+    def _as_numbers(self, X: Any) -> Any:
+        """Under "latent", a category that has an order, or only two levels, becomes its levels' places."""
+        if self.covariance and (self._is_latent or self.missing == "fill"):
+            option = 'correlation="latent"' if self._is_latent else 'missing="fill"'
+            raise ValueError(f'{option} needs rows of data, but covariance="precomputed".')
+        if not self._is_latent:
+            return X
+        if isinstance(X := in_memory(X, 'correlation="latent"'), pd.DataFrame):
+            X = X.copy(deep=False)
+            for j, levels in read_layout(X).levels.items():
+                column = X.iloc[:, j].astype("category")
+                if column.cat.ordered or len(levels) <= 2:
+                    X.isetitem(j, column.cat.codes.where(column.notna()))
+        return X
 
     def _found(self, problem: GaussianProblem, point: Point, **common: Any) -> GaussianResult:
         (pairs, parameters), basis = point.values, problem.engine.basis
@@ -177,13 +215,24 @@ class GraphicalLasso(GraphModel):
         return inverse_of(sp.csr_array(self.precision_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-likelihood of rows of data. After a precomputed matrix, their mean is taken to be zero."""
+        """The mean log-likelihood of rows of data. After a precomputed matrix, their mean is taken to be zero.
+
+        A row with gaps has that of its other cells. Under "latent" it is that of normal rows with the latent
+        correlations of X, which therefore needs many rows.
+        """
         X, sample_weight = as_inputs(X, sample_weight)
         self._check_columns(X)
         precision = sp.csr_array(self.precision_)
-        matrix = Layout(size := len(self.location_), list(getattr(header_of(X), "columns", ())) or None).encode(X)
+        layout = Layout(size := len(self.location_), list(getattr(header_of(X), "columns", ())) or None)
+        matrix, has_gaps = self._read(X := self._as_numbers(X) if self._is_latent else X, layout)
         weights = as_weights(sample_weight, matrix.shape[0])
-        if matrix.is_chunked:
+        if self._is_latent:
+            check_rows(rows := np.flatnonzero(weights))
+            found = latent_correlations(dense_values(X, matrix)[rows], weights[rows] / weights.sum(), len(rows))
+            loss = sample_loss(found.matrix, self.location_, sp.eye_array(size))(precision)
+        elif has_gaps:
+            loss = observed_loss(self.precision_, dense_values(X, matrix) - self.location_, weights)
+        elif matrix.is_chunked:
             moments = moments_of(matrix, weights, np.flatnonzero(weights))
             loss = moment_loss(moments, self.location_, sp.eye_array(size))(precision)
         else:

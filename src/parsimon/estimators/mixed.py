@@ -8,18 +8,19 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from parsimon.data.data import as_weights
-from parsimon.data.layout import Layout, in_memory, read_design
+from parsimon.data.data import Data, as_weights
+from parsimon.data.layout import Layout, in_memory, read_layout
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.estimators.graph_base import GraphModel, dense_values
 from parsimon.estimators.result import MixedResult
 from parsimon.graphs.base import check_spread
 from parsimon.graphs.mixed.coding import Coding
+from parsimon.graphs.mixed.completion import completed, mean_field
 from parsimon.graphs.mixed.engine import LIKELIHOODS
 from parsimon.graphs.mixed.exact import check_states
 from parsimon.graphs.mixed.joint import Joint, sample_features
-from parsimon.graphs.mixed.problem import MixedProblem
+from parsimon.graphs.mixed.problem import GappyMixedProblem, MixedProblem
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.errors import check_choice, check_count
 from parsimon.runtime.types import Array
@@ -47,6 +48,8 @@ class MixedGraphicalModel(GraphModel):
         The exact likelihood sums over all combinations of levels, of which there may be at most 65,536.
     categorical : list, optional
         Numeric columns to read as categories: names, indices or a mask. Text, categories and booleans always are.
+    missing : {"error", "fill"}
+        "fill" takes NaN in X. The fit is then to copies of each row, with its gaps drawn given the rest of it.
     frequency_weights, alphas, cv, tol, max_iter, n_jobs, random_state, verbose
         As in `GraphicalLasso`.
 
@@ -74,6 +77,7 @@ class MixedGraphicalModel(GraphModel):
         *,
         likelihood: str = "pseudo",
         categorical: Any = None,
+        missing: str = "error",
         frequency_weights: bool = False,
         alphas: Any = None,
         cv: Any = 5,
@@ -86,6 +90,7 @@ class MixedGraphicalModel(GraphModel):
         self.alpha = alpha
         self.likelihood = likelihood
         self.categorical = categorical
+        self.missing = missing
         self.frequency_weights = frequency_weights
         self.alphas = alphas
         self.cv = cv
@@ -110,12 +115,14 @@ class MixedGraphicalModel(GraphModel):
         is_boolean = [pd.api.types.infer_dtype(column) == "boolean" for _, column in frame.items()]
         for j in {*self._named_categorical(frame), *np.flatnonzero(is_boolean).tolist()}:
             frame.isetitem(j, frame.iloc[:, j].astype("category"))
-        matrix, layout = read_design(frame)
+        matrix, _ = self._read(frame, layout := read_layout(frame))
         _check_size(layout, self.likelihood)
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
         data, indicators = self._data(row_values, matrix), dense_values(frame, matrix)
         check_spread(indicators, data.rows, layout.names)
-        return MixedProblem(
+        if (is_unseen := np.isnan(indicators[data.rows]).all(axis=0)).any():
+            raise ValueError(f"Column {frame.columns[layout.sources[is_unseen.argmax()]]!r} has only gaps. Drop it.")
+        return (GappyMixedProblem if np.isnan(indicators[data.rows]).any() else MixedProblem)(
             data=data, names=frame.columns.tolist(), indicators=indicators, layout=layout, likelihood=self.likelihood,
             is_signed=is_signed,
         )  # fmt: skip
@@ -141,7 +148,7 @@ class MixedGraphicalModel(GraphModel):
         self.levels_ = {result.names[j]: levels for j, levels in result.layout.levels.items()}
         return super().adopt(result)
 
-    def _features(self, X: Any, unknown: int | None = None) -> Array:
+    def _indicators(self, X: Any, unknown: int | None = None) -> Array:
         """The column at `unknown` is not read, and need not be there."""
         check_is_fitted(self)
         frame, layout = _as_frame(X), self._layout
@@ -155,16 +162,36 @@ class MixedGraphicalModel(GraphModel):
                 frame.isetitem(unknown, pd.Series(value, frame.index))
         checked = frame if isinstance(X, pd.DataFrame) else frame.set_axis(range(frame.shape[1]), axis=1)
         validate_data(self, checked, skip_check_array=True, reset=False)
-        indicators = dense_values(frame, layout.encode(checked))
-        if len(unseen := np.flatnonzero(self._coding.absent & indicators.any(axis=0))):
+        indicators = dense_values(frame, self._read(checked, layout)[0])
+        if len(unseen := np.flatnonzero(self._coding.absent & (indicators > 0).any(axis=0))):
             raise ValueError(f"The model saw {layout.names[unseen[0]]!r} only in rows of weight 0.")
+        return indicators
+
+    def _features(self, X: Any, unknown: int) -> Array:
+        """With each gap at about its expectation under the model."""
+        indicators = self._indicators(X, unknown)
+        if (is_gappy := np.isnan(indicators).any(axis=1)).any():
+            indicators = indicators.copy()
+            indicators[np.ix_(is_gappy, self._layout.sources == unknown)] = np.nan
+            indicators[is_gappy] = mean_field(self._coding, self._matrix, indicators[is_gappy], self._layout.sources)
         return self._coding.features(indicators)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, likelihood: str | None = None) -> float:
-        """The mean log (pseudo)likelihood, by default the one that was fitted. Constant columns are left out."""
+        """The mean log (pseudo)likelihood, by default the one that was fitted. Constant columns are left out.
+
+        Rows with gaps are completed among themselves, as for a fit.
+        """
         check_choice("likelihood", likelihood, (None, *LIKELIHOODS))
-        features = self._features(X)
-        weights = as_weights(sample_weight, features.shape[1])
+        indicators, layout = self._indicators(X), self._layout
+        weights = as_weights(sample_weight, len(indicators))
+        if np.isnan(indicators).any():
+            data = Data(len(weights), {"sample_weight": weights})
+            rows = indicators[data.rows]
+            unseen = np.isnan(rows).all(axis=0)
+            if unseen.any():
+                raise ValueError(f"Column {self.nodes_[layout.sources[unseen.argmax()]]!r} has only gaps.")
+            indicators, weights, _ = completed(rows, layout.sources, layout.levels, data.used.weights, data.noise)
+        features = self._coding.features(indicators)
         loss = LIKELIHOODS[likelihood or self.likelihood](self._coding, features, weights).evaluate(self._matrix)[0]
         if loss == math.inf:
             raise ValueError(_NO_JOINT)

@@ -17,9 +17,11 @@ from parsimon.engine.composite import Point
 from parsimon.engine.interval import NEAR
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.engine.witness import ZERO_MARGIN
+from parsimon.graphs.gaussian.correlations import Correlations
 from parsimon.graphs.grid import USUAL_DEPTH, GraphGrid
 from parsimon.penalties.items import Chosen, Items, membership
 from parsimon.problems.base import Candidate, HeldOut, Interval, NullModel, Problem, Proof, Scorer
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices, Mask
@@ -87,6 +89,14 @@ class EdgeItems(Items):
         self.labels = labels
 
 
+class Estimated(NamedTuple):
+    """Correlations that are not those of any rows at hand."""
+
+    correlations: Correlations
+    node_of: Indices  # of each of their columns
+    noise: Noise  # of the rows that they came from
+
+
 class Nodewise(NamedTuple):
     """Rows on which each node can be regressed on the others."""
 
@@ -96,6 +106,14 @@ class Nodewise(NamedTuple):
     noise: Noise | None  # None if the rows only stand for a covariance matrix
     observations: float
     categorical: Collection[int] = ()  # the nodes whose columns are indicators
+    estimated: Estimated | None = None  # if the rows only stand in for ordinal ones, or for ones with gaps
+
+    def without_references(self) -> Indices:
+        """The columns, less levels that no row has, and the first of each category's other levels."""
+        is_level = np.isin(self.node_of, list(self.categorical))
+        levels = np.flatnonzero(is_level)
+        present = levels[(self.values[:, levels] > 0).any(axis=0)]
+        return np.union1d(np.flatnonzero(~is_level), present[1:][np.diff(self.node_of[present]) == 0])
 
 
 @dataclass(eq=False, kw_only=True)
@@ -131,6 +149,10 @@ class GraphProblem(Problem):
         """The rows in use, among the user's."""
         return self.data.rows if self.part.indices is None else self.part.indices
 
+    def has_sign(self, node: int) -> bool:
+        """Whether its values, if they are one column's, have a natural order."""
+        return True
+
     @property
     def is_small(self) -> bool:
         return len(self.names) < _THREADED_NODES
@@ -153,6 +175,11 @@ class GraphProblem(Problem):
         target = matrix.predict(np.eye(len(node_of), 1, -column)).T
         pilot = Pilot(matrix, target, target, self.part.weights, self.noise, node_of == node_of[column])
         return pilot.noise(with_design_effect, FALSE_ALARM / len(node_of))
+
+    @cached_property
+    def evident_noise(self) -> Noise:
+        """With what dependence the rows show, and worth as much less."""
+        return self.dependent_noise(with_design_effect=True)
 
     def top_alpha(self) -> float:
         return self.engine.alpha_max
@@ -274,10 +301,10 @@ def check_rows(rows: Indices) -> None:
 
 
 def true_range(values: Array) -> Array:
-    """Of each column, or zero if it is only rounding."""
-    highest = values.max(axis=0)
-    extent = highest - values.min(axis=0)
-    return extent * (extent > 4 * rounding_of(values.dtype) * np.abs(highest))
+    """Of each column without its gaps, or zero if it is only rounding."""
+    highest = np.fmax.reduce(values, axis=0)
+    extent = highest - np.fmin.reduce(values, axis=0)
+    return np.where(extent > 4 * rounding_of(values.dtype) * np.abs(highest), extent, 0.0)
 
 
 def check_spread(values: Array, rows: Indices, names: Sequence[Any]) -> Array:

@@ -11,8 +11,7 @@ from parsimon.data.matrix import Matrix
 from parsimon.data.moments import Moments, merge
 from parsimon.data.shared_moments import Fold, SharedMoments, parts_of_folds
 from parsimon.graphs.base import Nodewise, all_columns, check_rows, gathered, glimpse_of
-from parsimon.graphs.gaussian.definite import log_determinant
-from parsimon.graphs.gaussian.problem import WithoutRows
+from parsimon.graphs.gaussian.problem import WithoutRows, sample_loss
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 _FETCHED_ENTRIES = 2**24
@@ -41,9 +40,7 @@ def first_look(data: Data) -> tuple[Moments, Array]:
 
 def moment_loss(moments: Moments, mean: Array, basis: Sparse) -> Callable[[Sparse], float]:
     """`mean_loss` of `(rows - mean) @ basis`, as a function of the precision."""
-    offset = moments.mean - mean
-    sample = basis.T @ (basis.T @ (moments.scatter / moments.weight + np.outer(offset, offset))).T
-    return lambda precision: float(precision.multiply(sample).sum()) - log_determinant(precision)
+    return sample_loss(moments.scatter / moments.weight, moments.mean - mean, basis)
 
 
 def _varies(moments: Moments) -> Mask:

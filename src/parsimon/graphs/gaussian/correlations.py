@@ -14,13 +14,14 @@ from parsimon.data.whitening import sums_by
 from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, STRONGEST, Levels, Margins
 from parsimon.graphs.gaussian.polychoric import Tables
 from parsimon.graphs.gaussian.unseen import Expected, Unseen
+from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import TINY, Array, Indices
 
 _MOST_STEPS = 300
 _SETTLED = 0.003  # standard errors: the largest change in EM's last step
 _ROUNDING = 1e-8  # in an eigenvalue
-_LATENT_FLOOR = 0.01  # of the eigenvalues in an E step: ordinal answers cannot show a closer tie
+LATENT_FLOOR = 0.01  # of the eigenvalues in an E step: ordinal answers cannot show a closer tie
 _CROWDED, _MOST_SHRINKAGE = 0.2, 0.5  # columns for each row, past which the E step shrinks the correlations
 _LEAST_SHARE = 0.1  # of rows that show a pair: one with fewer learns as much from the other columns
 
@@ -45,11 +46,22 @@ class Correlations:
             columns=self.columns[columns],
         )  # fmt: skip
 
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.scores).any())
+
     @property
-    def efficiency(self) -> float:
-        """What a row is worth to a usual weak correlation, beside a row of exact values."""
-        fidelity = 1.0 if self.margins is None else self.margins.fidelity[self.columns]
-        return float(np.mean(self.shares @ ~np.isnan(self.scores) * fidelity**2)) ** 2
+    def is_coarse(self) -> bool:
+        """Whether some column is ordinal, or has many ties."""
+        return self.margins is not None and bool(self.margins.levels.is_coarse[self.columns].any())
+
+    def efficiency(self, precisions: Array | float = 1.0) -> float:
+        """What a row is worth to a usual weak correlation, beside a whole row of exact values.
+
+        To a partial one, given the diagonal of the inverse: rounding counts for more where less is left to explain.
+        """
+        rounding = 0.0 if self.margins is None else self.margins.fidelity[self.columns] ** -2 - 1
+        return float(np.mean(self.shares @ ~np.isnan(self.scores) / (1 + rounding * precisions))) ** 2
 
 
 def definite(matrix: Array, floor: float = 0.0) -> Array:
@@ -122,7 +134,7 @@ def pearson_correlations(values: Array, shares: Array, observations: float) -> C
 def latent_correlations(values: Array, shares: Array, observations: float) -> Correlations:
     """Those of a Gaussian copula: polychoric between ordinal columns, and else those that the scores' call for."""
     levels, size = Levels.of(values, shares), values.shape[1]
-    margins, iteration = levels.margins(), _Iteration(values, shares, observations, _LATENT_FLOOR)
+    margins, iteration = levels.margins(), _Iteration(values, shares, observations, LATENT_FLOOR)
     gappy, half_row = iteration.gappy, 0.5 / (observations * iteration.both_seen)
     unseen = Unseen(margins, levels.codes[gappy], shares[gappy])
     rows, columns = np.nonzero(levels.codes[gappy] < 0)
@@ -156,7 +168,9 @@ def latent_correlations(values: Array, shares: Array, observations: float) -> Co
     )  # fmt: skip
 
 
-def _observed_tables(levels: Levels, shares: Array, rows: Indices, columns: Indices, expected: Expected | None) -> Array:
+def _observed_tables(
+    levels: Levels, shares: Array, rows: Indices, columns: Indices, expected: Expected | None
+) -> Array:
     """(column, level, column, level), of the ordinal ones. A gap, at these rows and columns, is shared out."""
     ordinal, most = levels.ordinal, levels.sizes[levels.ordinal].max()
     tables, places = np.zeros((len(ordinal) * most,) * 2), np.searchsorted(ordinal, columns)

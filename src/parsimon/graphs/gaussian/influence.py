@@ -54,7 +54,9 @@ class Influence:
             for part in slices(len(rows), BATCH_ENTRIES // len(self._first)):
                 checkpoint()
                 spread, own = np.zeros((len(self._first), len(rows[part]))), columns[part]
-                spread[self._place[own[:, :, None], own[:, None]], np.arange(len(own))[:, None, None]] = covariances[part]
+                spread[self._place[own[:, :, None], own[:, None]], np.arange(len(own))[:, None, None]] = covariances[
+                    part
+                ]
                 yield rows[part], spread
 
     def _products(self, rows: Indices | slice) -> Array:

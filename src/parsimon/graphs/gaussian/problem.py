@@ -94,6 +94,12 @@ def mean_loss(precision: Sparse, centred: Array, weights: Array) -> float:
     return float(weights @ squares / weights.sum()) - log_determinant(precision)
 
 
+def sample_loss(covariance: Array, offset: Array, basis: Sparse) -> Callable[[Sparse], float]:
+    """`mean_loss` of rows with this covariance and mean, times `basis`, as a function of the precision."""
+    sample = basis.T @ (basis.T @ (covariance + np.outer(offset, offset))).T
+    return lambda precision: float(precision.multiply(sample).sum()) - log_determinant(precision)
+
+
 @dataclass(eq=False, kw_only=True)
 class GaussianProblem(GraphProblem):
     values: Any  # the rows, or their covariance matrix
@@ -129,6 +135,13 @@ class GaussianProblem(GraphProblem):
         else:
             thresholds = Thresholds(starts, unit, self.edge_weights)
         return GaussianEngine(sample, thresholds, basis, mean, self.observations)
+
+    @property
+    def correlation(self) -> Array:
+        """Of the variables, as the fit has them."""
+        covariance = self._scaled_covariance()[1]
+        scale = _reciprocal(np.sqrt(covariance.diagonal()))
+        return np.where(np.eye(len(scale), dtype=bool), 1.0, covariance * scale * scale[:, None])
 
     def _room_for(self, covariance: Array) -> Array:
         """For the correlations."""

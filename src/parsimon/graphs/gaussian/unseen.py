@@ -40,8 +40,10 @@ class Unseen:
         scale = precision.diagonal() ** -0.5
         damping = max(np.linalg.eigvalsh(precision * scale * scale[:, None])[-1] / _STABLE, 1.0)
         parts = slices(len(self._codes), BATCH_ENTRIES // len(precision))
-        scores, below, latent, spread = zip(*(self._of(part, margins, precision, damping) for part in parts), strict=True)
-        return Expected(np.concatenate(scores), np.concatenate(below), sum(latent), sum(spread))
+        scores, below, latent, spread = zip(
+            *(self._of(part, margins, precision, damping) for part in parts), strict=True
+        )
+        return Expected(np.concatenate(scores), np.concatenate(below), np.sum(latent, axis=0), np.sum(spread, axis=0))
 
     def _of(self, part: slice, margins: Margins, precision: Array, damping: float) -> Expected:
         is_gap, size, steps = self._is_gap[part], len(precision), margins.steps
@@ -59,7 +61,10 @@ class Unseen:
         self._move(part, margins, means @ precision, own, precision, damping)
 
         gaps = is_gap.nonzero()
-        distances, heights = (steps.cuts[gaps[1]] - means[gaps][:, None]) / spreads[gaps][:, None], steps.heights[gaps[1]]
+        distances, heights = (
+            (steps.cuts[gaps[1]] - means[gaps][:, None]) / spreads[gaps][:, None],
+            steps.heights[gaps[1]],
+        )
         below, gains = ndtr(distances), np.zeros(means.shape)
         gains[gaps] = np.vecdot(heights, density(distances)) / spreads[gaps]  # of the expected score, in the mean
         latent, spread = np.zeros((2, size, size))

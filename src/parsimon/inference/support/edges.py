@@ -1,6 +1,12 @@
-"""Support for the edges of a graph: each node is regressed on the others, and both ends must vouch for an edge."""
+"""Support for the edges of a graph, by two tests.
 
-from collections.abc import Callable
+One holds all other nodes fixed, and needs many rows. The other regresses each node on those that a search finds for it,
+and both ends must vouch for an edge. It needs fewer rows, and tells twins apart.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -12,7 +18,7 @@ from parsimon.data.dense import DenseMatrix
 from parsimon.data.design import Design, Units
 from parsimon.graphs.base import Nodewise, pairs
 from parsimon.inference.support.candidates import Candidates
-from parsimon.inference.support.correlations import edge_effects
+from parsimon.inference.support.edge_effects import edge_effects
 from parsimon.inference.support.examination import Examination, examine
 from parsimon.inference.support.finding import (
     FEW_ROWS,
@@ -27,12 +33,17 @@ from parsimon.inference.support.finding import (
 )
 from parsimon.inference.support.judge import Judgement, judgement
 from parsimon.inference.support.likelihoods import likelihood_of
+from parsimon.inference.support.partials import Partials, Sampling, Sizes
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.losses import LOSSES
 from parsimon.penalties.items import membership
-from parsimon.runtime.types import Array, Mask
+from parsimon.runtime.errors import Unsupported
+from parsimon.runtime.types import Array, Indices, Mask
 
 Edge = tuple[int, int]
+
+_TWINS = 0.8  # a partial correlation past which a node's edges may be hard to tell from its neighbour's
+_TELLING = 0.01  # the chance at which one test, picked beforehand, is not put down to noise
 
 
 def _edge(first: int, second: int) -> Edge:
@@ -41,7 +52,7 @@ def _edge(first: int, second: int) -> Edge:
 
 class _Regressions:
     def __init__(self, rows: Nodewise) -> None:
-        values, node_of, weights, noise, self._observations, self._categorical = rows
+        values, node_of, weights, noise, self._observations, self._categorical, _ = rows
         matrix, intercept = DenseMatrix(values), noise is not None
         self._units = Units.of(matrix.summarise(weights, True), True, True) if intercept else Units(len(node_of), False)
         self._matrix, self._values, self._weights, self.nodes = matrix, values, weights, int(node_of.max()) + 1
@@ -68,7 +79,7 @@ class _Regressions:
 
 def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
     problem = fitted.problem
-    names, nodes, regressions = problem.names, len(problem.names), _Regressions(rows := problem.nodewise())
+    names, nodes, rows = problem.names, len(problem.names), problem.nodewise()
     position, given = {name: index for index, name in enumerate(names)}, problem.edge_weights
     strongest = [(position[source], position[target]) for source, target in fitted.structure]
 
@@ -77,22 +88,21 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
 
     is_allowed = np.broadcast_to(True if given is None else given < np.inf, (nodes, nodes))
     tests = (int(is_allowed.sum()) - nodes) // 2
-    neighbours: list[list[int]] = [[] for _ in range(nodes)]
-    for first, second in strongest:
-        neighbours[first].append(second)
-        neighbours[second].append(first)
-    # A node with no neighbour has nothing to vouch for, and may be constant.
-    examined = {
-        node: regressions.examine(node, others, is_allowed[node], rate, tests)
-        for node, others in enumerate(neighbours)
-        if others
-    }
-    firm = _firm_edges(examined, rate, tests)
-    tail = rate.tail(tests, len(firm))
-    found = {
-        node: judgement(own, [other for other in own.members if _edge(node, other) in firm], tail)
-        for node, own in examined.items()
-    }
+    noise = problem.evident_noise if rows.estimated else None
+    sampling, whole = Sampling(rows, noise), None
+    with suppress(Unsupported):
+        whole = sampling.whole()
+    tested = whole if whole and sampling.has_single_columns and not whole.is_singular else None
+    # Rows that stand in for an estimate are only a model of its errors, so they are searched just where they must be.
+    is_enough = rows.estimated and tested and np.abs(np.triu(tested.estimates, 1)).max() < _TWINS
+    examined = {} if is_enough else _examine(rows, sampling, strongest, is_allowed, rate, tests)
+    firm, measured = _firm_edges(examined, rate, tests), dict[Edge, Sizes]()
+    if tested:
+        is_open = is_allowed if noise else is_allowed & _have_white_ends(examined, nodes)
+        measured, alone = _given_all_others(tested, np.argwhere(np.triu(is_open, 1)), rate, tests)
+        firm |= alone
+    tail, partners = rate.tail(tests, len(firm)), _neighbours(sorted(firm), nodes)
+    found = {node: judgement(own, partners[node], tail) for node, own in examined.items()}
     sets = {
         frozenset(twins): twins
         for node, own in found.items()
@@ -101,15 +111,22 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
     twins = list(sets.values())
     placed = {edge for edges in twins for edge in edges}
     unlocated = sorted({_edge(node, other) for node, own in found.items() for other in own.unlocated} - placed)
-    reasons = {named([edge])[0]: _reason(edge, found, named) for edge in strongest if edge not in firm}
+    doubted = [edge for edge in strongest if edge not in firm]
+    if tested and not found:
+        chances = tested.rough_chances(
+            np.array(doubted, dtype=int).reshape(-1, 2), _inflation(tested, measured.values())
+        )
+        reasons = [SHORT if chance < _TELLING else NOISE for chance in chances]
+    else:
+        reasons = [_reason(edge, found, named) for edge in doubted]
     support = replace(
-        split(named(strongest), named(firm), rate.level, "edge", reasons),
+        split(named(strongest), named(firm), rate.level, "edge", dict(zip(named(doubted), reasons, strict=True))),
         twins=list(map(named, twins)),
         probabilities=[list(edges.values()) for edges in twins],
         unlocated=named(unlocated),
         missed=named(sorted(firm - set(strongest))),
     )
-    support = allowed_for(support, *(own.whitening for own in found.values()))
+    support = allowed_for(support, *([noise.whitening] if noise else (own.whitening for own in found.values())))
     if rows.noise is not None and len(rows.values) < problem.part.size:
         support = replace(
             support, allowance=f"{support.allowance or 'nothing'}, on the first {len(rows.values):,} rows"
@@ -120,7 +137,68 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
         edges = np.array(likely if with_twins else [*(firm & set(strongest))], dtype=int).reshape(-1, 2)
         return problem.engine.refit(pairs(edges[:, 0], edges[:, 1], nodes))
 
-    return Assessment(support, refit, partial(edge_effects, rows, names, examined, support, rate, tests))
+    tail = rate.interval_tail(tests, len(firm))
+    return Assessment(
+        support, refit, partial(edge_effects, problem, support, sampling, whole, measured, examined, tail)
+    )
+
+
+def _neighbours(edges: list[Edge], nodes: int) -> list[list[int]]:
+    neighbours: list[list[int]] = [[] for _ in range(nodes)]
+    for first, second in edges:
+        neighbours[first].append(second)
+        neighbours[second].append(first)
+    return neighbours
+
+
+def _examine(
+    rows: Nodewise, sampling: Sampling, strongest: list[Edge], is_allowed: Mask, rate: ErrorRate, tests: int
+) -> dict[int, Examination]:
+    """A node with no neighbour has nothing to vouch for, and may be constant."""
+    regressions, examined = _Regressions(rows), {}
+    for node, others in enumerate(_neighbours(strongest, len(is_allowed))):
+        if not others:
+            continue
+        own = examined[node] = regressions.examine(node, others, is_allowed[node], rate, tests)
+        if rows.estimated and own.members:  # the real rows say what the model's test is worth
+            ends = np.array([(node, other) for other in own.members])
+            chances = sampling.among([node, *own.members]).sizes(ends).chances
+            for member, chance in zip(own.members.values(), chances.tolist(), strict=True):
+                member.chances[SHORT] = max(member.chances[SHORT], chance)
+    return examined
+
+
+def _have_white_ends(examined: dict[int, Examination], nodes: int) -> Mask:
+    """The pairs of which some end's regression has shown independent rows, and neither has shown dependent ones."""
+    is_examined, is_dependent = np.zeros((2, nodes), dtype=bool)
+    for node, own in examined.items():
+        is_examined[node], is_dependent[node] = True, bool(own.whitening.stages)
+    return (is_examined | is_examined[:, None]) & ~(is_dependent | is_dependent[:, None])
+
+
+def _given_all_others(
+    partials: Partials, candidates: Indices, rate: ErrorRate, tests: int
+) -> tuple[dict[Edge, Sizes], set[Edge]]:
+    """The sizes of the pairs that might pass, and those that do."""
+    rough = partials.rough_chances(candidates)
+    close = candidates[rate.passes_alone(rough, tests, _nulls(rough, tests))]
+    if not len(close):
+        return {}, set()
+    sizes, edges = partials.sizes(close), [(first, second) for first, second in close.tolist()]
+    measured = dict(zip(edges, map(Sizes._make, zip(*sizes, strict=True)), strict=True))
+    nulls = _nulls(partials.rough_chances(candidates, _inflation(partials, measured.values())), tests)
+    return measured, set(compress(edges, rate.passes_alone(sizes.chances, tests, nulls)))
+
+
+def _inflation(partials: Partials, measured: Iterable[Sizes]) -> float:
+    """A usual pair's variance, over that in normal rows."""
+    return float(np.median([size.errors**2 * partials.spare for size in measured] or 1.0))
+
+
+def _nulls(chances: Array, tests: int) -> float:
+    """Half the pairs with no edge have a chance over 1/2 (Storey, 2002). This adds that count's standard error."""
+    count = 2 * (np.count_nonzero(chances > 0.5) + 1) + tests - len(chances)
+    return count + math.sqrt(count)
 
 
 def _firm_edges(examined: dict[int, Examination], rate: ErrorRate, tests: int) -> set[Edge]:

@@ -35,6 +35,13 @@ class ErrorRate:
         """The chance that each interval may miss, so that the rate holds for whichever are shown."""
         return min(self._allowance(findings) / max(tests, 1), self.level)
 
+    def passes_alone(self, chances: Array, tests: int, nulls: float) -> Mask:
+        """For tests that cannot mistake one item for another: Holm's rule, if at most `nulls` of them are null."""
+        ordered = np.sort(chances)
+        is_kept = np.logical_and.accumulate(ordered * np.minimum(tests - np.arange(len(ordered)), nulls) <= self.level)
+        is_firm = chances <= ordered[is_kept].max(initial=-1)
+        return is_firm | self.passes(chances, 0 * chances, tests) if self.is_fdr else is_firm
+
     def passes(self, chances: Array, risks: Array, tests: int) -> Mask:
         """The most findings that the allowance for their own number covers, as in Benjamini and Hochberg's rule.
 

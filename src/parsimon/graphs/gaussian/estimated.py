@@ -1,0 +1,94 @@
+"""The graphical lasso on latent correlations, or on rows with gaps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from parsimon.data.data import Data
+from parsimon.data.dense import DenseMatrix
+from parsimon.data.imputation import conditionals, expectations
+from parsimon.data.matrix import Matrix
+from parsimon.data.noise import Noise
+from parsimon.engine.solution import Limits
+from parsimon.graphs.base import Estimated, Nodewise, Shuffled
+from parsimon.graphs.gaussian.correlations import Correlations, definite, latent_correlations, pearson_correlations
+from parsimon.graphs.gaussian.problem import WithoutRows, mean_loss, sample_loss
+from parsimon.graphs.memory import has_harmless_memory
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.types import Array, Indices, Sparse
+
+_WORK_PER_CELL = 2000  # operations, for one estimate from whole rows; EM takes about ten such steps
+
+
+def observed_loss(precision: Array, centred: Array, weights: Array) -> float:
+    """`mean_loss`, with each row's gaps integrated out of the density."""
+    loss = mean_loss(sp.csr_array(precision), expectations(centred, precision)[0], weights)
+    for rows, _, covariances in conditionals(np.isnan(centred), precision):
+        loss -= float(weights[rows[:, 0]] @ np.linalg.slogdet(2 * np.pi * covariances)[1] / weights.sum())
+    return loss
+
+
+@dataclass(eq=False, kw_only=True)
+class EstimatedProblem(WithoutRows):
+    """`values` has NaN in its gaps. Any rows are ranked and filled among themselves alone."""
+
+    is_latent: bool
+
+    @cached_property
+    def found(self) -> Correlations:
+        estimate, weights = latent_correlations if self.is_latent else pearson_correlations, self.part.weights
+        return estimate(self.values[self.used], weights / weights.sum(), self.part.noise.observations)
+
+    @property
+    def _has_plain_rows(self) -> bool:
+        """With no gaps and few ties, normal scores serve as well as the latent values (Klaassen and Wellner, 1997)."""
+        return not (self.found.is_coarse or self.found.has_gaps)
+
+    @cached_property
+    def observations(self) -> float:
+        return self.noise.observations * self.found.efficiency()
+
+    @property
+    def sample_size(self) -> float:
+        return max(self.noise.observations, self.part.size)
+
+    def with_dependence(self, with_design_effect: bool = False) -> "EstimatedProblem":
+        problem = super().with_dependence(with_design_effect)
+        vars(problem)["found"] = self.found  # the rows are the same
+        return problem
+
+    def _scaled_covariance(self) -> tuple[Array, Array, Array]:
+        found, varies = self.found, self.found.spread > 0
+        matrix = definite(found.matrix) if not self._has_plain_rows else found.matrix
+        return found.mean, matrix * varies * varies[:, None], found.spread
+
+    def held_out_loss(self, rows: Indices) -> Callable[[Sparse], float]:
+        mean, basis = self.engine.mean, self.engine.basis
+        if self.is_latent:
+            return sample_loss(self.on(rows).found.matrix, mean, basis)
+        found = self.on(rows).found
+        offset = np.where(np.isnan(self.values[rows]).all(axis=0), 0.0, found.mean - mean)
+        return sample_loss(found.matrix * np.outer(found.spread, found.spread), offset, basis)
+
+    def columns(self) -> tuple[Matrix, Indices]:
+        return DenseMatrix(np.nan_to_num(self.found.scores)), self.node_of
+
+    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
+        is_harmless = has_harmless_memory(self.found.scores, self.part.schedule)
+        return self.noise if is_harmless else super().dependent_noise(with_design_effect)
+
+    def nodewise(self) -> Nodewise:
+        if self._has_plain_rows:
+            return Nodewise(self.found.scores, self.node_of, self.part.weights, self.noise, self.observations)
+        worth = self.evident_noise.observations * self.found.efficiency()
+        estimated = Estimated(self.found, self.node_of, self.part.noise)
+        return super().nodewise()._replace(observations=max(worth - 1, 1), estimated=estimated)
+
+    def null_model(self, limits: Limits) -> Shuffled:
+        rows = Nodewise(self.values[self.used], self.node_of, self.part.weights, None, self.noise.observations)
+        data = Data(self.part.size, {"sample_weight": rows.weights / rows.weights.max()})
+        plain = replace(self, data=data, rows=None, known_noise=None)
+        work = 2e7 + rows.values.size * _WORK_PER_CELL * (10 if self.found.has_gaps else 1)
+        return Shuffled(rows, lambda values: replace(plain, values=values), rows.observations, work)

@@ -1,0 +1,269 @@
+"""Partial correlations, with their standard errors on Fisher's scale.
+
+Between nodes of several columns, it is the largest that any two combinations of them have: the first canonical one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import fdtrc, fdtri, stdtr
+
+from parsimon.data.noise import Noise
+from parsimon.data.whitening import Whitening, sums_by
+from parsimon.graphs.base import Nodewise
+from parsimon.graphs.gaussian.correlations import LATENT_FLOOR, Correlations, definite
+from parsimon.graphs.gaussian.influence import Influence
+from parsimon.runtime.cached import cached_property
+from parsimon.runtime.errors import Unsupported
+from parsimon.runtime.threads import checkpoint, slices
+from parsimon.runtime.types import EPS, TINY, Array, Indices
+
+_ROWS_PER_COLUMN = 4  # with fewer, only an edge's neighbours are held fixed, and not all the other nodes
+_RIDGE = 1e-10  # on a unit diagonal, for columns that are dependent
+_SINGULAR = 1e7  # on the diagonal of the inverse
+_MOST_COARSE, _MOST_GAPPY = 150, 60  # columns: the work grows as their third and fourth power
+_BATCH_ENTRIES = 2**23
+_FISHER = 3  # a correlation on Fisher's scale has the tails of Student's t with so many times the degrees of freedom
+_STRETCH, _FEWEST_STRETCHES = 10, 4  # a stretch of time is so many times as long as the rows' memory
+
+
+class Sizes(NamedTuple):
+    """Of some pairs of nodes."""
+
+    estimates: Array
+    errors: Array  # of their inverse hyperbolic tangents
+    freedoms: Array
+    ranks: Array  # how many pairs of columns each stands for
+
+    @property
+    def ratios(self) -> Array:
+        return np.abs(np.arctanh(self.estimates)) / self.errors
+
+    @property
+    def chances(self) -> Array:
+        """That a pair with no edge gives as much. Scheffe's bound allows for the choice of combinations."""
+        return fdtrc(self.ranks, self.freedoms, self.ratios**2 / self.ranks)
+
+    def ends(self, tail: float) -> tuple[Array, Array]:
+        halves = self.errors * np.sqrt(self.ranks / fdtri(self.freedoms, self.ranks, tail))
+        return np.tanh(np.arctanh(self.estimates) - halves), np.tanh(np.arctanh(self.estimates) + halves)
+
+
+class _Residuals(NamedTuple):
+    """The combinations of all columns that are the two ends' residuals, of variance 1: (pairs, columns)."""
+
+    first: Array
+    second: Array
+    correlations: Array
+    ranks: Array
+
+
+class Partials(ABC):
+    """Of each pair of nodes, given all the other columns. Rows in one of the `blocks` may depend on each other."""
+
+    _blocks: list[Indices]
+    _is_whitened = False  # if so, blocks are only a check on the model of the noise
+
+    def __init__(self, matrix: Array, node_of: Indices, observations: float, noise: Noise | None) -> None:
+        self._inverse, self._node_of = np.linalg.inv(matrix + _RIDGE * np.eye(len(matrix))), node_of
+        self._observations, self._counts = observations, None if noise is None else noise.counts
+        self.spare = max(observations - len(matrix) + 1, 1.0)
+
+    @property
+    def is_singular(self) -> bool:
+        return bool(self._inverse.diagonal().max() > _SINGULAR)
+
+    @cached_property
+    def estimates(self) -> Array:
+        """Between columns."""
+        size = int(np.count_nonzero(self._node_of >= 0))
+        scale = self._inverse.diagonal()[:size] ** -0.5
+        return np.clip(-self._inverse[:size, :size] * scale * scale[:, None] + 2 * np.eye(size), -1, 1)
+
+    @abstractmethod
+    def _by_row(self, residuals: _Residuals) -> tuple[Array, Array, Array]:
+        """Each row's influence on the correlations, and its share of their evidence. Also their variance, in rows."""
+
+    def _residuals(self, pairs: Indices) -> _Residuals:
+        inverse, order = self._inverse, np.argsort(self._node_of, kind="stable")
+        starts, stops = (np.searchsorted(self._node_of[order], pairs, side) for side in ("left", "right"))
+        ranks, columns = (stops - starts).prod(axis=1), order[starts]
+        ends = inverse[columns] / np.sqrt(inverse.diagonal()[columns, None])
+        correlations = -ends[np.arange(len(pairs)), 0, columns[:, 1]] / np.sqrt(inverse.diagonal()[columns[:, 1]])
+        for pair in np.flatnonzero(ranks > 1).tolist():
+            blocks = [order[start:stop] for start, stop in zip(starts[pair], stops[pair], strict=True)]
+            roots = [np.linalg.inv(np.linalg.cholesky(inverse[np.ix_(block, block)])) for block in blocks]
+            left, sizes, right = np.linalg.svd(-roots[0] @ inverse[np.ix_(*blocks)] @ roots[1].T)
+            ends[pair] = left[:, 0] @ roots[0] @ inverse[blocks[0]], right[0] @ roots[1] @ inverse[blocks[1]]
+            correlations[pair] = sizes[0]
+        return _Residuals(ends[:, 0], ends[:, 1], np.clip(correlations, EPS - 1, 1 - EPS), ranks)
+
+    def influences(self, pairs: Indices) -> Array:
+        """(pairs, rows). They add up to about the errors on Fisher's scale."""
+        if self._counts is None:
+            raise Unsupported("only the covariance matrix is at hand, and not its rows")
+        return np.vstack([self._by_row(self._residuals(pairs[part]))[0] for part in self._batches(len(pairs))])
+
+    def _batches(self, count: int) -> Iterable[slice]:
+        return slices(count, _BATCH_ENTRIES // (len(self._inverse) if self._counts is None else len(self._counts)))
+
+    def errors(self, pairs: Indices) -> tuple[Array, Array]:
+        """With their degrees of freedom."""
+        return self.sizes(pairs)[1:3]
+
+    def sizes(self, pairs: Indices) -> Sizes:
+        return Sizes(*np.hstack([self._sizes(self._residuals(pairs[part])) for part in self._batches(len(pairs))]))
+
+    def _sizes(self, residuals: _Residuals) -> Sizes:
+        """Each variance is the largest of the model's, the rows' own and the blocks'."""
+        checkpoint()
+        freedoms, counts = np.full(len(residuals.ranks), _FISHER * self.spare), self._counts
+        if counts is None:
+            return Sizes(residuals.correlations, 0 * freedoms + self.spare**-0.5, freedoms, residuals.ranks)
+        terms, shares, variances = self._by_row(residuals)
+        variances = np.maximum(variances, self._observations * terms**2 @ (1 / counts)) / self.spare
+        freedoms = np.minimum(freedoms, (shares**2 @ (1 / counts)) ** -2)  # a few outliers are no evidence
+        for labels in self._blocks:
+            blocks = 1 / np.square(sums_by(labels, shares)).sum(axis=1)  # how many there are, in effect
+            own = np.square(sums_by(labels, terms)).sum(axis=1) * self._observations / self.spare
+            if self._is_whitened:  # as in the tests, it counts beyond its own standard error
+                own /= 1 + np.sqrt(2 / blocks)
+            else:
+                freedoms = np.minimum(freedoms, np.maximum(blocks - 1, 1))
+                own *= blocks / np.maximum(blocks - 1, EPS)
+            variances = np.maximum(variances, own)
+        return Sizes(residuals.correlations, np.sqrt(variances), freedoms, residuals.ranks)
+
+    def rough_chances(self, pairs: Indices, inflation: float = 1.0) -> Array:
+        """For pairs of columns, if their variance is so many times that of normal rows. It reads no row."""
+        sizes = np.arctanh(np.minimum(np.abs(self.estimates[*pairs.T]), 1 - EPS))
+        return 2 * stdtr(_FISHER * self.spare, -sizes * np.sqrt(self.spare / inflation))
+
+
+class _OfRows(Partials):
+    """Pearson's, of whole rows."""
+
+    def __init__(self, rows: Nodewise, columns: Indices, whitening: Whitening, blocks: list[Indices]) -> None:
+        values, node_of, shares = rows.values.T[columns], rows.node_of[columns], rows.weights / rows.weights.sum()
+        if rows.noise is not None:
+            values = np.vstack([values - (values @ shares)[:, None], np.ones(len(shares))])
+            node_of = np.append(node_of, -1)
+        values *= np.sqrt(shares) / (np.abs(values).max(axis=1, keepdims=True) + TINY)
+        if whitening.stages:
+            values, self._is_whitened = whitening.columns(values[:, None])[:, 0], True
+        values /= np.sqrt(np.vecdot(values, values) + TINY)[:, None]
+        self._values, self._blocks = values, blocks
+        super().__init__(values @ values.T, node_of, rows.observations, rows.noise)
+
+    def _by_row(self, residuals: _Residuals) -> tuple[Array, Array, Array]:
+        first, second = (end @ self._values for end in residuals[:2])
+        for end in first, second:  # the ridge shortens those of dependent columns
+            end /= np.sqrt(np.vecdot(end, end) + TINY)[:, None]
+        correlations, shares = residuals.correlations[:, None], (first**2 + second**2) / 2
+        return (first * second + correlations * shares) / (correlations**2 - 1), shares, np.ones(len(shares))
+
+
+class _OfEstimate(Partials):
+    """Of latent correlations, or of rows with gaps."""
+
+    def __init__(self, found: Correlations, node_of: Indices, noise: Noise, blocks: list[Indices]) -> None:
+        matrix = definite(found.matrix, LATENT_FLOOR * found.is_coarse)
+        super().__init__(matrix, node_of, noise.observations, noise)
+        self._found, self._blocks = found, blocks
+        self.rows_per_column = noise.observations * found.efficiency(self._inverse.diagonal()) / len(matrix)
+        self.spare = max(noise.observations * (1 - 1 / max(self.rows_per_column, 2)), 1.0)
+
+    @cached_property
+    def influence(self) -> Influence | None:
+        try:
+            return Influence(self._found)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _batches(self, count: int) -> Iterable[slice]:
+        return slices(count, _BATCH_ENTRIES // max(len(self._found.shares), self._inverse.size))
+
+    def _by_row(self, residuals: _Residuals) -> tuple[Array, Array, Array]:
+        (first, second, correlations, _), weights = residuals, self._found.shares
+        if self.influence is None:
+            even = np.tile(weights, (len(first), 1))
+            return 0 * even, even, np.full(len(first), np.inf)
+        half = correlations[:, None] / 2
+        gradients = first[:, :, None] * (second + half * first)[:, None] + (half * second)[:, :, None] * second[:, None]
+        gradients = (gradients + gradients.mT) / (2 * (1 - correlations**2))[:, None, None]
+        terms, variances = self.influence.of(gradients)
+        shares = np.square(first @ self.influence.filled) + np.square(second @ self.influence.filled)
+        shares *= weights / (shares @ weights + TINY)[:, None]
+        return terms * weights, shares, np.maximum(variances, 1.0)
+
+
+class Sampling:
+    """The partial correlations of a graph's rows, among any of its nodes. `noise` has what dependence they show."""
+
+    def __init__(self, rows: Nodewise, noise: Noise | None = None) -> None:
+        self._rows, self._blocks = rows, [] if noise is None else _independent_blocks(noise)
+        if rows.estimated:
+            self._columns = np.arange(len(rows.estimated.node_of))
+        else:
+            self._columns = rows.without_references()
+        self._node_of = rows.estimated.node_of if rows.estimated else rows.node_of[self._columns]
+
+    @property
+    def has_single_columns(self) -> bool:
+        """Whether each node is one column of numbers, and they come in order."""
+        return not self._rows.categorical and np.array_equal(self._node_of, np.arange(len(self._node_of)))
+
+    def among(self, nodes: Collection[int], whitening: Whitening | None = None) -> Partials:
+        """`whitening` is that of a regression on them."""
+        columns, estimated = self._columns[np.isin(self._node_of, list(nodes))], self._rows.estimated
+        if estimated:
+            return _OfEstimate(
+                estimated.correlations.take(columns), self._node_of[columns], estimated.noise, self._blocks
+            )
+        if whitening is None or whitening.is_sorted or not whitening.stages:
+            return _OfRows(self._rows, columns, Whitening(), self._blocks)
+        blocks = [whitening.clusters.sets.labels if whitening.clusters else None, whitening.stretches]
+        return _OfRows(self._rows, columns, whitening, [labels for labels in blocks if labels is not None])
+
+    def whole(self) -> Partials:
+        """Among all the nodes."""
+        estimated, size = self._rows.estimated, len(self._columns)
+        too_few = Unsupported(f"the rows are too few to hold {size - 2:,} other columns fixed")
+        if not estimated:
+            if _ROWS_PER_COLUMN * size > self._rows.observations:
+                raise too_few
+            return _OfRows(self._rows, self._columns, Whitening(), self._blocks)
+        found = estimated.correlations
+        if size > (most := _MOST_GAPPY if found.has_gaps else _MOST_COARSE):
+            raise Unsupported(f"it takes too long to hold more than {most} such columns fixed")
+        if not found.spread.all():
+            raise Unsupported("a column is constant")
+        partials = _OfEstimate(found, self._node_of, estimated.noise, self._blocks)
+        if partials.rows_per_column < _ROWS_PER_COLUMN or definite(found.matrix) is not found.matrix:
+            raise too_few
+        if partials.influence is None:
+            raise Unsupported("some columns are too seldom observed together")
+        return partials
+
+
+def _independent_blocks(noise: Noise) -> list[Indices]:
+    """Clusters, and stretches of time that are much longer than the rows' memory."""
+    whitening, schedule = noise.whitening, noise.schedule
+    blocks = [whitening.clusters.sets.labels] if whitening.clusters else []
+    if whitening.is_in_time and schedule is not None:
+        count = min(int(noise.observations / _STRETCH), schedule.stretches.max() + 1)
+        blocks.append(schedule.periods(max(count, _FEWEST_STRETCHES)))
+    return blocks
+
+
+def partials_of(problem: Any, nodes: Collection[int] | None = None) -> Partials:
+    """Among these nodes, or among all of them if the rows are enough."""
+    sampling = Sampling(problem.nodewise(), problem.evident_noise)
+    if not sampling.has_single_columns:
+        raise Unsupported("each node must be one column of numbers")
+    partials = sampling.whole() if nodes is None else sampling.among(nodes)
+    if partials.is_singular:
+        raise Unsupported("some column is constant, or a combination of the others")
+    return partials
