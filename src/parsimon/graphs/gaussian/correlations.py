@@ -11,7 +11,7 @@ import numpy as np
 
 from parsimon.data.imputation import expectations
 from parsimon.data.whitening import sums_by
-from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, STRONGEST, Levels, Margins
+from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, STRONGEST, ColumnLevels, Margins
 from parsimon.graphs.gaussian.polychoric import Tables
 from parsimon.graphs.gaussian.unseen import Expected, Unseen
 from parsimon.runtime.cached import cached_property
@@ -133,7 +133,7 @@ def pearson_correlations(values: Array, shares: Array, observations: float) -> C
 
 def latent_correlations(values: Array, shares: Array, observations: float) -> Correlations:
     """Those of a Gaussian copula: polychoric between ordinal columns, and else those that the scores' call for."""
-    levels, size = Levels.of(values, shares), values.shape[1]
+    levels, size = ColumnLevels.of(values, shares), values.shape[1]
     margins, iteration = levels.margins(), _Iteration(values, shares, observations, LATENT_FLOOR)
     gappy, half_row = iteration.gappy, 0.5 / (observations * iteration.both_seen)
     unseen = Unseen(margins, levels.codes[gappy], shares[gappy])
@@ -169,7 +169,7 @@ def latent_correlations(values: Array, shares: Array, observations: float) -> Co
 
 
 def _observed_tables(
-    levels: Levels, shares: Array, rows: Indices, columns: Indices, expected: Expected | None
+    levels: ColumnLevels, shares: Array, rows: Indices, columns: Indices, expected: Expected | None
 ) -> Array:
     """(column, level, column, level), of the ordinal ones. A gap, at these rows and columns, is shared out."""
     ordinal, most = levels.ordinal, levels.sizes[levels.ordinal].max()

@@ -40,7 +40,7 @@ def hermite(values: Array, terms: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class ColumnLevels:
     """The distinct values of all the columns, numbered in one run."""
 
     codes: Indices  # (rows, columns); -1 in a gap
@@ -48,7 +48,7 @@ class Levels:
     seen: Array  # for each level, the share of all rows that show it
 
     @classmethod
-    def of(cls, values: Array, shares: Array) -> "Levels":
+    def of(cls, values: Array, shares: Array) -> "ColumnLevels":
         codes, starts, seen = np.empty(values.shape, dtype=np.intp, order="F"), [0], []
         for j, column in enumerate(values.T):
             own = pd.factorize(column, sort=True)[0]
@@ -100,7 +100,7 @@ class Steps(NamedTuple):
 class Margins:
     """From the share of the population at or below each level."""
 
-    def __init__(self, levels: Levels, cumulative: Array) -> None:
+    def __init__(self, levels: ColumnLevels, cumulative: Array) -> None:
         self.levels, self.cumulative = levels, np.clip(cumulative, _RAREST, 1 - _RAREST)
         firsts, lasts = levels.starts[:-1], levels.starts[1:] - 1
         self.cumulative[lasts] = 1 - _RAREST

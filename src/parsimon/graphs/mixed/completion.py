@@ -22,7 +22,7 @@ _SWEEPS, _MEAN_SWEEPS = 8, 30  # over the columns: with half a row missing, each
 _FLOOR = 1e-6  # of an eigenvalue, for columns that are dependent
 
 
-class Completion(NamedTuple):
+class CompletedRows(NamedTuple):
     values: Array
     weights: Array
     estimated: Estimated  # of the columns that are not reference levels
@@ -30,7 +30,7 @@ class Completion(NamedTuple):
 
 def completed(
     values: Array, node_of: Indices, categorical: Collection[int], weights: Array, noise: Noise
-) -> Completion:
+) -> CompletedRows:
     """`values` has NaN in its gaps. The draws are seeded, and do not depend on the order of the rows."""
     columns = Nodewise(values, node_of, weights, noise, noise.observations, categorical).without_references()
     found = pearson_correlations(values[:, columns], weights / weights.sum(), noise.observations)
@@ -55,7 +55,7 @@ def completed(
             drawn = expected + spread * np.sqrt(covariance[0]) * rng.standard_normal(expected.shape)
         whole[gaps, block] = drawn
         scores[np.ix_(gaps, own)] = (drawn[:, columns[own] - block.start] - centre) / (spread + TINY)
-    return Completion(whole, (weights / repeats)[rows], Estimated(found, node_of[columns], noise))
+    return CompletedRows(whole, (weights / repeats)[rows], Estimated(found, node_of[columns], noise))
 
 
 def mean_field(coding: Coding, matrix: Array, indicators: Array, node_of: Indices) -> Array:

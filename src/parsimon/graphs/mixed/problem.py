@@ -17,7 +17,7 @@ from parsimon.engine.solution import Limits
 from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, true_range
 from parsimon.graphs.memory import has_harmless_memory
 from parsimon.graphs.mixed.coding import Coding
-from parsimon.graphs.mixed.completion import Completion, completed
+from parsimon.graphs.mixed.completion import CompletedRows, completed
 from parsimon.graphs.mixed.engine import LIKELIHOODS, MixedEngine
 from parsimon.problems.base import Proof, single
 from parsimon.runtime.cached import cached_property
@@ -101,7 +101,7 @@ class GappyMixedProblem(MixedProblem):
     """`indicators` has NaN in its gaps. Any rows are completed among themselves alone."""
 
     @cached_property
-    def _completion(self) -> Completion:
+    def _completion(self) -> CompletedRows:
         values, layout = self.indicators[self.used], self.layout
         if len(unseen := np.flatnonzero(np.isnan(values).all(axis=0))):  # in a fold, the column is then a constant
             lenders = self.data.rows[np.isnan(self.indicators[np.ix_(self.data.rows, unseen)]).argmin(axis=0)]
