@@ -24,8 +24,9 @@ from parsimon.cli.options import names
 from parsimon.cli.output import note, show
 from parsimon.cli.predict import PredictOptions
 from parsimon.cli.roles import offset_of
+from parsimon.cli.series import series_name
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.reporting.signal import fitted_by_position
+from parsimon.reporting.signal import distinct_rows, fitted_values, signal_line
 from parsimon.runtime.errors import counted, printable
 from parsimon.runtime.names import distinct
 from parsimon.runtime.spreadsheet import as_csv, without_formula, write_csv
@@ -91,14 +92,24 @@ def _signal(asked: PredictOptions, model: Any, reading: ReadOptions) -> tuple[Ta
             f"{asked.model} was fitted to a signal with no column of positions, so nothing in {asked.file} can be "
             "matched to it. parsimon smooth --json gives the fitted values."
         )
-    table = read_table(asked.file, replace(reading, only=[x], dates=reading.dates or ""))
+    by, targets = model.notes_.get("by"), model.notes_.get("targets", [])
+    table = read_table(asked.file, replace(reading, only=[x, *filter(None, [by])], dates=reading.dates or ""))
     table.require([x], "The model")
-    fitted = fitted_by_position(model)
-    at = table.frame[x]
+    rows, at = distinct_rows(positions := signal_line(model).positions), table.frame[x]
+    values = model.notes_["fitted"] if "fitted" in model.notes_ else fitted_values(model)[rows]
+    names = ["prediction"] if values.ndim == 1 else [f"prediction_{target}" for target in targets]
+    fitted = pd.DataFrame(values, positions[rows], names).dropna(how="all")
     if unknown := int((~(is_known := at.isin(fitted.index))).sum()):
         table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {x!r} the fit did not have.")
     table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at.convert_dtypes()
-    return table, pd.DataFrame({"prediction": fitted.reindex(at[is_known]).to_numpy()}, at.index[is_known])
+    found = fitted.reindex(at[is_known]).set_axis(at.index[is_known])
+    if by in table.frame:  # in long form, a row asks for its own series
+        table.labels[by] = keys = table.frame[by].map(series_name, na_action="ignore")
+        own = pd.Index(targets).get_indexer(keys[is_known])
+        if unknown := int((own < 0).sum()):
+            table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {by!r} the fit did not have.")
+        found = pd.DataFrame({"prediction": found.to_numpy()[np.arange(len(own)), own]}, found.index)[own >= 0]
+    return table, found
 
 
 def _deliver(asked: PredictOptions, results: Iterable[pd.DataFrame]) -> None:

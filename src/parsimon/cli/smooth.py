@@ -7,29 +7,41 @@ from typer import Option
 
 from parsimon.cli import options
 from parsimon.cli.destinations import Destinations
+from parsimon.runtime.errors import check_choice
 from parsimon.tables.options import ReadOptions
 
-_LOSSES = "squared, absolute or huber (for outliers), poisson or negative-binomial (for counts), or gamma."
+_LOSSES = (
+    "auto, squared, absolute or huber (for outliers), poisson or negative-binomial (for counts), logistic or gamma."
+)
+_ORDERS = ("auto", "0", "1", "2", "3")
+_PERIODS = "Of a season: points, as in 12; for dates also year, week or 7d; or none. By default it is looked for."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SmoothOptions:
-    """Find change points or a trend in a column."""
+    """Find where a series changes, or several together."""
 
     file: options.File
     column: Annotated[
-        str | None,
-        Option("--column", "--target", metavar="COLUMN", help="The signal. By default, the last of two columns."),
+        list[str] | None,
+        Option(
+            "--column",
+            "--target",
+            metavar="COLUMN",
+            help="A series. For several, repeat it, a,b,c or a*. By default, all numbers beside the positions.",
+        ),
     ] = None
     x: Annotated[
         str | None,
-        Option(
-            "--x", "--time", metavar="COLUMN", help="Its positions: numbers or dates. By default, the first of two."
-        ),
+        Option("--x", "--time", metavar="COLUMN", help="The positions. By default, the dates or the first column."),
     ] = None
-    order: Annotated[int, Option(min=0, max=3, metavar="K", help="0 finds change points, and 1 a trend of lines.")] = 0
-    alpha: options.Alpha = "ebic"
-    loss: Annotated[str, Option(metavar="NAME", help=_LOSSES)] = "squared"
+    by: Annotated[str | None, Option(metavar="COLUMN", help="In long form, the column that names the series.")] = None
+    order: Annotated[
+        str, Option(metavar="K", help="auto, 0 for steps of level, 1 for changes of slope, or 2 or 3 for curves.")
+    ] = "auto"
+    period: Annotated[str | None, Option(metavar="LENGTH", help=_PERIODS)] = None
+    loss: Annotated[str, Option(metavar="NAME", help=_LOSSES)] = "auto"
+    alpha: options.Alpha = "auto"
     rate: dict[str, float]
     date_format: options.DateFormat = None
     first_year: options.FirstYear = None
@@ -39,4 +51,5 @@ class SmoothOptions:
     destinations: Destinations
 
     def __post_init__(self) -> None:
+        check_choice("--order", self.order, _ORDERS)
         self.destinations.check({"the data": self.file})

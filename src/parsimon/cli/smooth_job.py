@@ -1,67 +1,82 @@
 """`parsimon smooth`: from a table to printed change points."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
-from parsimon.cli.series import choose_columns, refuse_several_series
+from parsimon.cli.period import read_period
+from parsimon.cli.series import POSITION_NAME, SeriesColumns, choose_columns, side_by_side
 from parsimon.cli.smooth import SmoothOptions
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.inference.certify import certify
 from parsimon.penalties.trend.penalty import Trend
-from parsimon.reporting.signal import SignalSummary
-from parsimon.runtime.errors import counted
+from parsimon.reporting.several import SeveralSummary
+from parsimon.reporting.signal import SignalSummary, is_outside
+from parsimon.runtime.errors import counted, listing
 from parsimon.tables.doubts import refuse_codes, refuse_matrix
+from parsimon.tables.patterns import WILDCARD
 from parsimon.tables.read import read_table, read_unchecked
 from parsimon.tables.table import Table
 
 
 def run(asked: SmoothOptions) -> None:
-    column, x = asked.column and asked.column.strip(), asked.x and asked.x.strip()
+    series, chosen, dropped = _read(asked)
+    is_several, seen = series.shape[1] > 1, series.notna().to_numpy()
+    y = series if is_several else series.iloc[:, 0]
+    order = asked.order if asked.order == "auto" else int(asked.order)
+    penalty = Trend(order, series.index, read_period(asked.period, series.index), shared=is_several)
+    model = _estimator(penalty, asked, series)
+    model.fit(None, y.to_numpy(), None if is_several or seen.all() else seen[:, 0])
+    certificate = certify(model, None, y.to_numpy(), **asked.rate)
+    summary = (SeveralSummary if is_several else SignalSummary)(model, certificate, None, y, dropped)
+    what = f"{series.shape[1]:,} series ({listing(map(repr, series.columns), 4)})" if is_several else repr(y.name)
+    against = "the row order" if chosen.x is None else repr(chosen.x)
+    note(*_on_gaps(series), f"Fitted {what} against {against}, at {counted(len(series), 'point')}.")
+    notes: dict[str, Any] = {"targets": series.columns.tolist(), "positions": chosen.x, "by": None}
+    if chosen.by and len(chosen.values) == 1:
+        notes["by"] = chosen.by
+    if asked.destinations.save and summary.is_by_default:
+        notes["fitted"] = certificate.series.fitted
+    asked.destinations.deliver(summary, asked.as_json, {}, notes)
+
+
+def _read(asked: SmoothOptions) -> tuple[pd.DataFrame, SeriesColumns, int]:
+    """The series, the columns that they came from, and the number of rows that were dropped."""
+    columns, x, by = names(asked.column), asked.x and asked.x.strip(), asked.by and asked.by.strip()
     reading = replace(asked.reading, ignore=names(asked.ignore), first_year=asked.first_year)
-    only = [x, column] if x and column else None
+    reading = replace(reading, spare=None if x else POSITION_NAME)
+    are_exact = x and columns and not any(WILDCARD.search(name) or "," in name for name in columns)
+    only = [x, *columns, *filter(None, [by])] if x and are_exact else None
     table = read_table(asked.file, replace(reading, only=only, dates=asked.date_format or ""))
     note(*table.take_notes())
-    column, x = _columns(table, column, x, partial(read_unchecked, asked.file, reading))
-    rows = len(table.frame)
-    if x is not None and (unplaced := table.frame[x].isna()).any():
-        table.notes.append(f"Dropped {counted(int(unplaced.sum()), 'row')} with no {x!r}.")
-        table.frame = table.frame[~unplaced]
-    y = table.frame[column].to_numpy(dtype=float)
-    positions = pd.Index(np.arange(1, len(y) + 1) if x is None else table.frame[x])
-    if (missing := np.isnan(y)).any():
-        table.notes.append(f"Filled in {counted(int(missing.sum()), 'missing value')} of {column!r} from the fit.")
-    note(*table.notes)
-    model = SparseRegressor(Trend(asked.order, positions), number_or_rule(asked.alpha), loss=asked.loss)
-    model.fit(None, y, ~missing if missing.any() else None)
-    kind = "level segments" if asked.order == 0 else f"polynomial pieces of degree {asked.order}"
-    against = "the row order" if x is None else repr(x)
-    note(f"Fitted {kind} to {column!r} against {against}, at {counted(len(y), 'point')}.")
-    summary = SignalSummary(
-        model, certify(model, None, y, **asked.rate), None, pd.Series(y, name=column), rows - len(y)
-    )
-    asked.destinations.deliver(summary, asked.as_json, {}, {"targets": [column], "positions": x})
+    refuse_matrix(Table(table.frame.select_dtypes(np.number), header=table.header), table.frame[[]])
+    chosen, rows = choose_columns(table, columns, x, by), table.rows
+    refuse_codes(table, [*chosen.values, *filter(None, [chosen.x])])
+    series = side_by_side(table, chosen, partial(read_unchecked, asked.file, reading))
+    note(*table.take_notes())
+    return series, chosen, rows - table.rows
 
 
-def _columns(
-    table: Table, column: str | None, x: str | None, read_rest: Callable[[], pd.DataFrame]
-) -> tuple[str, str | None]:
-    """`read_rest` gives the file's other columns, if the table has only the two that were named."""
-    frame = table.frame
-    refuse_matrix(Table(frame.select_dtypes(np.number), header=table.header), frame[[]])
-    column, x = choose_columns(table, column, x)
-    refuse_codes(table, [name for name in (column, x) if name])
-    if x is None and (others := [name for name in frame.columns if name != column]):
-        if len(numbers := frame[others].select_dtypes(np.number).columns) == 1:
-            refuse_several_series(frame[column], frame[numbers[0]], frame.select_dtypes("category"))
-        table.notes.append(f"Took the rows as evenly spaced. --x names their positions, such as {others[0]!r}.")
-    if x is not None and (ties := int(frame[x].dropna().duplicated().sum())):
-        rest = read_rest().reindex(frame.index) if table.options.only else frame
-        refuse_several_series(frame[column], frame[x], rest.drop(columns=[column, x], errors="ignore"))
-        table.notes.append(f"Pooled the rows that share a value of {x!r}: {ties:,} repeat an earlier one.")
-    return column, x
+def _estimator(penalty: Trend, asked: SmoothOptions, series: pd.DataFrame) -> SparseRegressor:
+    alpha = number_or_rule(asked.alpha)
+    if asked.loss != "logistic":
+        return SparseRegressor(penalty, alpha, loss=asked.loss)
+    if len(others := series.columns[~(series.isin([0, 1]) | series.isna()).all()]):
+        raise ValueError(f"--loss logistic needs yes or no, or 1 or 0, but {others[0]!r} has other values.")
+    return SparseRegressor(penalty, alpha, loss="auto")
+
+
+def _on_gaps(series: pd.DataFrame) -> list[str]:
+    """A blank before a series' first value or after its last is no gap in it."""
+    if not (blanks := int(series.isna().to_numpy().sum())):
+        return []
+    outside = int(is_outside(series.index, series.to_numpy(), series.index).sum())
+    inside = blanks - outside
+    whose = f" of {series.columns[0]!r}" * (series.shape[1] == 1)
+    lines = [f"Filled in {counted(inside, 'missing value')}{whose} from the fit."] * bool(inside)
+    return lines + [f"No fit for {counted(outside, 'blank')} before a first value or after a last."] * bool(outside)

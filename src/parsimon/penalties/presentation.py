@@ -103,8 +103,9 @@ class PiecesPresentation(Presentation):
         return "piece"
 
     def by_output(self) -> list[list[Any]]:
-        """Each output's pieces."""
-        return self.result.structure if self.result.outputs > 1 else [self.result.structure]
+        """Each output's pieces, or one list if they share them."""
+        is_one = self.result.outputs == 1 or getattr(self.penalty, "shared", False)
+        return [self.result.structure] if is_one else self.result.structure
 
     def row(self, piece: Any) -> dict[str, Any]:
         return {self.noun(): piece}

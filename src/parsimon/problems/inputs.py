@@ -32,6 +32,7 @@ from parsimon.problems.completion import MatrixCompletion
 from parsimon.problems.custom import Custom, OwnLoss, read_start
 from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.regression import Regression
+from parsimon.problems.shared import SharedSignals
 from parsimon.problems.signal import Signal
 from parsimon.problems.survival import Survival
 from parsimon.runtime.errors import check_choice, check_flag
@@ -84,6 +85,9 @@ def make_problem(
         raise ValueError("strata= is for Cox's model alone. Under another loss, make them a column of X.")
     if loss is not None and loss.name == OwnLoss().name:
         return _custom(X, y, settings, given)
+    is_shared = check_flag("shared", getattr(settings.penalty, "shared", False))
+    if X is not None and is_shared:
+        raise ValueError("Trend(shared=True) is for several series, which are fitted with X=None.")
     if X is not None and settings.finds_counts:
         raise ValueError("loss='auto' is for a signal, which is fitted with X=None. With a design, name the loss.")
     if X is not None:
@@ -97,6 +101,13 @@ def make_problem(
         raise ValueError("adjust needs a design: with X=None there are no columns to adjust for.")
     is_direct = loss is not None and loss.is_quadratic and not is_general and settings.bounds is None
     is_direct = is_direct and settings.constraints is None and settings.noise_bound is None
+    if is_shared:
+        if not is_direct:
+            raise ValueError(
+                "Series that share their changes take the loss 'auto' or 'squared', and no bound or constraint. "
+                "Their tests resist outliers, and under 'auto' take counts as such."
+            )
+        return SharedSignals.read(y, settings.penalty, given, settings.frequency_weights, settings.finds_counts)
     if isinstance(settings.penalty, Nuclear) and sp.issparse(y):
         return _completion(y, settings, loss, given, is_direct)
     problem: Any = _signal(y, settings, loss, given, is_direct)

@@ -114,8 +114,20 @@ PICTURES = {
     ),
     "signal": Picture(
         "The signal",
-        "The data, the fit and its changes. The penalty shrinks each change, so the fit understates them.",
+        "The data, and the fit with only the changes that they support. Each change lies somewhere in its band.",
         lambda fit, ax: plots.plot_signal(fit.model, fit.y, certificate=fit.certificate, ax=ax), 3.0,
+    ),
+    "penalised signal": Picture(
+        "The penalised fit",
+        "The penalty shrinks each change, so this fit understates them. It may also have some that are not real.",
+        lambda fit, ax: plots.plot_signal(fit.model, fit.y, ax=ax), 3.0,
+    ),
+    "series": Picture(
+        "The series",
+        "Each on its own scale, with its fit. Each change lies somewhere in its band. A row in black is a weighted "
+        "sum of them all, less their own noise's memory.",
+        lambda fit, ax: plots.plot_signal(fit.model, fit.y, certificate=fit.certificate, ax=ax),
+        lambda fit: 1.5 + 0.4 * min(len(fit.names), 8),
     ),
     "image": Picture(
         "The image",

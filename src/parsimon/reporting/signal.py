@@ -1,5 +1,7 @@
-"""The summary of one signal along a line."""
+"""The summary of one signal along a line, and what it has in common with that of several."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
@@ -7,16 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from parsimon.data.data import unmasked
 from parsimon.estimators.display import cell_text, presentation_of, text_table
+from parsimon.inference.certificate import _rounded as rounded
+from parsimon.inference.support.finding import MISSED, SUPPORTED
 from parsimon.penalties.presentation import Line
-from parsimon.reporting.common import Section, Summary
+from parsimon.reporting.common import Section, Summary, Topic
 from parsimon.reporting.effects import ENDS, sizes, sizes_beside
 from parsimon.reporting.methods import linear_sentences
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.errors import counted
-from parsimon.runtime.types import Indices
+from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.types import Array, Indices, Mask
 
-_MOST_LINES = 20
+MOST_LINES = 15
+_MOST_NAMED = 4  # changes, in the first sentence
+_LOSSES = {"poisson": "counts", "negative-binomial": "counts with extra scatter", "logistic": "yes or no"}
+_SPANS = {"day": 1.0, "year": 365.25}  # for slopes along dates
+_YEARS_FOR_YEARLY = 3
 
 
 def is_series(model: Any) -> bool:
@@ -25,15 +34,21 @@ def is_series(model: Any) -> bool:
     return result.kind == "signal" and not result.has_outputs and presentation_of(model).line() is not None
 
 
+def is_several(model: Any) -> bool:
+    """Whether the model is a fit to series that share their changes."""
+    return bool(getattr(getattr(model, "penalty", None), "shared", False))
+
+
 def signal_line(model: Any) -> Line:
     """Of a series, with its positions as an index."""
     degree, positions = presentation_of(model).line() or Line()
-    return Line(degree, pd.RangeIndex(len(model.coef_)) if positions is None else pd.Index(positions))
+    return Line(degree, pd.RangeIndex(model.coef_.shape[-1]) if positions is None else pd.Index(positions))
 
 
-def fitted_by_position(model: Any) -> pd.Series:
-    fitted = pd.Series(fitted_values(model), signal_line(model).positions)
-    return fitted[~fitted.index.duplicated()].sort_index()  # pandas 2.2 fails to group by evenly falling dates
+def distinct_rows(positions: pd.Index) -> Indices:
+    """One for each position, in their order."""
+    rows = np.flatnonzero(~positions.duplicated())
+    return rows[positions[rows].argsort()]
 
 
 def fitted_values(model: Any) -> Any:
@@ -41,7 +56,27 @@ def fitted_values(model: Any) -> Any:
     return model.predict(None, model.result_.row_values.get("offset"))
 
 
-def _plain(position: Any) -> Any:
+def observed_values(model: Any, y: Any) -> Array:
+    """y as numbers, with NaN where it has no weight."""
+    values = np.array(y.to_numpy(float, na_value=np.nan) if hasattr(y, "to_numpy") else unmasked(y), dtype=float)
+    if values.shape != (shape := model.coef_.T.shape):
+        raise ValueError(f"y has shape {values.shape}, but the model was fitted on {shape[0]} points.")
+    values[model.result_.row_values.get("sample_weight", np.ones(len(values))) == 0] = np.nan
+    return values
+
+
+def is_outside(positions: pd.Index, values: Array, at: pd.Index) -> Mask:
+    """For each series, which of `at` lie before its first value or after its last."""
+    seen = [positions[~np.isnan(own)] for own in values.reshape(len(values), -1).T]
+    return np.column_stack([(at < own.min()) | (at > own.max()) for own in seen]).reshape(len(at), *values.shape[1:])
+
+
+def within_span(fitted: Array, positions: pd.Index, values: Array) -> Array:
+    """A fit at the distinct positions, with NaN where it would only extrapolate."""
+    return np.where(is_outside(positions, values, positions[distinct_rows(positions)]), np.nan, fitted)
+
+
+def plain(position: Any) -> Any:
     if position is None:
         return None
     if isinstance(position, float) and position.is_integer():
@@ -49,20 +84,198 @@ def _plain(position: Any) -> Any:
     return position if isinstance(position, Real) else cell_text(position)
 
 
-def _all_plain(positions: Any) -> pd.Series:
-    return pd.Series(list(map(_plain, positions)), dtype=object)
+def all_plain(positions: Any) -> pd.Series:
+    return pd.Series(list(map(plain, positions)), dtype=object)
 
 
-class SignalSummary(Summary):
-    weightless = "The fit filled in {} that had no value or no weight.", "point"
+def _as_list(positions: pd.Index) -> list[Any]:
+    """As `plain` gives them, but quickly for a million."""
+    if positions.dtype.kind in "iu" or (positions.dtype.kind == "f" and not (positions % 1 == 0).any()):
+        return positions.tolist()
+    if isinstance(positions, pd.DatetimeIndex) and positions.tz is None and (positions == positions.floor("s")).all():
+        return [text.removesuffix("T00:00:00") for text in np.datetime_as_string(positions.to_numpy(), "s").tolist()]
+    return list(map(plain, positions.tolist()))
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """For a sentence."""
+    return f"{float(f'{value:.{digits}g}'):,.12g}"
+
+
+class LineSummary(Summary):
+    """The changes that the data support come first, and the penalised fit last."""
+
+    weightless = "The fit ignored {} that had no value or no weight.", "point"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.order, self.positions = signal_line(self.model)
+        self.series, self._rows = self.certificate.series, distinct_rows(self.positions)
+        self.at = self.positions[self._rows]
+        self.is_by_default = self.model.alpha == "auto" and self.model.rule != "cv"
 
     @property
     def noun(self) -> str:
-        return "knot" if self.order else super().noun
+        return "knot" if self.order and not self.is_by_default else super().noun
+
+    @cached_property
+    def _penalised(self) -> Array:
+        """At each distinct position."""
+        return fitted_values(self.model)[self._rows]
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The penalised fit if the user chose its alpha, and else the fit with the supported changes."""
+        if self.is_by_default:
+            return self.series.fitted
+        return within_span(self._penalised, self.positions, observed_values(self.model, self.y))
+
+    @cached_property
+    def slope_unit(self) -> tuple[str, float]:
+        """What a reader's slopes are for, and how many units of position that is."""
+        if self.at.dtype.kind not in "mM":
+            return "point" if self.at.name is None else f"unit of {self.at.name}", 1.0
+        is_long = (self.at[-1] - self.at[0]) / pd.Timedelta(days=1) > _YEARS_FOR_YEARLY * _SPANS["year"]
+        return (unit := "year" if is_long else "day"), _SPANS[unit]
+
+    def place(self, change: Any) -> str:
+        return cell_text(plain(change.at), 15)
+
+    def span(self, change: Any) -> str:
+        earliest, latest = (cell_text(plain(end), 15) for end in (change.earliest, change.latest))
+        return earliest if earliest == latest else f"{earliest} to {latest}"
+
+    def places(self) -> str:
+        """Of all the changes, for the first sentence."""
+        changes = self.series.changes
+        if len(changes) > _MOST_NAMED:
+            return f"from {self.place(changes[0])} to {self.place(changes[-1])}"
+        return f"at {listing(map(self.place, changes))}"
+
+    def choice(self) -> str:
+        series = self.series
+        days = "; periods are in days" * bool(series.periods and self.at.dtype.kind in "mM")
+        values = f" The values are taken as {_LOSSES[series.loss]}." if series.loss in _LOSSES else ""
+        return f"Model: {series.description}{days}.{values}"
+
+    def topics(self, whole: str) -> list[Topic]:
+        table, caption = self._shown(whole)
+        nothing = "A change that is small beside the noise, or close to an end, is not ruled out."
+        glossary = f"Each passed tests which aim to hold {self.aim}." * bool(len(table))
+        after = [self.choice(), *self.certificate.leads(), *self.certificate.notes]
+        found = Topic("What the data support", [nothing] * (not len(table)), table, caption, after, glossary=glossary)
+        return [Topic(pictures=self.pictures()[:1]), found]
+
+    def _interval_words(self) -> str:
+        return f"{100 * (1 - (self.certificate.fdr or self.certificate.level)):g}% interval"
+
+    def _fields(self) -> dict[str, Any]:
+        series = self.series
+        model = {"loss": series.loss, "periods": series.periods, "model": series.description}
+        return {"order": series.order if self.is_by_default else self.order, **model, "x": _as_list(self.at)}
+
+    def record(self) -> dict[str, Any]:
+        """A change has one spelling in every field."""
+        record, certificate = super().record(), self.certificate
+        for name in "supported", "suspects", "missed":
+            record[name] = list(map(plain, getattr(certificate, name)))
+        record["intervals"] = [list(map(plain, certificate.intervals[item])) for item in certificate.supported]
+        record["reasons"] = {str(plain(item)): reason for item, reason in certificate.reasons.items()}
+        record["effects"] = [row | {"name": plain(row["name"])} for row in record["effects"]]
+        return record
+
+    def status(self, change: Any) -> str:
+        return MISSED if change.at in self.certificate.missed else SUPPORTED
+
+    @abstractmethod
+    def _shown(self, whole: str) -> tuple[pd.DataFrame, list[str]]:
+        """As many of the supported changes as a first look takes, and the lines that go under them."""
+
+
+class SignalSummary(LineSummary):
+    @property
+    def _name(self) -> str:
+        name = getattr(self.y, "name", None)
+        return "the signal" if name is None else str(name)
+
+    # The supported changes
+
+    def _is_ratio(self, change: Any) -> bool:
+        return bool(self.series.ratio) and change.kind == "level"
+
+    def _clarity(self, change: Any) -> float:
+        """Its size, over the width of its interval."""
+        size, lower, upper = np.log(change[4:7]) if self._is_ratio(change) else change[4:7]
+        return abs(size) / (upper - lower) if upper > lower else math.inf
+
+    @cached_property
+    def _clearest(self) -> list[Any]:
+        return sorted(self.series.changes, key=lambda change: -self._clarity(change))
+
+    def _for_reader(self, change: Any) -> list[float]:
+        """Before, after, the size and its ends, rounded."""
+        factor = self.slope_unit[1] if change.kind == "slope" else 1.0
+        before, after, step = factor * change.before, factor * change.after, factor * abs(change.after - change.before)
+        sides = [rounded(side, 0.0, step)[0] for side in (before, after)]
+        return [*sides, *rounded(factor * change.size, factor * change.lower, factor * change.upper)]
+
+    def _sentence(self, change: Any) -> str:
+        before, after = (figure(side, 12) for side in self._for_reader(change)[:2])
+        verb = "rises" if change.after > change.before else "falls"
+        unit = f" per {self.slope_unit[0]}" * (change.kind == "slope")
+        return f"the {change.kind} {verb} from {before} to {after}{unit}"
+
+    def answer(self) -> list[str]:
+        changes = self.series.changes
+        if not changes:
+            return [f"No change is shown in {self._name}."]
+        if len(changes) == 1:
+            return [f"One change in {self._name}, {self.places()}: {self._sentence(changes[0])}."]
+        return [f"{len(changes):,} changes in {self._name}, {self.places()}."]
+
+    def figures(self) -> list[str]:
+        if not self.series.changes:
+            return [f"It is described as {self.series.description}."]
+        change = self._clearest[0]
+        if len(self.series.changes) > 1:
+            return [f"The clearest is at {self.place(change)}, where {self._sentence(change)}."]
+        size, lower, upper = (figure(end, 12) for end in self._for_reader(change)[2:])
+        measure = self.series.ratio if self._is_ratio(change) else "change"
+        where = f"It lies between {self.span(change).replace(' to ', ' and ')}. " * (change.earliest != change.latest)
+        return [f"{where}The {measure} is {size} ({self._interval_words()}: {lower} to {upper})."]
+
+    def _shown(self, whole: str) -> tuple[pd.DataFrame, list[str]]:
+        changes = sorted(self._clearest[:MOST_LINES], key=lambda change: change.point)
+        if not changes:
+            return pd.DataFrame(), []
+        kinds, measure = {change.kind for change in changes}, self.series.ratio or "change"
+        rows = [[self.place(each), self.span(each), each.kind, *self._for_reader(each)] for each in changes]
+        table = pd.DataFrame(rows, columns=["at", "range", "of", "before", "after", measure, "lower", "upper"])
+        caption = [f"Each range holds a change. Lower and upper are the ends of a {self._interval_words()}."]
+        caption += ["A step is placed at the first position after it."] * ("level" in kinds)
+        caption += [f"Slopes are per {self.slope_unit[0]}."] * ("slope" in kinds)
+        hidden = len(self.series.changes) - len(changes)
+        cut = [f"Not shown: {counted(hidden, 'less clear change')}, which {whole} has."] * bool(hidden)
+        return table.drop(columns=["of"] * (kinds == {"level"})), [*cut, " ".join(caption)]
+
+    def _supported_rows(self) -> pd.DataFrame:
+        """The clearest first. Slopes are for one unit of position, and sizes are on the scale of the link."""
+        changes, trend, effects = self._clearest, self.series.trend, sizes(self.certificate)
+        points = np.array([change.point for change in changes], dtype=int)
+        sides = np.array([(change.before, change.after) for change in changes]).reshape(-1, 2).T
+        is_level = np.array([change.kind == "level" for change in changes], dtype=bool)
+        levels, slopes = np.where(is_level, sides, trend[points]), np.where(is_level, np.nan, sides)
+        at = all_plain(self.at[points])
+        steps = {"after": all_plain(self.at[points - 1]), "from": at, "level before": levels[0]}
+        steps |= {"level after": levels[1], "change": levels[1] - levels[0]}
+        corners = {"at": at, "value": trend[points], "slope before": slopes[0], "slope after": slopes[1]}
+        findings = {"status": list(map(self.status, changes)), "reason": ""}
+        findings |= {end: all_plain(getattr(change, end) for change in changes) for end in ("earliest", "latest")}
+        ends = sizes_beside([change.at for change in changes], effects)
+        first, last = (corners, {}) if self.order and not self.model.penalty.is_order_open else (steps, corners)
+        return pd.DataFrame(first | findings | dict(ends) | {"kind": [change.kind for change in changes]} | last)
+
+    # The penalised fit
 
     @property
     def _quantile(self) -> float | None:
@@ -70,39 +283,28 @@ class SignalSummary(Summary):
         return getattr(self.result.loss, "q", 0.5) if self.result.loss.is_robust else None
 
     @cached_property
-    def _fitted(self) -> pd.Series:
-        return fitted_by_position(self.model)
-
-    @cached_property
-    def _knots(self) -> Indices:
-        """Their places in `_fitted`, in the order of the certificate's table."""
-        return self._fitted.index.get_indexer(list(self.certificate.findings()))
-
-    @cached_property
     def _changes(self) -> pd.DataFrame:
         """Indexed by the rows of the certificate's table."""
-        rows = np.argsort(self._knots)
-        changes = self._slope_changes(self._knots[rows]) if self.order else self._level_changes(self._knots[rows])
+        knots = self.at.get_indexer(list(self.certificate.findings()))
+        rows = np.argsort(knots)
+        changes = self._slope_changes(knots[rows]) if self.order else self._level_changes(knots[rows])
         return changes.set_axis(rows[changes.index])
 
     def _slope_changes(self, knots: Indices) -> pd.DataFrame:
-        at, values = self._fitted.index, self._fitted.to_numpy()
+        at, values = self.at, self._penalised
         steps = (at[1:] - at[:-1]) / (pd.Timedelta(days=1) if at.dtype.kind in "mM" else 1)
         slopes = np.diff(values) / steps.to_numpy(float)
+        # A supported corner may lie a little off the fit's own, so each slope is that of the middle of its piece.
+        ends = np.concatenate([[0], knots, [len(at) - 1]])
+        slopes = slopes[((ends[1:] + ends[:-1]) // 2).clip(0, len(slopes) - 1)] if len(slopes) else ends[1:] * 0.0
         return pd.DataFrame(
-            {
-                "at": _all_plain(at[knots]),
-                "value": values[knots],
-                "slope before": slopes[knots - 1],
-                "slope after": slopes[knots],
-            }
+            {"at": all_plain(at[knots]), "value": values[knots], "slope before": slopes[:-1], "slope after": slopes[1:]}
         )
 
     def _level_changes(self, knots: Indices) -> pd.DataFrame:
         """These compare the data's own centres, which the penalty has not shrunk. The clearest comes first."""
-        at, y = self._fitted.index, np.asarray(self.y, dtype=float)
+        at, y = self.at, observed_values(self.model, self.y)
         weights = self.result.row_values.get("sample_weight", np.ones(len(y)))
-        y = np.where(weights > 0, y, np.nan)
         segment_of = np.searchsorted(knots, at.get_indexer(self.positions), "right")
         counts = pd.Series(weights).groupby(segment_of).sum()
         if self._quantile:
@@ -113,8 +315,8 @@ class SignalSummary(Summary):
         clarity = np.abs(np.diff(centres)) / np.sqrt(variances[:-1] + variances[1:])
         changes = pd.DataFrame(
             {
-                "after": _all_plain(at[knots - 1]),
-                "from": _all_plain(at[knots]),
+                "after": all_plain(at[knots - 1]),
+                "from": all_plain(at[knots]),
                 "level before": centres[:-1],
                 "level after": centres[1:],
                 "change": np.diff(centres),
@@ -123,37 +325,40 @@ class SignalSummary(Summary):
         return changes.iloc[np.argsort(-clarity, kind="stable")]
 
     def table(self) -> pd.DataFrame:
-        """The changes. A supported one lies from `earliest` to `latest`."""
+        """The supported changes, and if the user chose alpha, the fit's others too."""
+        if self.is_by_default:
+            return self._supported_rows()
         findings = self.certificate.table().iloc[:, 1:]
-        findings = findings.assign(**{end: _all_plain(findings[end]) for end in ("earliest", "latest")})
+        findings = findings.assign(**{end: all_plain(findings[end]) for end in ("earliest", "latest")})
         jumps = sizes_beside(list(self.certificate.findings()), sizes(self.certificate))[ENDS]
         return self._changes.join(findings).join(jumps).reset_index(drop=True)
 
     def _fields(self) -> dict[str, Any]:
-        changes = self._changes.rename(columns=lambda name: name.replace(" ", "_")).to_dict("records")
-        return {
-            "order": self.order,
-            "changes": changes,
-            "x": list(map(_plain, self._fitted.index)),
-            "fitted": self._fitted.tolist(),
-        }
+        changes = self.table().rename(columns=lambda name: name.replace(" ", "_")).to_dict("records")
+        return super()._fields() | {"changes": changes, "fitted": self.fitted}
 
     def _fit_lines(self, whole: str) -> list[str]:
-        count, lines = len(self._changes), text_table(self._changes[:_MOST_LINES])
-        if count > _MOST_LINES:
-            lines.append(f"  and {count - _MOST_LINES:,} more, which {whole} has")
+        if self.is_by_default:
+            return []
+        count, lines = len(self._changes), text_table(self._changes[:MOST_LINES])
+        if count > MOST_LINES:
+            lines.append(f"  and {count - MOST_LINES:,} more, which {whole} has")
         if count > 1 and not self.order:
             lines.append("The main change comes first.")
-        return lines
+        return [*lines, *self.certificate.rest()]
 
     def size(self) -> str:
         return counted(len(self.y), "point")
 
     def question(self) -> str:
-        name = getattr(self.y, "name", None)
-        return f"Where does {'the signal' if name is None else name} change?"
+        return f"Where does {self._name} change?"
 
     def sections(self) -> Iterator[Section]:
+        if self.is_by_default:
+            if len(self.series.changes) > MOST_LINES:
+                shown = ["at", "earliest", "latest", "kind", *ENDS]
+                yield Section("All the supported changes", "Clearest first.", self.table()[shown])
+            return
         caption = "Slopes are the fit's."
         if not self.order:
             levels = {None: "means", 0.5: "medians"}.get(self._quantile, f"{self._quantile} quantiles")
@@ -163,7 +368,8 @@ class SignalSummary(Summary):
         yield Section(f"{self.noun.capitalize()}s", caption, self.table().drop(columns=ENDS))
 
     def pictures(self) -> list[str]:
-        return ["signal"]
+        return ["signal"] + ["penalised signal"] * (not self.is_by_default)
 
     def fitting(self) -> list[str]:
-        return linear_sentences(self.model, f"a signal of {self.size()}")
+        chosen = f"We searched a signal of {self.size()} for changes by marginal likelihood, which chose "
+        return [f"{chosen}{self.series.description}.", *linear_sentences(self.model, "it too")]

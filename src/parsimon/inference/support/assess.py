@@ -13,6 +13,7 @@ from parsimon.inference.support.edges import assess_edges
 from parsimon.inference.support.finding import Assessment, Fitted, Support
 from parsimon.inference.support.rank import assess_completion, assess_rank
 from parsimon.inference.support.rate import ErrorRate
+from parsimon.inference.support.shared import assess_shared
 from parsimon.runtime.errors import Unsupported
 
 # By the kind of problem, and the kind of its items.
@@ -26,6 +27,7 @@ _TESTS: dict[tuple[str, str], Callable[[Fitted, float], Assessment]] = {
     ("regression", "contrasts"): assess_contrasts,
     ("regression", "rank"): assess_rank,
     ("signal", "changes"): assess_signal,
+    ("series", "changes"): assess_shared,
     ("completion", "rank"): assess_completion,
 }
 _NO_ROWS = "a custom loss has no rows to measure the noise by"

@@ -1,0 +1,1 @@
+"""Changes that several series share: a group penalty on their differences."""
