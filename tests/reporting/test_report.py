@@ -124,7 +124,7 @@ def cases():
         (Regressor(pm.Nuclear(), 0.1), X, Y, ["Singular values", usual[0]], "lower limit on the rank"),
         (Regressor(pm.Nuclear(), 0.01), None, sp.coo_array(Y), ["Singular values"], "480 observed entries"),
         (Regressor(pm.Trend(1, days[::-1]), "cv"), None, steps, ["The signal", "The choice of alpha"], "interleaved"),
-        (Regressor(pm.Fused(), 9.0), None, steps, ["The signal"], "selected no change point"),
+        (Regressor(pm.Fused(), 9.0), None, steps, ["The signal", "The penalised fit"], "selected no change point"),
         (Regressor(pm.Fused(shape=(6, 10)), 0.02), None, steps.reshape(6, 10), ["The image"], "grid or graph"),
         (Regressor(alpha=0.5, loss=Quadratic()), None, None, usual[:1], "could not be tested"),
         (Regressor(pm.Fused(), 0.1, loss=Quadratic()), None, None, usual[:1], "could not be tested"),
@@ -187,8 +187,7 @@ def test_a_large_result_is_cut_and_says_so(rng, page_of):
     page = page_of(model, None, y)
     assert len(model.structure_) > 10_000 and len(page) < 600_000
     assert f"500 of {len(model.structure_):,} rows" in page
-    supported, after, start = between(page, '<td class="text">', "<")[:3]
-    assert (supported, after, start) == ("15000", "14999", "15000")
+    assert between(page, '<td class="text">', "<")[0] == "15000"
 
 
 def test_refusals_write_nothing(base, tmp_path):

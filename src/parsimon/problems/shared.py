@@ -158,13 +158,11 @@ class SharedSignals(LinearProblem):
     def path(
         self, alphas: Array, limits: Limits, start: Point | None = None, progress: Progress | None = None
     ) -> Iterator[Stretch]:
-        fit = start.values if start else None
+        fit, tolerance = start.values if start else None, limits.tol * self._empty_loss
         for alpha in alphas.tolist():
             if not alpha:
                 raise ValueError("With Trend(shared=True), alpha must be above 0.")
-            fit, gap, rounds = self.solver.solve(
-                alpha * self._unit, limits.tol * self._empty_loss, limits.max_iter, fit
-            )
+            fit, gap, rounds = self.solver.solve(alpha * self._unit, tolerance, limits.max_iter, fit)
             yield single(alpha, fit, gap / self._empty_loss, rounds)
 
     def refit(self, points: Indices, kinds: Indices) -> SharedFit:

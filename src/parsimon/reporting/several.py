@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsimon.inference.certificate import _rounded as rounded
 from parsimon.inference.support.shared import UNSHOWN
 from parsimon.reporting.common import Section, Topic
-from parsimon.reporting.signal import MOST_LINES, LineSummary, all_plain, plain
+from parsimon.reporting.signal import MOST_LINES, LineSummary, alike, all_plain, plain
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
 
@@ -76,9 +75,8 @@ class SeveralSummary(LineSummary):
         for change in changes:
             for move in (_movers(change) or change.moves[:_MOST_NAMES])[: max(MOST_LINES // len(changes), 2)]:
                 factor = self.slope_unit[1] if move.kind == "slope" else 1.0
-                before = rounded(factor * move.before, 0.0, factor * abs(move.size))[0]
-                ends = rounded(factor * move.size, factor * move.lower, factor * move.upper)
-                rows.append([self.place(change), self.names[move.series], move.kind, before, *ends])
+                figures = [factor * each for each in (move.before, move.size, move.lower, move.upper)]
+                rows.append([self.place(change), self.names[move.series], move.kind, *alike(figures, figures[1])])
                 kinds.add(move.kind)
         if not rows:
             return super().topics(whole)

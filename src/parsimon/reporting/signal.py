@@ -11,7 +11,6 @@ import pandas as pd
 
 from parsimon.data.data import unmasked
 from parsimon.estimators.display import cell_text, presentation_of, text_table
-from parsimon.inference.certificate import _rounded as rounded
 from parsimon.inference.support.finding import MISSED, SUPPORTED
 from parsimon.penalties.presentation import Line
 from parsimon.reporting.common import Section, Summary, Topic
@@ -22,6 +21,7 @@ from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.types import Array, Indices, Mask
 
 MOST_LINES = 15
+_DIGITS = 3
 _MOST_NAMED = 4  # changes, in the first sentence
 _LOSSES = {"poisson": "counts", "negative-binomial": "counts with extra scatter", "logistic": "yes or no"}
 _SPANS = {"day": 1.0, "year": 365.25}  # for slopes along dates
@@ -97,9 +97,10 @@ def _as_list(positions: pd.Index) -> list[Any]:
     return list(map(plain, positions.tolist()))
 
 
-def figure(value: float, digits: int = 3) -> str:
-    """For a sentence."""
-    return f"{float(f'{value:.{digits}g}'):,.12g}"
+def alike(figures: list[float], size: float) -> list[float]:
+    """Rounded to one place, which leaves a few digits of this size, so that they add up."""
+    places = _DIGITS - 1 - math.floor(math.log10(abs(size))) if size and math.isfinite(size) else _DIGITS
+    return [round(each, places) + 0.0 for each in figures]
 
 
 class LineSummary(Summary):
@@ -215,12 +216,13 @@ class SignalSummary(LineSummary):
     def _for_reader(self, change: Any) -> list[float]:
         """Before, after, the size and its ends, rounded."""
         factor = self.slope_unit[1] if change.kind == "slope" else 1.0
-        before, after, step = factor * change.before, factor * change.after, factor * abs(change.after - change.before)
-        sides = [rounded(side, 0.0, step)[0] for side in (before, after)]
-        return [*sides, *rounded(factor * change.size, factor * change.lower, factor * change.upper)]
+        figures = [factor * each for each in (change.before, change.after, change.size, change.lower, change.upper)]
+        if self._is_ratio(change):
+            return [float(f"{each:.{_DIGITS}g}") for each in figures]
+        return alike(figures, figures[2])
 
     def _sentence(self, change: Any) -> str:
-        before, after = (figure(side, 12) for side in self._for_reader(change)[:2])
+        before, after = (f"{side:,.12g}" for side in self._for_reader(change)[:2])
         verb = "rises" if change.after > change.before else "falls"
         unit = f" per {self.slope_unit[0]}" * (change.kind == "slope")
         return f"the {change.kind} {verb} from {before} to {after}{unit}"
@@ -239,7 +241,7 @@ class SignalSummary(LineSummary):
         change = self._clearest[0]
         if len(self.series.changes) > 1:
             return [f"The clearest is at {self.place(change)}, where {self._sentence(change)}."]
-        size, lower, upper = (figure(end, 12) for end in self._for_reader(change)[2:])
+        size, lower, upper = (f"{end:,.12g}" for end in self._for_reader(change)[2:])
         measure = self.series.ratio if self._is_ratio(change) else "change"
         where = f"It lies between {self.span(change).replace(' to ', ' and ')}. " * (change.earliest != change.latest)
         return [f"{where}The {measure} is {size} ({self._interval_words()}: {lower} to {upper})."]

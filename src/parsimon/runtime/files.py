@@ -29,7 +29,7 @@ def _header(pattern: bytes) -> bytes:
 
 MODEL = FileKind("a parsimon model", rb"(?s)PK\x03\x04.{26}parsimon\.json")
 REPORT = FileKind("a parsimon report", rb"(?s)\s*<!DOCTYPE html>.* \xc2\xb7 parsimon</title>")
-_FINDINGS = rb'(column,(group,)?"?coefficient|source,target,weight|after,from,level|at,value,slope|at,series,kind).*,status,reason'
+_FINDINGS = rb'(column,(group,)?"?coefficient|source,target,weight|after,from,level|at,(value|series)).*,status,reason'
 _NAMED = rb'((prediction|probability)_[^\x2c\t\n]*|"(prediction|probability)_([^"]|"")*")'  # by a target or a class
 _PREDICTIONS = rb"row,(.*,)?(prediction|" + _NAMED + rb")\r?\n"
 RESULTS = FileKind("a table of parsimon's results", _header(_FINDINGS + b"|" + _PREDICTIONS))

@@ -1,7 +1,7 @@
 """The evidence that several series give together for a change at one place.
 
 Each series gives a standardized contrast. Two statistics pool them: their sum, for a change in one direction, and their
-sum of squares once common factors are allowed for, for a change in any. Arrays have the series first and the points last.
+sum of squares once common factors are allowed for, for a change in any. Arrays are (series, points).
 """
 
 import math
@@ -22,9 +22,7 @@ _LEAST_OWN_SHARE = 0.01  # of a series' variance, however well the factors expla
 _GROWTH = 3  # from one length of window to the next
 _SHORTEST_WINDOW = 4 * LEAST_SIDE
 _INNER_LEVELS = 3  # the halves, quarters and eighths of a piece
-_DRIFT_GROWTH = (
-    8.0  # of a contrast's square when its window doubles: so much under a trend, and half under a random walk
-)
+_DRIFT_GROWTH = 8.0  # of a contrast's square when its window doubles: so much for a trend, and half for a walk
 _DEPENDENT = 1e-9  # of a hinge's sum of squares
 
 
@@ -210,7 +208,7 @@ class Panel:
         return 1 + max(_excess(totals.sum(), freedoms.sum(), 1), drift)
 
     def along(self, start: int, stop: int, candidate: Candidate, is_common: bool) -> tuple[Array, Array]:
-        """One series that shows this change, with its weights. No point has a part in the direction that it is taken in."""
+        """One series that shows this change, and its weights. No point helps to choose its own direction."""
         values = without_shapes(self.values, self.weights, self._shapes(self.weights, self.x, 0)) * (self.weights > 0)
         direction, own_parts = np.ones(len(values)), np.zeros(len(self.x))
         if not is_common:

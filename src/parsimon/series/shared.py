@@ -6,6 +6,7 @@ and as one series in the direction of the change, which shows a drift or a seaso
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from parsimon.series.whitening import white_panel
 
 _FEWEST_POINTS = 12  # of a series that is pooled
 _EXACT = 1e-4  # of a series' range: with less noise than this it has nothing to pool
+_ODDS_POWER = 2.0  # of the number of restless series: for 20 of them, about Markov's bound at the usual level
 _SCREEN = 1.9  # standard errors: a series that moves less is not sized at another's change
 
 
@@ -83,7 +85,8 @@ def _claims(supported: Supported, points: Indices, series: int) -> list[Claim]:
     """Among all the points. A change may lie anywhere in a gap next to its range."""
     (places, kinds), firsts, lasts, _ = supported
     ends = points[firsts - 1] + 1, np.where(kinds, points[lasts + 1] - 1, points[lasts])
-    return [Claim(*row, series) for row in np.column_stack([points[places], kinds, *ends]).tolist()]
+    rows = np.column_stack([points[places], kinds, *ends]).tolist()
+    return [Claim._make([*row, series]) for row in rows]
 
 
 @dataclass(eq=False)
@@ -103,22 +106,22 @@ class SeveralSeries:
             self._findings[level] = self._find(level)
         return self._findings[level]
 
-    def _beats_a_drift(self, analysis: Analysis, drifting: int) -> bool:
-        """Each series that drifts has its own chance to look like steps, so their number sets the odds to beat."""
+    def _margin(self, analysis: Analysis) -> float:
+        """By how much its changes beat the best account without any, in deviance."""
         series, model = analysis.series, analysis.model
         unchanged = Choice(series, self.order, [], NO_CHANGES).likeliest
-        score = series.model(model.form, model.changes, model.process).score
-        return unchanged.score - score > 2 * math.log(1 + drifting)
+        return unchanged.score - series.model(model.form, model.changes, model.process).score
 
     def _alone(self, level: float) -> dict[int, Supported]:
-        """For the series that show a change by themselves."""
-        drifting, found = sum(analysis.is_serial for analysis in self.analyses.values()), {}
-        for j, analysis in self.analyses.items():
-            if analysis.model.changes.total and (own := analysis.supported(level / len(self.analyses))).changes.total:
-                others = drifting - analysis.is_serial
-                if not others or self._beats_a_drift(analysis, others):
-                    found[j] = own
-        return found
+        """For the series that show a change by themselves.
+
+        No level holds down the chance that a drift or a trend is taken for steps, and each restless series has that
+        chance. So their number sets the odds to beat.
+        """
+        restless = sum(bool(each.model.changes.total) or not each.is_plain for each in self.analyses.values())
+        found = {j: each.supported(level / len(self.analyses)) for j, each in self.analyses.items()}
+        least = _ODDS_POWER * 2 * math.log(max(restless, 1))
+        return {j: own for j, own in found.items() if own.changes.total and self._margin(self.analyses[j]) > least}
 
     def _rests(self, alone: dict[int, Supported]) -> tuple[Indices, Array, Mask]:
         """The series that can be pooled, what their seasons and own changes leave, and where they were observed."""
@@ -181,7 +184,7 @@ class SeveralSeries:
 def _add_hints(changes: list[SharedChange], panel: Panel, members: Indices) -> None:
     """A series may move with another, though not enough to show it alone or to be pooled."""
     edges = [0, *(change.point for change in changes if change.is_pooled), len(panel.x)]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         inside = [change for change in changes if start < change.point < stop]
         for kind in {change.kind for change in inside}:
             z = panel.contrasts(slice(start, stop), kind)[0]

@@ -135,9 +135,8 @@ def _draw_stack(
             line = _draw_fit(ax, points, band - (fit - middle) / height, linewidth=1.4)
     style.name_rows(ax, labels)
     ax.set_ylim(len(bands) - 0.45, -0.55)
-    style.note_cut(
-        ax, len(shown), len(names), "clearest of {} series" if series and series.changes else "first of {} series"
-    )
+    which = "clearest" if series and series.changes else "first"
+    style.note_cut(ax, len(shown), len(names), which + " of {} series")
     return [(data, "data"), (line, "fit")]
 
 
