@@ -19,6 +19,7 @@ _RULES = {
     "cv-1se": "{folds}cross-validation with the one-standard-error rule",
     "bic": "BIC",
     "ebic": "extended BIC",
+    "evident": "extended BIC, lowered to keep the edges that Holm's tests show",
     "theory": "the noise level",
     "suited": "the changes that the data support",
 }

@@ -1,5 +1,6 @@
 """What `GraphicalLasso` and `MixedGraphicalModel` share."""
 
+import copy
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,10 +24,14 @@ from parsimon.problems.grid import read_alphas
 from parsimon.runtime.errors import check_choice, check_flag, printable
 from parsimon.runtime.files import EDGE_LIST, GRAPHML, atomic_write
 from parsimon.runtime.names import distinct
+from parsimon.runtime.progress import Progress
 from parsimon.runtime.spreadsheet import write_csv
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import Array, Indices
+from parsimon.tuning.evident import with_evident_edges
 from parsimon.tuning.path import follow_path
+from parsimon.tuning.rules import choose_alpha
+from parsimon.tuning.selection import SELECTION_TOL, Selection
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -68,6 +73,31 @@ class GraphModel(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "fill"
         return tags
+
+    def solve(self, problem: Any, limits: Limits, progress: Progress) -> tuple[Selection, Stretch]:
+        if not self._is_automatic:
+            return super().solve(problem, limits, progress)
+        settings = copy.copy(self)
+        settings.alpha = "ebic"
+        rough = Limits(max(limits.tol, SELECTION_TOL), limits.max_iter)
+        selection = with_evident_edges(choose_alpha(problem, settings, progress), rough)
+        progress.expect(1)
+        return selection, selection.problem.solve(selection.alphas[selection.chosen], limits, selection.start)
+
+    @property
+    def _is_automatic(self) -> bool:
+        return isinstance(self.alpha, str) and self.alpha == "auto"
+
+    @property
+    def rule(self) -> float | str:
+        if not self._is_automatic:
+            return self.alpha
+        if (
+            self.scores_ is None
+            or np.isclose(self.scores_[self.alphas_ == self.alpha_], self.scores_.min(), 1e-9).all()
+        ):
+            return "ebic"
+        return "evident"
 
     def _read(self, X: Any, layout: Layout) -> tuple[Matrix, bool]:
         """As numbers, and whether some are NaN. Dask's rows may have none."""

@@ -41,8 +41,9 @@ class GraphicalLasso(GraphModel):
 
     Parameters
     ----------
-    alpha : float or {"ebic", "bic", "cv", "cv-1se", "theory"}
-        The penalty's strength, or the rule that chooses it.
+    alpha : float or {"auto", "ebic", "bic", "cv", "cv-1se", "theory"}
+        The penalty's strength, or the rule that chooses it. "auto" is "ebic", lowered if that leaves out edges which
+        Holm's tests of the partial correlations show.
     nodes : list or dict, optional
         A label for each variable. Variables with one label form a node, and its own block is not penalised.
     weights : symmetric matrix, optional
@@ -90,7 +91,7 @@ class GraphicalLasso(GraphModel):
 
     def __init__(
         self,
-        alpha: float | str = "ebic",
+        alpha: float | str = "auto",
         *,
         nodes: Any = None,
         weights: Any = None,

@@ -19,6 +19,7 @@ from parsimon.engine.solution import Limits, Stretch
 from parsimon.engine.witness import ZERO_MARGIN
 from parsimon.graphs.gaussian.correlations import Correlations
 from parsimon.graphs.grid import USUAL_DEPTH, GraphGrid
+from parsimon.graphs.memory import is_mild, shared_memory
 from parsimon.penalties.items import Chosen, Items, membership
 from parsimon.problems.base import Candidate, HeldOut, Interval, NullModel, Problem, Proof, Scorer
 from parsimon.runtime.cached import cached_property
@@ -89,12 +90,21 @@ class EdgeItems(Items):
         self.labels = labels
 
 
-class Estimated(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Estimated:
     """Correlations that are not those of any rows at hand."""
 
     correlations: Correlations
     node_of: Indices  # of each of their columns
     noise: Noise  # of the rows that they came from
+
+    @cached_property
+    def has_mild_memory(self) -> bool:
+        """Never so if the user has given clusters or times, or if the rows are a table of counts."""
+        schedule = self.noise.schedule
+        if schedule is None or schedule.groups is not None or schedule.time is not None or not self.noise.has_order:
+            return False
+        return is_mild(shared_memory(self.correlations.centred.T))
 
 
 class Nodewise(NamedTuple):
@@ -149,6 +159,15 @@ class GraphProblem(Problem):
         """The rows in use, among the user's."""
         return self.data.rows if self.part.indices is None else self.part.indices
 
+    @property
+    def estimated(self) -> Estimated | None:
+        """None if the rows are whole, and their own correlations are those of the model."""
+        return None
+
+    def evident_edges(self) -> Mask:
+        """(nodes, nodes), above the diagonal: those that a quick test shows, with all other nodes held fixed."""
+        return np.zeros((len(self.names),) * 2, dtype=bool)
+
     def has_sign(self, node: int) -> bool:
         """Whether its values, if they are one column's, have a natural order."""
         return True
@@ -168,6 +187,8 @@ class GraphProblem(Problem):
 
     def dependent_noise(self, with_design_effect: bool = False) -> Noise:
         """That of the variable which shows the most, beside the others."""
+        if self.estimated and self.estimated.has_mild_memory:
+            return self.noise
         (matrix, node_of), values = self.columns(), self.first_rows()
         column = most_dependent(values)
         if not may_be_dependent(self.noise, values[None, :, column], len(node_of)):

@@ -1,24 +1,31 @@
-"""Whether the rows' memory could mislead a test of a correlation: both columns must have it (Bartlett, 1935)."""
+"""How far the rows' memory can mislead a test of a correlation: both columns must have it (Bartlett, 1935)."""
+
+import math
 
 import numpy as np
 
-from parsimon.data.schedule import Schedule
 from parsimon.runtime.types import TINY, Array
 
-_HARMLESS = 0.1  # added to a correlation's variance
-_CHANCE = 12.0  # a periodogram over its mean: white noise passes this at one frequency in 160,000
+_USUAL, _WORST = 0.1, 1.0  # added to the variance of the mean pair's correlation, and to that of any pair
+_PEAK = 12.0  # a periodogram over its mean: white noise passes this at one frequency in 160,000
+_CHANCE = 10.0  # standard errors of a sum of products, whose tails are long
 
 
-def has_harmless_memory(values: Array, schedule: Schedule) -> bool:
-    """Of centred columns with NaN in their gaps. Never so if the user has given clusters or times."""
-    if schedule.groups is not None or schedule.time is not None or len(values) < 4:
-        return False
-    powers = np.abs(np.fft.rfft(np.nan_to_num(values.T))[:, 1:]) ** 2
+def shared_memory(series: Array) -> Array:
+    """For each pair of these centred series, what it adds to the variance of their correlation, if beyond chance."""
+    spectra = np.fft.rfft(series)[:, 1:]
+    powers, count = spectra.real**2 + spectra.imag**2, spectra.shape[1]
+    if not count:
+        return np.zeros((len(series),) * 2)
     powers /= powers.mean(axis=1, keepdims=True) + TINY
-    count = powers.shape[1]
-    starts = 2 ** np.arange(count.bit_length()) - 1  # of octaves: slow memory shows in a few frequencies
-    widths = np.diff(starts, append=count)
-    smooth = np.add.reduceat(powers - 1, starts, axis=1) / np.sqrt(widths)
-    peaks = np.maximum(powers - _CHANCE, 0)  # of seasons
+    starts = 2 ** np.arange(count.bit_length()) - 1  # of octaves, since slow memory shows in a few frequencies
+    smooth = np.add.reduceat(powers - 1, starts, axis=1) / np.sqrt(np.diff(starts, append=count))
+    peaks = np.maximum(powers - _PEAK, 0)  # of seasons
     shared = (smooth @ smooth.T + peaks @ peaks.T) / count
-    return bool(np.triu(shared, 1).max() < _HARMLESS)
+    np.fill_diagonal(shared, 0.0)
+    return shared * (shared > min(_CHANCE * math.sqrt(len(starts)) / count, _WORST))
+
+
+def is_mild(shared: Array) -> bool:
+    """Whether to add it to the variances is enough, with no model of the memory."""
+    return bool(shared.mean() < _USUAL and shared.max() < _WORST)

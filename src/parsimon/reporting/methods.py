@@ -101,6 +101,8 @@ def _alpha(model: Any) -> str:
     allowing = "" if result.dependence == "independent" else f", allowing for {result.dependence} rows"
     if model.rule == "suited":
         return f"Alpha ({result.alpha:.4g}) was set to keep out the noise around {rule}."
+    if model.rule == "evident":
+        return f"Alpha ({result.alpha:.4g}) was chosen by {rule}{allowing}."
     if model.alpha == "theory":
         return (
             f"Alpha ({result.alpha:.4g}) was set from the estimated noise level (the rule 'theory', {seed}){allowing}."

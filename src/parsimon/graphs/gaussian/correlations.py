@@ -50,6 +50,16 @@ class Correlations:
     def has_gaps(self) -> bool:
         return bool(np.isnan(self.scores).any())
 
+    @cached_property
+    def centred(self) -> Array:
+        """The scores, with 0 in the gaps."""
+        return np.where(np.isnan(self.scores), 0.0, self.scores)
+
+    @cached_property
+    def seen(self) -> Array:
+        """The share of each column's cells that were observed."""
+        return self.shares @ ~np.isnan(self.scores)
+
     @property
     def is_coarse(self) -> bool:
         """Whether some column is ordinal, or has many ties."""
@@ -61,7 +71,7 @@ class Correlations:
         To a partial one, given the diagonal of the inverse: rounding counts for more where less is left to explain.
         """
         rounding = 0.0 if self.margins is None else self.margins.fidelity[self.columns] ** -2 - 1
-        return float(np.mean(self.shares @ ~np.isnan(self.scores) / (1 + rounding * precisions))) ** 2
+        return float(np.mean(self.seen / (1 + rounding * precisions))) ** 2
 
 
 def definite(matrix: Array, floor: float = 0.0) -> Array:

@@ -10,12 +10,10 @@ from parsimon.data.data import Data
 from parsimon.data.dense import DenseMatrix
 from parsimon.data.imputation import conditionals, expectations
 from parsimon.data.matrix import Matrix
-from parsimon.data.noise import Noise
 from parsimon.engine.solution import Limits
 from parsimon.graphs.base import Estimated, Nodewise, Shuffled
 from parsimon.graphs.gaussian.correlations import Correlations, definite, latent_correlations, pearson_correlations
 from parsimon.graphs.gaussian.problem import WithoutRows, mean_loss, sample_loss
-from parsimon.graphs.memory import has_harmless_memory
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Sparse
 
@@ -41,10 +39,11 @@ class EstimatedProblem(WithoutRows):
         estimate, weights = latent_correlations if self.is_latent else pearson_correlations, self.part.weights
         return estimate(self.values[self.used], weights / weights.sum(), self.part.noise.observations)
 
-    @property
-    def _has_plain_rows(self) -> bool:
+    @cached_property
+    def estimated(self) -> Estimated | None:
         """With no gaps and few ties, normal scores serve as well as the latent values (Klaassen and Wellner, 1997)."""
-        return not (self.found.is_coarse or self.found.has_gaps)
+        is_plain = not (self.found.is_coarse or self.found.has_gaps)
+        return None if is_plain else Estimated(self.found, self.node_of, self.part.noise)
 
     @cached_property
     def observations(self) -> float:
@@ -61,7 +60,7 @@ class EstimatedProblem(WithoutRows):
 
     def _scaled_covariance(self) -> tuple[Array, Array, Array]:
         found, varies = self.found, self.found.spread > 0
-        matrix = definite(found.matrix) if not self._has_plain_rows else found.matrix
+        matrix = definite(found.matrix) if self.estimated else found.matrix
         return found.mean, matrix * varies * varies[:, None], found.spread
 
     def held_out_loss(self, rows: Indices) -> Callable[[Sparse], float]:
@@ -73,18 +72,13 @@ class EstimatedProblem(WithoutRows):
         return sample_loss(found.matrix * np.outer(found.spread, found.spread), offset, basis)
 
     def columns(self) -> tuple[Matrix, Indices]:
-        return DenseMatrix(np.nan_to_num(self.found.scores)), self.node_of
-
-    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
-        is_harmless = has_harmless_memory(self.found.scores, self.part.schedule)
-        return self.noise if is_harmless else super().dependent_noise(with_design_effect)
+        return DenseMatrix(self.found.centred), self.node_of
 
     def nodewise(self) -> Nodewise:
-        if self._has_plain_rows:
+        if not self.estimated:
             return Nodewise(self.found.scores, self.node_of, self.part.weights, self.noise, self.observations)
         worth = self.evident_noise.observations * self.found.efficiency()
-        estimated = Estimated(self.found, self.node_of, self.part.noise)
-        return super().nodewise()._replace(observations=max(worth - 1, 1), estimated=estimated)
+        return super().nodewise()._replace(observations=max(worth - 1, 1), estimated=self.estimated)
 
     def null_model(self, limits: Limits) -> Shuffled:
         rows = Nodewise(self.values[self.used], self.node_of, self.part.weights, None, self.noise.observations)

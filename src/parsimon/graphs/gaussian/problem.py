@@ -19,18 +19,20 @@ from parsimon.data.noise import Noise
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
 from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, check_spread, true_range
-from parsimon.graphs.gaussian.definite import log_determinant
+from parsimon.graphs.gaussian.definite import invert, log_determinant
 from parsimon.graphs.gaussian.engine import GaussianEngine
 from parsimon.graphs.gaussian.passes import scale_symmetric
 from parsimon.graphs.gaussian.state import Thresholds
+from parsimon.graphs.holm import ROWS_PER_COLUMN, holm, normal_chances, null_count
 from parsimon.problems.base import single
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, Unsupported
 from parsimon.runtime.threads import PANEL_WORK, slices
-from parsimon.runtime.types import Array, Indices, Sparse
+from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 VARIABLE_LIMIT = 30_000  # a few dense matrices of this size are held at once
 _SIMULATED_ROWS = 500  # past this the rule "theory" only scales, as one over the root of the rows
+_EVIDENT = 0.05  # the chance of any false edge among them, in normal rows
 _ASYMMETRY = 1e-6  # in a correlation: what single precision or a printed table leaves
 
 
@@ -142,6 +144,19 @@ class GaussianProblem(GraphProblem):
         covariance = self._scaled_covariance()[1]
         scale = _reciprocal(np.sqrt(covariance.diagonal()))
         return np.where(np.eye(len(scale), dtype=bool), 1.0, covariance * scale * scale[:, None])
+
+    def evident_edges(self) -> Mask:
+        is_evident, size = super().evident_edges(), len(self.variables)
+        if len(self.names) < size or self.observations < ROWS_PER_COLUMN * size:
+            return is_evident
+        if (inverse := invert(self.engine.sample.copy())) is None:
+            return is_evident
+        scale, is_open = inverse.diagonal() ** -0.5, self.open_items(self.items).reshape(size, size)
+        found = self.estimated and self.estimated.correlations
+        inflation = found.efficiency() / found.efficiency(inverse.diagonal()) if found else 1.0
+        chances = normal_chances((inverse * scale * scale[:, None])[is_open], self.observations - size, inflation)
+        is_evident[is_open] = holm(chances, len(chances), null_count(chances, len(chances)), _EVIDENT)
+        return is_evident
 
     def _room_for(self, covariance: Array) -> Array:
         """For the correlations."""

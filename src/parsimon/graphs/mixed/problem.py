@@ -14,8 +14,7 @@ from parsimon.data.matrix import Matrix
 from parsimon.data.noise import Noise
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
-from parsimon.graphs.base import GraphFit, GraphProblem, Nodewise, Shuffled, true_range
-from parsimon.graphs.memory import has_harmless_memory
+from parsimon.graphs.base import Estimated, GraphFit, GraphProblem, Nodewise, Shuffled, true_range
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.graphs.mixed.completion import CompletedRows, completed
 from parsimon.graphs.mixed.engine import LIKELIHOODS, MixedEngine
@@ -108,24 +107,23 @@ class GappyMixedProblem(MixedProblem):
             values[:, unseen] = self.indicators[lenders, unseen]
         return completed(values, layout.sources, layout.levels, self.part.weights, self.part.noise)
 
+    @property
+    def estimated(self) -> Estimated:
+        return self._completion.estimated
+
     def whole_rows(self) -> tuple[Array, Array]:
         return self._completion[:2]
 
     @cached_property
     def observations(self) -> float:
-        return self._fewest_rows() * self._completion.estimated.correlations.efficiency()
+        return self._fewest_rows() * self.estimated.correlations.efficiency()
 
     @property
     def sample_size(self) -> float:
         return max(self.noise.observations, self.part.size)
 
     def columns(self) -> tuple[Matrix, Indices]:
-        found, node_of, _ = self._completion.estimated
-        return DenseMatrix(np.nan_to_num(found.scores)), node_of
-
-    def dependent_noise(self, with_design_effect: bool = False) -> Noise:
-        is_harmless = has_harmless_memory(self._completion.estimated.correlations.scores, self.part.schedule)
-        return self.noise if is_harmless else super().dependent_noise(with_design_effect)
+        return DenseMatrix(self.estimated.correlations.centred), self.estimated.node_of
 
     def nodewise(self) -> Nodewise:
         (values, weights, estimated), layout = self._completion, self.layout

@@ -4,7 +4,6 @@ One holds all other nodes fixed, and needs many rows. The other regresses each n
 and both ends must vouch for an edge. It needs fewer rows, and tells twins apart.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +16,7 @@ import numpy as np
 from parsimon.data.dense import DenseMatrix
 from parsimon.data.design import Design, Units
 from parsimon.graphs.base import Nodewise, pairs
+from parsimon.graphs.holm import null_count
 from parsimon.inference.support.candidates import Candidates
 from parsimon.inference.support.edge_effects import edge_effects
 from parsimon.inference.support.examination import Examination, examine
@@ -43,6 +43,7 @@ from parsimon.runtime.types import Array, Indices, Mask
 Edge = tuple[int, int]
 
 _TWINS = 0.8  # a partial correlation past which a node's edges may be hard to tell from its neighbour's
+_AMPLE = 20  # rows for each column: to hold all of them fixed then adds little to a variance
 _TELLING = 0.01  # the chance at which one test, picked beforehand, is not put down to noise
 
 
@@ -94,7 +95,7 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
         whole = sampling.whole()
     tested = whole if whole and sampling.has_single_columns and not whole.is_singular else None
     # Rows that stand in for an estimate are only a model of its errors, so they are searched just where they must be.
-    is_enough = rows.estimated and tested and np.abs(np.triu(tested.estimates, 1)).max() < _TWINS
+    is_enough = rows.estimated and tested and _needs_no_search(tested)
     examined = {} if is_enough else _examine(rows, sampling, strongest, is_allowed, rate, tests)
     firm, measured = _firm_edges(examined, rate, tests), dict[Edge, Sizes]()
     if tested:
@@ -143,6 +144,10 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
     )
 
 
+def _needs_no_search(whole: Partials) -> bool:
+    return whole.rows_per_column >= _AMPLE and np.abs(np.triu(whole.estimates, 1)).max() < _TWINS
+
+
 def _neighbours(edges: list[Edge], nodes: int) -> list[list[int]]:
     neighbours: list[list[int]] = [[] for _ in range(nodes)]
     for first, second in edges:
@@ -181,24 +186,18 @@ def _given_all_others(
 ) -> tuple[dict[Edge, Sizes], set[Edge]]:
     """The sizes of the pairs that might pass, and those that do."""
     rough = partials.rough_chances(candidates)
-    close = candidates[rate.passes_alone(rough, tests, _nulls(rough, tests))]
+    close = candidates[rate.passes_alone(rough, tests, null_count(rough, tests))]
     if not len(close):
         return {}, set()
     sizes, edges = partials.sizes(close), [(first, second) for first, second in close.tolist()]
     measured = dict(zip(edges, map(Sizes._make, zip(*sizes, strict=True)), strict=True))
-    nulls = _nulls(partials.rough_chances(candidates, _inflation(partials, measured.values())), tests)
+    nulls = null_count(partials.rough_chances(candidates, _inflation(partials, measured.values())), tests)
     return measured, set(compress(edges, rate.passes_alone(sizes.chances, tests, nulls)))
 
 
 def _inflation(partials: Partials, measured: Iterable[Sizes]) -> float:
     """A usual pair's variance, over that in normal rows."""
     return float(np.median([size.errors**2 * partials.spare for size in measured] or 1.0))
-
-
-def _nulls(chances: Array, tests: int) -> float:
-    """Half the pairs with no edge have a chance over 1/2 (Storey, 2002). This adds that count's standard error."""
-    count = 2 * (np.count_nonzero(chances > 0.5) + 1) + tests - len(chances)
-    return count + math.sqrt(count)
 
 
 def _firm_edges(examined: dict[int, Examination], rate: ErrorRate, tests: int) -> set[Edge]:

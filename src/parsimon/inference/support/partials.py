@@ -8,24 +8,24 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc, fdtri, stdtr
+from scipy.special import fdtrc, fdtri
 
 from parsimon.data.noise import Noise
 from parsimon.data.whitening import Whitening, sums_by
-from parsimon.graphs.base import Nodewise
-from parsimon.graphs.gaussian.correlations import LATENT_FLOOR, Correlations, definite
+from parsimon.graphs.base import Estimated, Nodewise
+from parsimon.graphs.gaussian.correlations import LATENT_FLOOR, definite
 from parsimon.graphs.gaussian.influence import Influence
+from parsimon.graphs.holm import FISHER, ROWS_PER_COLUMN, normal_chances
+from parsimon.graphs.memory import shared_memory
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import EPS, TINY, Array, Indices
 
-_ROWS_PER_COLUMN = 4  # with fewer, only an edge's neighbours are held fixed, and not all the other nodes
 _RIDGE = 1e-10  # on a unit diagonal, for columns that are dependent
 _SINGULAR = 1e7  # on the diagonal of the inverse
 _MOST_COARSE, _MOST_GAPPY = 150, 60  # columns: the work grows as their third and fourth power
 _BATCH_ENTRIES = 2**23
-_FISHER = 3  # a correlation on Fisher's scale has the tails of Student's t with so many times the degrees of freedom
 _STRETCH, _FEWEST_STRETCHES = 10, 4  # a stretch of time is so many times as long as the rows' memory
 
 
@@ -69,7 +69,7 @@ class Partials(ABC):
     def __init__(self, matrix: Array, node_of: Indices, observations: float, noise: Noise | None) -> None:
         self._inverse, self._node_of = np.linalg.inv(matrix + _RIDGE * np.eye(len(matrix))), node_of
         self._observations, self._counts = observations, None if noise is None else noise.counts
-        self.spare = max(observations - len(matrix) + 1, 1.0)
+        self.spare, self.rows_per_column = max(observations - len(matrix) + 1, 1.0), observations / len(matrix)
 
     @property
     def is_singular(self) -> bool:
@@ -85,6 +85,10 @@ class Partials(ABC):
     @abstractmethod
     def _by_row(self, residuals: _Residuals) -> tuple[Array, Array, Array]:
         """Each row's influence on the correlations, and its share of their evidence. Also their variance, in rows."""
+
+    def _discount(self, rows: Array) -> Array | float:
+        """What divides the variance that so many rows show, before it is compared with the model's."""
+        return 1.0
 
     def _residuals(self, pairs: Indices) -> _Residuals:
         inverse, order = self._inverse, np.argsort(self._node_of, kind="stable")
@@ -119,17 +123,18 @@ class Partials(ABC):
     def _sizes(self, residuals: _Residuals) -> Sizes:
         """Each variance is the largest of the model's, the rows' own and the blocks'."""
         checkpoint()
-        freedoms, counts = np.full(len(residuals.ranks), _FISHER * self.spare), self._counts
+        freedoms, counts = np.full(len(residuals.ranks), FISHER * self.spare), self._counts
         if counts is None:
             return Sizes(residuals.correlations, 0 * freedoms + self.spare**-0.5, freedoms, residuals.ranks)
         terms, shares, variances = self._by_row(residuals)
-        variances = np.maximum(variances, self._observations * terms**2 @ (1 / counts)) / self.spare
-        freedoms = np.minimum(freedoms, (shares**2 @ (1 / counts)) ** -2)  # a few outliers are no evidence
+        rows, own = 1 / (shares**2 @ (1 / counts)), self._observations * (terms**2 @ (1 / counts))
+        variances = np.maximum(variances, own / self._discount(rows)) / self.spare
+        freedoms = np.minimum(freedoms, rows**2)  # a few outliers are no evidence
         for labels in self._blocks:
             blocks = 1 / np.square(sums_by(labels, shares)).sum(axis=1)  # how many there are, in effect
             own = np.square(sums_by(labels, terms)).sum(axis=1) * self._observations / self.spare
-            if self._is_whitened:  # as in the tests, it counts beyond its own standard error
-                own /= 1 + np.sqrt(2 / blocks)
+            if self._is_whitened:
+                own /= self._discount(blocks)
             else:
                 freedoms = np.minimum(freedoms, np.maximum(blocks - 1, 1))
                 own *= blocks / np.maximum(blocks - 1, EPS)
@@ -138,8 +143,7 @@ class Partials(ABC):
 
     def rough_chances(self, pairs: Indices, inflation: float = 1.0) -> Array:
         """For pairs of columns, if their variance is so many times that of normal rows. It reads no row."""
-        sizes = np.arctanh(np.minimum(np.abs(self.estimates[*pairs.T]), 1 - EPS))
-        return 2 * stdtr(_FISHER * self.spare, -sizes * np.sqrt(self.spare / inflation))
+        return normal_chances(self.estimates[*pairs.T], self.spare, inflation)
 
 
 class _OfRows(Partials):
@@ -157,6 +161,10 @@ class _OfRows(Partials):
         self._values, self._blocks = values, blocks
         super().__init__(values @ values.T, node_of, rows.observations, rows.noise)
 
+    def _discount(self, rows: Array) -> Array:
+        """The model is exact for normal rows. As in the search's tests, theirs counts beyond its own standard error."""
+        return 1 + np.sqrt(2 / rows)
+
     def _by_row(self, residuals: _Residuals) -> tuple[Array, Array, Array]:
         first, second = (end @ self._values for end in residuals[:2])
         for end in first, second:  # the ridge shortens those of dependent columns
@@ -168,12 +176,14 @@ class _OfRows(Partials):
 class _OfEstimate(Partials):
     """Of latent correlations, or of rows with gaps."""
 
-    def __init__(self, found: Correlations, node_of: Indices, noise: Noise, blocks: list[Indices]) -> None:
+    def __init__(self, estimated: Estimated, columns: Indices | None, blocks: list[Indices]) -> None:
+        found, node_of, noise = estimated.correlations, estimated.node_of, estimated.noise
+        if columns is not None:
+            found, node_of = found.take(columns), node_of[columns]
         matrix = definite(found.matrix, LATENT_FLOOR * found.is_coarse)
         super().__init__(matrix, node_of, noise.observations, noise)
-        self._found, self._blocks = found, blocks
-        self.rows_per_column = noise.observations * found.efficiency(self._inverse.diagonal()) / len(matrix)
-        self.spare = max(noise.observations * (1 - 1 / max(self.rows_per_column, 2)), 1.0)
+        self._found, self._blocks, self._has_mild_memory = found, blocks, estimated.has_mild_memory
+        self.rows_per_column *= found.efficiency(self._inverse.diagonal())
 
     @cached_property
     def influence(self) -> Influence | None:
@@ -198,6 +208,20 @@ class _OfEstimate(Partials):
         shares *= weights / (shares @ weights + TINY)[:, None]
         return terms * weights, shares, np.maximum(variances, 1.0)
 
+    @cached_property
+    def _memory(self) -> Array:
+        """What it adds to the variance, for the first column of each node."""
+        added = np.zeros((len(self._inverse),) * 2)
+        if self._has_mild_memory and self.influence:
+            shared = shared_memory(self._inverse @ self.influence.filled)
+            firsts = (self._node_of[:, None] == self._node_of).argmax(axis=1)
+            np.maximum.at(added, (firsts[:, None], firsts), shared)
+        return added
+
+    def sizes(self, pairs: Indices) -> Sizes:
+        sizes, firsts = super().sizes(pairs), (pairs.T[:, :, None] == self._node_of).argmax(axis=2)
+        return sizes._replace(errors=sizes.errors * np.sqrt(1 + self._memory[*firsts]))
+
 
 class Sampling:
     """The partial correlations of a graph's rows, among any of its nodes. `noise` has what dependence they show."""
@@ -219,9 +243,7 @@ class Sampling:
         """`whitening` is that of a regression on them."""
         columns, estimated = self._columns[np.isin(self._node_of, list(nodes))], self._rows.estimated
         if estimated:
-            return _OfEstimate(
-                estimated.correlations.take(columns), self._node_of[columns], estimated.noise, self._blocks
-            )
+            return _OfEstimate(estimated, columns, self._blocks)
         if whitening is None or whitening.is_sorted or not whitening.stages:
             return _OfRows(self._rows, columns, Whitening(), self._blocks)
         blocks = [whitening.clusters.sets.labels if whitening.clusters else None, whitening.stretches]
@@ -232,7 +254,7 @@ class Sampling:
         estimated, size = self._rows.estimated, len(self._columns)
         too_few = Unsupported(f"the rows are too few to hold {size - 2:,} other columns fixed")
         if not estimated:
-            if _ROWS_PER_COLUMN * size > self._rows.observations:
+            if ROWS_PER_COLUMN * size > self._rows.observations:
                 raise too_few
             return _OfRows(self._rows, self._columns, Whitening(), self._blocks)
         found = estimated.correlations
@@ -240,8 +262,8 @@ class Sampling:
             raise Unsupported(f"it takes too long to hold more than {most} such columns fixed")
         if not found.spread.all():
             raise Unsupported("a column is constant")
-        partials = _OfEstimate(found, self._node_of, estimated.noise, self._blocks)
-        if partials.rows_per_column < _ROWS_PER_COLUMN or definite(found.matrix) is not found.matrix:
+        partials = _OfEstimate(estimated, None, self._blocks)
+        if partials.rows_per_column < ROWS_PER_COLUMN or definite(found.matrix) is not found.matrix:
             raise too_few
         if partials.influence is None:
             raise Unsupported("some columns are too seldom observed together")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from parsimon.graphs.holm import holm
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array, Mask
 
@@ -37,9 +38,7 @@ class ErrorRate:
 
     def passes_alone(self, chances: Array, tests: int, nulls: float) -> Mask:
         """For tests that cannot mistake one item for another: Holm's rule, if at most `nulls` of them are null."""
-        ordered = np.sort(chances)
-        is_kept = np.logical_and.accumulate(ordered * np.minimum(tests - np.arange(len(ordered)), nulls) <= self.level)
-        is_firm = chances <= ordered[is_kept].max(initial=-1)
+        is_firm = holm(chances, tests, nulls, self.level)
         return is_firm | self.passes(chances, 0 * chances, tests) if self.is_fdr else is_firm
 
     def passes(self, chances: Array, risks: Array, tests: int) -> Mask:
