@@ -44,6 +44,12 @@ def dense_values(X: Any, matrix: Matrix) -> Array:
     return (columns.toarray() if sp.issparse(columns) else columns).T
 
 
+def check_observed(values: Array, layout: Layout) -> None:
+    if (is_unseen := np.isnan(values).all(axis=0)).any():
+        name = (layout.labels or range(layout.count))[layout.sources[is_unseen.argmax()]]
+        raise ValueError(f"Column {name!r} has only gaps.")
+
+
 class GraphPath(Sequence[Any]):
     """Fits at many alphas. `path[i]` builds the fitted estimator at `alphas[i]`."""
 

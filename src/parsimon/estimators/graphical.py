@@ -11,7 +11,7 @@ from parsimon.data.data import as_weights
 from parsimon.data.layout import Layout, as_inputs, header_of, in_memory, read_layout
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
-from parsimon.estimators.graph_base import GraphModel, dense_values
+from parsimon.estimators.graph_base import GraphModel, check_observed, dense_values
 from parsimon.estimators.result import GaussianResult
 from parsimon.graphs.base import check_rows
 from parsimon.graphs.gaussian.chunked import ChunkedGaussian, first_look, moment_loss, moments_of
@@ -167,6 +167,8 @@ class GraphicalLasso(GraphModel):
             moments, head = first_look(data)
             return _without_constants(ChunkedGaussian(values=matrix, moments=moments, head=head, **settings))
         rows = dense_values(X, matrix)
+        if has_gaps:
+            check_observed(rows[data.rows], layout)
         if self._is_latent or (has_gaps and np.isnan(rows[data.rows]).any()):
             return _without_constants(EstimatedProblem(values=rows, is_latent=self._is_latent, **settings))
         return _without_constants(GaussianProblem(values=np.nan_to_num(rows) if has_gaps else rows, **settings))

@@ -12,7 +12,7 @@ from parsimon.data.data import Data, as_weights
 from parsimon.data.layout import Layout, in_memory, read_layout
 from parsimon.engine.composite import Point
 from parsimon.engine.solution import Limits
-from parsimon.estimators.graph_base import GraphModel, dense_values
+from parsimon.estimators.graph_base import GraphModel, check_observed, dense_values
 from parsimon.estimators.result import MixedResult
 from parsimon.graphs.base import check_spread
 from parsimon.graphs.mixed.coding import Coding
@@ -120,8 +120,7 @@ class MixedGraphicalModel(GraphModel):
         is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
         data, indicators = self._data(row_values, matrix), dense_values(frame, matrix)
         check_spread(indicators, data.rows, layout.names)
-        if (is_unseen := np.isnan(indicators[data.rows]).all(axis=0)).any():
-            raise ValueError(f"Column {frame.columns[layout.sources[is_unseen.argmax()]]!r} has only gaps. Drop it.")
+        check_observed(indicators[data.rows], layout)
         return (GappyMixedProblem if np.isnan(indicators[data.rows]).any() else MixedProblem)(
             data=data, names=frame.columns.tolist(), indicators=indicators, layout=layout, likelihood=self.likelihood,
             is_signed=is_signed,
@@ -186,10 +185,7 @@ class MixedGraphicalModel(GraphModel):
         weights = as_weights(sample_weight, len(indicators))
         if np.isnan(indicators).any():
             data = Data(len(weights), {"sample_weight": weights})
-            rows = indicators[data.rows]
-            unseen = np.isnan(rows).all(axis=0)
-            if unseen.any():
-                raise ValueError(f"Column {self.nodes_[layout.sources[unseen.argmax()]]!r} has only gaps.")
+            check_observed(rows := indicators[data.rows], layout)
             indicators, weights, _ = completed(rows, layout.sources, layout.levels, data.used.weights, data.noise)
         features = self._coding.features(indicators)
         loss = LIKELIHOODS[likelihood or self.likelihood](self._coding, features, weights).evaluate(self._matrix)[0]

@@ -28,6 +28,7 @@ from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
 _CHUNK_ENTRIES = 2**21
+_SMALL_GRAPH = 64  # variables: a dense product then takes less time than to set up a sparse one
 
 
 class KroneckerHessian(HessianOperator):
@@ -41,9 +42,12 @@ class KroneckerHessian(HessianOperator):
         return sp.csr_array((vector, entries), shape=self._covariance.shape) @ self._covariance
 
     def times(self, coords: Indices, vectors: Array) -> Array:
-        out = np.empty((vectors.shape[1], self.size))
+        out, covariance = np.zeros((vectors.shape[1], self.size)), self._covariance
+        if len(covariance) <= _SMALL_GRAPH:
+            out[:, coords] = vectors.T
+            return (covariance @ out.reshape(-1, *covariance.shape) @ covariance).reshape(out.shape).T
         for row, vector in zip(out, vectors.T, strict=True):
-            row[:] = (self._covariance @ self._half(coords, vector)).ravel()
+            row[:] = (covariance @ self._half(coords, vector)).ravel()
         return out.T
 
     def within(self, coords: Indices, vector: Array) -> Array:

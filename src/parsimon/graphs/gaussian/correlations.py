@@ -19,9 +19,12 @@ from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import TINY, Array, Indices
 
 _MOST_STEPS = 300
-_SETTLED = 0.003  # standard errors: the largest change in EM's last step
+_SETTLED = 0.01  # standard errors: the most that all further steps of EM would change
+_SLOWEST = 0.95  # the ratio of one step to the last is taken to be at most this
 _ROUNDING = 1e-8  # in an eigenvalue
-LATENT_FLOOR = 0.01  # of the eigenvalues in an E step: ordinal answers cannot show a closer tie
+FLOOR = 1e-5  # of the eigenvalues, where their squares must keep some digits
+_LATENT_FLOOR = 0.01  # ordinal answers cannot show a closer tie
+_UNLINKING_STEPS, _UNLINKING = 20, 0.25  # all pairs move at once, so each goes a share of its way
 _CROWDED, _MOST_SHRINKAGE = 0.2, 0.5  # columns for each row, past which the E step shrinks the correlations
 _LEAST_SHARE = 0.1  # of rows that show a pair: one with fewer learns as much from the other columns
 
@@ -37,6 +40,7 @@ class Correlations:
     slopes: Array  # of its entries, in those of `matrix`
     margins: Margins | None  # None for Pearson's correlations
     columns: Indices  # among those of the margins
+    least_overlap: float  # the share of rows that show both columns, for the pair that has the fewest
 
     def take(self, columns: Indices) -> "Correlations":
         block = np.ix_(columns, columns)
@@ -64,6 +68,11 @@ class Correlations:
     def is_coarse(self) -> bool:
         """Whether some column is ordinal, or has many ties."""
         return self.margins is not None and bool(self.margins.levels.is_coarse[self.columns].any())
+
+    @property
+    def floor(self) -> float:
+        """The least eigenvalue that can be told from zero."""
+        return _LATENT_FLOOR if self.is_coarse else FLOOR
 
     def efficiency(self, precisions: Array | float = 1.0) -> float:
         """What a row is worth to a usual weak correlation, beside a whole row of exact values.
@@ -93,23 +102,36 @@ class _Iteration:
         gaps = is_gap[self.gappy] * np.sqrt(shares[self.gappy, None])
         self.both_missing = gaps.T @ gaps
         missing = self.both_missing.diagonal()
-        self.both_seen = np.maximum(1 - missing - missing[:, None] + self.both_missing, _LEAST_SHARE)
+        overlap = 1 - missing - missing[:, None] + self.both_missing
+        self.both_seen, self.least_overlap = np.maximum(overlap, _LEAST_SHARE), float(overlap.min())
+        self._is_apart = (overlap < _ROUNDING) & ~np.eye(len(missing), dtype=bool)
         crowding = len(missing) / (observations * self.both_seen.mean())
         self._shrinkage = float(np.clip(crowding - _CROWDED, 0, _MOST_SHRINKAGE))
         self._floor, self._tolerance = floor, _SETTLED / math.sqrt(observations)
-        self.given, self._steps = np.eye(len(missing)), 0
+        self.given, self._steps, self._change = np.eye(len(missing)), 0, TINY
 
     def extrapolated(self, found: Array) -> Array:
         """A step's gaps only repeat the correlations that it was given, so it went just part of the way."""
-        return np.clip(self.given + (found - self.given) / self.both_seen, -1, 1)
+        return self._unlinked(np.clip(self.given + (found - self.given) / self.both_seen, -1, 1))
+
+    def _unlinked(self, matrix: Array) -> Array:
+        """Columns that no row has together are taken to be independent given the rest."""
+        matrix = np.where(self._is_apart, self.given, matrix)
+        for _ in range(_UNLINKING_STEPS * self._is_apart.any()):
+            inverse = np.linalg.inv(definite(matrix, _LATENT_FLOOR))
+            matrix += _UNLINKING * self._is_apart * (inverse + inverse.T) / 2 / np.outer(*[inverse.diagonal()] * 2)
+        return matrix
 
     def goes_on(self, found: Array, shift: float) -> bool:
         """If so, `given` is for the next step. `shift` is how far this one has moved the margins."""
         checkpoint()
-        found = found if self._steps else self.extrapolated(found)
+        found = self._unlinked(found) if self._steps else self.extrapolated(found)
         following = definite(found + self._shrinkage * (np.eye(len(found)) - found), self._floor)
         self._steps += 1
-        if self._steps == _MOST_STEPS or max(np.abs(following - self.given).max(), shift) < self._tolerance:
+        change = max(np.abs(following - self.given).max(), shift)
+        rate = min(change / self._change, _SLOWEST) if self._steps > 2 else _SLOWEST
+        self._change = change + TINY
+        if self._steps == _MOST_STEPS or change * rate / (1 - rate) < self._tolerance:
             return False
         self.given = following
         return True
@@ -137,14 +159,14 @@ def pearson_correlations(values: Array, shares: Array, observations: float) -> C
     matrix, extent = iteration.extrapolated(found), high - low
     return Correlations(
         matrix, low + extent * centre, extent * spread, (scores - centre) / spread, shares, found,
-        np.ones((size, size)), None, np.arange(size),
+        np.ones((size, size)), None, np.arange(size), iteration.least_overlap,
     )  # fmt: skip
 
 
 def latent_correlations(values: Array, shares: Array, observations: float) -> Correlations:
     """Those of a Gaussian copula: polychoric between ordinal columns, and else those that the scores' call for."""
     levels, size = ColumnLevels.of(values, shares), values.shape[1]
-    margins, iteration = levels.margins(), _Iteration(values, shares, observations, LATENT_FLOOR)
+    margins, iteration = levels.margins(), _Iteration(values, shares, observations, _LATENT_FLOOR)
     gappy, half_row = iteration.gappy, 0.5 / (observations * iteration.both_seen)
     unseen = Unseen(margins, levels.codes[gappy], shares[gappy])
     rows, columns = np.nonzero(levels.codes[gappy] < 0)
@@ -174,7 +196,7 @@ def latent_correlations(values: Array, shares: Array, observations: float) -> Co
     matrix = np.where(is_copy, matrix, np.clip(matrix, -STRONGEST, STRONGEST))
     return Correlations(
         matrix, np.zeros(size), (levels.sizes > 1) * 1.0, margins.cells(), shares, covariance, slopes, margins,
-        np.arange(size),
+        np.arange(size), iteration.least_overlap,
     )  # fmt: skip
 
 

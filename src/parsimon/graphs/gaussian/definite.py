@@ -1,5 +1,6 @@
 """Determinants and inverses of positive definite matrices."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,19 @@ from parsimon.runtime.threads import checkpoint, serial_blas, slices
 from parsimon.runtime.types import Array, Sparse
 
 _PANEL = 1024
+_UNTHREADED = 32  # LAPACK starts no threads for a matrix so small
 _DENSE_SIZE = 400
 _DOMINANCE_STEPS, _DOMINANT = 20, 0.999
 
 
 def _factor(matrix: Array) -> bool:
     """Overwrite the lower triangle with its Cholesky factor, if there is one, in steps short enough to interrupt."""
+    is_small = len(matrix) <= _UNTHREADED
     for panel in slices(len(matrix), _PANEL) if len(matrix) else ():
         first, last = panel.start, panel.stop
         if first:
             matrix[first:, panel] -= matrix[first:, :first] @ matrix[panel, :first].T
-        with serial_blas():  # SciPy's threads would only fight NumPy's
+        with nullcontext() if is_small else serial_blas():  # SciPy's threads would only fight NumPy's
             upper, failure = lapack.get_lapack_funcs("potrf", dtype=matrix.dtype)(
                 matrix[panel, panel].T, overwrite_a=True
             )

@@ -214,20 +214,22 @@ class GaussianEngine(GraphEngine):
         return 1 - largest_ratio(block_norms(excess, thresholds), thresholds._replace(weights=outside))
 
     def deviance(self, edges: Indices) -> float:
-        first, second = np.reshape(edges, (-1, 2)).T
-        nodes, size = len(self._sizes), len(self.sample)
-        linked = sp.coo_array((np.ones(len(first)), (first, second)), shape=(nodes, nodes))
-        linked = linked + linked.T + sp.eye_array(nodes)
-        member = sp.csr_array((np.ones(size), self.node_of, np.arange(size + 1)))
-        pattern = sp.csr_array(member @ linked @ member.T)
+        size, linked = len(self.sample), _adjacency(np.reshape(edges, (-1, 2)), len(self._sizes))
+        pattern = linked  # of the precision matrix, off its diagonal
+        if self.thresholds.is_grouped:
+            member = sp.csr_array((np.ones(size), self.node_of, np.arange(size + 1)))
+            pattern = sp.csr_array(member @ (linked + sp.eye_array(len(self._sizes))) @ member.T - sp.eye_array(size))
         # With about as many neighbours as rows, a perfect fit says nothing, and is not to be rescued.
-        loss, ridge = 0.0, 0.0 if np.diff(pattern.indptr).max() > self.observations / 2 else REFIT_RIDGE
+        loss, ridge = 0.0, 0.0 if np.diff(pattern.indptr).max() + 1 > self.observations / 2 else REFIT_RIDGE
         # The loss is then within a fraction of `size * change**2`, and so the deviance within a fraction of 1.
         change = min(1e-3, (self.observations * size) ** -0.5) if self.observations > 0 else 1e-4
         earlier, self._refits = self._refits, []
         for part in components(linked):
             variables, own = self._variables(part), np.inf
-            sample, links = self._take(variables), pattern[variables][:, variables]
+            sample, links = (
+                self._take(variables),
+                pattern if len(variables) == size else pattern[variables][:, variables],
+            )
             if ridge and self._dtype(variables) is np.float32:
                 dual = _last_refit(sample, variables, earlier)
                 if (own := _quick_refit_loss(sample, dual, links, ridge, change)) < np.inf:
@@ -267,19 +269,15 @@ def _last_refit(sample: Array, variables: Indices, earlier: list[_Piece]) -> Arr
     return np.diag(sample.diagonal().astype(np.float32))
 
 
-def _regressions_on(pattern: Sparse) -> RowMatrix:
-    """All zero, on each variable's neighbours."""
-    pattern = pattern.copy()
-    pattern.setdiag(0)
-    pattern.eliminate_zeros()
-    pattern.data[:] = 0.0
-    return RowMatrix.of(pattern)
+def _adjacency(edges: Indices, nodes: int) -> Sparse:
+    rows, columns = np.divmod(np.sort(np.append(edges @ [nodes, 1], edges @ [1, nodes])).astype(np.int64), nodes)
+    return sp.csr_array((np.ones(len(rows)), columns, np.searchsorted(rows, np.arange(nodes + 1))), (nodes, nodes))
 
 
 def _unpenalised_ascent(sample: Array, dual: Array, pattern: Sparse) -> DualAscent:
     size = len(sample)
     free = Thresholds(np.arange(size + 1), np.ones(size), np.zeros((1, size)))
-    return DualAscent(sample, free, dual, _regressions_on(pattern), may_grow=False)
+    return DualAscent(sample, free, dual, RowMatrix.of(pattern)._replace(values=np.zeros(pattern.nnz)), may_grow=False)
 
 
 def _quick_refit_loss(sample: Array, dual: Array, pattern: Sparse, ridge: float, change: float) -> float:
@@ -297,10 +295,10 @@ def _ridged_trace(precision: Sparse, sample: Array, ridge: float) -> float:
 
 
 def _refit_loss(sample: Array, pattern: Sparse, ridge: float, change: float) -> float:
-    """The least loss of a precision matrix that is zero outside `pattern`."""
+    """The least loss of a precision matrix that is zero outside `pattern` and the diagonal."""
     size, dual = len(sample), sample.copy()
     dual.flat[:: size + 1] *= 1 + ridge
-    if pattern.nnz == size**2:
+    if pattern.nnz == size * (size - 1):
         try:
             return size - log_determinant(solve_unpenalised(dual).precision)
         except NoSolutionError:

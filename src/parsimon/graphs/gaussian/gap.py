@@ -51,8 +51,8 @@ def block_norms(matrix: Array, thresholds: Thresholds) -> Array:
 
 
 def trace_product(precision: Sparse, matrix: Array) -> float:
-    entries = precision.tocoo()
-    return float((entries.data * matrix[entries.row, entries.col]).sum())
+    rows = np.arange(len(matrix)).repeat(np.diff(precision.indptr))
+    return float(precision.data @ matrix[rows, precision.indices])
 
 
 def linear_part(precision: Sparse, sample: Array, thresholds: Thresholds) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from parsimon.data.imputation import conditionals
-from parsimon.graphs.gaussian.correlations import Correlations, definite
+from parsimon.graphs.gaussian.correlations import FLOOR, Correlations, definite
 from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, Margins, hermite
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
 
-_FLOOR = 1e-8  # of an eigenvalue, and of the information: what no row shows gets a huge variance, and not an error
+_LEAST_INFORMATION = 1e-6  # of that in whole rows: what no row shows gets a huge variance, and not an error
 _MARGIN_TERMS = 20  # of Mehler's series: a variance needs few digits
 
 
@@ -26,7 +26,7 @@ class Influence:
         self._found, size = found, len(found.matrix)
         # A last variable that is always 1 carries the means.
         self._covariance = np.eye(size + 1)
-        self._covariance[:size, :size] = definite(found.covariance, _FLOOR)
+        self._covariance[:size, :size] = definite(found.covariance, FLOOR)
         self._first, self._second = np.triu_indices(size + 1)
         self._place = np.empty((size + 1, size + 1), dtype=int)
         self._place[self._first, self._second] = self._place[self._second, self._first] = np.arange(len(self._first))
@@ -71,14 +71,14 @@ class Influence:
         """That of whole rows, less the conditional variance of their score (Louis, 1982)."""
         first, second, place = self._first, self._second, self._place
         whole = self._covariance[first, second]
-        moments = np.outer(whole, whole / 2)
+        moments = np.outer(whole, whole * (1 + _LEAST_INFORMATION) / 2)
         for rows, spread in self._unexplained():
             moments -= (spread * self._found.shares[rows]) @ (self._products(rows) + spread / 2).T
         moments += moments.T
         of_first, of_second = place[first], place[second]
         information = moments[of_first[:, first], of_second[:, second]]
         information += moments[of_first[:, second], of_second[:, first]]
-        return information / 2 + _FLOOR * np.eye(len(first))
+        return information / 2
 
     def of(self, gradients: Array) -> tuple[Array, Array]:
         """For functions with these symmetric gradients in the correlations: each row's influence, (functions, rows).
@@ -124,6 +124,7 @@ class Influence:
             rises = hermite(margins.upper[own], _MARGIN_TERMS + 1)[1:] * margins.jumps[own]
             basis = np.vstack([rises.cumsum(axis=1) - rises, margins.scores[own] ** 2])
             basis -= (basis @ margins.shares[own])[:, None]
-            by_level = np.pad(basis.T @ (2 * gradients[:, j] @ self._series[j]).T, ((0, 1), (0, 0)))
-            total += by_level[np.maximum(margins.levels.codes[:, column] - own.start, -1)]
+            by_level = np.zeros((basis.shape[1] + 1, len(gradients)))  # the last is for the gaps
+            by_level[:-1] = basis.T @ (2 * gradients[:, j] @ self._series[j]).T
+            total += by_level.take(np.maximum(margins.levels.codes[:, column] - own.start, -1), axis=0)
         return total.T

@@ -23,6 +23,8 @@ def bundle(labels: Indices) -> list[Indices]:
 
 def components(matrix: Sparse) -> list[Indices]:
     """The pieces of the graph of its stored entries."""
+    if matrix.shape[0] <= _BUNDLE:
+        return [np.arange(matrix.shape[0])]
     return bundle(connected_components(matrix, directed=False)[1])
 
 

@@ -12,14 +12,13 @@ from scipy.special import softmax
 
 from parsimon.data.noise import Noise
 from parsimon.graphs.base import Estimated, Nodewise
-from parsimon.graphs.gaussian.correlations import definite, pearson_correlations
+from parsimon.graphs.gaussian.correlations import FLOOR, definite, pearson_correlations
 from parsimon.graphs.mixed.coding import Coding
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import TINY, Array, Indices
 
 _COPIES, _USUAL_ROWS = 5, 10_000  # the draws then add a twentieth to a variance, at most; more rows get fewer copies
 _SWEEPS, _MEAN_SWEEPS = 8, 30  # over the columns: with half a row missing, each leaves about half the error
-_FLOOR = 1e-6  # of an eigenvalue, for columns that are dependent
 
 
 class CompletedRows(NamedTuple):
@@ -40,7 +39,7 @@ def completed(
     repeats = np.where(is_gappy, np.ceil(copies * noise.counts), 1).astype(int)
     rows, rng = order.repeat(repeats[order]), np.random.default_rng(0)
     whole, is_gap = values[rows], np.isnan(values)[rows]
-    scores, precision = np.nan_to_num(found.scores)[rows], np.linalg.inv(definite(found.matrix, _FLOOR))
+    scores, precision = np.nan_to_num(found.scores)[rows], np.linalg.inv(definite(found.matrix, FLOOR))
     firsts = np.searchsorted(node_of, np.arange(node_of[-1] + 2))
     for node in np.tile(np.unique(node_of[is_gap.any(axis=0)]), _SWEEPS).tolist():
         checkpoint()

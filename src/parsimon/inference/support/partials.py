@@ -13,7 +13,7 @@ from scipy.special import fdtrc, fdtri
 from parsimon.data.noise import Noise
 from parsimon.data.whitening import Whitening, sums_by
 from parsimon.graphs.base import Estimated, Nodewise
-from parsimon.graphs.gaussian.correlations import LATENT_FLOOR, definite
+from parsimon.graphs.gaussian.correlations import definite
 from parsimon.graphs.gaussian.influence import Influence
 from parsimon.graphs.holm import FISHER, ROWS_PER_COLUMN, normal_chances
 from parsimon.graphs.memory import shared_memory
@@ -170,7 +170,7 @@ class _OfRows(Partials):
         for end in first, second:  # the ridge shortens those of dependent columns
             end /= np.sqrt(np.vecdot(end, end) + TINY)[:, None]
         correlations, shares = residuals.correlations[:, None], (first**2 + second**2) / 2
-        return (first * second + correlations * shares) / (correlations**2 - 1), shares, np.ones(len(shares))
+        return (first * second + correlations * shares) / (1 - correlations**2), shares, np.ones(len(shares))
 
 
 class _OfEstimate(Partials):
@@ -180,7 +180,7 @@ class _OfEstimate(Partials):
         found, node_of, noise = estimated.correlations, estimated.node_of, estimated.noise
         if columns is not None:
             found, node_of = found.take(columns), node_of[columns]
-        matrix = definite(found.matrix, LATENT_FLOOR * found.is_coarse)
+        matrix = definite(found.matrix, found.floor)
         super().__init__(matrix, node_of, noise.observations, noise)
         self._found, self._blocks, self._has_mild_memory = found, blocks, estimated.has_mild_memory
         self.rows_per_column *= found.efficiency(self._inverse.diagonal())
@@ -263,9 +263,11 @@ class Sampling:
         if not found.spread.all():
             raise Unsupported("a column is constant")
         partials = _OfEstimate(estimated, None, self._blocks)
-        if partials.rows_per_column < ROWS_PER_COLUMN or definite(found.matrix) is not found.matrix:
+        if partials.rows_per_column < ROWS_PER_COLUMN:
             raise too_few
-        if partials.influence is None:
+        if definite(found.matrix, found.floor) is not found.matrix:
+            raise Unsupported("some column is all but a combination of the others")
+        if found.least_overlap * estimated.noise.observations < size or partials.influence is None:
             raise Unsupported("some columns are too seldom observed together")
         return partials
 
