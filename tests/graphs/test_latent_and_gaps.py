@@ -176,7 +176,7 @@ def test_the_other_tools_take_such_a_model(rng, tmp_path):
     assert loaded.score(X[600:]) == model.score(X[600:])
     assert set(pm.certify(loaded, X[:600], fdr=0.1).supported) >= set(links(5))
     assert sorted(pm.SupportedModel(latent()).fit(X).structure_) == links(5)
-    assert set(pm.stability(latent(), X[:300], subsamples=20).selected) <= set(links(5))
+    assert set(pm.stability(latent(), X[:300], subsamples=20).names) <= set(links(5))
     assert latent().path(X, 5).edge_counts[0] == 0
 
 

@@ -25,6 +25,7 @@ from parsimon.runtime.types import EPS, TINY, Array, Indices
 _RIDGE = 1e-10  # on a unit diagonal, for columns that are dependent
 _SINGULAR = 1e7  # on the diagonal of the inverse
 _MOST_COARSE, _MOST_GAPPY = 150, 60  # columns: the work grows as their third and fourth power
+_MOST_LEVERAGE = 0.9  # past it, a residual is too small to scale up
 _BATCH_ENTRIES = 2**23
 _STRETCH, _FEWEST_STRETCHES = 10, 4  # a stretch of time is so many times as long as the rows' memory
 
@@ -90,6 +91,24 @@ class Partials(ABC):
         """What divides the variance that so many rows show, before it is compared with the model's."""
         return 1.0
 
+    @property
+    @abstractmethod
+    def _rooted(self) -> Array:
+        """(columns, rows): the scores, each row times the root of its share of the weight."""
+
+    @cached_property
+    def _jackknife_factors(self) -> list[Array]:
+        """For the rows' terms, and then for those of each kind of block, whose own leverage shrinks their residuals.
+
+        `spare` allows for the mean leverage of a row, so only what exceeds that counts.
+        """
+        values = self._rooted
+        white = np.linalg.inv(np.linalg.cholesky(values @ values.T + _RIDGE * np.eye(len(values)))) @ values
+        leverages = [np.square(white).sum(axis=0) / self._counts]
+        leverages += [np.square(sums_by(by, white)).sum(axis=0) / np.bincount(by).clip(1) for by in self._blocks]
+        usual = len(values) / self._observations
+        return [np.maximum((1 - usual) / (1 - own.clip(max=_MOST_LEVERAGE)), 1) for own in leverages]
+
     def _residuals(self, pairs: Indices) -> _Residuals:
         inverse, order = self._inverse, np.argsort(self._node_of, kind="stable")
         starts, stops = (np.searchsorted(self._node_of[order], pairs, side) for side in ("left", "right"))
@@ -127,12 +146,13 @@ class Partials(ABC):
         if counts is None:
             return Sizes(residuals.correlations, 0 * freedoms + self.spare**-0.5, freedoms, residuals.ranks)
         terms, shares, variances = self._by_row(residuals)
-        rows, own = 1 / (shares**2 @ (1 / counts)), self._observations * (terms**2 @ (1 / counts))
+        of_rows, *of_blocks = self._jackknife_factors
+        rows, own = 1 / (shares**2 @ (1 / counts)), self._observations * (terms**2 @ (of_rows**2 / counts))
         variances = np.maximum(variances, own / self._discount(rows)) / self.spare
         freedoms = np.minimum(freedoms, rows**2)  # a few outliers are no evidence
-        for labels in self._blocks:
+        for labels, factors in zip(self._blocks, of_blocks, strict=True):
             blocks = 1 / np.square(sums_by(labels, shares)).sum(axis=1)  # how many there are, in effect
-            own = np.square(sums_by(labels, terms)).sum(axis=1) * self._observations / self.spare
+            own = np.square(sums_by(labels, terms)) @ factors**2 * self._observations / self.spare
             if self._is_whitened:
                 own /= self._discount(blocks)
             else:
@@ -160,6 +180,10 @@ class _OfRows(Partials):
         values /= np.sqrt(np.vecdot(values, values) + TINY)[:, None]
         self._values, self._blocks = values, blocks
         super().__init__(values @ values.T, node_of, rows.observations, rows.noise)
+
+    @property
+    def _rooted(self) -> Array:
+        return self._values
 
     def _discount(self, rows: Array) -> Array:
         """The model is exact for normal rows. As in the search's tests, theirs counts beyond its own standard error."""
@@ -191,6 +215,10 @@ class _OfEstimate(Partials):
             return Influence(self._found)
         except np.linalg.LinAlgError:
             return None
+
+    @property
+    def _rooted(self) -> Array:
+        return self._found.centred.T * np.sqrt(self._found.shares)
 
     def _batches(self, count: int) -> Iterable[slice]:
         return slices(count, _BATCH_ENTRIES // max(len(self._found.shares), self._inverse.size))
