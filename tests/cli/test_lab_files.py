@@ -149,6 +149,17 @@ def test_a_file_to_test_on_is_read_as_the_fitted_one(run, frame):
     assert "In late.csv: Dropped 1 of 30 rows" in notes and "In late.csv: Filled in 1 missing cell" in notes
 
 
+def test_a_sheet_is_tested_on_any_kind_of_file(run, frame):
+    for file, rows in {"early.xlsx": frame[:60], "late.xlsx": frame[60:]}.items():
+        with pd.ExcelWriter(file) as book:
+            rows.assign(y=1).to_excel(book, sheet_name="draft", index=False)
+            rows.to_excel(book, sheet_name="final", index=False)
+    frame[60:].to_csv("late.csv", index=False)
+    fit = ("fit", "early.xlsx", "--sheet", "final", "--target", "y", "--alpha", 0.01, "--test")
+    scores = record(run, *fit, "late.csv")[0]["held_out"]
+    assert scores["r2"] > 0.9 and scores == pytest.approx(record(run, *fit, "late.xlsx")[0]["held_out"])
+
+
 def test_a_file_to_test_on_needs_the_target_and_its_classes(run, frame):
     frame = frame.assign(y=np.where(frame["y"] > 0, "ill", "well"), patient=np.arange(80) // 2)
     frame[:60].to_csv("data.csv", index=False)

@@ -205,6 +205,18 @@ def test_a_pattern_must_match(read, option):
         read(AGES, transpose=False, **{option: ["age", "z*"]})
 
 
+@pytest.mark.parametrize("separator", ["tab", "\\t", "\t"])
+def test_python_names_a_tab_as_the_commands_do(read, separator):
+    frame, _ = read("a,b\tc\n1\t2\n3\t5\n", transpose=False, separator=separator)
+    assert frame.to_dict("list") == {"a,b": [1, 3], "c": [2, 5]}
+
+
+@pytest.mark.parametrize("name", ["quotes", "comments", "header", "first_year"])
+def test_python_checks_the_types_of_its_arguments(read, name):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        read(GENES, **{name: "no"})
+
+
 def test_python_gets_the_commands_checks_and_keeps_identifiers(read):
     text = "patient_id,seen,x\n" + "".join(f"{i},2021-03-{i + 1:02},{i % 5 if i > 1 else -999}\n" for i in range(20))
     with pytest.raises(ValueError, match="-999 far from"):

@@ -124,7 +124,7 @@ def read_test(asked: FitOptions, file: Path, model: Any, rows: FitRows) -> Score
 
 
 def _test_reading(asked: FitOptions, model: Any, rows: FitRows) -> ReadOptions:
-    reading = replace(fit_reading(asked), checks_names=False, in_memory=True)
+    reading = replace(fit_reading(asked), checks_names=False, needs_workbook=False, in_memory=True)
     if not has_names(model):
         return reading
     reading, columns = reading_for(model, reading), rows.roles.columns

@@ -69,10 +69,10 @@ def reading(
         bool | None, Option("--comments/--no-comments", help="Whether to skip lines with # that look like rows.")
     ] = None,
 ) -> ReadOptions:
-    separator = "\t" if separator in ("tab", "\\t") else separator
     return ReadOptions(
-        encoding, separator, decimal, sheet, names(missing), names(not_missing), header, quotes, comments,
-        columns=names(columns), transpose=transpose, join=join,
+        encoding=encoding, separator=separator, decimal=decimal, sheet=sheet, missing=names(missing),
+        not_missing=names(not_missing), header=header, quotes=quotes, comments=comments, columns=names(columns),
+        transpose=transpose, join=join,
     )  # fmt: skip
 
 

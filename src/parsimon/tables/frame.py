@@ -66,10 +66,16 @@ def read_table(
     DataFrame
         Gaps are NaN. Its index holds the samples' names, if the file has row names or is transposed or joined.
     """
+    for name, flag in {"quotes": quotes, "comments": comments}.items():
+        if flag is not None:
+            check_flag(name, flag)
+    for name, number in {"header": header, "first_year": first_year}.items():
+        if number is not None:
+            check_count(name, number)
     options = ReadOptions(
         encoding=encoding or ReadOptions.encoding, separator=separator, decimal=decimal, quotes=quotes,
         comments=comments, sheet=None if sheet is None else str(sheet), missing=_texts(missing),
-        not_missing=_texts(not_missing), header=None if header is None else check_count("header", header),
+        not_missing=_texts(not_missing), header=header,
         columns=_texts(columns), ignore=_texts(ignore), categorical=_texts(categorical), named=_texts(categorical),
         transpose=check_flag("transpose", transpose), join=None if join is None else Path(join).expanduser(),
         dates=date_format or "", first_year=first_year, in_memory=True,

@@ -21,6 +21,7 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     sheet: str | None = None
+    needs_workbook: bool = True  # whether `sheet` is an error for any other kind of file
     missing: Collection[str] = ()  # further marks for a missing value
     not_missing: Collection[str] = ()  # marks that look like one, but are data
     header: int | None = None  # the number of its row
@@ -45,6 +46,8 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         check_choice("--decimal", self.decimal, (None, ".", ","))
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '\r\n"'):
             raise ValueError(f"--separator must be one character, or 'tab'; got {self.separator!r}.")
         if both := set(self.missing) & set(self.not_missing):

@@ -126,7 +126,7 @@ def _is_workbook(source: Source | None) -> bool:
 
 
 def _check_sheet(path: Path, source: Source | None, options: ReadOptions) -> None:
-    if options.sheet is not None and not _is_workbook(source):
+    if options.sheet is not None and options.needs_workbook and not _is_workbook(source):
         raise ValueError(f"--sheet is for workbooks, but {path} is not one.")
 
 
