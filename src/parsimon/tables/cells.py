@@ -91,6 +91,15 @@ class Cells(NamedTuple):
         floats = np.array([cell if isinstance(cell, float) else np.nan for cell in cells])
         return cls(column, codes, pd.Series(list(map(as_category, cells)), dtype=TEXT), floats)
 
+    def by_row(self, values: Any, gap: Any) -> np.ndarray:
+        """From a value for each of the texts. A row that has no cell gets `gap`."""
+        return np.append(values, gap)[self.codes]
+
+    @property
+    def is_filled(self) -> np.ndarray:
+        """For each of the texts."""
+        return (self.texts != "").to_numpy(bool)
+
     def rewritten(self, is_chosen: pd.Series, rewrite: Callable[[str], str]) -> "Cells":
         """Python sees only the chosen texts, since a column may have millions."""
         if not is_chosen.any():
@@ -102,22 +111,24 @@ class Cells(NamedTuple):
 
     def categories(self) -> pd.Categorical:
         """In order of first appearance."""
-        is_level = (self.texts != "").to_numpy(bool)
-        codes, texts = np.full(len(is_level) + 1, -1), self.texts[is_level]
+        is_level = self.is_filled
+        codes, texts = np.full(len(is_level), -1), self.texts[is_level]
         places, levels = (np.arange(len(texts)), texts.array) if self.are_distinct else texts.factorize()
-        codes[:-1][is_level] = places
-        return pd.Categorical.from_codes(codes[self.codes], levels)
+        codes[is_level] = places
+        return pd.Categorical.from_codes(self.by_row(codes, -1), levels)
 
     def tally(self) -> Tally:
         texts = self.texts
-        kinds = sum(are_numbers(texts, mark) * bit for mark, bit in NUMBER.items()) + np.zeros(len(texts), int)
+        kinds = np.zeros(len(texts), int)
+        for mark, bit in NUMBER.items():
+            kinds[are_numbers(texts, mark)] += bit
         kinds[kinds > 0] += MARKED * texts[kinds > 0].str.contains("[.,]").to_numpy(bool)
         kinds[~np.isnan(self.floats)] = sum(NUMBER.values())
         kinds[texts.isin(_FORMULA_ERRORS).to_numpy(bool)] = FORMULA_ERROR
         kinds[texts.isin(LEVEL_WORDS).to_numpy(bool)] = LEVEL_WORD
-        kinds[(texts == "").to_numpy(bool)] = GAP
+        kinds[~self.is_filled] = GAP
         distinct = np.bincount(kinds, minlength=len(KINDS))
         chosen = np.sort(np.concatenate([np.flatnonzero(kinds == kind)[:SAMPLED] for kind in KINDS]))
         firsts = self.column.index[np.searchsorted(np.maximum.accumulate(self.codes), chosen)]
         sample = pd.DataFrame({"text": texts.array[chosen], "kind": kinds[chosen]}, firsts)
-        return Tally(sample, np.bincount(np.append(kinds, GAP)[self.codes], minlength=len(KINDS)), distinct)
+        return Tally(sample, np.bincount(self.by_row(kinds, GAP), minlength=len(KINDS)), distinct)

@@ -59,7 +59,8 @@ class Reading(NamedTuple):
             with_unit = sum(bool(_WITH_UNIT.fullmatch(word) and not _DOTTED_DATE.match(word)) for word in words)
             has_units = count > 2 and 2 * with_unit > len(words)
             is_varied = tally.distinct[:LEVEL_WORD].sum() > 2 * count
-            if self.is_numeric or 2 * tally.rows[is_word].sum() <= tally.filled or is_varied or has_units:
+            is_mostly_numbers = 2 * tally.rows[is_word].sum() <= tally.filled
+            if self.is_numeric or is_mostly_numbers or is_varied or has_units:
                 raise self._word_among_numbers(words.index[0], words.iloc[0], suggests_options)
         for row, text in tally.texts(KINDS == FORMULA_ERROR).items():
             raise RowError(
@@ -96,7 +97,8 @@ def readings(frame: pd.DataFrame, parsed: Parsed, options: ReadOptions) -> list[
     spare = set(names) - options.chosen(names)  # their cells must not stop the run
     as_they_are = "iuf" if options.dates is None else "iufM"
     # The samples' names stay as written, unless they are wanted as a signal's positions.
-    if parsed.key and not (options.dates is not None and parsed.key in {*options.named, *(options.only or ())}):
+    are_positions = options.dates is not None and parsed.key in {*options.named, *(options.only or ())}
+    if parsed.key and not are_positions:
         categorical.add(parsed.key)
     as_written = categorical | spare
     return [
@@ -111,7 +113,7 @@ def convert(cells: Cells, mark: str | None) -> Any:
     if mark is None:
         return cells.categories()
     numbers = np.where(np.isnan(cells.floats), to_numbers(cells.texts, mark), cells.floats)
-    return np.append(numbers, np.nan)[cells.codes]
+    return cells.by_row(numbers, np.nan)
 
 
 def with_columns(frame: pd.DataFrame, converted: dict[str, Any]) -> pd.DataFrame:

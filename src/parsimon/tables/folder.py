@@ -16,14 +16,13 @@ import pyarrow.parquet as pq
 
 from parsimon.runtime.errors import listing
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parquet import Declared, open_parquet, range_index, reading_parquet
+from parsimon.tables.parquet import Declared, cast_to, common_type, open_parquet, range_index, reading_parquet
 from parsimon.tables.parsed import Parsed, RowError
 from parsimon.tables.source import MOST_BYTES, MOST_CELLS, check_cells, check_size, is_parquet
 from parsimon.tables.walk import walk
 
 _SMALL_CELLS, _SMALL_BYTES = 25_000_000, 2**28
 _PART_CELLS, _PART_BYTES = 2**22, 2**26
-_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 
 
 class Span(NamedTuple):
@@ -73,7 +72,7 @@ class Schema:
             found[name] = pa.array(steps.start + steps.step * np.arange(span.rows.start, span.rows.stop))
         found |= zip(map(str.strip, table.column_names), table.columns, strict=True)
         for name in wanted:
-            yield name, _cast(found[name] if name in found else pa.nulls(rows), self.types[name])
+            yield name, cast_to(found[name] if name in found else pa.nulls(rows), self.types[name])
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,8 @@ class Folder:
             declared = Declared(*map(set.union, declared, Declared.of(schema, metadata.num_rows)))
             start = 0
             for i, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
-                rows = range(start, start := start + group.num_rows)
+                rows = range(start, start + group.num_rows)
+                start = rows.stop
                 if rows:
                     spans.append(Span(file.absolute(), keys, range(i, i + 1), rows, group.total_byte_size, content))
         if not spans:
@@ -115,7 +115,7 @@ class Folder:
                 raise ValueError(
                     f"{file} has no column {absent[0]!r}, which {other} has. The files must share the columns in use."
                 )
-        types = {name: _common_type(each) for name, each in kinds.items()}
+        types = {name: common_type(each) for name, each in kinds.items()}
         return cls(path, Schema(types, declared), spans, notes)
 
     @property
@@ -162,7 +162,8 @@ class Folder:
             ends = np.cumsum([len(span.rows) for span in self.spans])
             place = int(np.searchsorted(ends, error.row))
             span = self.spans[place]
-            row, file = span.rows.stop - (ends[place] - error.row), span.path.relative_to(self.path.absolute())
+            row = span.rows.stop - (ends[place] - error.row)
+            file = span.path.relative_to(self.path.absolute())
             raise ValueError(f"{error} That is row {row} of {self.path / file}.") from None
 
 
@@ -188,7 +189,9 @@ def _find_files(folder: Path) -> tuple[list[Path], list[str]]:
     if not files:
         raise ValueError(f"{folder} is a folder with no Parquet files. For another kind of table, name one file.")
     files.sort(key=lambda path: ([_natural(name) for name in path.parts], path))
-    return files, [f"Skipped as not Parquet: {listing(map(repr, sorted(others)), 4)}."] * bool(others)
+    if not others:
+        return files, []
+    return files, [f"Skipped as not Parquet: {listing(map(repr, sorted(others)), 4)}."]
 
 
 def _natural(name: str) -> list[Any]:
@@ -213,31 +216,6 @@ def _types(file: Path, schema: pa.Schema, rows: int, keys: Collection[str]) -> d
         return types
     recorded = [str(entry["field_name"]).strip() for entry in (schema.pandas_metadata or {}).get("columns", ())]
     return {name: types[name] for name in recorded} if set(recorded) == set(types) else types
-
-
-def _common_type(found: set[pa.DataType]) -> pa.DataType:
-    """Where some files hold text, all do, and it is later read as numbers if it can be."""
-    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found} - {pa.null()}
-    if len(kinds) == 1 and not kinds & {pa.string(), pa.large_string()}:
-        return kinds.pop()
-    if kinds and all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds):
-        return pa.int64()
-    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind) for kind in kinds):
-        return pa.float64()
-    if all(pa.types.is_timestamp(kind) or pa.types.is_date(kind) for kind in kinds):
-        return pa.timestamp("us")
-    return next(filter(pa.types.is_nested, kinds), _TEXT)
-
-
-def _cast(column: Any, kind: pa.DataType) -> Any:
-    if column.type == kind:
-        return column
-    if kind == _TEXT and not pa.types.is_dictionary(column.type):
-        column = column.cast(pa.float64()) if pa.types.is_floating(column.type) else column
-        return column.cast(_TEXT.value_type).dictionary_encode()
-    if pa.types.is_decimal(column.type):
-        column = column.cast(pa.string())  # the direct cast does not give the nearest number
-    return column.cast(kind, safe=False)
 
 
 def _joined(spans: Sequence[Span]) -> list[Span]:

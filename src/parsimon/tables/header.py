@@ -51,7 +51,8 @@ def is_data(row: list[str], below: list[list[str]], options: ReadOptions) -> boo
         return 1 < recurring == len(row)
     steps = [later - earlier for earlier, later in pairwise(numbers)]
     is_even = len(steps) > 1 and min(steps) == max(steps) != 0
-    is_series = is_even or (len(numbers) >= _LEAST_SERIES and min(steps) * max(steps) > 0)  # such as years
+    is_ordered = len(numbers) >= _LEAST_SERIES and min(steps) * max(steps) > 0
+    is_series = is_even or is_ordered  # such as years
     return not is_series or recurring > 0 or len(numbers) == sum(map(bool, row))
 
 
@@ -74,7 +75,9 @@ def find_header(rows: list[list[str]], options: ReadOptions, notes: list[str]) -
         row, count = rows[start], sum(map(bool, rows[start]))
         if options.transpose and row and row[0].startswith("!"):  # what GEO writes above a series matrix
             return True
-        if count < max(usual / 2, 1) or len(row) < width - 1 or (count == 1 < usual and (row[0] or usual > 2)):
+        if count < max(usual / 2, 1) or len(row) < width - 1:
+            return True
+        if count == 1 < usual and (row[0] or usual > 2):  # but ",y" is a header over row names and one column
             return True
         return count < usual and row[0] != "" and _is_header(rows[start + 1 :], usual)
 

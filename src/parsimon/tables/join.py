@@ -15,7 +15,7 @@ from parsimon.tables.cells import Cells
 from parsimon.tables.columns import to_labels
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import NO_NAME, ROW_NAME, Parsed, is_blank
+from parsimon.tables.parsed import NO_NAME, ROW_NAME, Parsed, are_named_columns, filled_without_name
 from parsimon.tables.patterns import spelled_out
 from parsimon.tables.sample_names import match_samples
 
@@ -106,8 +106,10 @@ def joined(
     ignored = spelled_out(options.ignore, [*first.frame.columns.tolist(), *second.frame.columns.tolist()])
     pairing = _choose(_keys(first, second, options), _keys(second, first, options), ignored, paths)
     ours, theirs, rows = pairing.ours, pairing.theirs, pairing.rows
-    is_added = np.array([not NO_NAME.fullmatch(name) for name in second.frame.columns.tolist()])
-    _refuse_unnamed(second.frame, is_added, paths[1])
+    is_added = are_named_columns(second.frame)
+    for j in filled_without_name(second.frame):
+        if j > is_added.argmax():
+            raise ValueError(f"Column {j + 1} of {paths[1]} has values, but no name.")
     is_added[theirs.place] = False
     _refuse_conflicts(second.frame.iloc[:, is_added], pairing, paths[1])
     notes += _account(pairing, len(first.frame), len(second.frame), paths)
@@ -142,7 +144,7 @@ def _keys(parsed: Parsed, other: Parsed, options: ReadOptions) -> list[_Key]:
     """Measurements are no candidates, since some would match by chance."""
     frame, keys = parsed.frame, []
     names, theirs = frame.columns.tolist(), set(other.frame.columns.tolist())
-    first = next((j for j, name in enumerate(names) if not NO_NAME.fullmatch(name)), 0)
+    first = int(are_named_columns(frame).argmax())
     for j, (name, dtype) in enumerate(zip(names[:1] if parsed.key else names, frame.dtypes.tolist(), strict=False)):
         is_marked = j <= first or bool(ROW_NAME.fullmatch(name))
         if not (is_marked or (j < _MOST_EXAMINED and (dtype.kind == "O" or name in theirs))):
@@ -160,7 +162,7 @@ def _keys(parsed: Parsed, other: Parsed, options: ReadOptions) -> list[_Key]:
 
 def _as_names(column: pd.Series, options: ReadOptions) -> pd.Series:
     cells = Cells.of(column)
-    names = pd.Series(np.append(cells.texts.to_numpy(object), "")[cells.codes], column.index, dtype=object)
+    names = pd.Series(cells.by_row(cells.texts.to_numpy(object), ""), column.index, dtype=object)
     return names[~names.isin(options.gaps)]
 
 
@@ -168,14 +170,10 @@ def _choose(ours: list[_Key], theirs: list[_Key], ignored: Collection[str], path
     pairings = [_Pairing(one, other) for one in ours for other in theirs]
     pairings = [pairing for pairing in pairings if pairing.is_plausible and pairing.matches]
     if not pairings:
-        examples = [
-            f"{path} has {listing(map(repr, max(keys, key=_likeness).names), 3) if keys else 'no names'}"
-            for path, keys in zip(paths, (ours, theirs), strict=True)
-        ]
         raise ValueError(
-            f"--join finds no sample's name in both files: {examples[0]}, and {examples[1]}. Spell them alike, "
-            "and head names that are numbers 'id'. If a file has a sample in each column, give that one first, with "
-            "--transpose."
+            f"--join finds no sample's name in both files: {paths[0]} has {_examples(ours)}, and {paths[1]} has "
+            f"{_examples(theirs)}. Spell them alike, and head names that are numbers 'id'. If a file has a sample in "
+            "each column, give that one first, with --transpose."
         )
     most = max(len(pairing.matches) for pairing in pairings)
     rivals = [pairing for pairing in pairings if len(pairing.matches) >= _RIVAL * most]
@@ -191,14 +189,12 @@ def _choose(ours: list[_Key], theirs: list[_Key], ignored: Collection[str], path
     return best
 
 
-def _likeness(key: _Key) -> tuple[bool, int]:
-    return key.names_rows, len(key.names)
-
-
-def _refuse_unnamed(frame: pd.DataFrame, is_named: np.ndarray, path: Path) -> None:
-    for j in np.flatnonzero(~is_named):
-        if j > is_named.argmax() and not is_blank(frame.iloc[:, j]).all():
-            raise ValueError(f"Column {j + 1} of {path} has values, but no name.")
+def _examples(keys: list[_Key]) -> str:
+    """From the column that is likeliest to name the samples."""
+    if not keys:
+        return "no names"
+    likeliest = max(keys, key=lambda key: (key.names_rows, len(key.names)))
+    return listing(map(repr, likeliest.names), 3)
 
 
 def _refuse_conflicts(frame: pd.DataFrame, pairing: _Pairing, path: Path) -> None:
@@ -232,8 +228,11 @@ def _account(pairing: _Pairing, our_rows: int, their_rows: int, paths: tuple[Pat
     sides = [(ours, set(matches), our_rows, *paths), (theirs, set(matches.values()), their_rows, *paths[::-1])]
     for key, matched, rows, path, other in sides:
         alone = key.cells[~key.cells.isin(matched)]
-        if count := len(alone) + rows - len(key.cells):
-            which = [*map(repr, alone.unique()), *["those with no name"] * (rows > len(key.cells))]
+        nameless = rows - len(key.cells)
+        if count := len(alone) + nameless:
+            which = list(map(repr, alone.unique()))
+            if nameless:
+                which.append("those with no name")
             notes.append(
                 f"Left out {count:,} of {counted(rows, 'sample')} of {path}, with no match in {other}: "
                 f"{listing(which, 4)}."

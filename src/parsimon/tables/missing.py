@@ -13,6 +13,7 @@ _OTHER_CODES = r"-?(?:99+[0-8]|9+\.25|(\d)\1\1+|77|88|9[5-8]|3276[678]|65535|214
 _CODE = re.compile(f"{_OTHER_CODES}|-?{_NINES}")
 # A code's least distance from the other values, in multiples of their range. The plainer the code, the less it takes.
 _DISTANCES = {f"-{_NINES}": 0.25, _NINES: 1.5, _OTHER_CODES: 10}
+_LEAST_CODE = 7  # in size, which spares most values the pattern
 _SEVEN_DIGITS = 5e-7  # the rounding of `written`
 _OUTERMOST = 6  # distinct values at each end of a column: a few codes, and the first real value
 
@@ -35,7 +36,8 @@ def written(value: float) -> str:
 
 
 def look_like_codes(values: np.ndarray) -> np.ndarray:
-    return np.isin(values, [value for value in np.unique(values[abs(values) >= 7]) if _CODE.fullmatch(written(value))])
+    candidates = np.unique(values[abs(values) >= _LEAST_CODE])
+    return np.isin(values, [value for value in candidates if _CODE.fullmatch(written(value))])
 
 
 def count_outermost(frame: pd.DataFrame) -> dict[str, pd.Series]:
@@ -58,9 +60,11 @@ def find_code(counts: pd.Series, real: Collection[str]) -> str | None:
         if len(outer) >= _OUTERMOST:  # a run of values, whose neighbour was not counted
             continue
         for place in outer[counts.iloc[outer].cumsum().to_numpy() > 1]:
-            code, nearest = written(values[place]), values[place + 1 if place < first else place - 1]
+            code = written(values[place])
+            nearest = values[place + 1 if place < first else place - 1]
             distance = next(distance for form, distance in _DISTANCES.items() if re.fullmatch(form, code))
             is_only_negative = code.startswith("-9") and nearest >= 0
-            if is_only_negative or abs(values[place] - nearest) > distance * abs(far_end - nearest) > 0:
+            is_far = abs(values[place] - nearest) > distance * abs(far_end - nearest) > 0
+            if is_only_negative or is_far:
                 return code
     return None

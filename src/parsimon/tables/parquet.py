@@ -1,4 +1,4 @@
-"""The columns of Parquet data, which have types of their own."""
+"""The columns of Parquet data, which have types of their own, and may have others in the next file."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, Parsed, is_label
 from parsimon.tables.patterns import spelled_out
+
+_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 
 
 class Declared(NamedTuple):
@@ -77,16 +79,39 @@ def range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
     return found
 
 
+def common_type(found: set[pa.DataType]) -> pa.DataType:
+    """Where some files hold text, all do, and it is later read as numbers if it can be."""
+    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found} - {pa.null()}
+    if len(kinds) == 1 and not kinds & {pa.string(), pa.large_string()}:
+        return kinds.pop()
+    if kinds and all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds):
+        return pa.int64()
+    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind) for kind in kinds):
+        return pa.float64()
+    if all(pa.types.is_timestamp(kind) or pa.types.is_date(kind) for kind in kinds):
+        return pa.timestamp("us")
+    return next(filter(pa.types.is_nested, kinds), _TEXT)
+
+
+def cast_to(column: Any, kind: pa.DataType) -> Any:
+    if column.type == kind:
+        return column
+    if kind == _TEXT and not pa.types.is_dictionary(column.type):
+        column = column.cast(pa.float64()) if pa.types.is_floating(column.type) else column
+        return column.cast(_TEXT.value_type).dictionary_encode()
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())  # the direct cast does not give the nearest number
+    return column.cast(kind, safe=False)
+
+
 def _plain(name: str, column: pa.ChunkedArray, is_name: bool) -> pa.ChunkedArray:
     kind = column.type
     if pa.types.is_nested(getattr(kind, "storage_type", kind)):
         raise ValueError(f"Column {name!r} holds nested values ({kind}). Flatten it, or leave it out with --ignore.")
     if is_name and pa.types.is_integer(kind):
         return column.cast(pa.string())  # beside a gap, long numbers would be rounded
-    if pa.types.is_decimal(kind):
-        return column.cast(pa.string()).cast(pa.float64())  # the direct cast does not give the nearest number
-    if pa.types.is_float16(kind):
-        return column.cast(pa.float64())
+    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
+        return cast_to(column, pa.float64())
     if pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp(kind.unit))
     if pa.types.is_dictionary(kind) and kind.value_type in (pa.string(), pa.large_string()):

@@ -56,6 +56,16 @@ def is_blank(column: pd.Series) -> np.ndarray:
     return np.array([isinstance(cell, str) and not cell.strip() for cell in cells.tolist()] + [True])[codes]
 
 
+def are_named_columns(frame: pd.DataFrame) -> np.ndarray:
+    return np.array([not NO_NAME.fullmatch(name) for name in frame.columns.tolist()], bool)
+
+
+def filled_without_name(frame: pd.DataFrame) -> list[int]:
+    """The places of the columns that have no name, and yet are no padding."""
+    unnamed = np.flatnonzero(~are_named_columns(frame)).tolist()
+    return [j for j in unnamed if not is_blank(frame.iloc[:, j]).all()]
+
+
 def without_blank_rows(frame: pd.DataFrame, says_missing: Callable[[], np.ndarray] | None = None) -> pd.DataFrame:
     """`says_missing` tells which rows spell their gaps out, as in NA,NA. Those are data."""
     rows = np.arange(len(frame))

@@ -1,20 +1,19 @@
 """A table with a variable in each row, such as a gene, and a sample in each column."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
-from parsimon.tables.cells import Cells, Tally
+from parsimon.tables.cells import Tally
 from parsimon.tables.clean import refuse_summary_row
 from parsimon.tables.columns import Reading, convert, to_labels
 from parsimon.tables.header import CORNER
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import LEVEL_WORDS, ReadOptions
-from parsimon.tables.parsed import ID_NAME, NO_NAME, ROW_NAME, Parsed, is_blank
+from parsimon.tables.parsed import ID_NAME, NO_NAME, ROW_NAME, Parsed, are_named_columns, filled_without_name
 from parsimon.tables.patterns import expand, spelled_out
 
 # Columns that describe a gene, a variant or a peak, and may hold numbers.
@@ -31,7 +30,7 @@ def transposed(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Parsed
     frame, header = parsed.frame, parsed.frame.columns.tolist()
     ignored = spelled_out(options.ignore, header)
     starts_with_names = not _holds_measurements(frame.iloc[:, 0])
-    others = list(_filled_columns(frame))[starts_with_names:]
+    others = _filled_columns(frame)[starts_with_names:]
     candidates = [j for j in others if header[j] not in ignored and not _is_annotation(header[j])]
     numbers, is_word = _as_numbers(frame.iloc[:, candidates], parsed.may_group_by_points, options)
     is_abbreviated = np.array([bool(_ABBREVIATED.fullmatch(header[j])) for j in candidates], bool)
@@ -76,13 +75,11 @@ def _is_annotation(name: str) -> bool:
     return bool(_ANNOTATION.fullmatch(name) or ID_NAME.fullmatch(name))
 
 
-def _filled_columns(frame: pd.DataFrame) -> Iterable[int]:
-    """All but the padding."""
-    for j, name in enumerate(frame.columns.tolist()):
-        if j == 0 or not NO_NAME.fullmatch(name):
-            yield j
-        elif not is_blank(frame.iloc[:, j]).all():
-            raise ValueError(f"Column {j + 1} has values, but no sample's name above them.")
+def _filled_columns(frame: pd.DataFrame) -> list[int]:
+    """All but the padding. Only the first needs no name."""
+    if unnamed := [j for j in filled_without_name(frame) if j > 0]:
+        raise ValueError(f"Column {unnamed[0] + 1} has values, but no sample's name above them.")
+    return [j for j, is_named in enumerate(are_named_columns(frame)) if is_named or j == 0]
 
 
 def _as_numbers(frame: pd.DataFrame, may_group: bool, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -96,12 +93,8 @@ def _as_numbers(frame: pd.DataFrame, may_group: bool, options: ReadOptions) -> t
     for j, column in written.items():
         cells = reading.cells(column)
         numbers[:, j] = convert(cells, mark)
-        is_word[:, j] = np.isnan(numbers[:, j]) & _is_filled(cells)
+        is_word[:, j] = np.isnan(numbers[:, j]) & cells.by_row(cells.is_filled, False)
     return numbers, is_word
-
-
-def _is_filled(cells: Cells) -> np.ndarray:
-    return np.append((cells.texts != "").to_numpy(bool), False)[cells.codes]
 
 
 def _decimal_mark(columns: list[pd.Series], reading: Reading) -> str:
@@ -159,8 +152,8 @@ def _refuse_summary(frame: pd.DataFrame, names: pd.Index, options: ReadOptions) 
 def _variable_names(column: pd.Series, is_text: np.ndarray, notes: list[str]) -> pd.Index:
     names = to_labels(column).fillna("")
     is_unnamed = names == ""
-    for row in names.index[is_unnamed & is_text]:
-        raise ValueError(f"Row {row} has words and no name. If it holds units or is a second header, delete it.")
+    if len(rows := names.index[is_unnamed & is_text]):
+        raise ValueError(f"Row {rows[0]} has words and no name. If it holds units or is a second header, delete it.")
     if is_unnamed.any():
         names[is_unnamed] = [f"row {row}" for row in names.index[is_unnamed]]
         notes.append(f"Named the rows that have no name by number: {listing(map(repr, names[is_unnamed]), 3)}.")
