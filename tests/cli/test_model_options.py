@@ -80,6 +80,7 @@ def test_survival_with_strata_and_weights(run, frame, codes, option):
         ({"end": 1, "y": np.arange(200) - 1}, ("--event", "end"), "negative time (-1 in row 2)"),
         ({"years": np.arange(200)}, ("--exposure", "years"), "exposure that is not above zero"),
         ({}, ("--exposure", "years", "--loss", "squared"), "--exposure needs a loss for counts"),
+        ({}, ("--exposure", "years", "--quantile", "0.5"), "--exposure needs a loss for counts"),
         ({"y": np.arange(200) - 1}, ("--loss", "tweedie"), "in row 2"),
         ({}, ("--quantile", "0.5", "--loss", "poisson"), "--quantile is for the quantile loss"),
         ({}, ("--loss", "cox"), "needs --event"),

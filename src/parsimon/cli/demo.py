@@ -30,5 +30,5 @@ def demo(seed: options.Seed = 0, as_json: options.Json = False) -> None:
     defaults: dict[str, Any] = {"file": Path(), "reading": options.reading(), "destinations": options.destinations()}
     defaults |= {"rows": options.rows(), "rate": options.rate()}
     asked = FitOptions(target=["yield"], seed=seed, as_json=as_json, **defaults)
-    job.fit_table(asked, PenaltyChoice(asked), Table(frame))
+    job.fit_table(asked, PenaltyChoice(asked), None, Table(frame))
     note("For your own data: parsimon fit FILE --target COLUMN")

@@ -8,13 +8,14 @@ import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
 from parsimon.cli.fit import FitOptions
-from parsimon.cli.fit_input import FitRows, fit_reading, prepare_rows, read_test
+from parsimon.cli.fit_input import FitRows, fit_reading, prepare_rows
 from parsimon.cli.held_out import held_out_errors
 from parsimon.cli.loss_choice import as_classes, asked_loss, loss_for
 from parsimon.cli.options import number_or_rule
 from parsimon.cli.output import note
 from parsimon.cli.penalty_choice import PenaltyChoice
 from parsimon.cli.roles import Roles
+from parsimon.cli.scored_rows import read_test
 from parsimon.data.layout import LabelledSparse, as_input, header_of, read_layout
 from parsimon.estimators.linear import SparseClassifier, SparseRegressor
 from parsimon.estimators.linear_base import SparseLinearModel
@@ -31,34 +32,36 @@ _MOST_UNUSED = 2**18  # svmlight indices kept as columns of zeros; each costs th
 
 
 def run(asked: FitOptions) -> None:
-    choice, _ = PenaltyChoice(asked), asked_loss(asked)  # checked before the file is read
+    choice, loss = PenaltyChoice(asked), asked_loss(asked)  # checked before the file is read
     with table_on(asked.scheduler, asked.file, fit_reading(asked)) as table:
-        fit_table(asked, choice, table)
+        fit_table(asked, choice, loss, table)
 
 
-def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
+def fit_table(asked: FitOptions, choice: PenaltyChoice, loss: Loss | None, table: Table) -> None:
+    """Without a `loss`, the target decides."""
     note(*table.take_notes())
-    if (loss := asked_loss(asked)) and (asked.event or not loss.is_smooth):
+    if loss and (asked.event or not loss.is_smooth):
         refuse_lazy(table, f"--loss {loss.name}")
     rows = prepare_rows(asked, table)
     roles, schedule = rows.roles, rows.schedule
     is_sparse = table.features is not None
-    if not (table.features.size if is_sparse else table.frame.shape[1] > len(roles.columns)):
+    has_predictors = table.features.size if is_sparse else table.frame.shape[1] > len(roles.columns)
+    if not has_predictors:
         raise ValueError(f"The table has no column besides {listing(map(repr, roles.targets))} to predict from.")
     loss, y = _target(loss, roles, table)
     X, columns = _sparse_design(table.features) if is_sparse else _design(table, roles.columns)
     has_outputs = len(roles.targets) > 1 or (loss.for_classes and y.nunique() > 2)
     others = [column for column in columns if column not in roles.adjusted] if roles.adjusted else columns
-    model = _model(
-        asked, X, loss, choice.build(others, table.header, has_outputs), choice.kind.standardizes, roles.adjusted
-    )
+    penalty = choice.build(others, table.header, has_outputs)
+    model = _model(asked, X, loss, penalty, choice.kind.standardizes, roles.adjusted)
     model.set_params(missing=rows.missing)
     model.fit(X, y, **roles.row_values(), **schedule.for_fit(table))
     size = f"{counted(len(y), 'row')} and {counted(X.shape[1], 'column')}"
     classes = [str(label) for label in getattr(model, "classes_", [])]
+    scaling = "standardized" if model.standardize else "unstandardized"
     note(
         f"Fitted {listing(map(repr, roles.targets), 4)} on {size}: "
-        f"{loss.name} loss, {asked.penalty} penalty on {'' if model.standardize else 'un'}standardized columns. "
+        f"{loss.name} loss, {asked.penalty} penalty on {scaling} columns. "
         "Coefficients are in the file's units.",
         *_readings(model, roles, classes, y),
     )
@@ -71,16 +74,15 @@ def fit_table(asked: FitOptions, choice: PenaltyChoice, table: Table) -> None:
         model, certify(model, X, y, **asked.rate), X, y,
         dropped=rows.dropped, filled=rows.filled, accuracy=accuracy, squared_errors=errors,
     )  # fmt: skip
-    details = {"loss": loss.name, "rows": len(y)} | ({"classes": classes} if classes else {}) | schedule.names
-    details |= model.result_.loss.get_params()
+    details: dict[str, Any] = {"loss": loss.name, "rows": len(y)}
+    if classes:
+        details["classes"] = classes
+    details |= schedule.names | model.result_.loss.get_params()
     asked.destinations.deliver(summary, asked.as_json, details, rows.model_notes)
 
 
 def _accuracy(asked: FitOptions, model: Any, X: Any, y: Any, rows: FitRows) -> Accuracy:
-    test = None
-    if asked.test is not None:
-        found = read_test(asked, asked.test, model, rows)
-        test = found.X, found.y, found.row_values
+    test = None if asked.test is None else read_test(asked, asked.test, model, rows)
     accuracy = Accuracy.measure(model, X, y, test=test, **asked.rate)
     if accuracy.obstacle:
         note(accuracy.obstacle)
@@ -120,7 +122,8 @@ def _model(
     settings: dict[str, Any] = {"standardize": standardize, "random_state": asked.seed, "adjust": adjusted or None}
     settings |= {"bounds": asked.limits, "max_features": asked.max_features}
     alpha = number_or_rule(asked.alpha or "cv")
-    if (total := 0.0 if asked.sum_to_zero else asked.sum_to) is not None:
+    total = 0.0 if asked.sum_to_zero else asked.sum_to
+    if total is not None:
         parts = _parts_of_composition(X, adjusted)[None] * 1.0
         settings |= {"constraints": (parts, total)} if total else {"constraints": parts, "standardize": False}
     if asked.noise_bound is not None and loss.name not in ("squared", "absolute"):
@@ -156,5 +159,6 @@ def _parts_of_composition(X: Any, adjusted: list[str]) -> np.ndarray:
     """Neither a category is one, nor a covariate, nor an index that an svmlight file never uses."""
     if not isinstance(header := header_of(X), pd.DataFrame):
         return np.bincount(X.indices, minlength=X.shape[1]) > 0
-    is_part = ~header.columns.isin([*adjusted, *(categories := category_columns(header))])
+    categories = category_columns(header)
+    is_part = ~header.columns.isin([*adjusted, *categories])
     return is_part[read_layout(as_input(X)).sources] if categories else is_part

@@ -23,9 +23,8 @@ def held_out_errors(model: Any, X: Any, y: Any) -> tuple[float, float] | None:
         return None
     folds = make_folds(model.problem(X, y, **model.result_.row_values), model.cv, model.random_state)[0]
     ours = clone(model).set_params(alpha="cv", alphas=[model.alpha_], cv=folds).fit(X, y).scores_[0]
-    plain = _least_squares_error(
-        model.result_.columns.encode(as_input(X)), y.to_numpy(float), [test for _, test in folds]
-    )
+    matrix = model.result_.columns.encode(as_input(X))
+    plain = _least_squares_error(matrix, y.to_numpy(float), [test for _, test in folds])
     return float(2 * ours / y.shape[1]), plain
 
 

@@ -18,6 +18,22 @@ _USUAL_POWER = 1.5  # halfway from counts to the gamma loss
 
 def asked_loss(asked: FitOptions) -> Loss | None:
     """None if the target is to decide."""
+    name = _loss_name(asked)
+    if name is None:
+        return LOSSES["poisson"] if asked.exposure else None
+    if name == "quantile":
+        loss: Loss = Quantile(check_number("--quantile", asked.quantile, 0, 1, strict=True))
+    elif name == "tweedie":
+        loss = Tweedie(_USUAL_POWER if asked.power is None else check_number("--power", asked.power, 1, 2))
+    else:
+        loss = Cox() if name == "cox" else LOSSES[name]
+    if asked.exposure and (loss.is_residual or loss.for_classes or asked.event):
+        raise ValueError(f"--exposure needs a loss for counts or amounts, such as poisson; the loss is {name}.")
+    return loss
+
+
+def _loss_name(asked: FitOptions) -> str | None:
+    """That of --loss, or else of the loss that another option belongs to."""
     implied = {
         "quantile": ("--quantile", asked.quantile),
         "tweedie": ("--power", asked.power),
@@ -25,28 +41,23 @@ def asked_loss(asked: FitOptions) -> Loss | None:
     }
     name = asked.loss
     if name is not None:
-        check_choice("--loss", name, {*LOSSES, *implied})
+        check_choice("--loss", name, dict.fromkeys([*LOSSES, *implied]))
     for wanted, (option, value) in implied.items():
-        if value is not None and name not in (None, wanted):
-            raise ValueError(f"{option} is for the {wanted} loss, but the loss is {name}.")
-        if value is None and name == wanted != "tweedie":
+        if value is not None:
+            if name not in (None, wanted):
+                raise ValueError(f"{option} is for the {wanted} loss, but the loss is {name}.")
+            name = wanted
+        elif name == wanted and name != "tweedie":  # which has a usual power
             raise ValueError(f"--loss {wanted} needs {option}.")
-        name = name if value is None else wanted
-    if name == "quantile":
-        return Quantile(check_number("--quantile", asked.quantile, 0, 1, strict=True))
-    if name == "tweedie":
-        return Tweedie(_USUAL_POWER if asked.power is None else check_number("--power", asked.power, 1, 2))
-    loss = Cox() if name == "cox" else LOSSES.get(name or ("poisson" if asked.exposure else ""))
-    if asked.exposure and loss is not None and (loss.is_residual or loss.for_classes or asked.event):
-        raise ValueError(f"--exposure needs a loss for counts or amounts, such as poisson; the loss is {name}.")
-    return loss
+    return name
 
 
 def loss_for(asked: Loss | None, targets: pd.DataFrame) -> Loss:
     """It is checked against the targets."""
     if targets.shape[1] > 1 and asked and not asked.is_residual:
         raise ValueError(f"--loss {asked.name} takes one target.")
-    if (asked and asked.for_classes) or (asked is None and targets.shape[1] == 1):
+    may_be_classes = asked.for_classes if asked else targets.shape[1] == 1
+    if may_be_classes:
         return LOSSES[_by_values(asked and asked.name, targets.iloc[:, 0])]
     for name, y in targets.items():
         if isinstance(y.dtype, pd.CategoricalDtype):

@@ -42,9 +42,11 @@ def fills_gaps(model: Any) -> bool:
 
 def offset_columns(model: Any) -> list[str]:
     """Those that the fit had as its offset and its exposure."""
-    if "offset" in model.result_.row_values and not roles.offset_columns(model.notes_):
+    if "offset" not in model.result_.row_values:
+        return []
+    if not (names := roles.offset_columns(model.notes_)):
         raise ValueError("The model was fitted with an offset that has no column's name. Predict from Python.")
-    return roles.offset_columns(model.notes_) if "offset" in model.result_.row_values else []
+    return names
 
 
 def reading_for(model: Any, reading: ReadOptions) -> ReadOptions:
@@ -78,7 +80,8 @@ def _require_names(model: Any, table: Table, file: Path, needs_all: bool = True)
 
 def match_names(model: Any, table: Table, file: Path, needs_all: bool) -> Encoder:
     """Unless it `needs_all` the fit's columns, the file may lack those that have no effect."""
-    _keep_selected(model, table, names := _require_names(model, table, file, needs_all))
+    names = _require_names(model, table, file, needs_all)
+    _keep_selected(model, table, names)
     return partial(_by_name, model.result_.layout, names, {})
 
 
@@ -125,7 +128,8 @@ def match_features(model: Any, table: Table, file: Path, first_index: int | None
                 f"{counted(table.frame.shape[1], 'column')} with values."
             )
         table.notes.append("The model's columns have no names, so the file's were taken in order.")
-        _keep_selected(model, table, names := table.frame.columns.tolist())
+        names = table.frame.columns.tolist()
+        _keep_selected(model, table, names)
         return partial(_by_order, names)
     columns = np.array(model.result_.layout.labels or np.arange(width))
     columns += _index_shift(table.features.indices, columns[-1], lowest, first_index, file)
@@ -146,7 +150,9 @@ def _index_shift(indices: np.ndarray, last: int, lowest: int | None, first_index
         return first_index - bool(lowest)
     if lowest is None:
         raise ValueError("The model was saved from Python. Say which index is its first column: --first-index 0 or 1.")
-    if has_zero if lowest else (not has_zero and last + 1 in indices):
+    starts_lower = bool(lowest) and has_zero
+    starts_higher = not (lowest or has_zero) and last + 1 in indices
+    if starts_lower or starts_higher:
         raise ValueError(
             f"Indices start at {lowest} in the fitted file, but at {indices.min()} in {file}. If it counts from "
             f"{int(not lowest)}, say --first-index {int(not lowest)}. If both number their features alike, say "

@@ -67,9 +67,11 @@ class PenaltyChoice:
         listed = read_groups(self.settings["groups"], self.encoding, {*known, *others})
         groups = {name: kept for name, names in listed.items() if (kept := [known[c] for c in names if c in known])}
         memberships = [column for members in groups.values() for column in members]
-        if len(grouped := set(memberships)) < len(memberships) and "overlap" not in self.settings:
+        grouped = set(memberships)
+        if len(grouped) < len(memberships) and "overlap" not in self.settings:
             ((column, _),) = Counter(memberships).most_common(1)
             raise ValueError(f"{column!r} is in more than one group. Choose --overlap latent or --overlap sum.")
         if alone := [column for column in columns if column not in grouped]:
             note(f"{counted(len(alone), 'column')} in no group, so each on its own: {listing(map(repr, alone))}.")
-        return groups | {f"{column} (alone)" if str(column) in groups else str(column): [column] for column in alone}
+        own_names = [f"{column} (alone)" if str(column) in groups else str(column) for column in alone]
+        return groups | {name: [column] for name, column in zip(own_names, alone, strict=True)}

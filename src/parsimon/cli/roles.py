@@ -34,9 +34,8 @@ class Roles:
         self.adjusted = matching(asked.adjust or (), table, "--adjust")
         for role, name in self.names.items():
             table.require([name], f"--{role}")
-            if role in ("offset", "exposure", "weights") and (
-                name in self.targets or table.frame[name].dtype.kind not in "iuf"
-            ):
+            is_other_number = name not in self.targets and table.frame[name].dtype.kind in "iuf"
+            if role in ("offset", "exposure", "weights") and not is_other_number:
                 raise ValueError(f"--{role} needs a column of numbers other than the target; {name!r} is not one.")
         named = pd.Index([*self.columns, *self.adjusted])
         if named.has_duplicates:
@@ -58,11 +57,9 @@ class Roles:
 
     def row_values(self) -> dict[str, Any]:
         """As arguments of `fit`."""
-        values = (
-            {"offset": offset_of(self._table.gather(offset_columns(self.names)), self.names)}
-            if offset_columns(self.names)
-            else {}
-        )
+        values = {}
+        if offsets := offset_columns(self.names):
+            values["offset"] = offset_of(self._table.gather(offsets), self.names)
         if "weights" in self.names:
             weights = self._column("weights")
             _refuse(weights < 0, weights, "a negative weight")

@@ -73,9 +73,11 @@ def take_schedule(
         groups = table.gather([asked.cluster])[asked.cluster]
     elif searches:
         groups = _found_clusters(table, kept)
-    found = ScheduleColumns(
-        None if groups is None else _codes(table, groups), None if time is None else _filled(table, time)
-    )
+    if groups is not None:
+        groups = _codes(table, groups)
+    if time is not None:
+        time = _filled(table, time)
+    found = ScheduleColumns(groups, time)
     leaving = {asked.cluster, found.names["time"]}.difference(table.options.categorical, adjusted)
     table.frame = table.frame.drop(columns=[name for name in leaving if name in table.frame])
     return found
@@ -108,7 +110,8 @@ def _found_clusters(table: Table, kept: Collection[str | None]) -> pd.Series | N
         if not is_named and (name in table.index or table.frame[name].dtype.kind in "iuf"):
             continue
         count, filled, _ = table.variety(name)
-        if 1 < count < filled * (1 if is_named else 1 - _REPEATED):
+        most = filled if is_named else filled * (1 - _REPEATED)
+        if 1 < count < most:
             counts[name] = count
     if not counts:
         return None

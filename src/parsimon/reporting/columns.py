@@ -7,6 +7,7 @@ import numpy as np
 from parsimon.data.block import dense
 from parsimon.data.layout import as_input
 from parsimon.data.matrix import ColumnSummary, side_by_side
+from parsimon.estimators.display import presentation_of
 from parsimon.estimators.result import LinearResult
 from parsimon.inference.certificate import MISSED, Certificate, Finding
 from parsimon.penalties.presentation import Presentation
@@ -55,3 +56,16 @@ def column_findings(presentation: Presentation, certificate: Certificate) -> dic
             if j in found or finding.status == MISSED:
                 found[j] = finding
     return found
+
+
+def column_items(presentation: Presentation) -> dict[int, Any]:
+    """For a column that is part of something larger: its category's column, or its first group."""
+    return presentation.sources() | {j: groups[0] for j, groups in presentation.groups().items()}
+
+
+def has_margins(model: Any) -> bool:
+    """Whether each column or group has a margin of its own. Elsewhere multipliers tie them together."""
+    result = model.result_
+    is_smooth = result.kind != "custom" and result.loss.is_smooth
+    is_free = model.constraints is None and model.bounds is None
+    return is_smooth and is_free and result.alpha > 0 and "margins" in presentation_of(model).pictures()

@@ -14,7 +14,7 @@ from parsimon.inference.support.estimator import SupportedModel, supported_model
 from parsimon.inference.support.finding import ADJUSTED, IN_SET, MISSED, SUPPORTED
 from parsimon.penalties.presentation import Presentation
 from parsimon.reporting.accuracy import Accuracy
-from parsimon.reporting.columns import column_findings, column_ranges, column_summary
+from parsimon.reporting.columns import column_findings, column_items, column_ranges, column_summary, has_margins
 from parsimon.reporting.common import Section, Summary, Topic, with_findings
 from parsimon.reporting.effects import fair_step, per_step, set_texts, sizes, sizes_beside
 from parsimon.reporting.methods import data_size, linear_sentences
@@ -31,15 +31,6 @@ _SIZED = {
     ADJUSTED: Finding("adjusted for"),
     IN_SET: Finding("in a set", "its likeliest member, but the fit left it out"),
 }
-
-
-def has_margins(model: Any) -> bool:
-    """Whether each column or group has a margin of its own. Elsewhere multipliers tie them together."""
-    result = model.result_
-    is_smooth = result.kind != "custom" and result.loss.is_smooth
-    is_separate = "margins" in presentation_of(model).pictures() and model.constraints is None
-    is_separate = is_separate and model.bounds is None
-    return is_separate and is_smooth and result.alpha > 0
 
 
 def _few_names(names: list[Any]) -> str:
@@ -151,10 +142,14 @@ class FitSummary(Summary):
         return [accuracy, support._replace(pictures=self._support_pictures())]
 
     @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {name: j for j, name in enumerate(self.result.names)}
+
+    @cached_property
     def steps(self) -> list[float]:
         """For each row of the effects, a change in its column that the data have seen."""
-        place, spreads = {name: j for j, name in enumerate(self.result.names)}, self.spreads
-        columns = [place.get(row.name) if row.level is None else None for row in self.certificate.effect_rows]
+        rows, spreads = self.certificate.effect_rows, self.spreads
+        columns = [self._places.get(row.name) if row.level is None else None for row in rows]
         steps = {j: fair_step(spreads[j]) for j in columns if j is not None and spreads is not None}
         if small := [j for j, step in steps.items() if step < 1]:  # a rare 1 among zeros also has a small spread
             ranges = column_ranges(self.result, self.X, np.array(small))
@@ -179,9 +174,12 @@ class FitSummary(Summary):
     def _support_pictures(self) -> list[str]:
         if not self._tests_columns:
             return self.pictures()[:1]
-        has_spectrum = self.spectrum is not None and len(self.result.selected) > 0
-        has_sizes = any(np.isfinite(row.estimate) for row in self.certificate.effect_rows)
-        return ["spectrum"] * has_spectrum + ["forest"] * has_sizes or self.pictures()[:1]
+        pictures = []
+        if self.spectrum is not None and len(self.result.selected):
+            pictures.append("spectrum")
+        if any(np.isfinite(row.estimate) for row in self.certificate.effect_rows):
+            pictures.append("forest")
+        return pictures or self.pictures()[:1]
 
     def evaluating(self) -> list[str]:
         return self.accuracy.methods() if self.accuracy else []
@@ -259,9 +257,8 @@ class FitSummary(Summary):
         """The columns that have an unshrunk size. The fit need not have selected them."""
         if not self._tests_columns:
             return {}
-        place = {name: j for j, name in enumerate(self.result.names)}
-        rows = (row for row in self.certificate.effect_rows if row.name in place)
-        return {place[row.name]: _SIZED.get(row.status, Finding(row.status)) for row in rows}
+        rows = (row for row in self.certificate.effect_rows if row.name in self._places)
+        return {self._places[row.name]: _SIZED.get(row.status, Finding(row.status)) for row in rows}
 
     def _findings_table(self) -> pd.DataFrame:
         """With the intercept last."""
@@ -290,7 +287,7 @@ class FitSummary(Summary):
 
     @cached_property
     def _wholes(self) -> dict[int, Any]:
-        return self.presentation.sources() | {j: groups[0] for j, groups in self.presentation.groups().items()}
+        return column_items(self.presentation)
 
     def question(self) -> str:
         if not self.result.has_design:
@@ -326,7 +323,8 @@ class FitSummary(Summary):
         return ["path", "margins"] if has_margins(self.model) else ["path"]
 
     def left_out(self) -> str:
-        if not (refits := self._refits()) or (count := np.count_nonzero(self.result.slopes)) <= _LARGEST_REFIT:
+        refits, count = self._refits(), np.count_nonzero(self.result.slopes)
+        if not refits or count <= _LARGEST_REFIT:
             return ""
         what = "The path and the margins are" if "margins" in refits else "The path is"
         return (

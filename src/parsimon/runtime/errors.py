@@ -1,4 +1,4 @@
-"""Errors and checks on scalar arguments."""
+"""Errors, checks on scalar arguments, and the wording that messages share."""
 
 import math
 from collections.abc import Iterable

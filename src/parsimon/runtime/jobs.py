@@ -40,7 +40,9 @@ def map_jobs(
             return result
 
         with thread_limit(n_jobs):
-            return map_in_lockstep(run, items) if is_chunked else map_threads(run, items, 1 if is_small else None)
+            if is_chunked:
+                return map_in_lockstep(run, items)
+            return map_threads(run, items, 1 if is_small else None)
     # The data travel with each batch, so there is one for each of the cluster's threads.
     count = min(len(items), n_jobs if n_jobs and n_jobs > 0 else joblib.effective_n_jobs(-1))
     tasks = (joblib.delayed(_run_batch)(function, items[start::count]) for start in range(count))

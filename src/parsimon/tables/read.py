@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
@@ -20,6 +20,11 @@ from parsimon.tables.source import Source, is_parquet, open_source
 from parsimon.tables.table import Table
 from parsimon.tables.transposed import transposed
 
+if TYPE_CHECKING:
+    from parsimon.tables.folder import Folder
+
+_WorkerCheck = Callable[[Collection[Path]], None]
+
 
 def read_table(path: Path, options: ReadOptions) -> Table:
     """In memory."""
@@ -28,14 +33,14 @@ def read_table(path: Path, options: ReadOptions) -> Table:
 
 
 @contextmanager
-def open_table(
-    path: Path, options: ReadOptions, check_workers: Callable[[Collection[Path]], None] | None = None
-) -> Iterator[Table]:
+def open_table(path: Path, options: ReadOptions, check_workers: _WorkerCheck | None = None) -> Iterator[Table]:
     """Much Parquet stays on disk. So does any folder if there is a cluster, whose `check_workers` gets the files.
 
     While it is open, an error about a row of a folder names its file.
     """
     source = _source(path)
+    if options.join is None:
+        _check_sheet(path, source, options)
     if options.has_sample_names:
         with _keeping_notes([]) as notes:
             samples = _samples(path, source, options, notes)
@@ -43,28 +48,18 @@ def open_table(
                 table = clean(samples.parsed, options, notes)
         with samples.naming_rows():
             yield table
-        return
-    _check_sheet(path, source, options)
-    if source:
+    elif source:
         with _keeping_notes([]) as notes:
             table = _read(source, options, notes)
         yield table
-        return
-    from parsimon.tables.folder import Folder
+    else:
+        from parsimon.tables.folder import Folder
 
-    folder = Folder.open(path, options)
-    with _keeping_notes(list(folder.notes)) as notes, folder.naming_files():
-        if options.in_memory or folder.suits_memory(check_workers is not None):
-            table = clean(folder.whole(options), options, notes)
-        else:
-            require_dask(f"{path} is too large to read into memory, and reading it in parts")
-            from parsimon.tables.lazy import LazyTable
-
-            if check_workers:
-                check_workers({span.path for span in folder.spans})
-            table = LazyTable.scan(folder, options, notes)
-    with folder.naming_files():
-        yield table
+        folder = Folder.open(path, options)
+        with _keeping_notes(list(folder.notes)) as notes, folder.naming_files():
+            table = _read_folder(folder, options, notes, check_workers)
+        with folder.naming_files():
+            yield table
 
 
 def require_dask(what: str) -> None:
@@ -116,6 +111,17 @@ def _read(source: Source, options: ReadOptions, notes: list[str]) -> Table:
     return clean(_with_rows(source.path, source, options, notes), options, notes)
 
 
+def _read_folder(folder: "Folder", options: ReadOptions, notes: list[str], check_workers: _WorkerCheck | None) -> Table:
+    if options.in_memory or folder.suits_memory(check_workers is not None):
+        return clean(folder.whole(options), options, notes)
+    require_dask(f"{folder.path} is too large to read into memory, and reading it in parts")
+    from parsimon.tables.lazy import LazyTable
+
+    if check_workers:
+        check_workers({span.path for span in folder.spans})
+    return LazyTable.scan(folder, options, notes)
+
+
 def _source(path: Path) -> Source | None:
     """None for Parquet on disk."""
     return None if path.is_dir() or is_parquet(path) else open_source(path)
@@ -155,8 +161,6 @@ def _samples(path: Path, source: Source | None, options: ReadOptions, notes: lis
     first = own
     if options.transpose:  # the options name its rows
         first = replace(own, categorical=(), numeric=(), ignore=(), columns=(), only=None)
-    if options.join is None:
-        _check_sheet(path, source, options)
     parsed = _with_rows(path, source, first, notes)
     if options.transpose:
         parsed = transposed(parsed, options, notes)
@@ -166,7 +170,8 @@ def _samples(path: Path, source: Source | None, options: ReadOptions, notes: lis
     second = replace(own, transpose=False, header=None, separator=None)
     if _is_workbook(source):
         second = replace(second, sheet=None)
-    _check_sheet(other, other_source := _source(other), second)
+    other_source = _source(other)
+    _check_sheet(other, other_source, second)
     said: list[str] = []
     try:
         added = _with_rows(other, other_source, second, said)
@@ -178,7 +183,8 @@ def _samples(path: Path, source: Source | None, options: ReadOptions, notes: lis
 
 
 def _with_rows(path: Path, source: Source | None, options: ReadOptions, notes: list[str]) -> Parsed:
-    if (parsed := _parse(path, source, options, notes)).frame.empty:
+    parsed = _parse(path, source, options, notes)
+    if parsed.frame.empty:
         raise ValueError(f"{path} has no rows of data.")
     return parsed._replace(frame=without_footnotes(parsed.frame, notes))
 

@@ -113,7 +113,11 @@ def plot_clusters(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.bar_label(bars, [counted(len(cluster.members), "column") for cluster in shown], padding=3, fontsize="small")
     members = [presentation.signed_members(cluster) for cluster in shown]
     labels = iter(style.distinct_labels([name for names in members for name in names[:2]], 12))
-    style.name_rows(ax, [", ".join([next(labels) for _ in names[:2]] + ["…"] * (len(names) > 2)) for names in members])
+    rows = []
+    for names in members:
+        firsts = ", ".join(next(labels) for _ in names[:2])
+        rows.append(f"{firsts}, …" if len(names) > 2 else firsts)
+    style.name_rows(ax, rows)
     ax.set_xlim(0, 1.35 * shown[0].value)
     ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(f"shared {presentation.units}magnitude")

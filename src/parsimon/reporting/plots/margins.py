@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from parsimon.engine.witness import find_witness
 from parsimon.estimators.display import presentation_of
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.reporting.fit import has_margins
+from parsimon.reporting.columns import column_items, has_margins
 from parsimon.reporting.plots import style
 from parsimon.reporting.plots.style import GREY, MOST_BARS, ORANGE
 
@@ -31,11 +31,12 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     if witness.margin < 0:
         return style.nothing(ax, "No exact solution on these data has this structure.")
     presentation = presentation_of(model)
-    wholes = presentation.sources() | {j: groups[0] for j, groups in presentation.groups().items()}
+    wholes = column_items(presentation)
     names = [wholes.get(j, name) for j, name in enumerate(model.result_.shareable_names)]
     names.append(None)  # for the intercept
     index = {name: i for i, name in enumerate(dict.fromkeys(names))}
-    parts, names = np.array([index[name] for name in names])[problem.features], list(index)
+    parts = np.array([index[name] for name in names])[problem.features]
+    names = list(index)
     pressure = problem.term.pressure(witness.gradient, model.alpha_)
     is_out = (np.bincount(parts, coef != 0)[parts] == 0) & (pressure >= 0) & (pressure < np.inf)
     nearness = np.abs(witness.gradient) if presentation.enters_by_gradient else pressure

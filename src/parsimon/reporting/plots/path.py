@@ -90,9 +90,11 @@ def _draw(
         np.maximum(peaks, np.abs(flat(i)), out=peaks)
     if not peaks.any():
         return style.nothing(ax, "Every coefficient is zero along this path.")
-    last = np.abs(flat(order[-1] if chosen is None else int(np.abs(alphas - chosen).argmin())))
-    shown = np.lexsort((-peaks, -last))[: min(_MOST_LINES, np.count_nonzero(peaks))]
-    lines, width = np.array([flat(i)[shown] for i in order]).T, len(peaks) // len(names)
+    ranked_at = order[-1] if chosen is None else int(np.abs(alphas - chosen).argmin())
+    ranking = np.lexsort((-peaks, -np.abs(flat(ranked_at))))
+    shown = ranking[: min(_MOST_LINES, np.count_nonzero(peaks))]
+    lines = np.array([flat(i)[shown] for i in order]).T
+    width = len(peaks) // len(names)
     rest = [np.column_stack([alphas[order], line]) for line in lines[len(PALETTE) :]]
     ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.7))
     named = {}
