@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from parsimon.estimators.survival import SparseSurvival as SparseSurvival
     from parsimon.inference.certificate import Certificate as Certificate
     from parsimon.inference.certify import certify as certify
+    from parsimon.inference.comparison.compare import compare as compare
     from parsimon.inference.evaluation.evaluate import evaluate as evaluate
     from parsimon.inference.stability import stability as stability
     from parsimon.inference.support.estimator import SupportedModel as SupportedModel
@@ -37,8 +38,11 @@ if TYPE_CHECKING:
     from parsimon.planning.owl_guarantees import width_bound as width_bound
     from parsimon.planning.recovery import recovery as recovery
     from parsimon.reporting.page import report as report
+    from parsimon.reporting.placement import network_layout as network_layout
     from parsimon.reporting.plots import plot_clusters as plot_clusters
     from parsimon.reporting.plots import plot_coefficients as plot_coefficients
+    from parsimon.reporting.plots import plot_comparison as plot_comparison
+    from parsimon.reporting.plots import plot_edges as plot_edges
     from parsimon.reporting.plots import plot_margins as plot_margins
     from parsimon.reporting.plots import plot_network as plot_network
     from parsimon.reporting.plots import plot_path as plot_path
@@ -80,14 +84,18 @@ _HOMES = {
     "alpha_max": "tuning.path",
     "certify": "inference.certify",
     "clustering_weights": "planning.owl_guarantees",
+    "compare": "inference.comparison.compare",
     "diagnose": "planning.diagnose",
     "error_bound": "planning.owl_guarantees",
     "evaluate": "inference.evaluation.evaluate",
     "load": "storage.archive",
     "must_cluster": "planning.owl_guarantees",
+    "network_layout": "reporting.placement",
     "path": "tuning.path",
     "plot_clusters": "reporting.plots",
     "plot_coefficients": "reporting.plots",
+    "plot_comparison": "reporting.plots",
+    "plot_edges": "reporting.plots",
     "plot_margins": "reporting.plots",
     "plot_network": "reporting.plots",
     "plot_path": "reporting.plots",

@@ -157,7 +157,7 @@ def test_held_out_error_of_least_squares(run, numbers, out_of_core):
 def test_graph_and_smooth(run, messy, either_way):
     messy["late"] = (np.arange(N) == 5) * 1.0  # constant once that row is dropped
     write(messy.drop(columns=["colour", "flag"]))
-    result, err = same_json(run, "graph")
+    result, err = same_json(run, "graph", "--drop-incomplete")
     assert "constant: 'flat'" in err and "constant: 'late'" in err and result["edges"]
     same_json(run, "smooth", "--x", "e", "--column", "y", "--ignore", "b")
 

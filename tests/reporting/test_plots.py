@@ -123,7 +123,9 @@ def test_the_network_has_each_edge_between_its_nodes(rng, ax):
     model = pm.GraphicalLasso(0.3).fit(X)
     pm.plot_network(model, ax=ax)
     names = {text.xy: text.get_text() for text in ax.texts}
-    assert [tuple(names[tuple(end)] for end in line) for line in ax.collections[0].get_segments()] == model.structure_
+    assert [
+        tuple(names[tuple(end)] for end in line) for line in ax.collections[0].get_segments()[::-1]
+    ] == model.structure_
     assert sorted(names.values()) == list("abcd")
 
 

@@ -129,7 +129,13 @@ def cases():
         (Regressor(alpha=0.5, loss=Quadratic()), None, None, usual[:1], "could not be tested"),
         (Regressor(pm.Fused(), 0.1, loss=Quadratic()), None, None, usual[:1], "could not be tested"),
         (pm.GraphicalLasso(9.0), X, None, ["The network"], "selected no edge"),
-        (pm.MixedGraphicalModel(), mixed, None, ["The network", "The choice of alpha"], "3 columns (1 categorical)"),
+        (
+            pm.MixedGraphicalModel(),
+            mixed,
+            None,
+            ["The network", "Edges and their intervals", "The choice of alpha"],
+            "3 columns (1 categorical)",
+        ),
     ]
 
 

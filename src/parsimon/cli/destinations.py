@@ -8,10 +8,11 @@ from typing import Any
 
 from parsimon.cli.output import for_json, note, show, transcript
 from parsimon.runtime.errors import check_choice
-from parsimon.runtime.files import GRAPHML, MODEL, REPORT, RESULTS, check_destination
+from parsimon.runtime.files import FIGURE, GRAPHML, MODEL, NODE_TABLE, REPORT, RESULTS, check_destination
 from parsimon.tables.walk import walk
 
 TABLE_ENDINGS = (".csv", ".tsv")
+_FIGURE_ENDINGS = (".svg", ".pdf", ".png")
 _DATA_ENDINGS = (*TABLE_ENDINGS, ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 
 
@@ -21,6 +22,9 @@ class Destinations:
     output: Path | None = None
     save: Path | None = None
     save_supported: Path | None = None
+    figure: Path | None = None  # this and the rest are for a graph
+    intervals: Path | None = None
+    nodes: Path | None = None
 
     @property
     def _writes_graphml(self) -> bool:
@@ -34,6 +38,9 @@ class Destinations:
             ("--output", self.output, endings, GRAPHML if self._writes_graphml else RESULTS),
             ("--save", self.save, (), MODEL),
             ("--save-supported", self.save_supported, (), MODEL),
+            ("--figure", self.figure, _FIGURE_ENDINGS, FIGURE),
+            ("--intervals", self.intervals, _FIGURE_ENDINGS, FIGURE),
+            ("--nodes", self.nodes, TABLE_ENDINGS, NODE_TABLE),
         ]:
             if path is None:
                 continue
@@ -44,6 +51,8 @@ class Destinations:
                     raise ValueError(
                         f"{option} would write into the folder of {what} ({other}). Name a file outside it."
                     )
+            if option == "--output" and ".graphml" in allowed and path.suffix.lower() in _FIGURE_ENDINGS:
+                raise ValueError(f"The ending of --output is that of a picture. Use --figure {path}.")
             if allowed:
                 check_choice(f"The ending of {option}", path.suffix.lower(), allowed)
             elif path.suffix.lower() in _DATA_ENDINGS:
@@ -66,10 +75,11 @@ class Destinations:
                 from parsimon.runtime.spreadsheet import write_csv
 
                 if self._writes_graphml:
-                    summary.model.to_graphml(self.output)
+                    summary.to_graphml(self.output)
                 else:
                     write_csv(summary.table(), self.output)
                 note(f"Wrote {self.output}.")
+            self._write_network(summary)
             if self.report is not None:
                 from parsimon.reporting.page import write_report
 
@@ -77,6 +87,19 @@ class Destinations:
                 note(f"Wrote {self.report}.")
         finally:
             show(for_json(summary.record() | details | {"notes": transcript.notes}) if as_json else summary.text())
+
+    def _write_network(self, summary: Any) -> None:
+        if self.nodes is not None:
+            from parsimon.runtime.spreadsheet import write_csv
+
+            write_csv(summary.placed_nodes(), self.nodes, NODE_TABLE)
+            note(f"Wrote {self.nodes}.")
+        for file, picture in (self.figure, "network"), (self.intervals, "intervals"):
+            if file is not None:
+                from parsimon.reporting.plots.export import write_figure
+
+                write_figure(summary, summary.main_picture(picture), file)
+                note(f"Wrote {file}.")
 
 
 def _save(model: Any, file: Path, notes: dict[str, Any]) -> None:

@@ -1,27 +1,25 @@
 """`parsimon graph`: from a table to a printed graph."""
 
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 from parsimon.cli.cluster import refuse_lazy, table_on
 from parsimon.cli.graph import GraphOptions
-from parsimon.cli.options import number_or_rule
+from parsimon.cli.graph_look import read_look
+from parsimon.cli.graph_model import choose_model
 from parsimon.cli.output import note
 from parsimon.cli.schedule import ScheduleColumns, take_schedule, with_schedule
-from parsimon.estimators.graph_base import GraphModel
-from parsimon.estimators.graphical import GraphicalLasso
-from parsimon.estimators.mixed import MixedGraphicalModel
 from parsimon.graphs.mixed.problem import LIKELIHOODS
 from parsimon.inference.certify import certify
+from parsimon.inference.comparison.compare import compare
 from parsimon.reporting.graph import graph_summary
 from parsimon.runtime.errors import check_choice, counted, listing
+from parsimon.tables.cells import as_text
 from parsimon.tables.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.tables.matrix import as_symmetric, least_eigenvalue
-from parsimon.tables.table import Table, category_columns
+from parsimon.tables.table import Table, where_gaps
 
-_WIDEST_BY_DEFAULT = 500  # columns; past this, a few two-valued ones are no reason to leave the faster model
 _ROUNDING = 1e-5  # of a printed correlation, which can make an eigenvalue as negative
 
 
@@ -41,39 +39,114 @@ def _check(asked: GraphOptions) -> None:
             raise ValueError("--likelihood is for the mixed model, but --model is gaussian.")
     if asked.n_samples is not None and (asked.model == "mixed" or asked.likelihood or asked.alpha in ("cv", "cv-1se")):
         raise ValueError("The mixed model and cross-validation need rows of data, but --n-samples is for a matrix.")
-    if asked.n_samples is not None and (asked.rows.cluster or asked.rows.time):
-        raise ValueError("--cluster and --time need rows of data, but --n-samples is for a matrix.")
+    if asked.correlation is not None:
+        check_choice("--correlation", asked.correlation, ("pearson", "latent"))
+    if (asked.correlation or asked.scale) and (asked.model == "mixed" or asked.likelihood):
+        raise ValueError("--correlation and --scale are for the graphical lasso, and not the mixed model.")
+    for_rows = {
+        "--cluster": asked.rows.cluster, "--time": asked.rows.time, "--by": asked.by, "--weights": asked.weights,
+        "--correlation latent": asked.correlation == "latent", "--scale": asked.scale,
+    }  # fmt: skip
+    for option in (option for option, value in for_rows.items() if value and asked.n_samples):
+        raise ValueError(f"{option} needs rows of data, but --n-samples is for a matrix.")
 
 
 def _fit_table(asked: GraphOptions, table: Table) -> None:
     note(*table.take_notes())
-    all_rows = table.rows
-    schedule = ScheduleColumns() if asked.n_samples else take_schedule(table, asked.rows)
+    by, weights = _take_by(asked, table), _take_weights(asked, table)
+    all_rows, roles = table.rows, [column.name for column in (by, weights) if column is not None]
+    if len(set(roles)) < len(roles):
+        raise ValueError(f"{roles[0]!r} is given two parts in the fit.")
+    if weights is not None:
+        table.drop_incomplete_rows([weights.name])
+    schedule = ScheduleColumns() if asked.n_samples else take_schedule(table, asked.rows, roles)
+    table.frame = table.frame.drop(columns=roles)
     identifiers = table.drop_identifiers(table.options.categorical)
     matrix = _matrix(table, identifiers) if asked.n_samples else None
     if matrix is None:
-        _clean_rows(table, identifiers)
-    dropped = all_rows - table.rows
+        _clean_rows(asked, table, identifiers)
     note(*table.take_notes())
     if (width := table.frame.shape[1]) < 2:
         raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {width}.")
-    model, kind = _model(asked, table)
-    X = table.design() if matrix is None else matrix
-    rows = asked.n_samples or table.rows
-    model.fit(X, **schedule.for_fit(table))
-    summary_type = graph_summary(model)
-    note(f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.", summary_type.on_weights)
-    summary = summary_type(model, certify(model, X, **asked.rate), X, dropped=dropped, most=asked.top)
-    asked.destinations.deliver(summary, asked.as_json, {"model": summary.name, "rows": rows} | schedule.names, {})
+    model, kind = choose_model(asked, table)
+    if matrix is None and _keeps_gaps(table):
+        model.set_params(missing="fill")
+    note(*table.take_notes())
+    X, rows = table.design() if matrix is None else matrix, asked.n_samples or table.rows
+    look, row_values = read_look(asked, table, table.frame.columns.tolist()), schedule.for_fit(table)
+    if weights is not None:
+        row_values["sample_weight"] = _remaining(weights, table).to_numpy()
+    comparison = None if by is None else compare(model, X, _remaining(by, table), **asked.rate, **row_values)
+    model.fit(X, **row_values)
+    note(f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.")
+    summary = graph_summary(model)(
+        model, certify(model, X, **asked.rate), X, dropped=all_rows - table.rows, most=asked.top, look=look,
+        comparison=comparison,
+    )  # fmt: skip
+    details = {"model": summary.name, "rows": rows} | schedule.names
+    asked.destinations.deliver(summary, asked.as_json, details, {})
 
 
-def _clean_rows(table: Table, identifiers: pd.DataFrame) -> None:
+def _remaining(column: pd.Series, table: Table) -> pd.Series:
+    """On the rows that the table still has."""
+    return column if len(column) == table.rows else column[table.gather(table.frame.columns[:1]).index]
+
+
+def _take_weights(asked: GraphOptions, table: Table) -> pd.Series | None:
+    if asked.weights is None:
+        return None
+    table.require([name := asked.weights.strip()], "--weights")
+    refuse_codes(table, [name])
+    weights = table.gather([name])[name]
+    if weights.dtype.kind not in "iuf":
+        raise ValueError(f"--weights needs a column of numbers; {name!r} is not one.")
+    if (is_negative := weights < 0).any():
+        raise ValueError(f"Column {name!r} has a negative weight in row {is_negative.idxmax()}.")
+    return weights
+
+
+def _take_by(asked: GraphOptions, table: Table) -> pd.Series | None:
+    """Each row's group. The table keeps only the rows of the two."""
+    if asked.by is None:
+        return None
+    refuse_lazy(table, "--by")
+    name, picked = asked.by.strip(), ""
+    if name not in table.header and "=" in name:
+        name, picked = map(str.strip, name.rsplit("=", 1))
+    table.require([name], "--by")
+    table.drop_incomplete_rows([name])
+    column = table.frame[name]
+    labels = {value: as_text(value) for value in sorted(column.unique().tolist())}
+    two = [label.strip() for label in picked.split(";" if ";" in picked else ",")] if picked else [*labels.values()]
+    if len(set(two)) != 2 or len(two) != 2 or not set(two) <= set(labels.values()):
+        example = f" Name two, as in --by '{name}={','.join([*labels.values()][:2])}'." * (len(labels) > 1)
+        raise ValueError(f"--by compares two groups, and {name!r} has {listing(map(repr, labels.values()))}.{example}")
+    texts = column.astype(object).map(labels)
+    if others := int((~(is_kept := texts.isin(two))).sum()):
+        table.notes.append(f"Left out {counted(others, 'row')} in other groups of {name!r}.")
+        table.frame = table.frame[is_kept]
+        table.row_names = None if table.row_names is None else table.row_names[is_kept]
+    return texts[is_kept].astype(pd.CategoricalDtype(two))
+
+
+def _clean_rows(asked: GraphOptions, table: Table, identifiers: pd.DataFrame) -> None:
     refuse_matrix(table, identifiers)
     refuse_codes(table, table.frame.columns)
     check_levels(table)
     _drop_constants(table)  # first, so that gaps in them cost no rows
-    if table.drop_incomplete_rows():
+    if (asked.rows.drop_incomplete or table.is_lazy) and table.drop_incomplete_rows():
         _drop_constants(table)
+        table.notes += ["Only a table in memory can keep rows with gaps."] * (not asked.rows.drop_incomplete)
+
+
+def _keeps_gaps(table: Table) -> bool:
+    if table.is_lazy or (gaps := table.count_gaps()).empty:
+        return False
+    table.notes.append(
+        f"Kept the rows of {counted(int(gaps.sum()), 'missing value')}, in {where_gaps(gaps)}. --drop-incomplete drops "
+        "them instead."
+    )
+    return True
 
 
 def _matrix(table: Table, identifiers: pd.DataFrame) -> pd.DataFrame:
@@ -90,29 +163,6 @@ def _matrix(table: Table, identifiers: pd.DataFrame) -> pd.DataFrame:
             "is, and weak edges may be lost."
         )
     return matrix
-
-
-def _model(asked: GraphOptions, table: Table) -> tuple[GraphModel, str]:
-    settings: dict[str, Any] = {"alpha": number_or_rule(asked.alpha), "random_state": asked.seed}
-    if asked.n_samples:
-        lasso = GraphicalLasso(covariance="precomputed", n_samples=asked.n_samples, **settings)
-        return lasso, "the graphical lasso to a matrix computed"
-    columns, text = table.frame.columns, category_columns(table.frame)
-    if asked.model == "gaussian" and text:
-        raise ValueError(f"--model gaussian needs numbers, but {text[0]!r} holds categories. --ignore leaves it out.")
-    is_categorical = columns.isin(text) | (table.count_values() == 2)
-    suits_mixed = text or asked.likelihood or (is_categorical.any() and len(columns) <= _WIDEST_BY_DEFAULT)
-    if asked.model == "gaussian" or not (asked.model or suits_mixed):
-        return GraphicalLasso(**settings), "the graphical lasso"
-    categorical = columns[is_categorical].tolist()
-    advice = "--ignore leaves a column out." if text else "--model gaussian takes every column as numbers."
-    what = f"The mixed model, for {listing(map(repr, categorical), 4)}," if categorical else "The mixed model"
-    refuse_lazy(table, what, advice)
-    if categorical:
-        note(f"Read as categories: {listing(map(repr, categorical))}.")
-    likelihood = asked.likelihood or "pseudo"
-    model = MixedGraphicalModel(likelihood=likelihood, categorical=categorical, **settings)
-    return model, f"the mixed graphical model by {'pseudo' if likelihood == 'pseudo' else 'exact '}likelihood"
 
 
 def _drop_constants(table: Table) -> None:

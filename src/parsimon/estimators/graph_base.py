@@ -50,6 +50,15 @@ def check_observed(values: Array, layout: Layout) -> None:
         raise ValueError(f"Column {name!r} has only gaps.")
 
 
+def write_graphml(graph: Any, file: str | PathLike[str]) -> None:
+    """Of a `networkx.Graph`, with names that XML can hold."""
+    import networkx
+
+    names = distinct(_NOT_IN_XML.sub(lambda found: printable(found[0]), str(node)) for node in graph)
+    with atomic_write(file, GRAPHML) as out:
+        networkx.write_graphml(networkx.relabel_nodes(graph, dict(zip(graph, names, strict=True))), out)
+
+
 class GraphPath(Sequence[Any]):
     """Fits at many alphas. `path[i]` builds the fitted estimator at `alphas[i]`."""
 
@@ -167,12 +176,7 @@ class GraphModel(Estimator):
 
     def to_graphml(self, file: str | PathLike[str]) -> None:
         """Write the graph for Gephi, Cytoscape or igraph."""
-        import networkx
-
-        graph = self.to_networkx()
-        names = distinct(_NOT_IN_XML.sub(lambda found: printable(found[0]), str(node)) for node in graph)
-        with atomic_write(file, GRAPHML) as out:
-            networkx.write_graphml(networkx.relabel_nodes(graph, dict(zip(graph, names, strict=True))), out)
+        write_graphml(self.to_networkx(), file)
 
     def to_edgelist(self, file: str | PathLike[str]) -> None:
         """Write `edges_` to a .csv or .tsv file, in which no name is a spreadsheet's formula."""

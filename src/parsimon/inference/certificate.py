@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from parsimon.estimators.display import html_summary, text_table
+from parsimon.inference.nodes import NodeMeasures
 from parsimon.inference.support.finding import ADJUSTED, IN_SET, MISSED, SUPPORTED, SUSPECT, Effect, Support, word
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.runtime.errors import counted, listing, printable
@@ -58,6 +59,7 @@ class Certificate(Support):
     diagnosis: Diagnosis | None = None  # of the design, were the supported structure the truth; a pass is no evidence
     notes: Sequence[str] = ()  # on how the data were read, where that bears on the verdict
     effect_rows: Sequence[Effect] = ()
+    node_rows: Sequence[NodeMeasures] = ()  # of a graph that could be tested
     ratio: str = ""  # what the exponential of a size is called, if it means anything
     reference_class: Any = None  # what sizes compare each class with
     series: Any = None  # of a signal along a line: its supported changes, and the fit with only those
@@ -68,6 +70,17 @@ class Certificate(Support):
         """Unshrunk sizes with their intervals, on the scale of the linear predictor and in the user's units."""
         columns = {field: [getattr(row, field) for row in self.effect_rows] for field in Effect._fields}
         return pd.DataFrame({name: pd.Series(cells, dtype=_TYPES.get(name, object)) for name, cells in columns.items()})
+
+    @property
+    def nodes(self) -> pd.DataFrame:
+        """For each node of a graph: its supported edges, their total size, and how well the others predict it."""
+        table = pd.DataFrame(list(self.node_rows), columns=NodeMeasures._fields)
+        return table.set_index(pd.Index(table.pop("node"), tupleize_cols=False))
+
+    @property
+    def coverage(self) -> str:
+        """Of the intervals."""
+        return f"{100 * (1 - (self.fdr or self.level)):g}%"
 
     @property
     def ratios(self) -> pd.DataFrame:
@@ -106,9 +119,9 @@ class Certificate(Support):
     @property
     def effects_caption(self) -> str:
         """What the sizes and their intervals mean."""
-        statuses, coverage = {row.status for row in self.effect_rows}, f"{100 * (1 - (self.fdr or self.level)):g}%"
+        statuses = {row.status for row in self.effect_rows}
         is_per_unit = self.noun not in _MEASURES and any(row.level is None for row in self.effect_rows)
-        text = f"Unshrunk{', for one unit of a column' * is_per_unit}, with {coverage} intervals"
+        text = f"Unshrunk{', for one unit of a column' * is_per_unit}, with {self.coverage} intervals"
         text += " that allow for the selection." if statuses - {ADJUSTED} else "."
         if IN_SET in statuses:
             text += " A set is sized by its likeliest member, standing for them all."
@@ -116,14 +129,14 @@ class Certificate(Support):
             text += _SEPARATED
         return text
 
-    def shown_effects(self, whole: str = ".effects") -> tuple[pd.DataFrame, list[str]]:
+    def shown_effects(self, whole: str = ".effects", most: int = _MOST_EFFECTS) -> tuple[pd.DataFrame, list[str]]:
         """As many as a first look takes, and the lines that go under them."""
         table = self.effects_table()
         if not len(table):
             return table, self.supported_lines()
-        hidden = len(table) - _MOST_EFFECTS
+        hidden = len(table) - most
         cut = [f"Not shown: {counted(hidden, 'more row')}, which {whole} has."] * (hidden > 0)
-        table = table.iloc[:_MOST_EFFECTS].copy()
+        table = table.iloc[:most].copy()
         table.iloc[:, 1:4] = [_rounded(*sizes) for sizes in table.iloc[:, 1:4].to_numpy().tolist()]
         # A change comes with its range, and some items have no size.
         is_listed = not self.intervals and {row.item for row in self.effect_rows}.issuperset(self.supported)

@@ -7,6 +7,7 @@ import numpy as np
 from parsimon.engine.witness import TIGHT
 from parsimon.estimators.base import check_estimator
 from parsimon.inference.certificate import Certificate
+from parsimon.inference.nodes import node_measures
 from parsimon.inference.support.assess import assess
 from parsimon.inference.support.finding import Assessment, Fitted, Support
 from parsimon.inference.support.rate import ErrorRate
@@ -47,6 +48,8 @@ def certify(
             return found, *each(problem.is_chunked, found.effects, lambda: _diagnosis(model, problem, found))
 
         (proof, (interval, interval_kind)), (found, effects, diagnosis) = each(problem.is_chunked, proved, assessed)
+        has_nodes = problem.kind == "graph" and not found.support.untested
+        nodes = node_measures(problem, found.support, effects) if has_nodes else []
     kinds = {"gap": proof.gap_kind, "margin": proof.margin_kind, "alpha_interval": interval_kind}
     # The level is proved only under a model of the noise, which no data can confirm.
     kinds["supported"] = "unavailable" if found.support.untested else "estimate"
@@ -65,6 +68,7 @@ def certify(
         effect_rows=effects,
         ratio=_ratio(problem, found),
         series=found.series,
+        node_rows=nodes,
         reference_class=None if problem.data.classes is None else problem.data.classes.tolist()[0],
         is_exact=bool(proof.gap <= 10 * max(model.tol, TIGHT)),
         **vars(found.support),

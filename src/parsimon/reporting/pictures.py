@@ -3,7 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +18,31 @@ from parsimon.reporting.common import Summary
 from parsimon.reporting.effects import comparable_effects
 from parsimon.reporting.plots import accuracy
 from parsimon.reporting.plots.coefficients import draw_coefficients
+from parsimon.reporting.plots.edges import edge_intervals
 from parsimon.reporting.plots.findings import draw_forest, draw_spectrum
+from parsimon.reporting.plots.network import comparison_drawing, network_drawing
 from parsimon.reporting.plots.path import draw_refitted_path
 from parsimon.reporting.plots.style import MOST_BARS
 
 _WIDTH = 4.9  # inches, at which 10-point text can still be read on a phone
 # The browser sets the text, so that every script shows. The salt makes the same picture the same bytes.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "parsimon", "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"]}
+
+# Those that set their figure's height, and that the command also writes as files. Each is made from a summary.
+DRAWINGS: dict[str, Callable[[Any], Any]] = {
+    "network": lambda fit: network_drawing(fit.model, fit.certificate, *fit.drawn_look),
+    "intervals": lambda fit: edge_intervals(fit.certificate),
+    "compared network": lambda fit: comparison_drawing(fit.comparison, *fit.drawn_look),
+    "compared intervals": lambda fit: edge_intervals(fit.comparison),
+}
+
+
+@contextmanager
+def own_style() -> Iterator[None]:
+    """Within it, the user's own Matplotlib style plays no part."""
+    defaults: Any = {key: rcParamsDefault[key] for key in rcParamsDefault if not key.startswith("backend")}
+    with rc_context(defaults | _STYLE | {"pdf.fonttype": 42}):  # TrueType, which journals accept and can edit
+        yield
 
 
 class Picture(NamedTuple):
@@ -33,15 +52,18 @@ class Picture(NamedTuple):
     height: float | Callable[[Any], float] = 3.3  # in inches, or that from a summary
 
     def address(self, summary: Summary) -> str:
-        """The picture itself, as the source of an image. The user's own Matplotlib style plays no part."""
-        defaults: Any = {key: rcParamsDefault[key] for key in rcParamsDefault if not key.startswith("backend")}
-        with rc_context(defaults | _STYLE), warnings.catch_warnings():
+        """The picture itself, as the source of an image."""
+        with own_style(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             height = self.height(summary) if callable(self.height) else self.height
             figure, svg = Figure((_WIDTH, height), layout="constrained"), io.BytesIO()
             self.draw(summary, figure.add_subplot())
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _drawn(name: str) -> Callable[[Any, Axes], Axes]:
+    return lambda fit, ax: DRAWINGS[name](fit).draw(ax, may_grow=True)
 
 
 def _coefficients(fit: Any, ax: Axes) -> Axes:
@@ -109,8 +131,19 @@ PICTURES = {
     ),
     "network": Picture(
         "The network",
-        "A line joins columns that the fit links, given all the rest. Wider is stronger. Distances mean little.",
-        lambda fit, ax: plots.plot_network(fit.model, certificate=fit.certificate, ax=ax), 4.6,
+        "A line joins columns that are linked, given all the rest. Wider is stronger. Distances mean little.",
+        _drawn("network"),
+    ),
+    "intervals": Picture(
+        "Edges and their intervals",
+        "Where two intervals overlap much, the data do not show which edge is the stronger.", _drawn("intervals"),
+    ),
+    "compared network": Picture(
+        "The two networks",
+        "Both show each edge that is found in either, at its own group's size.", _drawn("compared network"),
+    ),
+    "compared intervals": Picture(
+        "Differences and their intervals", "The dashed line is no difference.", _drawn("compared intervals")
     ),
     "signal": Picture(
         "The signal",

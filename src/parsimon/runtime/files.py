@@ -30,13 +30,18 @@ def _header(pattern: bytes) -> bytes:
 MODEL = FileKind("a parsimon model", rb"(?s)PK\x03\x04.{26}parsimon\.json")
 REPORT = FileKind("a parsimon report", rb"(?s)\s*<!DOCTYPE html>.* \xc2\xb7 parsimon</title>")
 _FINDINGS = rb'(column,(group,)?"?coefficient|source,target,weight|after,from,level|at,(value|series)).*,status,reason'
+_DIFFERENCES = rb"source,target,first,second,difference,"
 _NAMED = rb'((prediction|probability)_[^\x2c\t\n]*|"(prediction|probability)_([^"]|"")*")'  # by a target or a class
 _PREDICTIONS = rb"row,(.*,)?(prediction|" + _NAMED + rb")\r?\n"
-RESULTS = FileKind("a table of parsimon's results", _header(_FINDINGS + b"|" + _PREDICTIONS))
-EDGE_LIST = FileKind("a list of edges", _header(rb"source,target,weight(,status,reason(,estimate,lower,upper)?)?\r?\n"))
+RESULTS = FileKind("a table of parsimon's results", _header(b"|".join([_FINDINGS, _DIFFERENCES, _PREDICTIONS])))
+EDGE_LIST = FileKind("a list of edges", _header(rb"source,target,weight(,(estimate,lower,upper,)?status,reason)?\r?\n"))
 GRAPHML = FileKind("a GraphML file", rb"<\?xml[^>]*>\s*<graphml")
 EXPERIMENT = FileKind("a table of parsimon's experiments", _header(rb".* lower,.* upper\b"))
-FIGURE = FileKind("a Matplotlib figure", rb"(?s)\x89PNG.*Software\x00Matplotlib")
+NODE_TABLE = FileKind("a table of a network's nodes", _header(rb"node,group,.*,x,y\r?\n"))
+FIGURE = FileKind(
+    "a Matplotlib figure",
+    rb"(?s)\x89PNG.*Software\x00Matplotlib|%PDF-1\.4\n%\xac\xdc \xab\xba|<\?xml[^>]*>\s*<!DOCTYPE svg.*Matplotlib v",
+)
 
 
 def check_destination(path: str | os.PathLike[str], kind: FileKind) -> Path:

@@ -28,6 +28,8 @@ def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     table, converted = arrange(parsed, options, notes), {}
     for reading in readings(table.frame, parsed, options):
         column = table.frame[reading.name]
+        if getattr(column.dtype, "ordered", False):
+            table.orders[reading.name] = list(map(as_text, column.cat.categories))
         cells = reading.cells(column)
         tally = cells.tally()
         may_be_dates = options.dates is not None and not reading.is_categorical and 2 * tally.rows[0] > tally.filled

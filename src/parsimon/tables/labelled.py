@@ -27,12 +27,12 @@ _DATES = {
     r"%-?tq.*": ("1960-01", "M", 3),
     r"%-?th.*": ("1960-01", "M", 6),
 }
-_NO_ANSWER = re.compile(
+NO_ANSWER = re.compile(
     r"(?i)\W*(?:missing|refus|(?:do not|don.?t) know|dk\b|no (?:answer|response)|not (?:applicable|asked|answered)"
     r"|n/?a\b|inapplicable|prefer not|unknown)"
 )
 _LEAST_POINTS, _MOST_POINTS = 4, 11  # of a rating scale
-_LEAST_ITEMS = 3  # columns with the same labels, which are then a questionnaire's items
+LEAST_ITEMS = 3  # columns with the same labels, which are then a questionnaire's items
 
 
 def parse_labelled(source: Source, options: ReadOptions, notes: list[str]) -> Parsed:
@@ -47,10 +47,10 @@ def parse_labelled(source: Source, options: ReadOptions, notes: list[str]) -> Pa
             continue
         columns[name] = values = _without_marks(values, own, options.missing)
         seen = np.unique(values[~np.isnan(values)]).tolist()
-        is_item = sharing[tuple(own.items())] >= _LEAST_ITEMS
+        is_item = sharing[tuple(own.items())] >= LEAST_ITEMS
         looks_categorical = _holds_categories(seen, own, about.variable_measure[name], is_item)
         if name in options.categorical or (looks_categorical and name not in options.numeric):
-            columns[name] = _as_categories(values, seen, own)
+            columns[name] = _as_categories(values, seen, own, is_item and about.variable_measure[name] != "nominal")
             categorical.add(name)
         elif not own.keys().isdisjoint(seen):
             scales.append(name)
@@ -118,9 +118,9 @@ def _holds_categories(seen: list[float], labels: dict[Any, str], measure: str, i
     return len(seen) <= 2 or not (measure == "ordinal" or is_rating)
 
 
-def _as_categories(values: np.ndarray, seen: list[float], labels: dict[Any, str]) -> pd.Categorical:
+def _as_categories(values: np.ndarray, seen: list[float], labels: dict[Any, str], is_ordered: bool) -> pd.Categorical:
     levels = distinct(labels.get(value, as_text(value)) for value in seen)
-    return pd.Categorical.from_codes(np.where(np.isnan(values), -1, np.searchsorted(seen, values)), levels)
+    return pd.Categorical.from_codes(np.where(np.isnan(values), -1, np.searchsorted(seen, values)), levels, is_ordered)
 
 
 def _undeclared_code(name: str, seen: list[float], labels: dict[Any, str], options: ReadOptions) -> dict[str, str]:
@@ -129,7 +129,7 @@ def _undeclared_code(name: str, seen: list[float], labels: dict[Any, str], optio
     for code in (code for code in codes if code in seen):
         label = labels[code]
         is_settled = label in options.not_missing or written(code) in options.not_missing
-        if not is_settled and (_NO_ANSWER.match(label) or _is_past_the_scale(code, codes, seen)):
+        if not is_settled and (NO_ANSWER.match(label) or _is_past_the_scale(code, codes, seen)):
             return {
                 name: f"Column {name!r} holds numbers, but its {written(code)} is labelled {label!r}. If that means no "
                 f'value, say --missing "{label}". If it is data, say --not-missing "{label}".'

@@ -38,6 +38,7 @@ class Table:
     tallies: dict[str, Tally] = field(default_factory=dict)  # of the columns that the file holds as text
     extremes: pd.DataFrame = field(default_factory=pd.DataFrame)  # its rows hold those of each column of numbers
     key: str | None = None  # the column of the samples' names, if the table was transposed or joined
+    orders: dict[str, list[str]] = field(default_factory=dict)  # of the labels, where the file declares one
     _varieties: dict[str, Variety] = field(default_factory=dict)
     is_lazy: ClassVar[bool] = False
 

@@ -1,0 +1,1 @@
+"""`compare`: which edges of a graph differ between two groups of rows."""
