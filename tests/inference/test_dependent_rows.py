@@ -245,3 +245,32 @@ def test_columns_that_are_alike_in_every_cluster_say_nothing_of_a_diagnosis(rng)
     X = np.column_stack([rng.normal(size=(24, 2))[SUBJECT], TIME % 10, TIME % 10 == 3])
     y = (4 * X[::10, 0] + rng.normal(size=24))[SUBJECT]
     assert pm.certify(pm.SparseRegressor(alpha=0.01).fit(X, y, groups=SUBJECT), X, y).supported.tolist() == [0]
+
+
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_weak_dependence_costs_a_classifier_no_finding(seed):
+    """A wrong label beside a strong effect has a huge working response, which would pass for the noise's size."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(240, 12))
+    X[:, 2] = 0.8 * X[:, 1] + 0.6 * X[:, 2]
+    eta = 3 * X[:, 0] + 1.5 * (X[:, 1] - X[:, 2])
+    y = eta + rng.logistic(size=240) > 0
+    y[eta.argmax()] = False
+    model = pm.SparseClassifier(alpha=0.01).fit(X, y)
+    apart, together = pm.certify(model, X, y), pm.certify(model, X, y, groups=SUBJECT)
+    assert together.dependence == "clustered"
+    assert together.supported.tolist() == apart.supported.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("rho", "kind"), [(0.0, "independent"), (0.9, "serial")])
+def test_a_level_for_each_run_of_rows_is_not_taken_for_memory(rho, kind):
+    right = 0
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        values = serial(rng, 6, rho) + rng.normal(size=(24, 6))[SUBJECT]
+        X = pd.DataFrame(values[:, 1:]).add_prefix("x").assign(subject=pd.Categorical(SUBJECT))
+        y = values[:, 0] + values[:, 1]
+        certificate = pm.certify(pm.SparseRegressor(alpha=0.01, adjust=["subject"]).fit(X, y), X, y)
+        assert 0 in certificate.supported
+        right += certificate.dependence == kind
+    assert right >= 3

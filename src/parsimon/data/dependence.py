@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from parsimon.data.responses import LAG_PRICE, Responses, orthonormal
-from parsimon.data.serial import bins, is_in_step, is_white, only_climbs, only_repeats, wanders
+from parsimon.data.serial import bins, is_in_step, only_climbs, only_repeats, wanders
 from parsimon.data.whitening import Filter, Projection, Whitening
 from parsimon.numerics.seasons import harmonics, strongest_frequency
 from parsimon.runtime.cached import cached_property
@@ -103,11 +103,10 @@ class Inquiry:
     def _is_plain(self) -> bool:
         """Whether the plain model leaves white noise, and has no columns that could be hiding anything else."""
         responses, schedule, none = self.responses, self.responses.schedule, Whitening()
-        if schedule.clusters is not None or schedule.dates is not None:
+        if schedule.is_grouped:
             return False
-        residuals = responses.residuals(self.plain.columns, none).values
-        flat = residuals.reshape(-1, schedule.size)[:, schedule.order]
-        if not is_white(flat, schedule.ages, _WARY * responses.alarm / len(flat)).all() or self._has_slow_column:
+        residuals = responses.residuals(self.plain.columns, none).values.reshape(-1, schedule.size)
+        if not schedule.are_white(residuals, _WARY * responses.alarm / len(residuals)) or self._has_slow_column:
             return False
         deviance = responses.deviance(columns := self.plain.columns, none)
         return all(
@@ -170,8 +169,7 @@ class Inquiry:
         return alone, whitening.apply(alone.residuals(columns[:, None], whitening).values)
 
     def _is_white(self, series: Array) -> bool:
-        schedule = self.responses.schedule
-        return bool(is_white(series[..., schedule.order], schedule.ages, SCREEN / len(series)).all())
+        return self.responses.schedule.are_white(series, SCREEN / len(series))
 
     @cached_property
     def _lag_price(self) -> float:

@@ -26,7 +26,7 @@ def may_be_dependent(noise: Noise, first: Array, series: int = 1) -> bool:
     """By the targets on the first rows of the schedule, as (targets, rows). They were picked from so many `series`."""
     if (schedule := noise.schedule) is None:
         return False
-    if schedule.clusters is not None or schedule.dates is not None:
+    if schedule.is_grouped:
         return True
     first = first[:, :GLIMPSE]
     return noise.has_order and not is_white(first, np.arange(first.shape[1]), SCREEN / len(first) / series).all()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from parsimon.data.serial import is_white
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
@@ -96,6 +97,15 @@ class Schedule:
         """In order, if rows share them."""
         dates = _repeated(self.time)
         return None if dates is None or dates.max() + 1 > (1 - _FEW_TIES) * self.size else dates
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether rows share a cluster or a date."""
+        return self.clusters is not None or self.dates is not None
+
+    def are_white(self, series: Array, alarm: float) -> bool:
+        """In `order`, with the rows along the last axis. Each series of noise fails with the chance `alarm`."""
+        return bool(is_white(series[..., self.order], self.ages, alarm).all())
 
     @cached_property
     def order(self) -> Indices | slice:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -24,8 +24,9 @@ from parsimon.inference.support.unevenness import (
     rows_worth,
     unevenness,
 )
-from parsimon.inference.support.working import Spread
+from parsimon.inference.support.working import Spread, Working
 from parsimon.runtime.cached import cached_property
+from parsimon.runtime.types import Array
 
 _USUAL_LEVEL = 0.05  # a stricter level changes the thresholds, and not the prior
 _SEARCHES = 3
@@ -170,7 +171,7 @@ def _chances(search: Search, tail: float, share: float) -> list[dict[str, float]
             chances[FILLED] = chance
     may_be_uneven = likelihood.has_free_noise or noise.is_uneven
     if likelihood.whitening.stages:
-        spreads = likelihood.spreads(fit, noise.counts, directions)  # type: ignore[attr-defined]
+        spreads = _spreads(search, noise.counts)
         rows = [spread.rows for spread in spreads]
         for chances, ratio, spread in zip(found, ratios, spreads, strict=True):
             chances |= _dependent_chances(ratio, spread, share)
@@ -180,6 +181,15 @@ def _chances(search: Search, tail: float, share: float) -> list[dict[str, float]
         for chances, ratio, uneven in zip(found, ratios, rows, strict=True):
             chances[FEW_ROWS] = _uneven_chance(ratio, uneven, share)
     return found
+
+
+def _spreads(search: Search, counts: Array) -> list[Spread]:
+    working: Any = search.likelihood
+    fit = search.fit
+    if not working.is_exact:  # it is tempered, and its rows are not yet whitened
+        working = Working(working, working.whitening)
+        fit = Fit(search.candidates.pool(working, fit.members), fit.members)
+    return working.spreads(fit, counts, effect_directions(working, fit))
 
 
 def _uneven_chance(ratio: Ratio, uneven: Unevenness, share: float) -> float:

@@ -84,6 +84,7 @@ class Likelihood(ABC):
     dispersion = 0.0  # what divides a deviance; 0 if the noise's size is fitted with each model
     unit = 1.0  # of a lone response, in the targets' own
     whitening = Whitening()  # of the rows' noise
+    design_effect = 1.0  # a factor of `dispersion`, if that allows for the rows' dependence in place of whitening them
 
     def coords(self, columns: Indices) -> Indices:
         return columns
@@ -263,7 +264,7 @@ class Generalized(Likelihood):
         loss, derivative = self._loss, self._loss.evaluate(eta)[1]
         self.curvature = loss.curvature(eta, derivative)
         self.pulls = self.curvature.times(eta) - derivative
-        self.dispersion = loss.dispersion(derivative, self.curvature, columns, self.observations)
+        self.dispersion = self.design_effect * loss.dispersion(derivative, self.curvature, columns, self.observations)
         self._eta, self._derivative = eta, derivative
 
     def working(self) -> tuple[Curvature, Array, float]:
