@@ -193,7 +193,7 @@ def test_a_large_result_is_cut_and_says_so(rng, page_of):
     page = page_of(model, None, y)
     assert len(model.structure_) > 10_000 and len(page) < 600_000
     assert f"500 of {len(model.structure_):,} rows" in page
-    assert between(page, '<td class="text">', "<")[0] == "15000"
+    assert between(page, '<td class="place">', "<")[0] == "15000"
 
 
 def test_refusals_write_nothing(base, tmp_path):

@@ -166,7 +166,7 @@ def series_name(key: object) -> str:
 
 def _widened(values: pd.DataFrame, keys: pd.Series) -> pd.DataFrame:
     """From long form. A series' second value at one position goes on a second row of that position."""
-    series, labels = pd.factorize(keys, sort=True)
+    series, labels = pd.factorize(keys.astype(str) if keys.dtype.kind == "O" else keys, sort=True)
     if len(labels) > len(values) / _LEAST_POINTS:
         raise ValueError(
             f"--by {keys.name!r} has {len(labels):,} values in {counted(len(values), 'row')}, which leaves next to "

@@ -31,12 +31,17 @@ def run(asked: SmoothOptions) -> None:
     order = asked.order if asked.order == "auto" else int(asked.order)
     penalty = Trend(order, series.index, read_period(asked.period, series.index), shared=is_several)
     model = _estimator(penalty, asked, series)
-    model.fit(None, y.to_numpy(), None if is_several or seen.all() else seen[:, 0])
-    certificate = certify(model, None, y.to_numpy(), **asked.rate)
+    values, weights = y.to_numpy(), None
+    if not (is_several or seen.all()):  # a point of weight 0 may hold any value that the loss takes
+        values, weights = y.fillna(y.max()).to_numpy(), seen[:, 0]
+    certificate = certify(model.fit(None, values, weights), None, values, **asked.rate)
     summary = (SeveralSummary if is_several else SignalSummary)(model, certificate, None, y, dropped)
     what = f"{series.shape[1]:,} series ({listing(map(repr, series.columns), 4)})" if is_several else repr(y.name)
     against = "the row order" if chosen.x is None else repr(chosen.x)
-    note(*_on_gaps(series), f"Fitted {what} against {against}, at {counted(len(series), 'point')}.")
+    note(
+        *([] if chosen.by else _on_gaps(series)),
+        f"Fitted {what} against {against}, at {counted(len(series), 'point')}.",
+    )
     notes: dict[str, Any] = {"targets": series.columns.tolist(), "positions": chosen.x, "by": None}
     if chosen.by and len(chosen.values) == 1:
         notes["by"] = chosen.by
@@ -64,6 +69,10 @@ def _read(asked: SmoothOptions) -> tuple[pd.DataFrame, SeriesColumns, int]:
 
 def _estimator(penalty: Trend, asked: SmoothOptions, series: pd.DataFrame) -> SparseRegressor:
     alpha = number_or_rule(asked.alpha)
+    if penalty.shared and asked.loss not in ("auto", "squared", "logistic"):
+        raise ValueError(
+            f"--loss {asked.loss} takes one series. For several, the default resists outliers and takes counts as such."
+        )
     if asked.loss != "logistic":
         return SparseRegressor(penalty, alpha, loss=asked.loss)
     if len(others := series.columns[~(series.isin([0, 1]) | series.isna()).all()]):

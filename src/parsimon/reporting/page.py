@@ -33,7 +33,7 @@ class _ShownSection(NamedTuple):
     title: str
     caption: str
     header: list[str]
-    kinds: list[str]  # of each column: "number", "status", "reason" or "text"
+    kinds: list[str]  # of each column: "number", "status", "reason", "place" or "text"
     rows: list[list[str]]
     cut: str
 
@@ -65,6 +65,8 @@ def _shown(section: Section, digits: int = 4) -> _ShownSection:
 def _kind(name: str, dtype: Any) -> str:
     if name in Finding._fields:
         return name
+    if name == "at":  # a date, which must not wrap
+        return "place"
     return "number" if dtype.kind in "fi" else "text"
 
 

@@ -50,7 +50,7 @@ class SeveralSummary(LineSummary):
     def answer(self) -> list[str]:
         changes, among = self.series.changes, f"the {len(self.names):,} series"
         if not changes:
-            return [f"No change is shown in {among}, alone or together."]
+            return [f"No sudden change is shown in {among}, alone or together."]
         return [f"{'One change' if len(changes) == 1 else f'{len(changes):,} changes'} in {among}, {self.places()}."]
 
     def figures(self) -> list[str]:
@@ -117,7 +117,7 @@ class SeveralSummary(LineSummary):
         return record | {"effects": [row | {"output": self.names[row["output"]]} for row in record["effects"]]}
 
     def _fit_lines(self, whole: str) -> list[str]:
-        return [] if self.is_by_default else self.certificate.rest()
+        return self.certificate.rest()
 
     def size(self) -> str:
         return f"{len(self.names):,} series at {counted(len(self.at), 'position')}"

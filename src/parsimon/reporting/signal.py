@@ -24,8 +24,9 @@ MOST_LINES = 15
 _DIGITS = 3
 _MOST_NAMED = 4  # changes, in the first sentence
 _LOSSES = {"poisson": "counts", "negative-binomial": "counts with extra scatter", "logistic": "yes or no"}
-_SPANS = {"day": 1.0, "year": 365.25}  # for slopes along dates
-_YEARS_FOR_YEARLY = 3
+_SPANS = {"year": 365.25, "day": 1.0, "hour": 1 / 24, "minute": 1 / 1440}  # in days
+_NEARLY = 0.99  # of such a span: an estimated period is called by its name
+_FEWEST_SPANS = 3  # in a series, of the one that its slopes are for
 
 
 def is_series(model: Any) -> bool:
@@ -97,6 +98,11 @@ def _as_list(positions: pd.Index) -> list[Any]:
     return list(map(plain, positions.tolist()))
 
 
+def _span_within(days: float) -> tuple[str, float]:
+    """The longest, by its name and in days."""
+    return next((span for span in _SPANS.items() if span[1] <= days), ("second", 1 / 86_400))
+
+
 def alike(figures: list[float], size: float) -> list[float]:
     """Rounded to one place, which leaves a few digits of this size, so that they add up."""
     places = _DIGITS - 1 - math.floor(math.log10(abs(size))) if size and math.isfinite(size) else _DIGITS
@@ -136,8 +142,13 @@ class LineSummary(Summary):
         """What a reader's slopes are for, and how many units of position that is."""
         if self.at.dtype.kind not in "mM":
             return "point" if self.at.name is None else f"unit of {self.at.name}", 1.0
-        is_long = (self.at[-1] - self.at[0]) / pd.Timedelta(days=1) > _YEARS_FOR_YEARLY * _SPANS["year"]
-        return (unit := "year" if is_long else "day"), _SPANS[unit]
+        return _span_within((self.at[-1] - self.at[0]) / pd.Timedelta(days=1) / _FEWEST_SPANS)
+
+    def duration(self, period: float) -> str:
+        if self.at.dtype.kind not in "mM":
+            return f"period {period:.4g}"
+        unit, days = _span_within(period / _NEARLY)
+        return f"1 {unit}" if _NEARLY < period / days < 1 / _NEARLY else f"{period / days:.3g} {unit}s"
 
     def place(self, change: Any) -> str:
         return cell_text(plain(change.at), 15)
@@ -230,14 +241,27 @@ class SignalSummary(LineSummary):
     def answer(self) -> list[str]:
         changes = self.series.changes
         if not changes:
-            return [f"No change is shown in {self._name}."]
+            return [f"No sudden change is shown in {self._name}."]
         if len(changes) == 1:
             return [f"One change in {self._name}, {self.places()}: {self._sentence(changes[0])}."]
         return [f"{len(changes):,} changes in {self._name}, {self.places()}."]
 
+    def _course(self) -> str:
+        """Of a series without a change."""
+        known = np.flatnonzero(np.isfinite(self.series.trend))
+        first, last = self.series.trend[known[[0, -1]]]
+        spread = float(np.nanstd(observed_values(self.model, self.y)))
+        start, end = (f"{each:,.12g}" for each in alike([first, last], spread or first))
+        text = f"It {'varies around' if spread else 'stays at'} {start}"
+        if start != end:
+            text = f"Its trend {'rises' if last > first else 'falls'} gradually from {start} to {end}"
+        if seasons := [self.duration(period) for period in self.series.periods]:
+            text += f", with {'a season' if len(seasons) == 1 else 'seasons'} of {listing(seasons)}"
+        return f"{text}."
+
     def figures(self) -> list[str]:
         if not self.series.changes:
-            return [f"It is described as {self.series.description}."]
+            return [self._course()]
         change = self._clearest[0]
         if len(self.series.changes) > 1:
             return [f"The clearest is at {self.place(change)}, where {self._sentence(change)}."]
@@ -341,7 +365,7 @@ class SignalSummary(LineSummary):
 
     def _fit_lines(self, whole: str) -> list[str]:
         if self.is_by_default:
-            return []
+            return self.certificate.rest()
         count, lines = len(self._changes), text_table(self._changes[:MOST_LINES])
         if count > MOST_LINES:
             lines.append(f"  and {count - MOST_LINES:,} more, which {whole} has")

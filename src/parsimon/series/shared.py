@@ -98,8 +98,8 @@ class SeveralSeries:
 
     @cached_property
     def analyses(self) -> dict[int, Analysis]:
-        """Of the series that have enough points."""
-        return {j: line.analysis for j, line in enumerate(self.lines) if line.is_testable}
+        """Of the series that have enough points, and are not constant."""
+        return {j: line.analysis for j, line in enumerate(self.lines) if line.is_testable and np.ptp(line.y)}
 
     def findings(self, level: float) -> SharedFindings:
         if level not in self._findings:

@@ -162,9 +162,9 @@ def _wording(several: SeveralSeries, kinds: set[int], periods: list[float]) -> t
     memory = share("serial noise", sum(analysis.is_serial for analysis in analyses))
     seasons = share(f"a season (of period {lengths})", sum(bool(analysis.seasons) for analysis in analyses))
     trends = share("a trend", sum(analysis.model.form.degree > 0 for analysis in analyses))
-    text = listing(_NOUNS[kind] for kind in sorted(kinds)) or "no change"
+    text = listing(_NOUNS[kind] for kind in sorted(kinds)) or "one level or line"
     details = listing(trends + seasons + (memory or ["independent noise"]))
-    return f"{text} for {count:,} series, with {details}", listing(memory + seasons)
+    return f"{text} for each series, with {details}", listing(memory + seasons)
 
 
 def shared_model(several: SeveralSeries, labels: Any, level: float) -> SharedModel:

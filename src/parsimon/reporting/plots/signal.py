@@ -76,7 +76,7 @@ def plot_signal(
     if is_several(model):
         entries = _draw_stack(ax, at, values, at[rows], trend, series_names(y), series)
     else:
-        entries = [(_draw_data(ax, at, values), "data")]
+        entries = [(_draw_data(ax, at, values, is_joined=bool(series and series.allowance)), "data")]
         if series is not None and series.periods and np.ptp(at) < _MOST_CYCLES * min(series.periods):
             entries.append((_draw_fit(ax, at[rows], series.fitted, color=_PALE_BLUE, linewidth=0.8), "with season"))
         entries.append((_draw_fit(ax, at[rows], trend), "fit" if series is None or not series.periods else "trend"))
@@ -88,13 +88,14 @@ def plot_signal(
     return ax
 
 
-def _draw_data(ax: Axes, at: Array, values: Array, size: float = 1.0) -> Any:
+def _draw_data(ax: Axes, at: Array, values: Array, size: float = 1.0, is_joined: bool = False) -> Any:
+    """As dots, unless they are many or follow each other."""
     order = np.argsort(at, kind="stable")
     seen = order[np.isfinite(values[order])]
-    if len(seen) <= _MOST_DOTS:
+    if len(seen) <= _MOST_DOTS and not is_joined:
         return ax.plot(at[seen], values[seen], ".", color=SLATE, markersize=size * (4 if len(seen) < 400 else 2))[0]
     seen = seen[style.outline(values[seen])]
-    return ax.plot(at[seen], values[seen], color=GREY, linewidth=0.7 * size)[0]
+    return ax.plot(at[seen], values[seen], color=SLATE if is_joined else GREY, linewidth=0.7 * size)[0]
 
 
 def _draw_fit(ax: Axes, at: Array, fitted: Array, color: str = BLUE, linewidth: float = 1.8) -> Any:
