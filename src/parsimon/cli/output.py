@@ -66,6 +66,8 @@ def for_json(value: Any) -> Any:
         return {key if isinstance(key, str) else str(key): for_json(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple | range):
         return list(map(for_json, value))
+    if getattr(value, "ndim", 0) == 1 and value.dtype.kind == "f":  # a signal has millions
+        return [number if math.isfinite(number) else None for number in value.tolist()]
     return for_json(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 

@@ -52,4 +52,4 @@ class SmoothOptions:
 
     def __post_init__(self) -> None:
         check_choice("--order", self.order, _ORDERS)
-        self.destinations.check({"the data": self.file})
+        self.destinations.check(self.reading.inputs(self.file))

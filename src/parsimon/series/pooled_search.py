@@ -1,6 +1,7 @@
 """The changes that a `Panel` shows once its evidence is pooled."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ class PooledChange(NamedTuple):
     stop: int
 
 
-def pooled_changes(panel: Panel, orders: list[int], level: float) -> list[PooledChange]:
-    """Each is at its best place between its neighbours, and passes a test there. The weakest are dropped first."""
+def pooled_changes(
+    panel: Panel, orders: list[int], level: float, is_confirmed: Callable[[PooledChange], bool]
+) -> list[PooledChange]:
+    """Each is at its best place between its neighbours, passes a test there, and is confirmed."""
     size = len(panel.x)
     if size < 2 * LEAST_SIDE:
         return []
@@ -31,6 +34,17 @@ def pooled_changes(panel: Panel, orders: list[int], level: float) -> list[Pooled
         return PooledChange(*panel.best(start, stop, orders, level), start, stop)
 
     points = sorted(found.point for found in panel.candidates(orders, -math.log(tail)))
+    while True:  # what is not confirmed may be a drift, so its neighbours must pass again without it
+        found = _settled(points, between, size, tail)
+        points = [change.place.point for change in found if is_confirmed(change)]
+        if len(points) == len(found):
+            return found
+
+
+def _settled(
+    points: list[int], between: Callable[[int, int], PooledChange], size: int, tail: float
+) -> list[PooledChange]:
+    """After each has moved to its best place, and those that fail have gone, the weakest first."""
     sweeps = 0
     while True:
         ends, found = [0, *points, size], []

@@ -7,7 +7,7 @@ and as one series in the direction of the change, which shows a drift or a seaso
 import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,6 +89,46 @@ def _claims(supported: Supported, points: Indices, series: int) -> list[Claim]:
     return [Claim._make([*row, series]) for row in rows]
 
 
+def _pooled_claim(change: PooledChange) -> Claim:
+    return Claim(*change.place, change.evidence.first, change.evidence.last, -1)
+
+
+@dataclass(eq=False)
+class _Directions:
+    """For a pooled change, the one series in its direction, analysed as any other."""
+
+    panel: Panel
+    order: int | None
+    period: float | None
+    level: float
+    _known: dict[Any, tuple[Indices, Analysis]] = field(default_factory=dict)
+
+    def _analysed(self, change: PooledChange) -> tuple[Indices, Analysis]:
+        place, evidence, start, stop = change
+        if (key := evidence.is_common or (place, start, stop)) not in self._known:
+            y, weights = self.panel.along(start, stop, place, evidence.is_common)
+            points = np.flatnonzero(weights)
+            self._known[key] = (
+                points,
+                analyse(y[points], weights[points], self.panel.x[points], self.order, self.period),
+            )
+        return self._known[key]
+
+    def confirm(self, change: PooledChange) -> bool:
+        points, analysis = self._analysed(change)
+        return any(map(SharedChange([_pooled_claim(change)]).takes, _claims(analysis.supported(self.level), points, 0)))
+
+    def series(self, change: PooledChange) -> Array:
+        (points, analysis), values = self._analysed(change), np.full(len(self.panel.x), np.nan)
+        values[points] = analysis.series.y
+        return values
+
+    @property
+    def show_a_slope(self) -> bool:
+        """In most of those that were asked for."""
+        return 2 * sum(analysis.model.form.degree > 0 for _, analysis in self._known.values()) > len(self._known)
+
+
 @dataclass(eq=False)
 class SeveralSeries:
     lines: list[ObservedLine]
@@ -135,36 +175,17 @@ class SeveralSeries:
         members = np.flatnonzero(~np.isnan(values).all(axis=1))
         return members, np.nan_to_num(values[members]), ~np.isnan(values[members])
 
-    def _projections(self, panel: Panel, found: list[PooledChange]) -> list[tuple[Indices, Analysis]]:
-        """For each change, the analysis of the series in its direction, and that one's points."""
-        period = None if self.lines[0].found.period is None else 0
-        known: dict[int, tuple[Indices, Analysis]] = {}
-        keys = [-1 if change.evidence.is_common else k for k, change in enumerate(found)]
-        for key, (place, evidence, start, stop) in zip(keys, found, strict=True):
-            if key not in known:
-                y, weights = panel.along(start, stop, place, evidence.is_common)
-                points = np.flatnonzero(weights)
-                known[key] = points, analyse(y[points], weights[points], self.x[points], self.order, period)
-        return [known[key] for key in keys]
-
     def _pooled(
         self, values: Array, is_seen: Mask, has_slope: Mask, level: float
     ) -> tuple[Panel, list[Claim], Array | None]:
         orders = [self.order] if self.order is not None else [0, 1][: 1 + has_slope.all()]
         panel = white_panel(values, is_seen, self.x, has_slope, orders)
-        found = pooled_changes(panel, orders, level)
-        projections = self._projections(panel, found)
-        if not has_slope.all() and any(analysis.model.form.degree for _, analysis in projections):
-            return self._pooled(values, is_seen, np.ones(len(values), bool), level)  # too slight to show in each
-        claims, combined, least = [], None, math.inf
-        for (place, evidence, *_), (points, analysis) in zip(found, projections, strict=True):
-            claim = Claim(*place, evidence.first, evidence.last, -1)
-            if any(map(SharedChange([claim]).takes, _claims(analysis.supported(level), points, 0))):
-                claims.append(claim)
-                if evidence.chance < least:
-                    combined, least = np.full(len(self.x), np.nan), evidence.chance
-                    combined[points] = analysis.series.y
-        return panel, claims, combined
+        directions = _Directions(panel, self.order, None if self.lines[0].found.period is None else 0, level)
+        found = pooled_changes(panel, orders, level, directions.confirm)
+        if directions.show_a_slope and not has_slope.all():  # it is too slight to show in each series
+            return self._pooled(values, is_seen, np.ones(len(values), bool), level)
+        strongest = min(found, key=lambda change: change.evidence.chance, default=None)
+        return panel, list(map(_pooled_claim, found)), directions.series(strongest) if strongest else None
 
     def _find(self, level: float) -> SharedFindings:
         alone = self._alone(level / 2)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from parsimon.numerics.arma import recursion
 from parsimon.numerics.hinges import unit_polynomials, without_shapes
@@ -79,6 +78,10 @@ def _pilot_cuts(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders:
     return np.sort(best)
 
 
+def _nearby_sums(values: Array) -> Array:
+    return np.convolve(values, np.ones(_NEIGHBOURS))[_NEIGHBOURS // 2 :][: len(values)]
+
+
 def _storminess(white: Array, shocks: Array, is_seen: Mask) -> Array:
     """The variance at each point, where the series together show beyond chance that it is above 1."""
     roughness = np.zeros(white.shape)
@@ -86,7 +89,7 @@ def _storminess(white: Array, shocks: Array, is_seen: Mask) -> Array:
         squares = np.diff(white[j, seen], prepend=white[j, seen][1]) ** 2
         roughness[j, seen] = squares / (squares.mean() + TINY)
     counts = np.maximum(is_seen.sum(axis=0), 1)
-    totals, readings = _NEIGHBOURS * uniform_filter1d(np.array([roughness.sum(axis=0), counts]), _NEIGHBOURS)
+    totals, readings = map(_nearby_sums, (roughness.sum(axis=0), counts))
     nearby = totals / readings - np.sqrt(3 / readings)  # squared differences of neighbours have that variance
     own = (shocks**2).sum(axis=0) / counts - _CLIP * np.sqrt(2 / counts)
     return np.maximum(np.maximum(nearby, own), 1)
