@@ -24,6 +24,7 @@ from parsimon.series.whitening import white_panel
 _FEWEST_POINTS = 12  # of a series that is pooled
 _EXACT = 1e-4  # of a series' range: with less noise than this it has nothing to pool
 _ODDS_POWER = 2.0  # of the number of restless series: for 20 of them, about Markov's bound at the usual level
+_SOME_TRENDS = 0.34  # of the series: if more have a trend, the others may have one too
 _SCREEN = 1.9  # standard errors: a series that moves less is not sized at another's change
 
 
@@ -179,10 +180,11 @@ class SeveralSeries:
         self, values: Array, is_seen: Mask, has_slope: Mask, level: float
     ) -> tuple[Panel, list[Claim], Array | None]:
         orders = [self.order] if self.order is not None else [0, 1][: 1 + has_slope.all()]
-        panel = white_panel(values, is_seen, self.x, has_slope, orders)
+        panel, is_restless = white_panel(values, is_seen, self.x, has_slope, orders)
         directions = _Directions(panel, self.order, None if self.lines[0].found.period is None else 0, level)
         found = pooled_changes(panel, orders, level, directions.confirm)
-        if directions.show_a_slope and not has_slope.all():  # it is too slight to show in each series
+        # Slopes that are too slight to show in each series pass for steps, or for a drift.
+        if not has_slope.all() and (directions.show_a_slope or (is_restless and not found)):
             return self._pooled(values, is_seen, np.ones(len(values), bool), level)
         strongest = min(found, key=lambda change: change.evidence.chance, default=None)
         return panel, list(map(_pooled_claim, found)), directions.series(strongest) if strongest else None
@@ -194,7 +196,9 @@ class SeveralSeries:
         panel, combined = None, None
         if len(members) > 1:
             has_slope = np.array([self.analyses[j].model.form.degree > 0 for j in members.tolist()])
-            panel, pooled, combined = self._pooled(values, is_seen, has_slope | (has_slope.mean() > 0.5), level / 2)
+            panel, pooled, combined = self._pooled(
+                values, is_seen, has_slope | (has_slope.mean() > _SOME_TRENDS), level / 2
+            )
             claims += pooled
         changes = [replace(change, hints=np.full(len(self.lines), change.is_pooled)) for change in _merged(claims)]
         if panel is not None:

@@ -9,16 +9,23 @@ from parsimon.numerics.hinges import unit_polynomials, without_shapes
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import TINY, Array, Indices, Mask
 from parsimon.series.pooling import LEAST_SIDE, Panel
-from parsimon.series.process import Periodogram, Process
+from parsimon.series.process import WHITE, Periodogram, Process
 from parsimon.series.tails import running_median
 
 _CLIP = 3.0  # standard deviations from the median of the neighbours
 _NEIGHBOURS = 31  # points whose noise gives that at their middle
 _PILOT_SERIES = 40  # enough to choose among partitions
-_PILOT_PRICE = 3.0  # of a cut, in each series' deviance: one that follows a drift gains less
+_MOST_PILOT_CUTS = 300
+_OWN_PRICE = 2.0  # in deviance, for a series to depart from the common process
 _THINNING = 0.6  # from one partition's cuts to the next
 _SOME_MEMORY = 0.2  # of the series: with fewer, changes are not passing for a memory
 _UNDERSTATED = 4.0  # times a memory's length over the series': about what an estimate misses of a mean's variance
+_COMMON = [
+    WHITE,
+    *(Process(first) for first in (-0.3, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 1.0)),
+    *(Process(first, ratio=ratio) for first in (0.8, 0.95) for ratio in (1.0, 4.0, 16.0, 64.0)),
+    *(Process(1.0, ratio=2.5**power) for power in range(20)),
+]
 
 
 def one_row_if_alike(weights: Array) -> Array:
@@ -36,11 +43,33 @@ def _residuals(values: Array, is_seen: Mask, x: Array, has_slope: Mask, cuts: In
     return residuals * is_seen
 
 
-def _noise(residuals: Array) -> tuple[Process, float]:
-    """The best process that `_innovations` can undo, and the least deviance of any."""
-    checkpoint()
-    ranked = [each for each in Periodogram(residuals).ranked() if not (each[1].second and each[1].ratio)]
-    return ranked[0][1], min(score - process.price(len(residuals)) for score, process in ranked if not process.second)
+class _Noises:
+    """The noise of each series: one process that most have in common, or its own where that is clearly better.
+
+    A memory too faint to show in one series would add up when they are pooled. And a series whose small change looks
+    like a drift must not have it filtered away.
+    """
+
+    def __init__(self, residuals: Array, is_seen: Mask) -> None:
+        checkpoint()
+        self._periodograms = [Periodogram(row[seen]) for row, seen in zip(residuals, is_seen, strict=True)]
+        price = math.log(residuals.shape[1])
+        owns = [
+            next(fit for fit in each.ranked() if not (fit[1].second and fit[1].ratio)) for each in self._periodograms
+        ]
+        own_scores = np.array([score + price * process.is_serial + _OWN_PRICE for score, process in owns])
+        common = np.array([each.deviances(_COMMON) for each in self._periodograms])
+        totals = np.minimum(common, own_scores[:, None]).sum(axis=0) + price * (np.arange(len(_COMMON)) > 0)
+        best, self.score = int(totals.argmin()), float(totals.min())
+        is_own = own_scores < common[:, best]
+        self.processes = [own[1] if is_apart else _COMMON[best] for own, is_apart in zip(owns, is_own, strict=True)]
+
+    @property
+    def is_restless(self) -> bool:
+        return bool(np.mean([process.is_serial for process in self.processes]) > _SOME_MEMORY)
+
+    def deviance(self, processes: list[Process]) -> float:
+        return sum(each.deviances([own])[0] for each, own in zip(self._periodograms, processes, strict=True))
 
 
 def _innovations(values: Array, process: Process) -> Array:
@@ -56,23 +85,25 @@ def _innovations(values: Array, process: Process) -> Array:
 
 
 def _pilot_cuts(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders: list[int]) -> Indices:
-    """Many changes look like a memory in each series alone. Together, their common places tell the two apart."""
+    """Changes look like a memory in each series alone. Together, their common places tell the two apart."""
     some = np.unique(np.linspace(0, len(values) - 1, _PILOT_SERIES).astype(int))
 
-    def noises(cuts: Indices) -> list[tuple[Process, float]]:
-        residuals = _residuals(values[some], is_seen[some], x, has_slope[some], np.sort(cuts))
-        return [_noise(row[seen]) for row, seen in zip(residuals, is_seen[some], strict=True)]
+    def noises(cuts: Indices) -> _Noises:
+        return _Noises(_residuals(values[some], is_seen[some], x, has_slope[some], np.sort(cuts)), is_seen[some])
 
     best, uncut = np.arange(0), noises(np.arange(0))
-    if np.mean([process.is_serial for process, _ in uncut]) <= _SOME_MEMORY:
+    if not uncut.is_restless:
         return best
     spreads = np.array([np.diff(row[seen]).std() for row, seen in zip(values, is_seen, strict=True)]) / math.sqrt(2)
     panel = Panel(values / (spreads[:, None] + TINY), one_row_if_alike(is_seen * 1.0), x, has_slope)
-    cuts = np.array([found.point for found in panel.candidates(orders, 2 * math.log(len(x)))], dtype=int)
-    cuts, least = cuts[: len(x) // (4 * LEAST_SIDE)], sum(deviance for _, deviance in uncut)
-    price = max(_PILOT_PRICE * len(some), len(some) + 2 * math.log(len(x)))
+    cuts = np.array([found.point for found in panel.candidates(orders, math.log(len(x)))], dtype=int)
+    cuts, least = cuts[: min(len(x) // (4 * LEAST_SIDE), _MOST_PILOT_CUTS)], uncut.score
     while len(cuts):
-        if (score := sum(deviance for _, deviance in noises(cuts)) + price * len(cuts)) < least:
+        cut, sizes = noises(cuts), len(cuts) * (1 + has_slope[some]).sum()
+        # Occam's factor for each size, under a normal prior as wide as the sizes are, and the price of each place.
+        gain = (uncut.deviance(cut.processes) - cut.deviance(cut.processes)) / sizes
+        score = cut.score + sizes * (1 + math.log(max(gain, 1))) + len(cuts) * math.log(len(x))
+        if score < least:
             best, least = cuts, score
         cuts = cuts[: int(_THINNING * len(cuts))]
     return np.sort(best)
@@ -95,14 +126,18 @@ def _storminess(white: Array, shocks: Array, is_seen: Mask) -> Array:
     return np.maximum(np.maximum(nearby, own), 1)
 
 
-def white_panel(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders: list[int]) -> Panel:
-    """Each series through the filter of its own noise, with outliers pulled in. A stormy stretch weighs less."""
+def white_panel(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders: list[int]) -> tuple[Panel, bool]:
+    """Each series through the filter of its own noise, with outliers pulled in. A stormy stretch weighs less.
+
+    The flag says whether many series seem to have a memory or changes.
+    """
     values = _residuals(values, is_seen, x, has_slope, np.arange(0))
     cuts, counts = _pilot_cuts(values, is_seen, x, has_slope, orders), is_seen.sum(axis=1)
     (white, shocks), memories = np.zeros((2, *values.shape)), np.zeros(len(values))
-    for j, (seen, residuals) in enumerate(zip(is_seen, _residuals(values, is_seen, x, has_slope, cuts), strict=True)):
-        process = _noise(residuals[seen])[0]
-        row, spread = _innovations(values[j, seen], process), _innovations(residuals[seen], process).std() + TINY
+    residuals = _residuals(values, is_seen, x, has_slope, cuts)
+    noises = _Noises(residuals, is_seen)
+    for j, (seen, process) in enumerate(zip(is_seen, noises.processes, strict=True)):
+        row, spread = _innovations(values[j, seen], process), _innovations(residuals[j, seen], process).std() + TINY
         middle = running_median(row)
         shocks[j, seen] = np.clip((row - middle) / spread, -_CLIP, _CLIP)
         white[j, seen] = middle / spread + shocks[j, seen]
@@ -111,4 +146,5 @@ def white_panel(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders:
     squares = (_residuals(white, is_seen, x, has_slope, cuts) ** 2).sum(axis=1)
     freedoms = np.maximum(counts - (len(cuts) + 1) * (1 + has_slope), counts / 2)
     white /= np.sqrt(squares / freedoms * (1 + _UNDERSTATED * memories) + TINY)[:, None]
-    return Panel(white, one_row_if_alike(is_seen * 1.0) / _storminess(white, shocks, is_seen), x, has_slope)
+    weights = one_row_if_alike(is_seen * 1.0) / _storminess(white, shocks, is_seen)
+    return Panel(white, weights, x, has_slope), noises.is_restless or len(cuts) > 0
