@@ -119,7 +119,10 @@ class LineSummary(Summary):
         self.order, self.positions = signal_line(self.model)
         self.series, self._rows = self.certificate.series, distinct_rows(self.positions)
         self.at = self.positions[self._rows]
-        self.is_by_default = self.model.alpha == "auto" and self.model.rule != "cv"
+        self._is_order_open = getattr(self.model.penalty, "is_order_open", False)
+        # Whoever chose alpha wants the penalised fit, as does one who chose an order for it to follow a curve with.
+        is_led = self.model.rule == "suited" or (self.model.rule == "ebic" and self._is_order_open)
+        self.is_by_default = self.model.alpha == "auto" and is_led
 
     @property
     def noun(self) -> str:
@@ -132,7 +135,7 @@ class LineSummary(Summary):
 
     @cached_property
     def fitted(self) -> Array:
-        """The penalised fit if the user chose its alpha, and else the fit with the supported changes."""
+        """By default the fit with the supported changes, and else the penalised one."""
         if self.is_by_default:
             return self.series.fitted
         return within_span(self._penalised, self.positions, observed_values(self.model, self.y))
@@ -298,7 +301,7 @@ class SignalSummary(LineSummary):
         findings = {"status": list(map(self.status, changes)), "reason": ""}
         findings |= {end: all_plain(getattr(change, end) for change in changes) for end in ("earliest", "latest")}
         ends = sizes_beside([change.at for change in changes], effects)
-        first, last = (corners, {}) if self.order and not self.model.penalty.is_order_open else (steps, corners)
+        first, last = (corners, {}) if self.order and not self._is_order_open else (steps, corners)
         return pd.DataFrame(first | findings | dict(ends) | {"kind": [change.kind for change in changes]} | last)
 
     # The penalised fit
@@ -351,7 +354,7 @@ class SignalSummary(LineSummary):
         return changes.iloc[np.argsort(-clarity, kind="stable")]
 
     def table(self) -> pd.DataFrame:
-        """The supported changes, and if the user chose alpha, the fit's others too."""
+        """By default the supported changes, and else the penalised fit's others too."""
         if self.is_by_default:
             return self._supported_rows()
         findings = self.certificate.table().iloc[:, 1:]
