@@ -20,8 +20,8 @@ Noise = Callable[[np.random.Generator], np.ndarray]
 Case = Callable[[np.random.Generator], tuple[np.ndarray, list[int]]]
 
 
-def verdict(Y: np.ndarray, shared: bool = True) -> pm.Certificate:
-    return pm.certify(pm.SparseRegressor(pm.Trend("auto", shared=shared), loss="auto").fit(None, Y), None, Y)
+def verdict(Y: np.ndarray, level: float = 0.05) -> pm.Certificate:
+    return pm.certify(pm.SparseRegressor(pm.Trend("auto"), loss="auto").fit(None, Y), None, Y, level=level)
 
 
 def memory(rng: np.random.Generator, coefficient: float, shape: tuple[int, int]) -> np.ndarray:
@@ -128,7 +128,7 @@ def measure(case: Case, draws: int) -> str:
         holds = [[first <= place <= last for place in places] for first, last in certificate.intervals.values()]
         false, total = false + (not all(map(any, holds))), total + len(places)
         found += int(np.any(holds, axis=0).sum()) if holds else 0
-        alone += bool(places) and not np.isnan(Y).any() and len(verdict(Y, shared=False).supported) > 0
+        alone += bool(places) and any(verdict(y[~np.isnan(y)], 0.05 / Y.shape[1]).supported for y in Y.T)
     power = f", found {found / total:.0%}; one by one, some change in {alone / draws:.0%}" if total else ""
     return f"false {false / draws:.0%}{power}"
 

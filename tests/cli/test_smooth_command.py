@@ -13,7 +13,9 @@ DAYS = pd.date_range("2021-01-01", periods=120, name="day")
 
 @pytest.fixture
 def shops(rng):
-    sales = rng.normal(size=(120, 3)) + np.outer(np.arange(120) >= 50, [6, -6, 0])
+    noise = pd.DataFrame(rng.normal(size=(120, 3)))
+    noise -= noise.groupby(noise.index >= 50).transform("mean")
+    sales = noise.to_numpy() + np.outer(np.arange(120) >= 50, [6, -6, 0])
     frame = pd.DataFrame(sales * [1, 100, 0.01], DAYS, ["shop a", "shop b", "<b>=c"])
     frame.iloc[:10, 0] = np.nan
     return frame
@@ -30,7 +32,7 @@ def test_columns_long_form_and_python_agree(run, shops):
     long = shops.reset_index().melt("day", var_name="shop", value_name="sales").dropna()
     long.sample(frac=1, random_state=0).to_csv("long.csv", index=False)
     wide, by = record(run, "wide.csv", "--save", "wide"), record(run, "long.csv", "--by", "shop", "--save", "long")
-    model = pm.SparseRegressor(pm.Trend("auto", DAYS, shared=True), loss="auto").fit(None, shops)
+    model = pm.SparseRegressor(pm.Trend("auto", DAYS), loss="auto").fit(None, shops)
     assert wide["supported"] == by["supported"] == ["2021-02-20"] and wide["alpha"] == pytest.approx(model.alpha_)
     assert sorted(wide["changes"][0]["series"]) == ["shop a", "shop b"]
     (move,) = [move for move in by["changes"][0]["moves"] if move["series"] == "shop b"]

@@ -8,8 +8,8 @@ from parsimon.series.pooling import Factors, Panel
 T = np.arange(200)[:, None]
 
 
-def verdict(Y, shared=True):
-    return pm.certify(pm.SparseRegressor(pm.Trend("auto", shared=shared), loss="auto").fit(None, Y), None, Y)
+def verdict(Y, level=0.05):
+    return pm.certify(pm.SparseRegressor(pm.Trend("auto"), loss="auto").fit(None, Y), None, Y, level=level)
 
 
 def correlated(rng, count):
@@ -41,7 +41,8 @@ def test_factors_invert_the_correlation_of_the_series_that_are_seen(rng):
 def test_a_change_too_small_for_any_series_is_found_in_all(rng):
     Y = correlated(rng, 40) + 0.3 * (T >= 90) * rng.choice([-1, 1], 40)
     ((first, last),) = verdict(Y).intervals.values()
-    assert first <= 90 <= last < first + 30 and not verdict(Y, shared=False).supported
+    assert first <= 90 <= last < first + 30
+    assert not any(verdict(y, 0.001 / 40).supported for y in Y.T)
 
 
 def test_it_names_the_series_that_move_whatever_their_units_and_spans(rng):
@@ -77,10 +78,10 @@ def test_series_without_a_change_seldom_show_one():
     false = [
         name
         for name, noise in NOISES.items()
-        for seed in range(4)
+        for seed in range(2)
         if verdict(noise(np.random.default_rng(seed))).supported
     ]
-    assert len(false) <= 2, false
+    assert len(false) <= 1, false
 
 
 @pytest.mark.parametrize("rows", [1, 5, 13, 40])

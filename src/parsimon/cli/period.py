@@ -75,7 +75,7 @@ def _of_dates(number: float, step: float, dates: pd.Index, is_bare: bool) -> flo
     """A number counts points, but 365 is a year at any step. Without weekends, 5 points are a week."""
     if is_bare and step != 1 and 365 <= number <= 366:
         return _YEAR
-    has_no_weekends = step == 1 and (pd.DatetimeIndex(dates).dayofweek < 5).all()
+    has_no_weekends = step == 1 and (pd.DatetimeIndex(dates).day_of_week < 5).all()
     if has_no_weekends and not (is_bare and (number == 7 or 365 <= number <= 366)):
         return _YEAR if 250 <= number <= 262 else number * 7 / 5
     return number * step

@@ -1,6 +1,5 @@
 """Which columns of a table hold series and their positions, and those series side by side."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,9 +12,8 @@ from parsimon.runtime.names import distinct
 from parsimon.tables.patterns import expand
 from parsimon.tables.table import Table
 
-POSITION_NAME = re.compile(
-    r"(?i:.*(?:date|timestamp).*|t|x|ds|time|when|hour|day|week|month|quarter|year|period|step|index|pos|position)"
-)
+_POSITION_WORDS = "t x ds time when hour day week month quarter year period step index pos position *date* *timestamp*"
+POSITION_PATTERNS = [form(word) for word in _POSITION_WORDS.split() for form in (str.lower, str.title, str.upper)]
 _LEAST_POINTS = 3  # of a series, on average
 _MOST_CELLS = 50_000_000  # of series side by side
 _ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
@@ -29,7 +27,7 @@ class SeriesColumns(NamedTuple):
 
 def choose_columns(table: Table, named: list[str], x: str | None, by: str | None) -> SeriesColumns:
     """The user may have named any of them."""
-    frame, chosen = table.frame, table.options.chosen(table.header)
+    frame, chosen = table.frame, set(expand(table.options.columns or ["*"], table.frame.columns))
     columns = expand(named, frame.columns)
     for option, names in [("--column", columns), ("--x", filter(None, [x])), ("--by", filter(None, [by]))]:
         table.require(list(names), option)
@@ -45,7 +43,7 @@ def choose_columns(table: Table, named: list[str], x: str | None, by: str | None
         x = _positions(frame[rest], bool(columns), chosen if table.options.columns else None, by and frame[by])
     if not columns:
         columns = [name for name in rest if name != x and name in chosen and frame[name].dtype.kind != "M"]
-        is_open = x is None or any(map(POSITION_NAME.fullmatch, columns))
+        is_open = x is None or any(map(_is_position_name, columns))
         if not columns or (len(columns) > 1 and is_open and not table.options.columns):
             raise ValueError(
                 f"Name the signal with --column, or several with a pattern, as in --column '*'; and any positions "
@@ -73,7 +71,11 @@ def _positions(rest: pd.DataFrame, has_signal: bool, chosen: set[str] | None, by
     if not names or not _looks_the_part(first := rest[names[0]], by):
         return None
     # Among many, a column that only rises may as well be a total.
-    return names[0] if POSITION_NAME.fullmatch(names[0]) or _is_even(first.drop_duplicates().sort_values()) else None
+    return names[0] if _is_position_name(names[0]) or _is_even(first.drop_duplicates().sort_values()) else None
+
+
+def _is_position_name(name: str) -> bool:
+    return name in expand(POSITION_PATTERNS, [name])
 
 
 def _is_even(values: pd.Series) -> bool:
@@ -86,7 +88,7 @@ def _looks_the_part(values: pd.Series, by: pd.Series | None) -> bool:
     values = values.dropna()
     if (values.duplicated() if by is None else pd.concat([values, by[values.index]], axis=1).duplicated()).any():
         return False
-    if POSITION_NAME.fullmatch(str(values.name)) or _is_even(values.drop_duplicates().sort_values()):
+    if _is_position_name(str(values.name)) or _is_even(values.drop_duplicates().sort_values()):
         return True
     steps = (values if by is None else values.groupby(by, observed=True)).diff().dropna()
     return bool((steps > 0).all() or (steps < 0).all())

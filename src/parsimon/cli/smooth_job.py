@@ -10,7 +10,7 @@ import pandas as pd
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
 from parsimon.cli.period import read_period
-from parsimon.cli.series import POSITION_NAME, SeriesColumns, choose_columns, side_by_side
+from parsimon.cli.series import POSITION_PATTERNS, SeriesColumns, choose_columns, side_by_side
 from parsimon.cli.smooth import SmoothOptions
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.inference.certify import certify
@@ -54,7 +54,8 @@ def _read(asked: SmoothOptions) -> tuple[pd.DataFrame, SeriesColumns, int]:
     """The series, the columns that they came from, and the number of rows that were dropped."""
     columns, x, by = names(asked.column), asked.x and asked.x.strip(), asked.by and asked.by.strip()
     reading = replace(asked.reading, ignore=names(asked.ignore), first_year=asked.first_year)
-    reading = replace(reading, spare=None if x else POSITION_NAME)
+    if reading.columns and not x:  # that option chooses series, and must not hide their positions
+        reading = replace(reading, named=[*reading.named, *POSITION_PATTERNS])
     are_exact = x and columns and not any(WILDCARD.search(name) or "," in name for name in columns)
     only = [x, *columns, *filter(None, [by])] if x and are_exact else None
     table = read_table(asked.file, replace(reading, only=only, dates=asked.date_format or ""))

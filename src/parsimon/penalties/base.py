@@ -259,6 +259,10 @@ class Penalty(BaseEstimator, ABC):
         """What it becomes if it left the order open, and the signal calls for lines."""
         return self
 
+    def is_shared(self, outputs: int) -> bool:
+        """Whether so many series along a line change together under it."""
+        return False
+
     def leaves_constant(self, layout: Layout) -> bool:
         """Whether adding one number to all coefficients is free, so that a signal needs no intercept."""
         found = self.differences(layout)

@@ -104,7 +104,7 @@ class PiecesPresentation(Presentation):
 
     def by_output(self) -> list[list[Any]]:
         """Each output's pieces, or one list if they share them."""
-        is_one = self.result.outputs == 1 or getattr(self.penalty, "shared", False)
+        is_one = self.result.outputs == 1 or self.penalty.is_shared(self.result.outputs)
         return [self.result.structure] if is_one else self.result.structure
 
     def row(self, piece: Any) -> dict[str, Any]:

@@ -85,7 +85,8 @@ def make_problem(
         raise ValueError("strata= is for Cox's model alone. Under another loss, make them a column of X.")
     if loss is not None and loss.name == OwnLoss().name:
         return _custom(X, y, settings, given)
-    is_shared = check_flag("shared", getattr(settings.penalty, "shared", False))
+    columns = y.shape[1] if X is None and len(getattr(y, "shape", ())) == 2 else 1
+    is_shared = settings.penalty is not None and settings.penalty.is_shared(columns)
     if X is not None and is_shared:
         raise ValueError("Trend(shared=True) is for several series, which are fitted with X=None.")
     if X is not None and settings.finds_counts:

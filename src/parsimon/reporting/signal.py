@@ -37,7 +37,8 @@ def is_series(model: Any) -> bool:
 
 def is_several(model: Any) -> bool:
     """Whether the model is a fit to series that share their changes."""
-    return bool(getattr(getattr(model, "penalty", None), "shared", False))
+    result = model.result_
+    return result.kind == "signal" and model.penalty is not None and model.penalty.is_shared(result.outputs)
 
 
 def signal_line(model: Any) -> Line:

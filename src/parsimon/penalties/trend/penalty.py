@@ -16,7 +16,7 @@ from parsimon.penalties.others import Others
 from parsimon.penalties.presentation import Line, PiecesPresentation, Presentation
 from parsimon.penalties.trend.spline import Spline
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.errors import check_count, check_number
+from parsimon.runtime.errors import check_count, check_flag, check_number
 from parsimon.runtime.types import Array
 
 
@@ -36,12 +36,12 @@ class Trend(DifferencePenalty):
     period : float, optional
         Of a signal's season, which the tests and the default alpha allow for. It is in the units of `x`, or for dates
         a duration such as "7D". By default a season is looked for, and 0 says that there is none.
-    shared : bool
+    shared : bool, optional
         With several series as the columns of y, penalise the norm of each change across them, so that they change
-        together.
+        together. That is the default under order "auto".
     """
 
-    def __init__(self, order: int | str = 1, x: Any = None, period: Any = None, shared: bool = False) -> None:
+    def __init__(self, order: int | str = 1, x: Any = None, period: Any = None, shared: bool | None = None) -> None:
         self.order = order
         self.x = x
         self.period = period
@@ -50,6 +50,9 @@ class Trend(DifferencePenalty):
     @property
     def is_order_open(self) -> bool:
         return isinstance(self.order, str) and self.order == "auto"
+
+    def is_shared(self, outputs: int) -> bool:
+        return self.is_order_open and outputs > 1 if self.shared is None else check_flag("shared", self.shared)
 
     def _order(self) -> int:
         return 0 if self.is_order_open else check_count("order, if not 'auto',", self.order, 0)
