@@ -3,18 +3,21 @@
 import math
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from parsimon.runtime.types import EPS, Array, Mask
 
 ROWS_PER_COLUMN = 4  # with fewer, only an edge's neighbours are held fixed, and not all the other nodes
 FISHER = 3  # a correlation on Fisher's scale has the tails of Student's t with so many times the degrees of freedom
+_TAIL = 1.5  # standard errors: within them no test passes, and the normal law is much quicker
 
 
 def normal_chances(correlations: Array, spare: float, inflation: float = 1.0) -> Array:
     """That noise gives partial correlations as large, if their variance is so many times that in normal rows."""
-    sizes = np.arctanh(np.minimum(np.abs(correlations), 1 - EPS))
-    return 2 * stdtr(FISHER * spare, -sizes * math.sqrt(spare / inflation))
+    ratios = np.arctanh(np.minimum(np.abs(correlations), 1 - EPS)) * math.sqrt(spare / inflation)
+    chances, is_far = 2 * ndtr(-ratios), ratios > _TAIL
+    chances[is_far] = 2 * stdtr(FISHER * spare, -ratios[is_far])
+    return chances
 
 
 def null_count(chances: Array, tests: int) -> float:

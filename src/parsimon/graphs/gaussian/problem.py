@@ -32,6 +32,7 @@ from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
 VARIABLE_LIMIT = 30_000  # a few dense matrices of this size are held at once
 _SIMULATED_ROWS = 500  # past this the rule "theory" only scales, as one over the root of the rows
+_MOST_TESTED = 500  # variables: past that, a few more edges are not worth a second path
 _EVIDENT = 0.05  # the chance of any false edge among them, in normal rows
 _ASYMMETRY = 1e-6  # in a correlation: what single precision or a printed table leaves
 
@@ -147,7 +148,7 @@ class GaussianProblem(GraphProblem):
 
     def evident_edges(self) -> Mask:
         is_evident, size = super().evident_edges(), len(self.variables)
-        if len(self.names) < size or self.observations < ROWS_PER_COLUMN * size:
+        if len(self.names) < size or size > _MOST_TESTED or self.observations < ROWS_PER_COLUMN * size:
             return is_evident
         if (inverse := invert(self.engine.sample.copy())) is None:
             return is_evident
