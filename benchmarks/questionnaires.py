@@ -2,6 +2,7 @@
 
     python benchmarks/questionnaires.py errors --draws 200
     python benchmarks/questionnaires.py errors --answers bfi.csv   # with that file's own margins
+    python benchmarks/questionnaires.py mixed
     python benchmarks/questionnaires.py speed --answers bfi.csv --rscript Rscript
 
 bfi.csv is `write.csv(psych::bfi, row.names = FALSE, na = "")`. Its first 25 columns are the items.
@@ -50,16 +51,20 @@ def planted(items):
 
 
 def survey(rng, correlation, rows, shares, gaps):
-    """A fifth of the answers are missing at random, or mostly where two other answers are high."""
     answers = rng.normal(size=(rows, len(correlation))) @ np.linalg.cholesky(correlation).T
     if shares is not None:
         cuts = itertools.cycle(map(stats.norm.ppf, shares))
         answers = np.column_stack([np.digitize(column, next(cuts)) for column in answers.T]).astype(float)
+    return np.where(blanks(rng, answers, gaps), np.nan, answers)
+
+
+def blanks(rng, answers, gaps):
+    """A fifth of the answers, at random or mostly where two others are high."""
     chances = np.full(answers.shape, 0.0 if gaps == "none" else 0.2)
     if gaps == "driven":
-        chances[:] = 0.65 * (stats.rankdata(answers[:, 2] + answers[:, 4])[:, None] / rows) ** 2
+        chances[:] = 0.65 * (stats.rankdata(answers[:, 2] + answers[:, 4])[:, None] / len(answers)) ** 2
         chances[:, [2, 4]] = 0.0
-    return np.where(rng.random(answers.shape) < chances, np.nan, answers)
+    return rng.random(answers.shape) < chances
 
 
 def holm_count(rows):
@@ -92,6 +97,26 @@ def errors(options):
         false, found, covered, shown, all_cover = 100 * np.mean(results, axis=0)
         figures = false, found / is_edge.sum(), 100 * covered / shown, all_cover
         print(f"{shape:10} {gaps:6} {rows:5}", *(f"{figure:7.1f}" for figure in figures), flush=True)
+
+
+def mixed(options):
+    """A Markov chain of ten columns: numbers, and between them categories of two and three levels."""
+    print("gaps    rows  false%  found%")
+    for gaps, rows in itertools.product(options.gaps, options.rows):
+        rng, results = np.random.default_rng([options.seed, GAPS.index(gaps), rows]), []
+        for _ in range(options.draws):
+            answers = rng.normal(size=(rows, 10))
+            for j in range(1, 10):
+                last = stats.zscore(answers[:, j - 1])
+                codes = np.arange(2 if j % 4 == 1 else 3)
+                level = (np.outer(0.8 * last - 0.5, codes) + rng.gumbel(size=(rows, len(codes)))).argmax(axis=1)
+                answers[:, j] = level if j % 2 else 0.5 * last + answers[:, j]
+            answers[blanks(rng, answers, gaps)] = np.nan
+            model = pm.MixedGraphicalModel(categorical=range(1, 10, 2), missing="fill").fit(answers)
+            certificate = pm.certify(model, answers)
+            steps = [second - first for first, second in [*certificate.supported, *certificate.missed]]
+            results.append([max(steps, default=1) > 1, steps.count(1) / 9])
+        print(f"{gaps:6} {rows:5}", *(f"{figure:7.1f}" for figure in 100 * np.mean(results, axis=0)), flush=True)
 
 
 def timed(name, rows, repeats, **settings):
@@ -144,7 +169,7 @@ def speed(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["errors", "speed"])
+    parser.add_argument("task", choices=["errors", "mixed", "speed"])
     parser.add_argument("--answers", help="a CSV file whose first 25 columns are items")
     parser.add_argument("--rscript", help="an Rscript that has qgraph")
     parser.add_argument("--large", action="store_true", help="also time large simulated surveys")
@@ -154,4 +179,4 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    {"errors": errors, "speed": speed}[options.task](options)
+    {"errors": errors, "mixed": mixed, "speed": speed}[options.task](options)

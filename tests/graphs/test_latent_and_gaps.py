@@ -81,6 +81,13 @@ def test_columns_of_every_kind_give_the_latent_correlations(rng, has_gaps):
     assert latent().problem(driven(rng, X) if has_gaps else X).correlation == approx(truth(5), abs=0.04)
 
 
+def test_a_table_that_no_normal_pair_gives_is_noted(rng):
+    frame = pd.DataFrame(answers(rng, 600, 3, SYMMETRIC, 0.1), columns=list("abc"))
+    assert not pm.certify(latent().fit(frame), frame).notes
+    frame["c"] = frame["c"].map({0: 4, 1: 1, 2: 0, 3: 2, 4: 3})
+    assert "b - c" in pm.certify(latent().fit(frame), frame).notes[0]
+
+
 def test_ranks_are_all_that_counts(rng):
     z = chain(rng, 400)
     scores = stats.norm.ppf((stats.rankdata(z, axis=0) - 0.5) / len(z))

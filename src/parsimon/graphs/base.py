@@ -168,6 +168,10 @@ class GraphProblem(Problem):
         """(nodes, nodes), above the diagonal: those that a quick test shows, with all other nodes held fixed."""
         return np.zeros((len(self.names),) * 2, dtype=bool)
 
+    def misfits(self) -> list[tuple[Any, Any]]:
+        """Pairs of ordinal columns that are plainly not cut from a normal pair."""
+        return []
+
     def has_sign(self, node: int) -> bool:
         """Whether its values, if they are one column's, have a natural order."""
         return True

@@ -9,16 +9,20 @@ from parsimon.estimators.base import check_estimator
 from parsimon.inference.certificate import Certificate
 from parsimon.inference.nodes import node_measures
 from parsimon.inference.support.assess import assess
-from parsimon.inference.support.finding import Assessment, Fitted, Support
+from parsimon.inference.support.finding import Assessment, Fitted, Support, word
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.planning.diagnose import diagnose_face
 from parsimon.planning.diagnosis import Diagnosis
 from parsimon.planning.graph import diagnose_fitted_graph
-from parsimon.runtime.errors import NoSolutionError
+from parsimon.runtime.errors import NoSolutionError, listing
 from parsimon.runtime.lockstep import each
 from parsimon.runtime.threads import thread_limit
 
 _SIZED = ("column", "group")  # the items whose sizes are coefficients
+_MISFITS = (
+    "Latent correlations describe these pairs badly, so edges near them may be false: {}. If a column's numbers are "
+    "only labels, or its extremes go together, use MixedGraphicalModel."
+)
 _BOUNDS = (
     "The tests compare each effect with zero as if there were no bounds, and do not show that the bounds are right. "
     "A column whose effect has a forbidden sign is allowed for, but not reported."
@@ -88,6 +92,8 @@ def _notes(support: Support, problem: Any) -> list[str]:
         return ["If the columns differ in scale, the penalty is harder on the small ones: use standardize=True."]
     if problem.kind == "graph" and problem.is_chunked and support.dependence == "independent":
         return ["These tests used the covariance matrix alone, so they do not allow for outliers."]
+    if problem.kind == "graph" and (misfits := problem.misfits()):
+        return [_MISFITS.format(listing(map(word, misfits), 4))]
     return []
 
 

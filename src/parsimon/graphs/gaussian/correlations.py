@@ -5,17 +5,17 @@ rest of its row expects, and is right also where other answers decide which cell
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from parsimon.data.imputation import expectations
-from parsimon.data.whitening import sums_by
-from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, STRONGEST, ColumnLevels, Margins
-from parsimon.graphs.gaussian.polychoric import Tables
-from parsimon.graphs.gaussian.unseen import Expected, Unseen
+from parsimon.graphs.gaussian.margins import STRONGEST, ColumnLevels, Margins
+from parsimon.graphs.gaussian.polychoric import towards_likeliest
+from parsimon.graphs.gaussian.unseen import Unseen
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.threads import checkpoint, slices
+from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import TINY, Array, Indices
 
 _MOST_STEPS = 300
@@ -41,6 +41,7 @@ class Correlations:
     margins: Margins | None  # None for Pearson's correlations
     columns: Indices  # among those of the margins
     least_overlap: float  # the share of rows that show both columns, for the pair that has the fewest
+    misfits: Sequence[Sequence[int]] = ()  # the pairs of ordinal columns whose table no normal pair would give
 
     def take(self, columns: Indices) -> "Correlations":
         block = np.ix_(columns, columns)
@@ -104,7 +105,7 @@ class _Iteration:
         missing = self.both_missing.diagonal()
         overlap = 1 - missing - missing[:, None] + self.both_missing
         self.both_seen, self.least_overlap = np.maximum(overlap, _LEAST_SHARE), float(overlap.min())
-        self._is_apart = (overlap < _ROUNDING) & ~np.eye(len(missing), dtype=bool)
+        self.is_apart = (overlap < _ROUNDING) & ~np.eye(len(missing), dtype=bool)
         crowding = len(missing) / (observations * self.both_seen.mean())
         self._shrinkage = float(np.clip(crowding - _CROWDED, 0, _MOST_SHRINKAGE))
         self._floor, self._tolerance = floor, _SETTLED / math.sqrt(observations)
@@ -116,10 +117,10 @@ class _Iteration:
 
     def _unlinked(self, matrix: Array) -> Array:
         """Columns that no row has together are taken to be independent given the rest."""
-        matrix = np.where(self._is_apart, self.given, matrix)
-        for _ in range(_UNLINKING_STEPS * self._is_apart.any()):
+        matrix = np.where(self.is_apart, self.given, matrix)
+        for _ in range(_UNLINKING_STEPS * self.is_apart.any()):
             inverse = np.linalg.inv(definite(matrix, _LATENT_FLOOR))
-            matrix += _UNLINKING * self._is_apart * (inverse + inverse.T) / 2 / np.outer(*[inverse.diagonal()] * 2)
+            matrix += _UNLINKING * self.is_apart * (inverse + inverse.T) / 2 / np.outer(*[inverse.diagonal()] * 2)
         return matrix
 
     def goes_on(self, found: Array, shift: float) -> bool:
@@ -164,82 +165,31 @@ def pearson_correlations(values: Array, shares: Array, observations: float) -> C
 
 
 def latent_correlations(values: Array, shares: Array, observations: float) -> Correlations:
-    """Those of a Gaussian copula: polychoric between ordinal columns, and else those that the scores' call for."""
+    """Those of a Gaussian copula: the ones that the scores call for, and between ordinal columns the likeliest."""
     levels, size = ColumnLevels.of(values, shares), values.shape[1]
     margins, iteration = levels.margins(), _Iteration(values, shares, observations, _LATENT_FLOOR)
-    gappy, half_row = iteration.gappy, 0.5 / (observations * iteration.both_seen)
-    unseen = Unseen(margins, levels.codes[gappy], shares[gappy])
-    rows, columns = np.nonzero(levels.codes[gappy] < 0)
-    rows, roots, expected = gappy[rows], np.sqrt(shares)[:, None], None
+    unseen, expected = Unseen(margins, iteration.gappy, shares), None
     while True:
         filled, used = margins.cells(), margins
-        if len(gappy):
+        if len(iteration.gappy):
             expected = unseen.expected(margins, np.linalg.inv(iteration.given))
-            filled[rows, columns] = expected.scores
-            below = np.zeros(margins.steps.cuts.shape)
-            below[: columns.max() + 1] = sums_by(columns, expected.below.T * shares[rows]).T
-            margins = margins.with_gaps(below)
+            filled[expected.rows, expected.columns] = expected.scores
+            margins = margins.with_gaps(expected.shares_below(shares))
         filled -= shares @ filled
-        filled *= roots
-        products = filled.T @ filled + (expected.spread if expected else 0.0)
+        filled *= np.sqrt(shares)[:, None]
         scale = 1 / np.sqrt(levels.sums(margins.shares * used.scores**2) + TINY)
-        products *= np.outer(scale, scale)
-        covariance = margins.within_reach(products, half_row)
+        products = (filled.T @ filled + (expected.spread if expected else 0.0)) * np.outer(scale, scale)
+        covariance = margins.within_reach(products, 0.5 / (observations * iteration.both_seen))
         found, slopes = margins.latent(covariance)
         if not (expected and iteration.goes_on(found, np.abs(margins.cumulative - used.cumulative).max())):
             break
-    matrix = iteration.extrapolated(found) if expected else found.copy()
-    if len(levels.ordinal) > 1 and levels.sizes[levels.ordinal].max() > 2:  # for two levels each, it is the likeliest
-        tables = _observed_tables(levels, shares, rows, columns, expected)
-        matrix += _towards_likeliest(margins, tables, found, covariance == products, iteration, expected)
-    is_copy = ~(levels.is_coarse | levels.is_coarse[:, None]) | np.eye(size, dtype=bool)
-    matrix = np.where(is_copy, matrix, np.clip(matrix, -STRONGEST, STRONGEST))
+    is_free = (covariance == products) & ~iteration.is_apart
+    changes, misfits = towards_likeliest(
+        margins, shares, found, is_free, expected, iteration.both_missing, observations
+    )
+    matrix = (iteration.extrapolated(found) if expected else found) + changes
+    is_exact = ~(levels.is_coarse | levels.is_coarse[:, None]) | np.eye(size, dtype=bool)
     return Correlations(
-        matrix, np.zeros(size), (levels.sizes > 1) * 1.0, margins.cells(), shares, covariance, slopes, margins,
-        np.arange(size), iteration.least_overlap,
+        np.where(is_exact, matrix, np.clip(matrix, -STRONGEST, STRONGEST)), np.zeros(size), (levels.sizes > 1) * 1.0,
+        margins.cells(), shares, covariance, slopes, margins, np.arange(size), iteration.least_overlap, misfits,
     )  # fmt: skip
-
-
-def _observed_tables(
-    levels: ColumnLevels, shares: Array, rows: Indices, columns: Indices, expected: Expected | None
-) -> Array:
-    """(column, level, column, level), of the ordinal ones. A gap, at these rows and columns, is shared out."""
-    ordinal, most = levels.ordinal, levels.sizes[levels.ordinal].max()
-    tables, places = np.zeros((len(ordinal) * most,) * 2), np.searchsorted(ordinal, columns)
-    is_ordinal = np.isin(columns, ordinal)
-    for part in slices(len(shares), BATCH_ENTRIES // len(tables)):
-        checkpoint()
-        codes = np.maximum(levels.codes[part, ordinal] - levels.starts[ordinal], 0)
-        indicators = np.eye(most).take(codes, axis=0)
-        if expected:
-            gaps = np.flatnonzero(is_ordinal & (rows >= part.start) & (rows < part.stop))
-            chances = np.diff(expected.below[gaps, : most - 1], prepend=0.0, append=1.0)
-            indicators[rows[gaps] - part.start, places[gaps]] = chances
-        indicators = indicators.reshape(len(codes), -1)
-        indicators *= np.sqrt(shares[part, None])
-        tables += indicators.T @ indicators
-    return tables.reshape(len(ordinal), most, len(ordinal), most)
-
-
-def _towards_likeliest(
-    margins: Margins, observed: Array, found: Array, is_free: Array, iteration: _Iteration, expected: Expected | None
-) -> Array:
-    """From the correlations that a table's scores call for to its likeliest. The two agree if the copula is right."""
-    ordinal, most, changes = margins.levels.ordinal, observed.shape[1], np.zeros(found.shape)
-    cuts, heights = margins.steps.cuts[:, : most - 1], margins.steps.heights[:, : most - 1]
-    scores = np.cumsum(np.pad(heights, ((0, 0), (1, 0))), axis=1)
-    scores -= np.vecdot(heights, 1 - margins.steps.shares[:, : most - 1])[:, None]
-    firsts, seconds = np.nonzero(np.triu(is_free[np.ix_(ordinal, ordinal)], 1))
-    products = np.zeros(found.shape)
-    for part in slices(len(firsts), BATCH_ENTRIES // most**2 // 16):
-        checkpoint()
-        j, k = ordinal[firsts[part]], ordinal[seconds[part]]
-        tables, shares, rho = Tables(cuts[j], cuts[k]), observed[firsts[part], :, seconds[part]], found[j, k]
-        if expected:  # two gaps of one row were shared out as if the rest of it explained all that they have in common
-            missing = iteration.both_missing[j, k]
-            explained = np.clip(rho - expected.latent_spread[j, k] / (missing + TINY), -STRONGEST, STRONGEST)
-            shares += missing[:, None, None] * (tables.chances(rho) - tables.chances(explained))
-        products[j, k] = np.einsum("ns,nst,nt->n", scores[j], shares, scores[k])
-        changes[j, k] = tables.likeliest(np.maximum(shares, 0), rho)
-    changes = np.where(changes != 0, changes - (margins.latent(products)[0] if expected else found), 0.0)
-    return changes + changes.T

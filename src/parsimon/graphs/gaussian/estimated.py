@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,6 +71,9 @@ class EstimatedProblem(WithoutRows):
         found = self.on(rows).found
         offset = np.where(np.isnan(self.values[rows]).all(axis=0), 0.0, found.mean - mean)
         return sample_loss(found.matrix * np.outer(found.spread, found.spread), offset, basis)
+
+    def misfits(self) -> list[tuple[Any, Any]]:
+        return [(self.variables[j], self.variables[k]) for j, k in self.found.misfits]
 
     def columns(self) -> tuple[Matrix, Indices]:
         return DenseMatrix(self.found.centred), self.node_of

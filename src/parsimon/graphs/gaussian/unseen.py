@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from parsimon.data.imputation import conditionals, scattered
+from parsimon.data.whitening import sums_by
 from parsimon.graphs.gaussian.margins import BATCH_ENTRIES, Margins, density
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import TINY, Array, Indices
@@ -21,17 +22,26 @@ _STABLE = 1.8  # all cells move at once, which diverges where an eigenvalue of t
 class Expected(NamedTuple):
     """Of the gaps, in the order of `np.nonzero`."""
 
+    rows: Indices
+    columns: Indices
     scores: Array
     below: Array  # (gaps, cuts): the chance of lying under each of the cuts of `Margins.steps`
     latent_spread: Array  # (columns, columns): the mean covariance of the latent variables within a row's gaps
     spread: Array  # and of their scores
 
+    def shares_below(self, shares: Array) -> Array:
+        """(columns, cuts): the share of all rows that have a gap there, and are expected under each cut."""
+        totals = np.zeros((len(self.spread), self.below.shape[1]))
+        totals[: self.columns.max() + 1] = sums_by(self.columns, self.below.T * shares[self.rows]).T
+        return totals
+
 
 class Unseen:
-    """For the rows that have gaps. Each call of `expected` goes on from the last."""
+    """For the `gappy` rows. Each call of `expected` goes on from the last."""
 
-    def __init__(self, margins: Margins, codes: Indices, shares: Array) -> None:
-        self._codes, self._shares, self._is_gap = codes, shares, codes < 0
+    def __init__(self, margins: Margins, gappy: Indices, shares: Array) -> None:
+        codes = margins.levels.codes[gappy]
+        self._gappy, self._codes, self._shares, self._is_gap = gappy, codes, shares[gappy], codes < 0
         variances = _truncated(margins.lower, margins.upper)[1]
         self._means, self._variances = (np.append(values, 0.0)[codes] for values in (margins.means, variances))
         self._messages = self._variances.copy()  # the variance of each, were its neighbours known
@@ -40,10 +50,10 @@ class Unseen:
         scale = precision.diagonal() ** -0.5
         damping = max(np.linalg.eigvalsh(precision * scale * scale[:, None])[-1] / _STABLE, 1.0)
         parts = slices(len(self._codes), BATCH_ENTRIES // len(precision))
-        scores, below, latent, spread = zip(
-            *(self._of(part, margins, precision, damping) for part in parts), strict=True
-        )
-        return Expected(np.concatenate(scores), np.concatenate(below), np.sum(latent, axis=0), np.sum(spread, axis=0))
+        found = [self._of(part, margins, precision, damping) for part in parts]
+        rows, columns, scores, below, latent, spread = zip(*found, strict=True)
+        by_gap = (np.concatenate(values) for values in (rows, columns, scores, below))
+        return Expected._make([*by_gap, sum(latent), sum(spread)])
 
     def _of(self, part: slice, margins: Margins, precision: Array, damping: float) -> Expected:
         is_gap, size, steps = self._is_gap[part], len(precision), margins.steps
@@ -61,10 +71,8 @@ class Unseen:
         self._move(part, margins, means @ precision, own, precision, damping)
 
         gaps = is_gap.nonzero()
-        distances, heights = (
-            (steps.cuts[gaps[1]] - means[gaps][:, None]) / spreads[gaps][:, None],
-            steps.heights[gaps[1]],
-        )
+        distances = (steps.cuts[gaps[1]] - means[gaps][:, None]) / spreads[gaps][:, None]
+        heights = steps.heights[gaps[1]]
         below, gains = ndtr(distances), np.zeros(means.shape)
         gains[gaps] = np.vecdot(heights, density(distances)) / spreads[gaps]  # of the expected score, in the mean
         latent, spread = np.zeros((2, size, size))
@@ -72,7 +80,8 @@ class Unseen:
             gain = gains[rows, columns]
             latent += scattered(covariances, columns, size)
             spread += scattered(covariances * gain[:, :, None] * gain[:, None], columns, size)
-        return Expected(np.vecdot(heights, steps.shares[gaps[1]] - below), below, latent, spread)
+        scores = np.vecdot(heights, steps.shares[gaps[1]] - below)
+        return Expected(self._gappy[part][gaps[0]], gaps[1], scores, below, latent, spread)
 
     def _move(self, part: slice, margins: Margins, pulls: Array, own: Array, precision: Array, damping: float) -> None:
         """The answers' latent variables. `own` is the diagonal of their precision, once the gaps are summed out."""

@@ -44,6 +44,7 @@ Edge = tuple[int, int]
 
 _TWINS = 0.8  # a partial correlation past which a node's edges may be hard to tell from its neighbour's
 _AMPLE = 20  # rows for each column: to hold all of them fixed then adds little to a variance
+_COARSE_SHARE = 0.7  # of the level: Holm's rule spends all that it gets, and these tests hold only for many rows
 _TELLING = 0.01  # the chance at which one test, picked beforehand, is not put down to noise
 
 
@@ -94,8 +95,7 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
     with suppress(Unsupported):
         whole = sampling.whole()
     tested = whole if whole and sampling.has_single_columns and not whole.is_singular else None
-    # Rows that stand in for an estimate are only a model of its errors, so they are searched just where they must be.
-    is_enough = rows.estimated and tested and _needs_no_search(tested)
+    is_enough = tested and _needs_no_search(tested)
     examined = {} if is_enough else _examine(rows, sampling, strongest, is_allowed, rate, tests)
     firm, measured = _firm_edges(examined, rate, tests), dict[Edge, Sizes]()
     if tested:
@@ -145,7 +145,8 @@ def assess_edges(fitted: Fitted, rate: ErrorRate) -> Assessment:
 
 
 def _needs_no_search(whole: Partials) -> bool:
-    return whole.rows_per_column >= _AMPLE and np.abs(np.triu(whole.estimates, 1)).max() < _TWINS
+    """A search only has a rough model of the errors in ordinal rows, so it serves just where it must."""
+    return whole.is_coarse and whole.rows_per_column >= _AMPLE and np.abs(np.triu(whole.estimates, 1)).max() < _TWINS
 
 
 def _neighbours(edges: list[Edge], nodes: int) -> list[list[int]]:
@@ -186,6 +187,7 @@ def _given_all_others(
 ) -> tuple[dict[Edge, Sizes], set[Edge]]:
     """The sizes of the pairs that might pass, and those that do."""
     rough = partials.rough_chances(candidates)
+    rate = replace(rate, level=rate.level * _COARSE_SHARE) if partials.is_coarse else rate
     close = candidates[rate.passes_alone(rough, tests, null_count(rough, tests))]
     if not len(close):
         return {}, set()

@@ -65,6 +65,7 @@ class Partials(ABC):
     """Of each pair of nodes, given all the other columns. Rows in one of the `blocks` may depend on each other."""
 
     _blocks: list[Indices]
+    is_coarse = False  # if so, the model of the variance is only a rough one
     _is_whitened = False  # if so, blocks are only a check on the model of the noise
 
     def __init__(self, matrix: Array, node_of: Indices, observations: float, noise: Noise | None) -> None:
@@ -88,8 +89,8 @@ class Partials(ABC):
         """Each row's influence on the correlations, and its share of their evidence. Also their variance, in rows."""
 
     def _discount(self, rows: Array) -> Array | float:
-        """What divides the variance that so many rows show, before it is compared with the model's."""
-        return 1.0
+        """For the variance that so many rows show. As in the search's tests, it counts beyond its own error."""
+        return 1.0 if self.is_coarse else 1 + np.sqrt(2 / rows)
 
     @property
     @abstractmethod
@@ -185,10 +186,6 @@ class _OfRows(Partials):
     def _rooted(self) -> Array:
         return self._values
 
-    def _discount(self, rows: Array) -> Array:
-        """The model is exact for normal rows. As in the search's tests, theirs counts beyond its own standard error."""
-        return 1 + np.sqrt(2 / rows)
-
     def _by_row(self, residuals: _Residuals) -> tuple[Array, Array, Array]:
         first, second = (end @ self._values for end in residuals[:2])
         for end in first, second:  # the ridge shortens those of dependent columns
@@ -207,6 +204,7 @@ class _OfEstimate(Partials):
         matrix = definite(found.matrix, found.floor)
         super().__init__(matrix, node_of, noise.observations, noise)
         self._found, self._blocks, self._has_mild_memory = found, blocks, estimated.has_mild_memory
+        self.is_coarse = found.is_coarse
         self.rows_per_column *= found.efficiency(self._inverse.diagonal())
 
     @cached_property
