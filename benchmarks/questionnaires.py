@@ -20,6 +20,7 @@ import pandas as pd
 from scipy import stats
 
 import parsimon as pm
+from parsimon.inference.support.partials import partials_of
 
 ITEMS = 25
 # The shares at or below each answer. "exact" is not cut, and is fitted with Pearson's correlations.
@@ -67,12 +68,15 @@ def blanks(rng, answers, gaps):
     return rng.random(answers.shape) < chances
 
 
-def holm_count(rows):
-    """Of Pearson's partial correlations, by the usual t test."""
+def holm_count(chances):
+    return int(np.logical_and.accumulate(np.sort(chances) * np.arange(len(chances), 0, -1) <= 0.05).sum())
+
+
+def pearson_chances(rows):
+    """Of the partial correlations, by the usual t test."""
     sizes = partial_correlations(np.corrcoef(rows.T))[np.triu_indices(rows.shape[1], 1)]
     spare = len(rows) - rows.shape[1]
-    chances = np.sort(2 * stats.t.sf(np.abs(sizes) * np.sqrt(spare / (1 - sizes**2)), spare))
-    return int(np.logical_and.accumulate(chances * np.arange(len(chances), 0, -1) <= 0.05).sum())
+    return 2 * stats.t.sf(np.abs(sizes) * np.sqrt(spare / (1 - sizes**2)), spare)
 
 
 def errors(options):
@@ -134,6 +138,9 @@ def timed(name, rows, repeats, **settings):
 
 def race(name, items, rscript):
     ours = timed(f"{name}, latent", items, 6, correlation="latent", missing="fill")
+    model = pm.GraphicalLasso(correlation="latent", missing="fill").fit(items)
+    pairs = np.transpose(np.triu_indices(items.shape[1], 1))
+    print(f"  Holm's tests find {holm_count(partials_of(model.problem(items)).sizes(pairs).chances)}")
     if not rscript:
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -142,7 +149,6 @@ def race(name, items, rscript):
         items.to_csv(given, index=False)
         theirs = float(subprocess.run([rscript, script, given, found], capture_output=True, check=True).stdout)
         correlation, sizes = np.split(pd.read_csv(found).to_numpy(), 2)
-    model = pm.GraphicalLasso(correlation="latent", missing="fill").fit(items)
     effects, place = pm.certify(model, items).effects, items.columns.get_loc
     apart = max(abs(size - sizes[place(a), place(b)]) for (a, b), size in effects[["name", "estimate"]].to_numpy())
     print(f"  qgraph: {theirs:.3f} s, {theirs / ours:.1f} times as long")
@@ -156,7 +162,7 @@ def speed(options):
         race("all rows", items, options.rscript)
         race("whole rows", items.dropna(), options.rscript)
         timed("whole rows, Pearson", items.dropna(), 3)
-        print(f"  Holm's tests find {holm_count(items.dropna().to_numpy())}")
+        print(f"  Holm's tests find {holm_count(pearson_chances(items.dropna().to_numpy()))}")
     if options.large:
         rng, floor = np.random.default_rng(options.seed), [SHAPES["floor"]]
         for gaps in "none", "random":
