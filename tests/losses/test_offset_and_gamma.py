@@ -127,3 +127,16 @@ def test_a_weighted_signal_keeps_its_offset_in_the_verdict():
     y = np.repeat([2, 9], 50) * np.exp(offset) * rng.gamma(9, 1 / 9, 100)
     model = pm.SparseRegressor(pm.Fused(), "ebic", loss="gamma").fit(None, y, rng.lognormal(size=100), offset=offset)
     assert pm.certify(model, None, y).supported == [50]
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma", pm.Tweedie(1.5)])
+def test_an_exposure_given_without_its_log_is_refused(loss, rng):
+    X, y, days = rng.normal(size=(60, 3)), 1 + rng.poisson(2, 60), rng.uniform(1, 5000, 60)
+    with pytest.raises(ValueError, match="log of an exposure"):
+        pm.SparseRegressor(alpha=0.1, loss=loss).fit(X, y, offset=days)
+
+
+def test_a_wide_offset_that_floats_can_hold_keeps_its_exact_intercept(rng):
+    X, y, offset = rng.normal(size=(60, 3)), 1 + rng.poisson(2, 60), rng.uniform(0, 600, 60)
+    model = pm.SparseRegressor(alpha=1e9, loss="poisson").fit(X, y, offset=offset)
+    assert model.intercept_ == approx(np.log(y.sum() / np.exp(offset).sum()), abs=1e-9)

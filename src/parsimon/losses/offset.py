@@ -9,9 +9,11 @@ from parsimon.data.data import unmasked
 from parsimon.data.matrix import describe_unusable, first_unusable_entry
 from parsimon.losses.base import Loss, Scatter
 from parsimon.runtime.cached import cached_property
+from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array
 
-_NEWTON_STEPS = 1000  # far from the answer an exponential loss moves by 1 a step, and exp(700) is the largest float
+_OVERFLOW = 700.0  # its exponential is about the largest float
+_NEWTON_STEPS = 1000  # more than that, since far from the answer an exponential loss moves by 1 a step
 _LONGEST_STEP = 2.0
 _SETTLED = 1e-13  # a step in the intercept, or a relative miss of y, that is only rounding
 
@@ -72,7 +74,13 @@ class WithOffset(Loss):
     @cached_property
     def _best_constant(self) -> Array:
         """By Newton's method, which the limit on a step keeps from overshooting."""
-        constant = self.loss.best_constant() - self.offsets @ self.weights
+        centre = self.offsets @ self.weights
+        if not self.for_classes and (self.offsets.max(axis=1) - centre).max() > _OVERFLOW:
+            raise NoSolutionError(
+                f"offset runs from {self.offsets.min():g} to {self.offsets.max():g}, which is too wide for the "
+                f"{self.name} loss. It is added to the linear predictor, so give the log of an exposure."
+            )
+        constant = self.loss.best_constant() - centre
         each = np.eye(self.outputs)[:, :, None] * np.ones(len(self.weights))
         limit, last = _LONGEST_STEP, np.zeros(self.outputs)
         for _ in range(_NEWTON_STEPS):
