@@ -13,15 +13,18 @@ from parsimon.penalties.others import Others
 from parsimon.runtime.types import Array, Indices, Mask
 
 
-def adjusted_columns(matrix: Matrix, others: Others, is_kept: Mask, has_constant: bool) -> Indices:
-    """Of the matrix. Beside a constant, a category's commonest level is its baseline, and has no coefficient."""
+def adjusted_columns(matrix: Matrix, others: Others, counts: Array, has_constant: bool) -> Indices:
+    """Of the matrix. Beside a constant, a category's commonest level is its baseline, and has no coefficient.
+
+    `counts` says how many rows each stands for.
+    """
     sources, levels = others.whole.sources, others.whole.levels
     columns = np.flatnonzero(np.isin(sources, others.adjusted))
     # Without an intercept, the first category's levels add up to one.
     if not (categories := [j for j in others.adjusted if j in levels][not has_constant :]):
         return columns
-    counts = matrix.total(lambda rows, is_kept: rows.columns(columns) @ is_kept, is_kept * 1.0)
-    return np.delete(columns, [np.argmax(np.where(sources[columns] == j, counts, -1)) for j in categories])
+    sizes = matrix.total(lambda rows, counts: rows.columns(columns) @ counts, counts * 1.0)
+    return np.delete(columns, [np.argmax(np.where(sources[columns] == j, sizes, -1)) for j in categories])
 
 
 def adjusted_features(coefficients: Coefficients, adjusted: tuple[int, ...]) -> Indices:
