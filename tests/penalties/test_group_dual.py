@@ -68,6 +68,6 @@ def test_descent_takes_over_where_it_gives_up(monkeypatch):
 def test_the_root_of_a_singular_gram_matrix_keeps_its_small_columns():
     sizes = np.geomspace(1e-8, 1e8, 30)
     columns = np.random.default_rng(0).normal(size=(30, 12))
-    root = dual.gram_root(Model(None, None, columns @ columns.T * np.outer(sizes, sizes))) / sizes[:, None]
+    root = Model(None, None, columns @ columns.T * np.outer(sizes, sizes)).gram_root() / sizes[:, None]
     assert root.shape == (30, 12)
     np.testing.assert_allclose(root @ root.T, columns @ columns.T, atol=1e-10)

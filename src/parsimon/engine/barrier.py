@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import cho_solve
 
 from parsimon.engine.objective import Restriction
 from parsimon.engine.row_objective import RowRestriction
@@ -43,14 +43,6 @@ class Central(NamedTuple):
     shrinkage: Array  # of each of the penalty's norms, over the last fall in mu: near `_SHRINK` for a zero
 
 
-def _gram_root(gram: Array) -> Array:
-    norms = np.sqrt(np.maximum(gram.diagonal(), TINY))
-    factor, pivots, rank, _ = lapack.dpstrf(gram / norms / norms[:, None])
-    root = np.empty((rank, len(gram)))
-    root[:, pivots - 1] = np.triu(factor[:rank])
-    return root * norms
-
-
 class BarrierSolver:
     """Minimises on `start + feasible`."""
 
@@ -83,7 +75,7 @@ class BarrierSolver:
         if self._has_kinks:
             smooth_gradient += self._tilt_gradient
         else:
-            smooth_root = np.vstack([smooth_root, _gram_root(model.gram)])
+            smooth_root = np.vstack([smooth_root, model.gram_root().T])
             smooth_gradient += self._restriction.evaluate(coef)[1]
         weights, matrices = [weight for weight, _ in self._parts], [part.matrix for _, part in self._parts]
         multipliers, roots = zip(*(part.smoothed(coef, mu / weight) for weight, part in self._parts), strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog, nnls
 
-from parsimon.data.block import Block
+from parsimon.data.block import Block, dense
 from parsimon.engine.face_fit import FaceFit, fit_subspace
 from parsimon.engine.objective import Restriction
 from parsimon.losses.base import Loss
@@ -14,7 +14,7 @@ from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.line_search import backtrack
 from parsimon.numerics.subspace import Subspace, complement
 from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING, SUM_ROUNDING, TINY
-from parsimon.penalties.bounds.box import AT_BOUND, Box, basis_of, dense, holding_still, snapped
+from parsimon.penalties.bounds.box import AT_BOUND, Box, basis_of, holding_still, snapped
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array

@@ -1,6 +1,5 @@
 """One problem, `loss + alpha * penalty`, in the solvers' units."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from parsimon.data.design import Design, Units
 from parsimon.engine.bounded_fit import balancing_forces, fit_within
 from parsimon.engine.face_fit import DIMENSION_LIMIT, FaceFit, fit_subspace
+from parsimon.engine.feasible_start import feasible_start
 from parsimon.engine.kinks import KinkSolver
 from parsimon.engine.objective import Objective
 from parsimon.losses.base import Loss
@@ -21,14 +21,14 @@ from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, listing
 from parsimon.runtime.types import Array, Indices
 
-_FAR, _ABSURD = 10.0, 1e8  # times the constant model's loss: a start worth improving, and one too bad to solve from
-_LARGEST_START = 2000  # coefficients, for a dense solve
-_START_RIDGE = 1e-10  # of each column's curvature
-_SATURATED = 100.0  # a linear predictor at which an exponential loss has no curvature left, or nothing else
 _EARLIER = 1e4  # times the gain at which a fit stops: on an exponential tail, about 9 in the predictor before it
 _FURTHER = 3  # such distances: the tail is then far below rounding, and far above underflow
 _ALL_SEPARATED = 1e-9  # of the constant model's loss
 _SPENT = 1e-9  # of a column's norm: under the loss's curvature, what is left of one that bears only on separated rows
+_NO_GAP = 1e-20  # of a squared residual: what rounding leaves of the gap of a perfect fit
+_REFIT_TOL, _REFIT_STEPS = 1e-11, 2000  # under a loss with kinks
+_KINK_RESOLUTION = 1e-10  # of the constant model's loss: a refit to that tolerance that leaves less is perfect
+_AT_KINK = 1 - 1e-9  # a row whose slope is less saturated than this has a zero residual
 
 
 class Point(NamedTuple):
@@ -79,7 +79,9 @@ class Composite:
 
     def relative(self, gap: float) -> float:
         scale = self.empty.scale if self.scale is None else self.scale
-        return gap / scale if scale else 0.0 if gap <= 1e-20 * (1 + self.empty.magnitude**2) else np.inf
+        if scale:
+            return gap / scale
+        return 0.0 if gap <= _NO_GAP * (1 + self.empty.magnitude**2) else np.inf
 
     def check_pinned(self, names: Sequence[Any]) -> None:
         """Refuse a direction that changes neither the predictions nor the penalty."""
@@ -102,53 +104,17 @@ class Composite:
             return fit_within(restriction, subspace, start, scale, box)
         if (kinks := restriction.kinks()) is None:
             return fit_subspace(restriction, subspace, start, scale)
-        values, goal = start.copy(), Goal(1e-11, 0.0, 0.0, 2000, len(start), 1e-11 * scale)
+        values, tol = start.copy(), _REFIT_TOL
+        goal = Goal(tol, floor=0.0, free_floor=0.0, max_steps=_REFIT_STEPS, most_nonzero=len(start), gap=tol * scale)
         dual = KinkSolver(*kinks, subspace, goal, Effort()).solve(values, 0.0)[None]
         return FaceFit(values, float(restriction.values(values[None])[0]), True, dual)
-
-    def _feasible_start(self, constant: Array, anchor: Array, baseline: float) -> tuple[Array, float]:
-        """What to add to the constant model to meet affine constraints, and a typical loss under them."""
-        size = len(constant)
-        if self.term.box is not None:  # the steps below would leave it
-            coef = constant + anchor
-            null = self.term.null.widened(np.union1d(self.term.null.coords, np.flatnonzero(coef)))
-            coef[null.coords], loss, _, _ = self.refit(null, coef[null.coords], baseline or self.measure(coef)[0])
-            return coef - constant, max(baseline, loss)
-        nearest = self.term.anchor(size, is_empty=False)
-        if self.measure(constant + nearest)[0] > _FAR * baseline and size <= _LARGEST_START:  # columns may cancel
-            feasible = self.term.feasible(size)
-            model = self.objective.restrict(feasible.coords).model(constant)
-            hessian = model.gram + np.diag(_START_RIDGE * model.norms**2)
-            feasible = feasible.graded(model.norms)
-            nearest = nearest - feasible.newton_steps(feasible.reduce_both(hessian), nearest[None] @ hessian)[0]
-        nearest = self._eased(constant, nearest, baseline)
-        own, other = (self.measure(constant + point)[0] for point in (anchor, nearest))
-        baseline = max(baseline, min(own, other))
-        if self._reach(anchor) > _SATURATED or own > _ABSURD * baseline or (other < own and not self.term.empties):
-            self.term.empties = False
-            return nearest, baseline
-        return anchor, baseline
-
-    def _reach(self, coef: Array) -> float:
-        """The largest linear predictor, under a loss for which its size matters."""
-        used = np.flatnonzero(coef)
-        return self.objective.restrict(used).reach(coef[used]) if self.loss.is_smooth else 0.0
-
-    def _eased(self, constant: Array, step: Array, scale: float) -> Array:
-        """A step that would overflow, taken by doubling, with the unpenalised coefficients making way each time."""
-        doublings = math.ceil(math.log2(max(10 * self._reach(step) / _SATURATED, 1)))
-        coords = np.union1d(self.term.null.coords, np.flatnonzero(step))
-        null, step = self.term.null.widened(coords), step / 2**doublings
-        for _ in range(doublings):
-            step[coords] = 2 * (self.refit(null, (constant + step)[coords], scale).values - constant[coords])
-        return step
 
     def _far_out(self, null: Subspace, start: Array, far: FaceFit, scale: float) -> tuple[Array, Array, Indices]:
         """Where the least loss lies at infinity: a fit whose loss is that to rounding, `escape` and `spent`."""
         if not self.may_separate or far.loss <= _ALL_SEPARATED * scale:
-            remedy = (
-                "Adjust for fewer." if self.may_separate else "Penalise them, with a weight and an alpha above zero."
-            )
+            remedy = "Penalise them, with a weight and an alpha above zero."
+            if self.may_separate:
+                remedy = "Adjust for fewer."
             raise NoSolutionError(
                 "The unpenalised columns predict some rows perfectly (separation), so their coefficients have no "
                 f"finite value. {remedy}"
@@ -177,28 +143,40 @@ class Composite:
         Affine constraints can make the empty model so bad that a fraction of its loss would allow any fit.
         """
         empty = self.empty
-        return (
-            empty.scale if empty.scale <= empty.least_scale else np.clip(objectives(), empty.least_scale, empty.scale)
-        )
+        if empty.scale <= empty.least_scale:
+            return empty.scale
+        return np.clip(objectives(), empty.least_scale, empty.scale)
+
+    def has_one_subgradient(self, dual: Array | None) -> bool:
+        """At the empty model. Under a loss with kinks there are many, if it has more zero residuals than directions."""
+        zeros = 0 if dual is None else np.count_nonzero(self.loss.saturation(dual) < _AT_KINK)
+        return bool(zeros <= self.term.null.dimension)
+
+    def _constant_model(self, intercepts: int) -> Point:
+        """On the unpenalised coordinates. Under a loss of the residuals it is zero, since y is centred."""
+        null, loss = self.term.null, self.loss
+        values = np.zeros(len(null.coords))
+        if intercepts and not loss.is_residual:
+            values[null.coords >= self.objective.size - intercepts] = loss.best_constant()
+        elif self.is_signal and null.dimension and not loss.is_residual and self.term.box is None:
+            # From zero, exp(eta) may be far from y.
+            values = null.expand(null.reduce(loss.best_constant()[null.coords % loss.outputs]))
+        return Point(0.0, null.coords, values)
 
     @cached_property
     def empty(self) -> EmptyModel:
         null, loss, size = self.term.null, self.loss, self.objective.size
         if null.dimension > DIMENSION_LIMIT:
             raise ValueError(f"{null.dimension:,} coefficients are unpenalised; the limit is {DIMENSION_LIMIT:,}.")
-        coords, start, escape, spent = null.coords, np.zeros(len(null.coords)), None, None
         intercepts = loss.outputs * (self.units.intercept and not self.through_origin)
-        if intercepts and not loss.is_residual:
-            start[coords >= size - intercepts] = loss.best_constant()
-        elif self.is_signal and null.dimension and not loss.is_residual and self.term.box is None:
-            # From zero, exp(eta) may be far from y.
-            start = null.expand(null.reduce(loss.best_constant()[coords % loss.outputs]))
-        constant, anchor = Point(0.0, coords, start), self.term.anchor(size)
-        restriction, dual = self.objective.restrict(coords), None
+        constant, anchor = self._constant_model(intercepts), self.term.anchor(size)
+        _, coords, start = constant
+        restriction = self.objective.restrict(coords)
+        dual = escape = spent = None
         is_plain = null.dimension == intercepts and not anchor.any()
         baseline = 0.0 if is_plain else float(restriction.values(start[None])[0])
         if anchor.any():
-            anchor, baseline = self._feasible_start(constant.dense(size), anchor, baseline)
+            anchor, baseline = feasible_start(self, constant.dense(size), anchor, baseline)
             coords = np.union1d(coords, np.flatnonzero(anchor))
             start = (constant.dense(size) + anchor)[coords]
             restriction, null = self.objective.restrict(coords), null.widened(coords)
@@ -217,18 +195,19 @@ class Composite:
         if free.basis is not None:
             free = free.graded(restriction.model(start).norms[free.coords])
         losses, gradients, divergence, _ = restriction.dual_points(start[None], free, None, dual)
-        scale = float(losses[0]) if self.term.empties else max(float(losses[0]), baseline) if is_plain else baseline
-        is_perfect = scale <= (self.objective.resolution if loss.is_smooth else 1e-10) * baseline or (
-            is_plain and loss.is_fitted_by_constant(intercepts > 0)
-        )
-        alpha, is_least = (0.0, True) if is_perfect else self.term.empty_alpha(gradients[0] + forces)
-        if dual is not None:  # with more zero residuals than directions, another subgradient may do better
-            is_least &= int(np.count_nonzero(loss.saturation(dual) < 1 - 1e-9)) <= null.dimension
+        scale = float(losses[0])
+        if not self.term.empties:
+            scale = max(scale, baseline) if is_plain else baseline
         magnitude = np.sqrt(2 * max(scale, baseline, 0.0)) if loss.is_smooth else 1.0
-        gap = 0.0 if is_perfect or is_exact else max(0.0, float(divergence(np.ones(1))[0]))
-        point, least = Point(alpha, coords, start), baseline if anchor.any() else np.inf
-        scale = 0.0 if is_perfect else scale
-        return EmptyModel(point, gradients[0], scale, magnitude, gap, is_least, dual, least, escape, spent)
+        resolution = self.objective.resolution if loss.is_smooth else _KINK_RESOLUTION
+        if scale <= resolution * baseline or (is_plain and loss.is_fitted_by_constant(intercepts > 0)):
+            alpha, is_least, scale, gap = 0.0, True, 0.0, 0.0
+        else:
+            alpha, is_least = self.term.empty_alpha(gradients[0] + forces)
+            gap = 0.0 if is_exact else max(0.0, float(divergence(np.ones(1))[0]))
+        is_least &= self.has_one_subgradient(dual)  # else another may do better
+        point, least_scale = Point(alpha, coords, start), baseline if anchor.any() else np.inf
+        return EmptyModel(point, gradients[0], scale, magnitude, gap, is_least, dual, least_scale, escape, spent)
 
     def slopes(self, coef: Array) -> Array:
         """The loss's derivative in each row's predictors: (outputs, rows)."""
@@ -305,9 +284,9 @@ class Composite:
             slopes = slopes * units.scale[columns]
         if units.shift is not None:
             shifts = units.shift[columns, None]
-            intercepts -= slopes @ (
-                shifts if outputs == 1 else shifts * (output_of[:count, None] == np.arange(outputs))
-            )
+            if outputs > 1:
+                shifts = shifts * (output_of[:count, None] == np.arange(outputs))
+            intercepts -= slopes @ shifts
         if self.loss.is_shift_invariant:
             intercepts -= intercepts.mean(axis=1, keepdims=True)
         return coords[:count], slopes, intercepts * (not self.through_origin) + 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from parsimon.engine.composite import Composite
 from parsimon.engine.witness import TIGHT, ZERO_MARGIN, Witness, excess_of
 from parsimon.numerics.linalg import solve_semidefinite
-from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
+from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING, TINY
 from parsimon.runtime.types import Array
 
 FAR = 14.0  # how far a bracket looks, in log alpha
@@ -106,7 +106,7 @@ def bracket(
     """The furthest alphas at which `holds` was seen, before the first at which it was not. The rest is in log alpha."""
 
     def end(direction: int) -> float:
-        likely = 0.0 if guess is None else abs(np.log(max(guess[direction > 0], 1e-300) / alpha))
+        likely = 0.0 if guess is None else abs(np.log(max(guess[direction > 0], TINY) / alpha))
         inside, stride = 0.0, 4 * precision
         outside = stride
         if precision < likely < reach / 2:  # step away from it, in or out, by ever longer strides

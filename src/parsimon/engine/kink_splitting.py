@@ -38,7 +38,7 @@ _PATH_GAP = 1e-9  # but along a path they may go this far, if they leave no doub
 _HAIR = 1e-6  # the most by which their stopping short of the kinks is taken to move the fit
 _COLD_MU, _WARM_MU = 0.2, 0.1  # the second is for each unit of the fall in log alpha
 _ROW_WIDTHS, _GAP_WIDTHS = 4.0, 100.0  # the least width of a kink: this over the number of rows, or this many gaps
-_STIFFEST = 1e-4  # a width below which the rounding of the coefficients would spoil the slopes
+_LEAST_WIDTH = 1e-4  # a width below which the rounding of the coefficients would spoil the slopes
 _FINISHING_FACTOR = 300.0  # of the first rho, once interior steps have found the zone
 
 
@@ -99,7 +99,7 @@ class KinkSplitting(Splitting):
         return self._block.correlate(dual.reshape(1, *self._tilts.shape))[0] + self._tilt_gradient
 
     def _model(self, curvature: Array) -> Model:
-        return Model(self._block, Curvature(curvature.reshape(self._tilts.shape)), is_stiff=True)
+        return Model(self._block, Curvature(curvature.reshape(self._tilts.shape)), is_ill_conditioned=True)
 
     def _solver(self, term: Term, model: Model, accuracy: float, gap: float) -> QuadraticSolver:
         if len(self.norms) <= _SMALL_GRAM and not model.can_share:
@@ -175,7 +175,7 @@ class KinkSplitting(Splitting):
             first_mu = min(_WARM_MU * fall, _COLD_MU) if self._is_warm else _COLD_MU
             is_deep = is_path and _PATH_GAP <= gap / size < _INTERIOR_GAP
             interior_gap = gap if is_deep else max(gap, _INTERIOR_GAP * size)
-            least_width = min(_ROW_WIDTHS * size / len(residuals), max(_GAP_WIDTHS * interior_gap, _STIFFEST * size))
+            least_width = min(_ROW_WIDTHS * size / len(residuals), max(_GAP_WIDTHS * interior_gap, _LEAST_WIDTH * size))
             interior = Interior(first_mu * size, least_width, interior_gap)
             earlier = self._approach(coef, residuals, interior, size) if self._suits_interior else None
             is_near = earlier is not None

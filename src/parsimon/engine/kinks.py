@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parsimon.data.block import Block, Curvature
+from parsimon.data.block import Block, Curvature, dense
 from parsimon.engine.kink_splitting import KinkSplitting
 from parsimon.engine.simplex import Simplex, Stalled, suits_simplex
 from parsimon.losses.base import Loss
@@ -40,8 +40,7 @@ class KinkSolver:
 
     @cached_property
     def _columns(self) -> Array:
-        columns = self._block.columns
-        return columns.toarray() if self._block.is_sparse else columns
+        return dense(self._block.columns)
 
     @cached_property
     def _lasso(self) -> Simplex:

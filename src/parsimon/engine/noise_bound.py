@@ -15,6 +15,7 @@ from parsimon.engine.composite import Composite
 from parsimon.engine.face_fit import DIMENSION_LIMIT
 from parsimon.engine.path_loop import solve_path, without_penalty
 from parsimon.engine.solution import Limits, Stretch
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array
 
@@ -48,9 +49,8 @@ class _Search:
         (stretch,) = solve_path(problem, np.array([alpha]), replace(self._limits, tol=tol * share / 4), start)
         fit, gap = self.measure(alpha, stretch.point(0).dense(len(near.coef))), stretch.gaps[0] * problem.empty.scale
         bonus = 0.0
-        if (
-            self._is_squared and stretch.factors is not None
-        ):  # the dual point's own length improves on the Lagrangian's bound
+        if self._is_squared and stretch.factors is not None:
+            # The dual point's own length improves on the Lagrangian's bound.
             bonus = max(stretch.factors[0] * np.sqrt(max(fit.loss - gap, 0)) - np.sqrt(self.target), 0) ** 2
         self.lower_bound = max(self.lower_bound, fit.penalty + (fit.loss - gap - self.target + bonus) / alpha)
         self.steps += stretch.steps
@@ -75,7 +75,7 @@ class _Search:
         return at(brentq(lambda t: at(t).loss - self.target, 0, 1, xtol=1e-15)) if tight.loss < self.target else tight
 
     def next_alpha(self, loose: _Fit, tight: _Fit, turn: int) -> float:
-        crossing = (loose.loss - tight.loss) / max(tight.penalty - loose.penalty, 1e-300)  # where the two tie
+        crossing = (loose.loss - tight.loss) / max(tight.penalty - loose.penalty, TINY)  # where the two tie
         if not self._is_squared or turn % 3 == 2:
             return crossing if tight.alpha < crossing < loose.alpha else (tight.alpha + loose.alpha) / 2
         # On one face the loss is linear in alpha squared. The aim is a hair inside the bound.

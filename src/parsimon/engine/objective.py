@@ -58,9 +58,8 @@ class Restriction(ABC):
 
     def full_gradient(self, coef: Array, dual: Array | None = None) -> Array:
         """In all coefficients, and exact."""
-        return self.dual_points(
-            coef[None], Subspace(np.arange(0)), None, None if dual is None else dual[None]
-        ).gradients[0]
+        duals = None if dual is None else dual[None]
+        return self.dual_points(coef[None], Subspace(np.arange(0)), duals=duals).gradients[0]
 
     def modelled_change(self, steps: Array) -> Array:
         """What each step adds to `derivative` under the latest model."""

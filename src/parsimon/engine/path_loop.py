@@ -16,7 +16,12 @@ from parsimon.penalties.l1.term import L1Term
 from parsimon.runtime.progress import Progress
 from parsimon.runtime.types import Array
 
-_SMALL = 200
+_SMALL = 200  # coefficients
+_AT_TOP = 1 - 1e-11  # of alpha_max: from here up, an alpha is not solved at
+_NEAR_TOP = 1 - 1e-9  # the same, once it has been solved at: a search knows alpha_max no better
+_MET = 1e-9  # of the sizes in a constraint: a fit that misses it by more is no use
+_SLIGHT_GAIN = 1e-7  # of a typical loss: a fit that gains less on the empty model may be that model
+_MOST_SEARCHES = 60  # fits, in search of alpha_max
 
 
 def solve_path(
@@ -29,7 +34,7 @@ def solve_path(
     if problem.term.is_whole and problem.loss.is_smooth and problem.objective.size <= _SMALL:
         least_alpha(problem)  # solvers are slowest at alpha_max itself, and here it costs little to know
     empty = problem.empty
-    is_empty = (alphas >= empty.point.alpha * (1 - 1e-11)) & (problem.term.empties or empty.scale == 0)
+    is_empty = (alphas >= empty.point.alpha * _AT_TOP) & (problem.term.empties or empty.scale == 0)
     penalised, unpenalised = alphas[~is_empty & (alphas > 0)], alphas[~is_empty & (alphas == 0)]
     if is_empty.any():
         yield _repeat_empty(problem, alphas[is_empty])
@@ -53,7 +58,7 @@ def _no_worse_than_empty(problem: Composite, stretch: Stretch, limits: Limits) -
     coefs[:, coords.searchsorted(stretch.coords)] = stretch.coefs
     for i in short.tolist():
         coef, weights = stretch.point(i).dense(size), [1, stretch.alphas[i]]
-        is_usable = np.isfinite(coef).all() and problem.term.is_met(coef, 1e-9)
+        is_usable = np.isfinite(coef).all() and problem.term.is_met(coef, _MET)
         if not (is_usable and np.dot(problem.measure(coef), weights) <= np.dot(problem.measure(empty), weights)):
             coefs[i] = empty[coords]
     return stretch._replace(coords=coords, coefs=coefs)
@@ -63,9 +68,10 @@ def _settle_empty(problem: Composite, stretch: Stretch) -> Iterator[Stretch]:
     """Where only a bound on alpha_max is known, a fit that is all but empty is checked against the true one."""
     if not problem.empty.is_least:
         loss, penalty = problem.measure(stretch.point(0).dense(problem.objective.size))
-        if penalty > 0 and loss + stretch.alphas[0] * penalty > problem.empty.scale - 1e-7 * problem.typical_loss:
+        objective = loss + stretch.alphas[0] * penalty
+        if penalty > 0 and objective > problem.empty.scale - _SLIGHT_GAIN * problem.typical_loss:
             least_alpha(problem)
-    count = np.count_nonzero(stretch.alphas >= problem.empty.point.alpha * (1 - 1e-9)) * problem.term.empties
+    count = np.count_nonzero(stretch.alphas >= problem.empty.point.alpha * _NEAR_TOP) * problem.term.empties
     if count:
         yield _repeat_empty(problem, stretch.alphas[:count])
     if count < len(stretch.alphas):
@@ -86,14 +92,12 @@ def least_alpha(problem: Composite) -> float:
     if empty.is_least or not empty.point.alpha:
         return empty.point.alpha
     start = empty.point.dense(size)
-    # With no more zero residuals than directions, a loss with kinks has one subgradient there too.
-    zeros = 0 if empty.dual is None else np.count_nonzero(problem.loss.saturation(empty.dual) < 1 - 1e-9)
-    is_plain = problem.term.bare is problem.term and zeros <= problem.term.null.dimension
+    is_plain = problem.term.bare is problem.term and problem.has_one_subgradient(empty.dual)
     if (problem.loss.is_smooth or is_plain) and (face := problem.term.face(start)).gauge_is_exact:
         return _remember(problem, face.gauge(-empty.gradient))
     # Any other solution gains on the empty model at some rate for its penalty, and alpha_max is the best such rate.
     known, alpha, last = 0.0, empty.point.alpha / 2, None
-    for _ in range(60):
+    for _ in range(_MOST_SEARCHES):
         (stretch,) = WorkingSetPath(problem, Limits(tol=1e-9), last).follow(np.array([alpha]), None)
         last = stretch.point(0)
         coef = last.dense(size)

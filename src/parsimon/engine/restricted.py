@@ -75,16 +75,15 @@ class RestrictedProblem:
             del newton
         alphas = alphas[: len(coefs)]
         if term.needs_multipliers or term.is_whole:
-            slack = (
-                0.1 * goal.accuracy * alphas * term.threshold * (1.0 if duals is None else self.problem.typical_loss)
-            )
+            unit = 1.0 if duals is None else self.problem.typical_loss
+            slack = 0.1 * goal.accuracy * alphas * term.threshold * unit
             sizes = goal.effective_norms(norms)  # a saturated loss has no curvature to judge by
             term.tidy(coefs, slack / sizes.max() ** 2, sizes)
         elif duals is None:  # a column on the edge of entering may be left a hair from zero
-            is_hair = np.abs(coefs) * norms**2 < min(goal.accuracy, 1e-8) / 100 * alphas[-1] * term.threshold
+            is_negligible = np.abs(coefs) * norms**2 < min(goal.accuracy, 1e-8) / 100 * alphas[-1] * term.threshold
             if (spent := self.problem.empty.spent) is not None:
-                is_hair &= ~np.isin(restriction.coords, spent)
-            coefs[term.removable(is_hair)] = 0.0
+                is_negligible &= ~np.isin(restriction.coords, spent)
+            coefs[term.removable(is_negligible)] = 0.0
         return Attempt(coefs, duals, self._check(norms).of(coefs, alphas, duals, self.enough, slopes))
 
     @property
@@ -130,7 +129,7 @@ class RestrictedProblem:
     def _with_zeros(self, central: Central, alpha: float, norms: Array) -> tuple[Array, float]:
         """The solution with exact zeros and ties, and what they add to the objective."""
         before = self._objective(central.coef, alpha)
-        is_rounding = self._barrier.sizes(central.coef) < 1e-14 * self._barrier.sizes(1 / norms + 0.0)
+        is_rounding = self._barrier.sizes(central.coef) < 1e-14 * self._barrier.sizes(1 / norms)
         for limit in _ZERO_SHRINKAGES:
             coef = self._barrier.zeroed(central.coef, (central.shrinkage < limit) | is_rounding, norms)
             self.term.tidy(coef[None], np.zeros(1), norms)

@@ -12,12 +12,14 @@ from parsimon.engine.objective import Restriction
 from parsimon.engine.path_loop import solve_path
 from parsimon.engine.solution import Limits
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.face import Face
 from parsimon.quadratic.model import GRAM_LIMIT, Model
 from parsimon.runtime.types import Array, Indices
 
 ZERO_MARGIN = 1e-9
 TIGHT = 1e-7  # a subgradient this close to its limit is taken to be at it
+_AT_KNOT = 1e-10  # of the largest room: at a knot of the path, one is zero but for rounding
 UNOBSERVED = "the observations do not pin down every direction that the solution could take"
 
 
@@ -39,9 +41,7 @@ def excess_of(face: Face, values: Array, gradient: Array, alpha: float) -> Array
 
 def settled_margin(margin: float, room: Array, slack: float = 1) -> float:
     """Minus infinity if some of `room` is negative, and zero if the margin is only rounding."""
-    if room.min(initial=0) < -1e-10 * np.abs(room).max(
-        initial=0
-    ):  # at a knot of the path, one is zero but for rounding
+    if room.min(initial=0) < -_AT_KNOT * np.abs(room).max(initial=0):
         return -np.inf
     return margin if abs(margin) > slack * ZERO_MARGIN else 0.0
 
@@ -93,10 +93,10 @@ def dependent_columns(
         is_short = problem.loss.saturation(dual) < 1 - 1e-6
         model = Model(model.block, Curvature(problem.loss.weights * is_short))
     if pinned is not None:
-        harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + 1e-300)
+        harmless = pinned[span.coords, None] / (np.abs(pinned[span.coords] / norms).max() + TINY)
     if problem.loss.is_shift_invariant:  # a shift common to all classes is no difference, where it is unpenalised
         null, outputs = problem.term.null, problem.loss.outputs
         is_same_row = span.coords[:, None] // outputs == null.coords // outputs
         harmless = null.reduce(is_same_row.T * 1.0).T
-        harmless = harmless / (np.abs(harmless / norms[:, None]).max(axis=0, initial=0) + 1e-300)
+        harmless = harmless / (np.abs(harmless / norms[:, None]).max(axis=0, initial=0) + TINY)
     return np.unique(columns[model.loose(span, harmless)])

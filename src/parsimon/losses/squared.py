@@ -7,6 +7,7 @@ import numpy as np
 from parsimon.data.block import Curvature
 from parsimon.data.moments import exact_mean
 from parsimon.losses.base import ResidualLoss
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.types import Array
 
 
@@ -41,4 +42,4 @@ class Squared(ResidualLoss):
         """At the likeliest variance, among those whose loss is `floor` or more."""
         if value < floor:
             return observations * (math.log(floor) + value / floor - 1)
-        return observations * math.log(max(value, 1e-300))
+        return observations * math.log(max(value, TINY))

@@ -87,6 +87,11 @@ class Subspace:
         placing = sp.eye_array(len(coords), format="csc")[:, self.within(coords).coords]
         return Subspace(coords, placing if self.basis is None else placing @ self.basis)
 
+    def holding(self, coef: Array) -> "Subspace":
+        """The same subspace, on coordinates that take in every nonzero of `coef`."""
+        coords = np.union1d(self.coords, np.flatnonzero(coef))
+        return self if len(coords) == len(self.coords) else self.widened(coords)
+
     def where_zero(self, rows: Array) -> "Subspace":
         """The part of the subspace on which these orthonormal rows, over all coefficients, vanish."""
         local = self.reduce(rows[:, self.coords].T)

@@ -1,10 +1,9 @@
 """Tolerances that several solvers share. One that a single file needs is named at the top of that file."""
 
 from parsimon.runtime.types import EPS
+from parsimon.runtime.types import TINY as TINY
 
-# Guards, which change nothing else
-TINY = 1e-300  # added to a divisor that may be zero
-ROOT_TINY = 1e-150  # the same for one that will be squared
+ROOT_TINY = 1e-150  # as `TINY`, for a divisor that will be squared
 
 # Rounding, as a share of the quantity
 SUM_ROUNDING = 18 * EPS  # of a short sum of products: a change below this share of it is no change

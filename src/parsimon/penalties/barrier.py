@@ -12,6 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.subspace import NullSpace, Subspace
+from parsimon.numerics.tolerances import TINY
+from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask
 
 _BISECTIONS = 24  # leave a level of OWL far nearer its best than the smoothing is wide
@@ -64,21 +66,19 @@ class NormBarrier(Barrier):
     def __init__(self, matrix: Array, labels: Indices, offset: Array | float = 0.0, ridge: Array | None = None) -> None:
         super().__init__(matrix, offset, ridge)
         self._labels = labels
-        self._gather = (
-            sp.csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1))).T if len(labels) else None
-        )
+        self._gather = membership(labels, int(labels.max(initial=-1)) + 1)
 
     def sizes(self, coef: Array) -> Array:
         return np.sqrt(np.bincount(self._labels, self.rows(coef) ** 2))
 
     def smoothed(self, coef: Array, mu: float) -> Smoothed:
         sizes = self.sizes(coef)[self._labels]
-        angle, unit = angles(sizes, mu), self.rows(coef) / (sizes + 1e-300)
+        angle, unit = angles(sizes, mu), self.rows(coef) / (sizes + TINY)
         across = 1 / (np.sqrt(2 * mu) * np.cosh(angle))
         along = across / np.sqrt(np.cosh(2 * angle))
 
         def root(columns: Array) -> Array:
-            if self._gather is None or self._gather.shape[0] == len(unit):
+            if self._gather.shape[0] == len(unit):
                 return along[:, None] * columns
             radial = unit[:, None] * (self._gather @ (unit[:, None] * columns))[self._labels]
             return across[:, None] * (columns - radial) + along[:, None] * radial
@@ -127,9 +127,9 @@ class OwlBarrier(NormBarrier):
         slopes -= shares * (slopes.sum(axis=1) - self._tilts)[:, None]  # a Newton step in the levels
         (i, j), p = self._pairs, len(self._signed) // 2
         is_own = j == i + p  # the row `2 x[i]`: it carries the slope, and unlike the others has no mirror image
-        pulls, curvature = self._drops[:, 0] @ slopes, (self._drops**2 * bends).T @ shares
+        in_z, curvature = self._drops[:, 0] @ slopes, (self._drops**2 * bends).T @ shares
         root = np.sqrt(curvature[i, j] + curvature[i - p, j - p] * ~is_own)[:, None]
-        return Smoothed(is_own * (pulls[i] - pulls[j]) / 2, lambda columns: root * columns)
+        return Smoothed(is_own * (in_z[i] - in_z[j]) / 2, lambda columns: root * columns)
 
     def sizes(self, coef: Array) -> Array:
         return super().sizes(np.abs(coef))

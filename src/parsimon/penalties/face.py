@@ -19,9 +19,7 @@ class Optimality(NamedTuple):
 
     subspace: Subspace  # the directions in which it is known, constraints aside
     slope: Array  # on their coordinates
-    multipliers: Array | None = (
-        None  # for a sum of norms of rows, theirs over alpha and the weight; NaN where not known
-    )
+    multipliers: Array | None = None  # of a sum of norms of rows, over alpha and the weight; NaN where not known
 
 
 class Face(ABC):

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.subspace import NullSpace, RowSpace, Subspace, is_uneven
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.analysis.layout import RowLayout
 from parsimon.penalties.analysis.solver import RowSolver
 from parsimon.penalties.base import Coefficients, Reduced, Term, WholeTerm
@@ -18,7 +19,7 @@ from parsimon.penalties.differences.recognise import recognise
 from parsimon.penalties.face import Face, Optimality
 from parsimon.penalties.gauges import Rows, least_gauge
 from parsimon.penalties.group.solver import group_curvature
-from parsimon.penalties.items import ROW_ROUNDING, ContrastItems, Items
+from parsimon.penalties.items import ROW_ROUNDING, ContrastItems, Items, membership
 from parsimon.penalties.trend.solver import Hinges, KnotSolver
 from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.cached import cached_property
@@ -99,8 +100,8 @@ class RowTerm(WholeTerm):
             return ChangeItems(self.differences, coefficients.layout.names)
         matrix, labels, _ = self.given
         count = int(labels.max(initial=-1)) + 1
-        holders = sp.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), shape=(count, len(labels)))
-        return ContrastItems("row" if self.rows.is_scalar else "group", range(count), matrix, holders, is_flat=True)
+        noun = "row" if self.rows.is_scalar else "group"
+        return ContrastItems(noun, range(count), matrix, membership(labels, count), is_flat=True)
 
     def specialised(self, coefficients: Coefficients) -> Term:
         """Rows that take the same differences in every output are those of `Fused` or `Trend`."""
@@ -130,7 +131,7 @@ class RowTerm(WholeTerm):
         if coefs.ndim > 1:
             return np.array([self.value(coef) for coef in coefs])
         values = self._layout.times(np.ascontiguousarray(coefs))
-        return self.rows.weights @ (values**2 / (self.rows.lengths(values) + 1e-300))
+        return self.rows.weights @ (values**2 / (self.rows.lengths(values) + TINY))
 
     def _ratio(self, multipliers: Array) -> float:
         return float((self.rows.lengths(multipliers) / self.rows.weights).max(initial=0))
@@ -222,13 +223,12 @@ class RowFace(Face):
 
     def centre(self, values: Array) -> Array:
         rows = self._values if self.is_flat else self._matrix @ values
-        return self._matrix.T @ (self._active.weights * rows / (self._active.lengths(rows) + 1e-300))
+        return self._matrix.T @ (self._active.weights * rows / (self._active.lengths(rows) + TINY))
 
     def curvature(self, values: Array) -> Array:
         weights = self._active.weights[np.unique(self._active.labels, return_index=True)[1]]
-        return (
-            self._matrix.T @ (self._matrix.T @ group_curvature(self._matrix @ values, self._active.labels, weights)).T
-        )
+        in_rows = group_curvature(self._matrix @ values, self._active.labels, weights)
+        return self._matrix.T @ (self._matrix.T @ in_rows).T
 
     def inequalities(self, values: Array) -> Array:
         return np.bincount(self._active.labels, self._values * (self._matrix @ values))

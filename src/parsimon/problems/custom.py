@@ -18,6 +18,7 @@ from parsimon.engine.screening import Screen
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.losses import LOSSES
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.constraints.term import constrain
 from parsimon.penalties.items import Chosen, Items
 from parsimon.problems.general import GeneralProblem
@@ -51,7 +52,7 @@ class CustomObjective(Objective):
         if (curvatures < 0).any():
             raise ValueError("loss.hessian_product shows negative curvature; the loss must be convex.")
         gains = np.divide(gradient[steepest] ** 2, 2 * curvatures, out=np.zeros(len(steepest)), where=curvatures > 0)
-        self.scale = max(float(gains.max()), 1e-10 * abs(value), 1e-300)
+        self.scale = max(float(gains.max()), 1e-10 * abs(value), TINY)
         self._level = value - self.scale
         return abs(value)
 
@@ -231,7 +232,7 @@ def _empty_model(problem: Composite, objective: CustomObjective, start: Array) -
         coef, term.empties = start, False
     if objective.value(coef) == math.inf:
         raise ValueError("loss.value is not finite at loss.start, which must lie in the loss's domain.")
-    null = null.widened(np.union1d(null.coords, np.flatnonzero(coef)))
+    null = null.holding(coef)
     restriction, values = objective.restrict(null.coords), coef[null.coords]
     size = objective.calibrate(coef)
     values = problem.refit(null, values, max(objective.scale, size)).values

@@ -13,7 +13,7 @@ from parsimon.engine.interval import FAR, NEAR, NearWitness
 from parsimon.engine.noise_bound import noise_bound_gap, solve_noise_bound
 from parsimon.engine.objective import Objective
 from parsimon.engine.path_loop import least_alpha, solve_path, without_penalty
-from parsimon.engine.reach import Reach, holding
+from parsimon.engine.reach import Reach
 from parsimon.engine.solution import Limits, Stretch
 from parsimon.engine.witness import TIGHT, Witness, dependent_columns, find_witness, gap_at
 from parsimon.numerics.subspace import Subspace
@@ -143,7 +143,7 @@ class GeneralProblem(LinearProblem):
         return self.engine.refit(subspace, start).loss
 
     def _refit_deviance(self, subspace: Subspace, coef: Array) -> float:
-        subspace = holding(subspace, coef)
+        subspace = subspace.holding(coef)
         return self.deviance(self.least_loss(subspace, coef[subspace.coords]))
 
     def candidate(self, point: Point) -> Candidate:

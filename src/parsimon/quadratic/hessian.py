@@ -67,6 +67,9 @@ class Hessian:
         add_gradient_changes(self.operator, image, self._everywhere, gradient)
         return gradient
 
+    def times(self, step: Array) -> Array:
+        return self.add_to(np.zeros(len(step)), self.image(np.ascontiguousarray(step)))
+
     def rise(self, step: Array, before: Array, after: Array) -> float:
         """How much `step` adds to `x'Hx / 2`, given the images of `x` before and after it. Nothing cancels."""
         total = before + after

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lapack
 
 from parsimon.data.block import Block, Curvature
 from parsimon.data.design import Design
@@ -14,6 +15,7 @@ from parsimon.numerics.linalg import null_vectors
 from parsimon.numerics.subspace import Subspace
 from parsimon.numerics.tolerances import ROOT_TINY, SUM_ROUNDING
 from parsimon.runtime.cached import cached_property
+from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices, Mask
 
 GRAM_LIMIT = 5000  # coefficients; past it a dense Hessian costs too much memory
@@ -42,7 +44,7 @@ class Model:
     known_shared: SharedGram | None = None
     known_rank: int | None = None
     has_extra_rows: bool = False  # besides those of the design
-    is_stiff: bool = False  # whether a few rows hold nearly all the curvature, so that conjugate gradients crawl
+    is_ill_conditioned: bool = False  # as when a few rows hold nearly all the curvature: conjugate gradients then crawl
 
     @cached_property
     def derived(self) -> dict[Any, Array]:
@@ -80,6 +82,13 @@ class Model:
             gram = self.block.column_gram(self.curvature.diagonal[0])
             self.known_shared = SharedGram(gram, self.block.column_of, self.block.output_of)
         return self.known_shared
+
+    def gram_root(self) -> Array:
+        """Columns, with as few rows as its rank, whose Gram matrix is this one."""
+        unit = self.gram / np.outer(self.norms, self.norms)
+        with serial_blas():
+            factor, pivots, rank, _ = lapack.dpstrf(unit.T, lower=True, overwrite_a=True)
+        return np.tril(factor[:, : max(rank, 1)])[np.argsort(pivots)] * self.norms[:, None]
 
     def among(self, positions: Indices) -> Array:
         """The Hessian in some of the coefficients, as a new array."""

@@ -4,12 +4,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from parsimon.data.block import scale_entries
+from parsimon.data.block import dense, scale_entries
 from parsimon.numerics.linalg import solve_definite
 from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.analysis.kernels import WORK_VECTORS, iterate, largest_slope
 from parsimon.penalties.analysis.layout import RowLayout
 from parsimon.penalties.constraints.solver import Multipliers
+from parsimon.penalties.items import membership
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import GRAM_LIMIT, Goal, Model, QuadraticSolver
 from parsimon.quadratic.splitting import RowCurvature, Splitting
@@ -73,9 +74,7 @@ class RowSolver(Splitting, QuadraticSolver):
         return Hessian(self._model)
 
     def _times(self, step: Array) -> Array:
-        if len(step) <= _DENSE_SIZE:
-            return self._model.gram @ step
-        return self._hessian.add_to(np.zeros(len(step)), self._hessian.image(step))
+        return self._model.gram @ step if len(step) <= _DENSE_SIZE else self._hessian.times(step)
 
     def aim(self, step: Array) -> Array:
         self._product = self._times(step)
@@ -118,8 +117,8 @@ class RowSolver(Splitting, QuadraticSolver):
 
     @cached_property
     def _gather(self) -> Sparse:
-        count = self._layout.count
-        return sp.csr_array((np.ones(count), (self._layout.labels, np.arange(count))))
+        assert self._layout.labels is not None
+        return membership(self._layout.labels, int(self._layout.labels.max()) + 1)
 
     def _factor_and_solve(self, curvature: RowCurvature, right: Array) -> Array:
         if self._is_dense and not self._is_full:
@@ -145,7 +144,7 @@ class RowSolver(Splitting, QuadraticSolver):
         factor = splu(sp.csc_array(added + sp.diags_array(damping)), **options)
         step = factor.solve(right)
         if is_low_rank:  # Woodbury's identity
-            solved = factor.solve(columns.toarray() if block.is_sparse else columns)
+            solved = factor.solve(dense(columns))
             step -= solved @ solve_definite(np.eye(columns.shape[1]) + columns.T @ solved, columns.T @ step)
         return step
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
+from parsimon.data.block import dense
 from parsimon.numerics.subspace import Subspace, complement
 from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.types import Array, DenseOrSparse, Indices, Mask, Sparse
@@ -39,23 +40,22 @@ class Box(NamedTuple):
         """Which of these moves would leave the box at once."""
         return np.where(moves < 0, coef <= self.lower, coef >= self.upper)
 
+    def pushed_against(self, forces: Array, elsewhere: float) -> Array:
+        """The bound that each force comes from, where there is a force."""
+        ends = np.where(forces > 0, self.upper, self.lower)
+        return np.where(np.abs(forces) > 0, ends, elsewhere)
+
     def support(self, forces: Array) -> Array:
         """For each row, its largest product with a point of the box."""
-        ends = np.where(forces > 0, self.upper, np.where(forces < 0, self.lower, 0.0))
-        return np.vecdot(forces, ends)
+        return np.vecdot(forces, self.pushed_against(forces, 0.0))
 
     def reached(self, coef: Array, slack: Array | float) -> Array:
         """The bound that each coefficient is past or within `slack` of, and NaN where there is none."""
-        return np.where(
-            coef <= self.lower + slack, self.lower, np.where(coef >= self.upper - slack, self.upper, np.nan)
-        )
+        ceilings = np.where(coef >= self.upper - slack, self.upper, np.nan)
+        return np.where(coef <= self.lower + slack, self.lower, ceilings)
 
 
 UNBOUNDED = Box(np.empty(0), np.empty(0))  # as kernels take it
-
-
-def dense(matrix: DenseOrSparse) -> Array:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
 def basis_of(subspace: Subspace) -> DenseOrSparse:

@@ -97,9 +97,9 @@ class BoundedSolver(QuadraticSolver):
             step = target - coef
             change = slope - gradient - forces - added * step
             is_solved = np.array_equal(np.sign(self._forces(target, multipliers)), np.sign(forces))
-            length = (
-                1.0 if is_solved else backtrack(rise, lambda risen, _: risen <= self.noise, shrink=0.3, tries=20)[1]
-            )
+            length = 1.0
+            if not is_solved:
+                _, length = backtrack(rise, lambda risen, _: risen <= self.noise, shrink=0.3, tries=20)
             if 0 < length < 1:
                 coef += length * step
                 gradient += length * change
@@ -119,7 +119,7 @@ class BoundedSolver(QuadraticSolver):
         allowed = goal.accuracy * alpha * bounds.threshold + goal.floor * self._model.norms
         for _ in range(min(_MOST_UPDATES, goal.max_steps)):
             forces = self._minimise(coef, gradient, alpha, multipliers)
-            targets = np.where(forces < 0, box.lower, np.where(forces > 0, box.upper, np.nan))
+            targets = box.pushed_against(forces, np.nan)
             misses, rounding = np.abs(np.nan_to_num(targets - coef)), SUM_ROUNDING * np.abs(coef).max()
             # Closing a miss moves every entry of the gradient, by up to this share of what is allowed.
             excess = np.maximum(misses - rounding, 0) @ norms * (norms / (allowed + TINY)).max()

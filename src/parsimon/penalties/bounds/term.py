@@ -167,7 +167,7 @@ class BoundedTerm(Term):
 
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         if not self.inner.takes_bounds:
-            return BoundedSolver(model, lambda stiffer: self.inner.solver(stiffer, goal, effort), self, goal)
+            return BoundedSolver(model, lambda augmented: self.inner.solver(augmented, goal, effort), self, goal)
         solver = self.inner.solver_within(self.box, model, goal, effort)
         return solver if self._is_signs and solver.is_exact else RecordingSolver(solver, self)
 
@@ -180,9 +180,9 @@ class BoundedTerm(Term):
         self._forces.record(alpha, spread)
 
     def forces_at(self, coef: Array, gradient: Array, alpha: float) -> Array:
-        face, pulls = self.inner.face(coef), -gradient
-        pulls[face.subspace.coords] -= alpha * face.centre(coef[face.subspace.coords])
-        return pulls * self.box.blocks(coef, pulls)
+        face, forces = self.inner.face(coef), -gradient
+        forces[face.subspace.coords] -= alpha * face.centre(coef[face.subspace.coords])
+        return forces * self.box.blocks(coef, forces)
 
     def absorbing(self, forces: Array, gradient: Array, is_held: Mask) -> Array:
         blocked = self._unblocked(gradient) - gradient

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from parsimon.numerics.equations import Restricted
 from parsimon.numerics.subspace import Subspace, complement, is_uneven
-from parsimon.numerics.tolerances import SUM_ROUNDING
+from parsimon.numerics.tolerances import SUM_ROUNDING, TINY
 from parsimon.penalties.barrier import Barrier
 from parsimon.penalties.base import Coefficients, Equations, Reduced, Term
 from parsimon.penalties.bounds.box import feasible_point
@@ -22,6 +22,9 @@ from parsimon.quadratic.model import Effort, Goal, Model, QuadraticSolver
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
+
+_NO_PART = 1e-13  # of a row of length one: a smaller part of it in some direction is rounding
+_DEPENDENT = 1e-11  # a row with less of its own on a subspace is a combination of the others there
 
 
 def constrain(term: Term, rows: Array, right: Array, sds: Array | None = None, norms: Array | None = None) -> Term:
@@ -71,7 +74,7 @@ class ConstrainedTerm(Term):
         self.extra_depth, self.box = inner.extra_depth, inner.box
         self.grain, self.is_whole, self.can_snap = inner.grain, inner.is_whole, False
         self._on_null = inner.null.reduce(rows[:, inner.null.coords].T)
-        self._to_multipliers = np.linalg.pinv(self._on_null * (np.abs(self._on_null) > 1e-13), rtol=1e-11)
+        self._to_multipliers = np.linalg.pinv(self._on_null * (np.abs(self._on_null) > _NO_PART), rtol=_DEPENDENT)
         reached = right @ self._to_multipliers @ self._on_null
         self._meets_null = bool(np.abs(reached - right).max() <= 1e-10 * np.abs(right).max())
         self.empties = inner.empties and self._meets_null
@@ -180,13 +183,13 @@ class ConstrainedTerm(Term):
 
     def empty_alpha(self, gradient: Array) -> tuple[float, bool]:
         best = self._balanced(gradient[None], -(self.rows @ gradient)[None])[0]
-        spare = complement(self._on_null.T, 1e-11).T
+        spare = complement(self._on_null.T, _DEPENDENT).T
         # Without an empty model this only says where a grid begins, and there bounds could make it zero.
         alpha, is_exact = (self.inner if self.empties else self.bare).empty_alpha(gradient + best @ self.rows)
         is_exact = is_exact and self.box is None
         if len(spare) == 1 and is_exact and alpha > 0:
             start, direction = gradient + best @ self.rows, spare[0] @ self.rows
-            reach = 2 * alpha / (self.inner.empty_alpha(direction)[0] + 1e-300)
+            reach = 2 * alpha / (self.inner.empty_alpha(direction)[0] + TINY)
             distance, alpha = least_on_line(lambda t: self.inner.empty_alpha(start + t * direction)[0], reach)
             best = best + distance * spare[0]
         self.multipliers.record(np.inf, best)
@@ -233,7 +236,7 @@ class ConstrainedTerm(Term):
             rounding = 0.0
         else:
             coefs += self._even_steps(coefs)
-            rounding = 4e-15 * np.abs(coefs).max(axis=1, keepdims=True) * (coefs != before)
+            rounding = SUM_ROUNDING * np.abs(coefs).max(axis=1, keepdims=True) * (coefs != before)
         coefs[np.abs(coefs) <= 1e-6 * np.abs(coefs - before) + rounding] = 0.0
         if self.box is not None:
             self.inner.tidy(coefs, np.zeros(len(coefs)), norms)
@@ -256,7 +259,7 @@ class ConstrainedFace(Face):
         self.subspace, self.is_flat = inner.subspace.where_zero(rows), inner.is_flat
         self.is_fixed = inner.is_fixed
         self._on_face = inner.subspace.reduce(rows[:, inner.subspace.coords].T)
-        self._spare = complement(self._on_face.T, 1e-11).T @ rows  # multipliers that the face does not pin down
+        self._spare = complement(self._on_face.T, _DEPENDENT).T @ rows  # multipliers that the face does not pin down
         self.gauge_is_exact = inner.gauge_is_exact and (len(self._spare) <= 1 or inner.inactive_rows() is not None)
 
     def centre(self, values: Array) -> Array:
@@ -273,24 +276,22 @@ class ConstrainedFace(Face):
 
     def absorb(self, excess: Array) -> Array:
         face = self.inner.subspace
-        on_face = self._on_face * (np.abs(self._on_face) > 1e-13)
-        excess = excess - np.linalg.lstsq(on_face, face.reduce(excess[face.coords]), rcond=1e-11)[0] @ self._rows
+        on_face = self._on_face * (np.abs(self._on_face) > _NO_PART)
+        excess = excess - np.linalg.lstsq(on_face, face.reduce(excess[face.coords]), rcond=_DEPENDENT)[0] @ self._rows
         excess -= (self._spare @ excess) @ self._spare
         if not len(self._spare):
             return excess
         if len(self._spare) == 1:
             bare = self.inner.bare
             size = max(bare.gauge(excess), self.inner.gauge(excess))
-            reach = 2 * size / (min(bare.gauge(s * self._spare[0]) for s in (1, -1)) + 1e-300)
-            return (
-                excess
-                + least_on_line(lambda t: self.inner.gauge(excess + t * self._spare[0]), reach)[0] * self._spare[0]
-            )
+            reach = 2 * size / (min(bare.gauge(s * self._spare[0]) for s in (1, -1)) + TINY)
+            distance, _ = least_on_line(lambda t: self.inner.gauge(excess + t * self._spare[0]), reach)
+            return excess + distance * self._spare[0]
         if (inactive := self.inner.inactive_rows()) is not None:
             off_face = excess.copy()
             off_face[face.coords] -= face.expand(face.reduce(excess[face.coords]))
             return excess - least_gauge(inactive, off_face, sp.csr_array(self._spare))[1] @ self._spare
-        size = np.abs(excess).max() + 1e-300
+        size = np.abs(excess).max() + TINY
         search = minimize(
             lambda t: self.inner.gauge(excess / size + t @ self._spare), 0 * self._spare[:, 0], method="Powell"
         )

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from parsimon.numerics.operator import DENSE
 from parsimon.penalties.fused.graph import Graph
 from parsimon.penalties.fused.regions import Cuts, cut_regions, factor_regions, largest_residual, settle_regions
-from parsimon.penalties.owl.clusters import WORK, Clusters
+from parsimon.penalties.owl.clusters import Clusters
+from parsimon.penalties.owl.solver import empty_clusters
 from parsimon.quadratic.hessian import Hessian
 from parsimon.quadratic.model import Goal, Model, QuadraticSolver
 from parsimon.runtime.threads import checkpoint
@@ -39,13 +39,9 @@ class RegionSolver(QuadraticSolver):
         self._warm: list[Any] = [None] * outputs
 
     def _room_for(self, count: int) -> Clusters:
-        hessian, norms, block = self._hessian, self._model.norms, self._model.block
-        capacity = min(len(norms), count + count // 2 + 24) + 1
-        has_images = hessian.operator.storage == DENSE and block is not None and block.outputs == 1
-        images = np.empty((capacity, hessian.image_size) if has_images else (0, 0))
-        factor, table = np.empty((capacity, capacity)), np.zeros((WORK + 1, capacity))
-        image = np.empty(hessian.image_size)
-        return Clusters(factor, self._cuts.column_of, np.ones(len(norms)), norms, table, image, images)
+        size = len(self._model.norms)
+        capacity = min(size, count + count // 2 + 24) + 1
+        return empty_clusters(self._hessian, self._model, self._cuts.column_of, np.ones(size), capacity)
 
     def _settle(self, coef: Array, gradient: Array, direction: Array, strength: float) -> None:
         """Cut the regions along `direction`, and walk to the minimiser of the face that gives."""

@@ -24,7 +24,7 @@ from parsimon.penalties.group.dual_kernels import (
     track,
 )
 from parsimon.penalties.group.kernels import Blocks, Groups
-from parsimon.quadratic.model import Goal, Model
+from parsimon.quadratic.model import Goal
 from parsimon.runtime.jit import kernel
 from parsimon.runtime.threads import checkpoint, serial_blas
 from parsimon.runtime.types import Array, Indices
@@ -52,14 +52,6 @@ def digit_cost(rows: int, nonzeros: int, needs_root: bool) -> float:
     if needs_root:
         factors = 3 * factors + _ROOT_OVERHEAD
     return 1.5 * _pass_cost(rows, nonzeros) + factors / 40
-
-
-def gram_root(model: Model) -> Array:
-    """Columns, with as few rows as its rank, whose Gram matrix is the model's."""
-    norms = model.norms
-    with serial_blas():
-        factor, pivots, rank, _ = lapack.dpstrf((model.gram / np.outer(norms, norms)).T, lower=True, overwrite_a=True)
-    return np.tril(factor[:, : max(rank, 1)])[np.argsort(pivots)] * norms[:, None]
 
 
 @kernel

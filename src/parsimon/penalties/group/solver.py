@@ -7,7 +7,7 @@ import numpy as np
 from parsimon.numerics.linalg import solve_definite
 from parsimon.numerics.operator import SPARSE
 from parsimon.numerics.tolerances import TINY
-from parsimon.penalties.group.dual import MOST_ROWS, DualNewton, digit_cost, gram_root
+from parsimon.penalties.group.dual import MOST_ROWS, DualNewton, digit_cost
 from parsimon.penalties.group.kernels import Blocks, Groups, fill_blocks
 from parsimon.penalties.group.newton import (
     ACTIVE,
@@ -132,7 +132,7 @@ class GroupSolver(QuadraticSolver):
                 assert model.block is not None and model.curvature is not None
                 columns, scale = model.block.columns, np.sqrt(model.curvature.diagonal[0])
             else:
-                columns = gram_root(model)
+                columns = model.gram_root()
                 scale = np.ones(columns.shape[1])
             self._dual = DualNewton(columns, scale, self._groups, self._labels, self._blocks)
         return self._dual

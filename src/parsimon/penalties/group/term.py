@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.base import Term
 from parsimon.penalties.face import Face, selected_names
 from parsimon.penalties.gauges import Rows
@@ -104,7 +105,7 @@ class GroupFace(Face):
         self.is_flat = not self._is_curved.any()
 
     def centre(self, values: Array) -> Array:
-        lengths = np.sqrt(np.bincount(self._labels, values**2))[self._labels] + 1e-300
+        lengths = np.sqrt(np.bincount(self._labels, values**2))[self._labels] + TINY
         return self._l1 * self._signs + self._weights * np.where(self._is_curved, values / lengths, self._signs)
 
     def curvature(self, values: Array) -> Array:

@@ -1,16 +1,14 @@
 """Weighted l1 and the elastic net."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from parsimon.data.data import weight_vector
 from parsimon.data.layout import Layout
 from parsimon.penalties.base import Coefficients, Penalty
 from parsimon.penalties.l1.term import L1Term
-from parsimon.penalties.others import Others
+from parsimon.penalties.others import Others, is_by_name
 from parsimon.penalties.presentation import Presentation
 from parsimon.runtime.errors import check_number
 from parsimon.runtime.types import Array
@@ -46,9 +44,7 @@ class L1(Penalty):
 def _column_weights(weights: Any, layout: Layout) -> Array:
     if weights is None:
         return np.ones(len(layout.sources))
-    if isinstance(weights, Mapping) or (
-        isinstance(weights, pd.Series) and not isinstance(weights.index, pd.RangeIndex)
-    ):
+    if is_by_name(weights):
         given = dict(weights)
         weights = np.ones(layout.count)
         weights[layout.positions(list(given), "weights")] = weight_vector("weights", list(given.values()))

@@ -1,9 +1,12 @@
-"""What the solvers share: the duality gap and the schedule of alphas."""
+"""What the solvers share: the duality gap, the schedule of alphas and the guess at the next solution."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
+
 from parsimon.runtime.threads import serial_blas
+from parsimon.runtime.types import Array
 
 DEFAULT_TOLERANCE = 1e-8  # of the empty model's loss
 _SMALL_NUMBERS = 250_000
@@ -29,3 +32,9 @@ def stages(start: float, alpha: float) -> list[float]:
     """The alphas to pass through on the way down from `start`, both ends left out."""
     count = math.ceil(math.log(alpha / start) / math.log(_STAGE)) if 0 < alpha < start else 0
     return [start * (alpha / start) ** (i / count) for i in range(1, count)]
+
+
+def extrapolate(alphas: list[float], solutions: Array, alpha: float) -> Array:
+    """The polynomial through the rows of `solutions`. While the rank stays, the path is smooth."""
+    weights = [math.prod((alpha - other) / (node - other) for other in alphas if other != node) for node in alphas]
+    return np.array(weights) @ solutions

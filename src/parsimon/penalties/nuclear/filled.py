@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from parsimon.penalties.nuclear.common import duality_gap
+from parsimon.penalties.nuclear.common import duality_gap, extrapolate
 from parsimon.penalties.nuclear.entries import Entries, Residual
 from parsimon.penalties.nuclear.factors import Factors, spectral_norm
 from parsimon.penalties.nuclear.pairs import FlatMatrix
@@ -41,10 +41,8 @@ class Filled:
         for earlier in reversed(self._path):
             if not known or 0 < known[-1] - alpha < 5 * (earlier - known[-1]):
                 known.append(earlier)
-        guess = np.zeros(self._layout.size)
-        for node in known:
-            guess += math.prod((alpha - other) / (node - other) for other in known if other != node) * self._path[node]
-        return guess
+        solutions = np.array([self._path[node] for node in known]).reshape(len(known), self._layout.size)
+        return extrapolate(known, solutions, alpha)
 
     def solve(self, alpha: float, tolerance: float, max_iter: int) -> tuple[Factors, float, float, int]:
         coef, mask = self._guess(alpha), self._mask

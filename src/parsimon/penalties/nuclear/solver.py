@@ -3,6 +3,7 @@
 import numpy as np
 
 from parsimon.numerics.linalg import solve_semidefinite
+from parsimon.penalties.nuclear.common import extrapolate
 from parsimon.penalties.nuclear.factors import Factors, decompose
 from parsimon.penalties.nuclear.multivariate import Multivariate
 from parsimon.penalties.nuclear.quadratic import NuclearQuadratic
@@ -51,15 +52,6 @@ class ManyOutputs:
         return self.solver.empty_loss - self.solver.refit_loss(factors._replace(left=left))
 
 
-def _extrapolate(alphas: Array, solutions: Array, alpha: float) -> Array:
-    """The polynomial through these points. While the rank stays, the path is smooth."""
-    others = [np.delete(alphas, k) for k in range(len(alphas))]
-    return (
-        np.array([np.prod((alpha - rest) / (node - rest)) for node, rest in zip(alphas, others, strict=True)])
-        @ solutions
-    )
-
-
 class NuclearSolver(QuadraticSolver):
     is_exact = False
 
@@ -71,13 +63,8 @@ class NuclearSolver(QuadraticSolver):
         model, size = self._model, len(self._model.norms)
         is_wide = size > max(_SMALL_SIZE, 2 * model.rank_bound) and model.block is not None and model.block.outputs == 1
         if model.known_gram is not None or (size <= _DENSE_SIZE and not is_wide):
-            return NuclearQuadratic(model.gram, self._shape, size, model.is_stiff and size <= _SMALL_SIZE)
-        hessian = Hessian(model)
-
-        def product(step: Array) -> Array:
-            return hessian.add_to(np.zeros(size), hessian.image(np.ascontiguousarray(step)))
-
-        return NuclearQuadratic(product, self._shape, size)
+            return NuclearQuadratic(model.gram, self._shape, size, model.is_ill_conditioned and size <= _SMALL_SIZE)
+        return NuclearQuadratic(Hessian(model).times, self._shape, size)
 
     def _minimise(
         self, coef: Array, gradient: Array, alpha: float, guess: Array | None, reduction: float
@@ -100,7 +87,7 @@ class NuclearSolver(QuadraticSolver):
         out, rank, run = np.empty((len(alphas), len(coef))), -1, 0  # `run` counts the last solutions of this rank
         for i, alpha in enumerate(alphas):
             known = slice(i - min(run, _MOST_NODES), i)
-            guess = _extrapolate(alphas[known], out[known], alpha) - coef if run > 1 else None
+            guess = extrapolate(alphas[known].tolist(), out[known], alpha) - coef if run > 1 else None
             before, rank = rank, self._minimise(coef, gradient, alpha, guess, 0.0)[0].rank
             out[i], run = coef, run + 1 if rank == before and alpha < alphas[i - 1] else 1
         return out

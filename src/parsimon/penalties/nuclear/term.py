@@ -113,9 +113,7 @@ class SpectralBarrier(Barrier):
         return Smoothed(((left[:, :count] * np.tanh(angle[:count])) @ right[:count]).ravel(), root)
 
     def zeroed(self, coef: Array, is_zero: Mask, norms: Array) -> Array:
-        left, values, right = decompose(self._term.matrix(coef))
-        rank = np.count_nonzero(~is_zero)
-        factors = Factors(left[:, :rank], values[:rank], right[:, :rank])
+        factors = Factors(*decompose(self._term.matrix(coef))).truncated(int(np.count_nonzero(~is_zero)))
         truncated = np.append(factors.dense(), coef[self._term.free])
         tangent = Tangent(factors, len(coef))
         return truncated + tangent.nearest(coef - truncated, norms) if tangent.dimension else truncated

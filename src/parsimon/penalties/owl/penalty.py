@@ -53,9 +53,8 @@ class OrderedPenalty(Penalty):
     def prox(self, u: Any, step: float = 1.0) -> Array:
         """The `x` that minimises `sum((x - u)**2) / 2 + step * norm(x)`."""
         vector = _vector(u)
-        return owl_prox(vector.ravel(), check_number("step", step) * self.weights_for(vector.size)).reshape(
-            vector.shape
-        )
+        weights = check_number("step", step) * self.weights_for(vector.size)
+        return owl_prox(vector.ravel(), weights).reshape(vector.shape)
 
     def linear_oracle(self, gradient: Any) -> Array:
         """The `x` that minimises `gradient @ x` over the norm's unit ball."""

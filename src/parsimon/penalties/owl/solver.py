@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from parsimon.numerics.operator import DENSE
-from parsimon.penalties.owl.clusters import SIZE, SLOT, VALUE, Clusters, factor_between
+from parsimon.penalties.owl.clusters import SIZE, SLOT, VALUE, WORK, Clusters, factor_between
 from parsimon.penalties.owl.kernels import Ranking, solve_clusters, sweep_clusters
 from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.hessian import Hessian
@@ -35,18 +35,22 @@ def _runs(values: Array, members: Indices) -> tuple[Indices, Indices]:
     return members, np.flatnonzero(np.diff(np.abs(values[members]), prepend=np.inf, append=-1.0))
 
 
+def empty_clusters(hessian: Hessian, model: Model, column_of: Indices, signs: Array, capacity: int) -> Clusters:
+    """Room for this many, of which none is factored yet."""
+    has_images = hessian.operator.storage == DENSE and model.block is not None and model.block.outputs == 1
+    images = np.empty((capacity, hessian.image_size) if has_images else (0, 0))
+    factor, table = np.empty((capacity, capacity)), np.zeros((WORK + 1, capacity))
+    table[SLOT] = np.arange(capacity)
+    return Clusters(factor, column_of, signs, model.norms, table, np.empty(hessian.image_size), images)
+
+
 def factor_clusters(hessian: Hessian, model: Model, column_of: Indices, signs: Array, values: Array) -> Clusters:
     """`column_of` gives each coefficient's cluster, or -1."""
     count = len(values)
     capacity = min(len(signs), max(count, model.rank_bound) + 24) + 2
-    table = np.zeros((7, capacity))
-    table[SLOT] = np.arange(capacity)
-    table[VALUE, :count] = values
-    table[SIZE, :count] = np.bincount(column_of + 1, minlength=count + 1)[1:]
-    has_images = hessian.operator.storage == DENSE and model.block and model.block.outputs == 1
-    images = np.empty((capacity, hessian.image_size) if has_images else (0, 0))
-    factor, image = np.empty((capacity, capacity)), np.empty(hessian.image_size)
-    clusters = Clusters(factor, np.append(column_of, count), signs, model.norms, table, image, images)
+    clusters = empty_clusters(hessian, model, np.append(column_of, count), signs, capacity)
+    clusters.table[VALUE, :count] = values
+    clusters.table[SIZE, :count] = np.bincount(column_of + 1, minlength=count + 1)[1:]
     for part in slices(count, 100):
         factor_between(hessian.operator, clusters, part.start, part.stop)
     return clusters

@@ -115,10 +115,10 @@ class OwlFace(Face):
         zeros = term.penalised[self._coef[term.penalised] == 0]
         with np.errstate(divide="ignore", invalid="ignore"):
             worst = np.nanmax(dual_ratios(excess[zeros], term.weights[count:]), initial=0.0)
-        pulls, room = self._signs * excess[self._members], term.weights[:count] - self._means
+        outward, room = self._signs * excess[self._members], term.weights[:count] - self._means
         for c in np.flatnonzero(np.diff(self._starts) > 1):
             part = slice(self._starts[c], self._starts[c + 1])
-            ordered = np.sort(pulls[part])[::-1] - pulls[part].mean()
+            ordered = np.sort(outward[part])[::-1] - outward[part].mean()
             worst = max(worst, (ordered.cumsum()[:-1] / room[part].cumsum()[:-1]).max())
         return float(worst)
 
