@@ -39,7 +39,8 @@ from parsimon.tables.table import Table, where_gaps
 
 
 def run(asked: PredictOptions) -> None:
-    (model, is_supported), file = _load(asked.model), asked.file
+    model, is_supported = _load(asked.model)
+    file = asked.file
     if not isinstance(model, SparseLinearModel):
         kind = "graph" if hasattr(model, "edges_") else type(model).__name__
         raise ValueError(f"{asked.model} holds a {kind}, and predict needs a model from parsimon fit --save.")
@@ -92,24 +93,38 @@ def _signal(asked: PredictOptions, model: Any, reading: ReadOptions) -> tuple[Ta
             f"{asked.model} was fitted to a signal with no column of positions, so nothing in {asked.file} can be "
             "matched to it. parsimon smooth --json gives the fitted values."
         )
-    by, targets = model.notes_.get("by"), model.notes_.get("targets", [])
-    table = read_table(asked.file, replace(reading, only=[x, *filter(None, [by])], dates=reading.dates or ""))
+    by = model.notes_.get("by")
+    table = read_table(asked.file, replace(reading, only=[x, by] if by else [x], dates=reading.dates or ""))
     table.require([x], "The model")
-    rows, at = distinct_rows(positions := signal_line(model).positions), table.frame[x]
-    values = model.notes_["fitted"] if "fitted" in model.notes_ else fitted_values(model)[rows]
-    names = ["prediction"] if values.ndim == 1 else [f"prediction_{target}" for target in targets]
-    fitted = pd.DataFrame(values, positions[rows], names).dropna(how="all")
-    if unknown := int((~(is_known := at.isin(fitted.index))).sum()):
-        table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {x!r} the fit did not have.")
+    at, fitted = table.frame[x], _fitted(model)
     table.labels[x] = at.astype(str).where(at.notna()) if at.dtype.kind == "M" else at.convert_dtypes()
-    found = fitted.reindex(at[is_known]).set_axis(at.index[is_known])
-    if by in table.frame:  # in long form, a row asks for its own series
-        table.labels[by] = keys = table.frame[by].map(series_name, na_action="ignore")
-        own = pd.Index(targets).get_indexer(keys[is_known])
-        if unknown := int((own < 0).sum()):
-            table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {by!r} the fit did not have.")
-        found = pd.DataFrame({"prediction": found.to_numpy()[np.arange(len(own)), own]}, found.index)[own >= 0]
-    return table, found
+    at = _known(table, at, fitted.index)
+    found = fitted.reindex(at).set_axis(at.index)
+    if by not in table.frame:
+        return table, found
+    # In long form, a row asks for its own series.
+    series = pd.Index(model.notes_["targets"])
+    table.labels[by] = table.frame[by].map(series_name, na_action="ignore")
+    keys = _known(table, table.labels[by][at.index], series)
+    own = found.loc[keys.index].to_numpy()[np.arange(len(keys)), series.get_indexer(keys)]
+    return table, pd.DataFrame({"prediction": own}, keys.index)
+
+
+def _fitted(model: Any) -> pd.DataFrame:
+    """By position, with a column for each series."""
+    positions, notes = signal_line(model).positions, model.notes_
+    rows = distinct_rows(positions)
+    values = notes["fitted"] if "fitted" in notes else fitted_values(model)[rows]
+    columns = _prediction_columns(model, 1 if values.ndim == 1 else values.shape[1])
+    return pd.DataFrame(values, positions[rows], columns).dropna(how="all")
+
+
+def _known(table: Table, cells: pd.Series, fitted: pd.Index) -> pd.Series:
+    """Those that the fit had. A note counts the rest."""
+    known = cells[cells.isin(fitted)]
+    if unknown := len(cells) - len(known):
+        table.notes.append(f"No prediction for {counted(unknown, 'row')} whose {cells.name!r} the fit did not have.")
+    return known
 
 
 def _deliver(asked: PredictOptions, results: Iterable[pd.DataFrame]) -> None:
@@ -148,13 +163,18 @@ def _predictions(model: Any, rows: pd.Index, X: Any, offset: Any) -> pd.DataFram
     if model.result_.classes is not None:
         columns = [f"probability_{label}" for label in model.classes_]
         found = pd.DataFrame(model.predict_proba(X, offset) if len(rows) else None, rows, columns, dtype=float)
-        found.insert(0, "prediction", pd.Series(model.classes_[found.to_numpy().argmax(axis=1)], rows, dtype=object))
+        likeliest = model.classes_[found.to_numpy().argmax(axis=1)]
+        found.insert(0, "prediction", pd.Series(likeliest, rows, dtype=object))
         return found
-    count = model.result_.outputs
-    targets = model.notes_.get("targets", range(count))
-    columns = ["prediction"] if count == 1 else [f"prediction_{target}" for target in targets]
+    columns = _prediction_columns(model, model.result_.outputs)
     with np.errstate(over="ignore"):
         return pd.DataFrame(model.predict(X, offset) if len(rows) else None, rows, columns, dtype=float)
+
+
+def _prediction_columns(model: Any, count: int) -> list[str]:
+    if count == 1:
+        return ["prediction"]
+    return [f"prediction_{target}" for target in model.notes_.get("targets", range(count))]
 
 
 def _printable_cell(cell: Any) -> Any:
