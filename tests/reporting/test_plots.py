@@ -44,6 +44,15 @@ def test_a_model_s_path_keeps_its_weights(base, rng, ax):
     assert effects == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("schedule", ["groups", "time"])
+def test_a_model_s_path_on_other_rows_needs_no_schedule(base, ax, schedule):
+    X, y = base
+    model = pm.SparseRegressor(alpha=0.3).fit(X, y, **{schedule: np.arange(len(y)) // 2})
+    alphas, effects = pm.plot_path(model, X[10:], y[10:], ax=ax).lines[0].get_data()
+    expected = [Lasso(alpha, tol=1e-10).fit(X[10:], y[10:]).coef_[0] * X[10:, 0].std() for alpha in alphas]
+    assert effects == pytest.approx(expected, abs=1e-3) and schedule in model.result_.row_values
+
+
 def test_a_model_s_path_refuses_other_data(base, ax):
     X, y = base
     with pytest.raises(ValueError, match="19 features"):

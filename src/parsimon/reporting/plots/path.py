@@ -1,5 +1,7 @@
 """Plots against alpha: the coefficients, and the score that chose it."""
 
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,16 @@ _PAST = 3  # the factor by which a path goes past the model's alpha
 
 def _refit_path(model: Any, X: Any, y: Any) -> tuple[Array, LazyCoefs]:
     """From the empty model to a little past the model's alpha, as accurately as a picture needs."""
-    problem = model.restored_problem(X, y).expecting(_STEPS)
+    problem = _without_schedule(model).restored_problem(X, y).expecting(_STEPS)
     limits = Limits(SELECTION_TOL / 10, model.max_iter)
     alphas, _, solutions = follow_path(problem, _grid(model, problem), problem.export, limits, verbose=False)
     return alphas, LazyCoefs(solutions, problem.shape)
+
+
+def _without_schedule(model: Any) -> Any:
+    """Clusters and time change no coefficient, so they must not tie a path to the fit's own rows."""
+    kept = {name: values for name, values in model.result_.row_values.items() if name not in ("groups", "time")}
+    return copy(model).adopt(replace(model.result_, row_values=kept))
 
 
 def _grid(model: Any, problem: Any) -> Array | int:
