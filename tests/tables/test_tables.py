@@ -172,7 +172,22 @@ def test_footnotes_are_not_data(tmp_path, foot):
     assert table.frame.to_dict("list") == EXPECTED and "below the table, from row 6" in table.notes[0]
 
 
+@pytest.mark.parametrize("foot", ["(4 rows)\n", "```\n", "\x1a", "-----\nOur trial\n", "Source: trial 7,\n"])
+def test_a_closing_line_is_no_class(tmp_path, foot):
+    table = read(tmp_path, "state,dose\nill,1\nwell,2\nill,3\nwell,5\n" + foot)
+    assert table.frame.to_dict("list") == {"state": ["ill", "well"] * 2, "dose": [1, 2, 3, 5]}
+    assert "below the table, from row 6" in table.notes[0]
+
+
+@pytest.mark.parametrize("written", ["gro\u0308sse a", "gr\xf6sse\xa0a"])
+def test_a_name_that_only_looks_alike_is_spelled_out(tmp_path, written):
+    with pytest.raises(ValueError, match="only looks like") as error:
+        read(tmp_path, f"{written},y\n1,2\n3,5\n").require(["gr\xf6sse a"], "--target")
+    assert ascii(written) in str(error.value)
+
+
 def test_a_last_row_with_gaps_is_data(tmp_path):
+    assert read(tmp_path, "grade,y\n---,1\n+,2\n---,\n").frame["grade"].tolist() == ["---", "+", "---"]
     assert read(tmp_path, "name,y\na,1\nb,2\nc,\n").frame["name"].tolist() == ["a", "b", "c"]
     assert read(tmp_path, "t,y\n1,1\n2,2\n\n3,\n").frame["t"].tolist() == [1, 2, 3]
 

@@ -8,10 +8,10 @@ from parsimon.cli.fit import FitOptions
 from parsimon.cli.output import note
 from parsimon.cli.roles import Roles
 from parsimon.cli.schedule import ScheduleColumns, take_schedule, with_schedule
-from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.errors import listing
 from parsimon.tables.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.table import Table, category_columns, where_gaps
+from parsimon.tables.table import Table, category_columns, filled_in
 
 _MOST_CODES = 12  # a column with no more whole values may be categories
 
@@ -91,8 +91,8 @@ def _note_gaps(table: Table) -> int:
     if (gaps := table.count_gaps()).empty:
         return 0
     table.notes.append(
-        f"Filled in {counted(int(gaps.sum()), 'missing cell')}, in {where_gaps(gaps)}, with each column's mean or its "
-        "categories' shares. --drop-incomplete drops their rows instead."
+        f"{filled_in(gaps)}, with each column's mean or its categories' shares. "
+        "--drop-incomplete drops their rows instead."
     )
     if sparse := gaps.index[2 * gaps > table.rows].tolist():
         table.notes.append(f"Most values are missing in {listing(map(repr, sparse))}. --ignore leaves a column out.")

@@ -35,7 +35,7 @@ from parsimon.tables.doubts import refuse_codes
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import RowError
 from parsimon.tables.read import read_table
-from parsimon.tables.table import Table, where_gaps
+from parsimon.tables.table import Table, filled_in
 
 
 def run(asked: PredictOptions) -> None:
@@ -80,10 +80,7 @@ def _on_gaps(model: Any, table: Table, needed: list[str] | None) -> Iterator[str
     if count and not fills_gaps(model):
         yield "This model was saved without values to fill gaps with. One from parsimon fit has them by default."
     if needed is not None and len(gaps := table.count_gaps().drop(needed, errors="ignore")):
-        yield (
-            f"Filled in {counted(int(gaps.sum()), 'missing cell')}, in {where_gaps(gaps)}, as in the fit. "
-            "--drop-incomplete gives their rows no prediction."
-        )
+        yield f"{filled_in(gaps)}, as in the fit. --drop-incomplete gives their rows no prediction."
 
 
 def _signal(asked: PredictOptions, model: Any, reading: ReadOptions) -> tuple[Table, pd.DataFrame]:

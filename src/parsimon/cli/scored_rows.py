@@ -14,11 +14,11 @@ from parsimon.cli.model_input import Encoder, fills_gaps, has_names, match_all_n
 from parsimon.cli.output import note
 from parsimon.cli.roles import Roles
 from parsimon.cli.schedule import ScheduleColumns, take_schedule
-from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.errors import listing
 from parsimon.tables.doubts import refuse_codes
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.read import open_table
-from parsimon.tables.table import Table, where_gaps
+from parsimon.tables.table import Table, filled_in
 
 
 class ScoredRows(NamedTuple):
@@ -68,7 +68,7 @@ def _test_rows(
     refuse_codes(table, table.frame.columns)
     table.drop_incomplete_rows(roles.columns if fills_gaps(model) else None)
     if not (gaps := table.count_gaps()).empty:
-        table.notes.append(f"Filled in {counted(int(gaps.sum()), 'missing cell')}, in {where_gaps(gaps)}.")
+        table.notes.append(f"{filled_in(gaps)}.")
     note(*(f"In {file}: {line}" for line in table.take_notes()))
     X = encode(table, np.ones(table.rows, bool))
     return ScoredRows(X, _test_target(model, roles, table), roles.row_values() | schedule.for_fit(table))

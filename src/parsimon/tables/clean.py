@@ -1,26 +1,19 @@
 """From a parsed file, or a part of one, to a `Table`."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
-from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.errors import listing
 from parsimon.runtime.names import distinct
 from parsimon.tables.cells import as_text
 from parsimon.tables.columns import convert, readings, to_labels, with_columns, without_codes
 from parsimon.tables.dates import to_dates
+from parsimon.tables.foot import refuse_summary_row
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
-from parsimon.tables.parsed import NO_NAME, Parsed, RowError, is_blank, is_label
+from parsimon.tables.parsed import Parsed, RowError, are_named_columns, filled_without_name, is_blank, is_label
 from parsimon.tables.patterns import expand, spelled_out
 from parsimon.tables.table import Table
-
-_SUMMARY = {"total", "totals", "sum", "grand total", "mean", "average", "avg", "median", "stdev", "standard deviation"}
-# These may follow a summary, but alone could be names.
-_STATISTICS = {"sd", "std", "std dev", "se", "sem", "cv", "n", "count", "variance", "min", "max", "minimum", "maximum"}
-_FOOT_ROWS = 10
-FOOT = np.s_[-_FOOT_ROWS:, :3]  # the cells that may label a summary
 
 
 def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
@@ -32,7 +25,8 @@ def clean(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
             table.orders[reading.name] = list(map(as_text, column.cat.categories))
         cells = reading.cells(column)
         tally = cells.tally()
-        may_be_dates = options.dates is not None and not reading.is_categorical and 2 * tally.rows[0] > tally.filled
+        is_mostly_text = 2 * tally.rows[0] > tally.filled
+        may_be_dates = options.dates is not None and not reading.is_categorical and is_mostly_text
         if may_be_dates and (dates := to_dates(column, options, notes)) is not None:
             converted[reading.name] = dates
             continue
@@ -72,8 +66,8 @@ def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     used = options.used(header)
     if parsed.key and options.only is None and parsed.key not in spelled_out(options.ignore, header):
         used.add(parsed.key)
-    for name in filter(used.__contains__, parsed.doubts):
-        raise ValueError(parsed.doubts[name])
+    if doubts := [doubt for name, doubt in parsed.doubts.items() if name in used]:
+        raise ValueError(doubts[0])
     is_wanted = np.array([name in used for name in header], bool)
     if (is_repeat := names[is_wanted].duplicated()).any():
         raise ValueError(f"More than one column is named {names[is_wanted][is_repeat][0]!r}.")
@@ -86,22 +80,6 @@ def arrange(parsed: Parsed, options: ReadOptions, notes: list[str]) -> Table:
     return table
 
 
-def without_footnotes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Those are the last rows, below a blank one, with words in the first column and nothing else."""
-    if frame.shape[1] < 2:
-        return frame
-    end = len(frame)
-    for place in range(len(frame) - 1, max(len(frame) - 1 - _FOOT_ROWS, 0), -1):
-        first = frame.iat[place, 0]
-        if not (isinstance(first, str) and any(map(str.isalpha, first)) and is_blank(frame.iloc[place, 1:]).all()):
-            break
-        if frame.index[place] > frame.index[place - 1] + 1:
-            end = place
-    if end < len(frame):
-        notes.append(f"Skipped {counted(len(frame) - end, 'line')} below the table, from row {frame.index[end]}.")
-    return frame.iloc[:end]
-
-
 def _as_second_header(error: RowError, frame: pd.DataFrame) -> RowError | None:
     """A better message, if the word among numbers is in a first row that has no number or date."""
     cells = [text for text in map(as_text, frame.iloc[0].dropna()) if text]
@@ -112,25 +90,6 @@ def _as_second_header(error: RowError, frame: pd.DataFrame) -> RowError | None:
         "second header, keep one row of names and delete the other. A mark for no value goes in --missing.",
         error.row,
     )
-
-
-def refuse_summary_row(end: pd.DataFrame, count: Callable[[int, str], int]) -> None:
-    """`count` says how often a numbered column of the whole table has a cell."""
-    found = None
-    for row, *cells in end.iloc[FOOT].dropna(how="all")[::-1].itertuples(name=None):
-        labels = [cell for j, cell in enumerate(cells) if _is_among(cell, _SUMMARY) and count(j, cell) == 1]
-        if labels:
-            found = row, labels[0]
-        elif pd.notna(cells[1:]).any() and not any(_is_among(cell, _STATISTICS) for cell in cells):
-            break  # data, and not a remark or a further statistic
-    if found:
-        row, label = found
-        advice = "Delete it and any rows below, or else rename it."
-        raise RowError(f"Row {row} is a summary ({label!r}), and not data. {advice}", row)
-
-
-def _is_among(cell: object, words: set[str]) -> bool:
-    return isinstance(cell, str) and cell.strip(" :.").lower() in words
 
 
 def find_extremes(frame: pd.DataFrame) -> pd.DataFrame:
@@ -158,14 +117,12 @@ def drop_empty(table: Table, empty: list[str]) -> None:
 
 def _split_off_unnamed(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | None]:
     """The named columns, and a saved row index if there is one. Any other column with values needs a name."""
-    is_named = np.array([not NO_NAME.fullmatch(name) for name in frame.columns.tolist()])
-    row_names = None
-    for j in np.flatnonzero(~is_named):
-        if not (blank := is_blank(column := frame.iloc[:, j])).all():
-            if j > is_named.argmax():
-                row = frame.index[blank.argmin()]
-                raise ValueError(f"Column {j + 1} has no name, but row {row} has a value there ({column[row]}).")
-            row_names = column
+    is_named, row_names = are_named_columns(frame), None
+    for j in filled_without_name(frame):
+        row_names = column = frame.iloc[:, j]
+        if j > is_named.argmax():
+            row = frame.index[is_blank(column).argmin()]
+            raise ValueError(f"Column {j + 1} has no name, but row {row} has a value there ({column[row]}).")
     return frame if is_named.all() else frame.loc[:, is_named], row_names
 
 

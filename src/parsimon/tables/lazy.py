@@ -15,9 +15,10 @@ from parsimon.data.chunks import current_client
 from parsimon.data.layout import as_input
 from parsimon.runtime.threads import cores
 from parsimon.tables.cells import GAP, KINDS, SAMPLED, TEXT, Tally
-from parsimon.tables.clean import FOOT, arrange, drop_empty, find_extremes, refuse_summary_row
+from parsimon.tables.clean import arrange, drop_empty, find_extremes
 from parsimon.tables.columns import Reading, convert, readings, with_columns, without_codes
 from parsimon.tables.folder import Folder, Part, Schema
+from parsimon.tables.foot import FOOT, refuse_summary_row
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.table import Table, as_design, count_values
 

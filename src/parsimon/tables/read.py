@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from parsimon.tables.cells import as_text
-from parsimon.tables.clean import clean, without_footnotes
+from parsimon.tables.clean import clean
 from parsimon.tables.columns import to_labels
 from parsimon.tables.delimited import delimited_cells, parse_delimited
+from parsimon.tables.foot import without_footnotes
 from parsimon.tables.join import joined
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import Parsed, RowError

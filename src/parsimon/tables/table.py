@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,8 @@ class Table:
             return "--ignore leaves it out."
         if any(name in set(column) for column in self._row_labels()):
             return "A row has that name. Transpose the table with --transpose, so that each row is a sample."
+        if twins := [column for column in sorted(self.header) if normalize("NFKC", column) == normalize("NFKC", name)]:
+            return f"It has {twins[0]!a}, which only looks like {name!a}. Retype one of them."
         by_lower = {column.lower(): column for column in sorted(self.header)}
         if self.options.transpose and self.options.join is None and name.lower() not in by_lower:
             return f"Its rows are {listing(map(repr, self.frame.columns[1:]), 4)}. --join adds another file's columns."
@@ -113,7 +116,8 @@ class Table:
     def drop_identifiers(self, keep: Collection[str]) -> pd.DataFrame:
         """Returns them. The spare columns go too, having been searched for clusters and time."""
         frame, found, names = self.frame, self.identifiers(keep), self.frame.columns.tolist()
-        if leaving := set(found) | (set(names) - self.options.chosen(self.header | set(names)) - set(keep)):
+        spare = set(names) - self.options.chosen(self.header | set(names)) - set(keep)
+        if leaving := spare.union(found):
             self.frame = frame.drop(columns=list(leaving))
         if found:
             self.notes.append(f"Left out as identifiers: {listing(map(repr, found))}.")
@@ -210,6 +214,11 @@ class Table:
 
 def where_gaps(counts: pd.Series) -> str:
     return listing((f"{name!r} ({number})" for name, number in counts.items()), 4)
+
+
+def filled_in(counts: pd.Series) -> str:
+    """The start of a note on gaps."""
+    return f"Filled in {counted(int(counts.sum()), 'missing cell')}, in {where_gaps(counts)}"
 
 
 def category_columns(frame: pd.DataFrame) -> list[str]:

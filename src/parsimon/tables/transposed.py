@@ -8,8 +8,8 @@ import pandas as pd
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
 from parsimon.tables.cells import Tally
-from parsimon.tables.clean import refuse_summary_row
 from parsimon.tables.columns import Reading, convert, to_labels
+from parsimon.tables.foot import refuse_summary_row
 from parsimon.tables.header import CORNER
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import LEVEL_WORDS, ReadOptions
