@@ -40,7 +40,7 @@ from parsimon.series.line import ObservedLine
 
 _THREADED_POINTS, _CACHED_POINTS = 5000, 25_000
 _LEVEL = 0.05  # of the tests, as the default alpha takes it
-_MOST_STRENGTH = 2.0  # times what the noise needs: with less, a fit has several knots beside each change
+_MOST_STRENGTH = 3.0  # times what the noise needs: with less, a fit has several knots beside each change
 _LEAST_STRENGTH = 1e-6  # of what halves a change, where there is no noise
 _LAST_SHRINKAGE = (
     0.3  # of the noise: the penalty on one row where a default grid ends, and the fit all but interpolates

@@ -1,7 +1,9 @@
 """From the observed points of a series to its season, its changes and its noise. No penalised fit plays a part."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +14,31 @@ from parsimon.penalties.differences.noise import least_variance, noise_level, ro
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import TINY, Array, Indices
 from parsimon.series.changes import Changes, Weighed
-from parsimon.series.choice import Choice, ladder
+from parsimon.series.choice import Choice, ladder, rough_score
 from parsimon.series.levels import Counts, Levels
-from parsimon.series.models import Form, Model, Series
-from parsimon.series.process import WHITE, Periodogram
+from parsimon.series.models import SHORT, Form, Model, Series, rebate
+from parsimon.series.process import WHITE, Periodogram, Process
 from parsimon.series.season import Folding, Lines, Season, fitted_season, found_season
-from parsimon.series.tails import Tails, scales, without_outliers
+from parsimon.series.tails import Tails, local_variances, running_median, scales, without_outliers
 
 _LONG_GAP = 5  # times the median step
 _EXACT = 1e-5  # of the largest move between neighbours: noise below it is taken for rounding
 _EXACT_SEASON = 2e-2  # of a season's size: its fit may be off by so much
+_MOST_REFITS = 4  # of the process, each without one of the weakest changes
 _MOST_SEASONS = 3
+_SIDEBAND = 2.5  # cycles, over the whole series
 _SLIP = 0.02  # cycles, over the whole series
 _CLEAR = 25.0  # in deviance: steps that beat every process by so much need no closer look
 _LONGEST_FLAT_PERIOD = 24.5  # steps: a longer cycle that is flat between its jumps is taken for regular changes
+_MOST_JUMPS = 3.0  # in a cycle: with more, pieces are too short to show that they are not flat
+_STEPS_OF_A_SEASON = 5  # that three cycles take at least
 _WAVY_GAIN = 9.2  # a cycle that is not there gains this much one time in a hundred
 _HEAVY_GAIN = 6.0  # Student's t gains this much on Gaussian innovations less than one time in a hundred
+_WINSOR = 3.5  # standard deviations
+_LEAST_MOVES = 2.0
+_RANGES_SHARE = 0.4  # of the level
+_TRIFLE = 0.1  # the log of the ratio by which a memory changes the variance of a long sum
+_PAIR_PRICE = 9.0  # at the threshold for one change, bumps of all widths pass about ninety times as often
 _FALSE_RATE = 0.4  # without a change, the mean of exp(gain / 2) passes x with a chance of about this over x
 
 
@@ -50,7 +61,9 @@ class Analysis:
     series: Series
     model: Model
     seasons: list[Season]
+    excesses: Array  # by how much each point was pulled in
     step: float  # the usual one between positions
+    are_counts: bool = False  # whether the changes were weighed by the likelihood of counts
 
     @property
     def is_serial(self) -> bool:
@@ -70,6 +83,17 @@ class Analysis:
         return sum((season.values for season in self.seasons), np.zeros(self.series.size))
 
     @property
+    def periods(self) -> list[float]:
+        """In the units of `x`. A cycle near a harmonic of a longer one only mends the shape of that."""
+        kept: list[float] = []
+        for period in sorted((season.period for season in self.seasons), reverse=True):
+            if all(
+                abs(1 / period - round(longer / period) / longer) * self.series.times[-1] > _SIDEBAND for longer in kept
+            ):
+                kept.append(period)
+        return [float(period * self.step) for period in kept]
+
+    @property
     def sigma(self) -> float:
         return math.sqrt(self.model.variance)
 
@@ -79,7 +103,60 @@ class Analysis:
 
     @cached_property
     def innovations(self) -> Array:
-        return self.series.smoothed(self.model.changes, self.model.process, self.model.form.degree).innovations
+        series, model = self.series, self.model
+        if not (self.is_serial or model.form.degree):
+            return (series.y - self.trend) * np.sqrt(series.weights / series.scales)
+        return series.smoothed(model.changes, model.process, model.form.degree).innovations
+
+    @cached_property
+    def _inflations(self) -> Array:
+        """Of the variance of each change's size. The likelihood of counts has its own variances."""
+        if self.are_counts or not self.model.changes.total or self.model.variance <= self.series.least_variance:
+            return np.ones(self.model.changes.total)
+        # To pull points in to their neighbours also smooths the noise, so here they are let out again, part of the way.
+        series, innovations = self.series, self.innovations
+        bound = np.maximum(np.abs(innovations), _WINSOR * self.sigma)
+        restored = np.clip(innovations + self.excesses * np.sqrt(series.weights / series.scales), -bound, bound)
+        return local_variances(restored**2 / np.mean(innovations**2), self.model.changes.points, self.is_serial)
+
+    @cached_property
+    def _hidden(self) -> Array:
+        """What of each change's gain a serial process would take up, if it were fitted without that change."""
+        series, (form, weighed, process, *_) = self.series, self.model
+        hidden = np.zeros(weighed.changes.total)
+        if not self.is_serial or series.size >= SHORT:
+            return hidden
+        for change in np.argsort(weighed.evidence)[:_MOST_REFITS].tolist():
+            rest = weighed.changes.take(np.delete(np.arange(len(hidden)), change))
+            hidden[change] = series.deviance(rest, process, form.degree)[0] - series.refitted(
+                rest, process, form.degree
+            )
+        return hidden
+
+    @cached_property
+    def _are_visible(self) -> Array:
+        """In a series that wanders smoothly, a step no larger than its usual moves is one more of them."""
+        changes = self.model.changes
+        if self.model.process.first < 1 or not changes.total:
+            return np.ones(changes.total, bool)
+        before, after = self.sides(changes, self.trend)
+        usual = np.median(np.abs(np.diff(self.series.y)))
+        return (changes.kinds > 0) | (np.abs(after - before) > _LEAST_MOVES * usual)
+
+    def _paired(self, gains: Array) -> Array:
+        """What each change gains together with a neighbour, if that is less for one side than for the other.
+
+        Two that cancel make a bump. Each is clear given the other, but chance has far more bumps to offer than steps.
+        """
+        changes = self.model.changes
+        if changes.total < 2:
+            return np.full(changes.total, np.inf)
+        before, after = self.sides(changes, self.trend)
+        sizes, shares = np.sign(after - before) * np.sqrt(gains.clip(0)), 1 / np.diff(changes.edges(self.series.size))
+        variances = shares[1:] + shares[:-1]
+        overlaps = shares[1:-1] / np.sqrt(variances[1:] * variances[:-1]) * (np.diff(changes.kinds) == 0)
+        pairs = sizes[1:] ** 2 + (sizes[:-1] + overlaps * sizes[1:]) ** 2 / (1 - overlaps**2)
+        return np.minimum(np.append(pairs, np.inf), np.append(np.inf, pairs))
 
     def draw(self, rng: np.random.Generator) -> Array:
         """The season, and noise like the series' own."""
@@ -92,13 +169,22 @@ class Analysis:
         noise = series.smoothed(changes, model.process, model.form.degree).noise
         return series.y - noise + noise.mean() * (model.process.first == 1)  # a walk has no level of its own
 
-    def supported(self, level: float) -> Supported:
-        """With about this chance, the range of one of them holds no change."""
+    @cached_property
+    def supported(self) -> Callable[[float], Supported]:
+        """At a level: with about that chance, the range of one of them holds no change."""
+        return cache(self._supported)
+
+    def _supported(self, level: float) -> Supported:
         weighed = self.model.weighed
-        is_kept = weighed.evidence > 2 * math.log(self.series.size * _FALSE_RATE / level)
+        gains = (weighed.gains - self._hidden) / self._inflations
+        # A lone change has also had to beat a drift and a trend, which leaves room for its range to miss.
+        share = 1 - _RANGES_SHARE * (weighed.changes.total > 1)
+        surplus = weighed.evidence - weighed.gains - 2 * math.log(self.series.size * _FALSE_RATE / (share * level))
+        is_kept = surplus + np.minimum(gains, self._paired(gains) - _PAIR_PRICE) > 0
+        is_kept &= self._are_visible
         changes = Changes(weighed.places(), weighed.changes.kinds).take(is_kept)
-        firsts, lasts = (ends[is_kept] for ends in weighed.ranges(level / (2 * max(changes.total, 1))))
-        errors = np.sqrt(weighed.variances[is_kept]) / self.step**changes.kinds
+        firsts, lasts = (ends[is_kept] for ends in weighed.ranges(_RANGES_SHARE * level / max(changes.total, 1)))
+        errors = np.sqrt(weighed.variances * self._inflations)[is_kept] / self.step**changes.kinds
         return Supported(changes, np.minimum(firsts, changes.points), np.maximum(lasts, changes.points), errors)
 
     def sides(self, changes: Changes, trend: Array) -> Array:
@@ -138,19 +224,36 @@ class _Plain:
     def model(self, weighed: Weighed) -> Model:
         return Model(Form(0, (0,)), weighed, WHITE, self.levels.variance(weighed.changes), math.nan)
 
-    def is_clear(self, may_have_season: bool) -> bool:
-        """Whether nothing is left in the residuals, and the steps are far better than any process."""
-        series, changes = self.series, self.weighed.changes
-        score, process = Periodogram(self._residuals, series.least_variance).ranked()[0]
-        if process.is_serial or self._has_slopes():
-            return False
-        if changes.total:
-            rival = Periodogram(series.y * np.sqrt(self._weights.mean()), series.least_variance).ranked()[0][0]
-            if score + self.weighed.price + _CLEAR > rival:
-                return False
-        variance = self.levels.variance(changes)
-        return not (may_have_season and Lines(self._residuals, series.times, WHITE, variance).has_peak)
+    @cached_property
+    def _rival(self) -> tuple[Periodogram, float, Process]:
+        """With no change."""
+        periodogram = Periodogram(self.series.y * np.sqrt(self._weights.mean()), self.series.least_variance)
+        return periodogram, *periodogram.ranked()[0]
 
+    @cached_property
+    def is_clear(self) -> bool:
+        """Whether nothing is left in the residuals, and the steps are far better than any process."""
+        series, count = self.series, self.weighed.changes.total
+        score, process = Periodogram(self._residuals, series.least_variance).ranked()[0]
+        # In a long series even a trifle shows, such as the memory that pulling in outliers leaves.
+        spectrum = process.spectrum(np.pi * np.array([1 / series.size, 0.5]))
+        if abs(math.log(spectrum[0] / spectrum[1])) > _TRIFLE or self._has_slopes:
+            return False
+        return not count or score + self.weighed.price - rebate(series.size, count) + _CLEAR < self._rival[1]
+
+    @property
+    def may_have_season(self) -> bool:
+        """For clear steps: whether one shows beside them, or they may themselves follow one."""
+        series, changes = self.series, self.weighed.changes
+        if Lines(self._residuals, series.times, WHITE, self.levels.variance(changes)).has_peak:
+            return True
+        if changes.total < _STEPS_OF_A_SEASON:
+            return False
+        periodogram, _, process = self._rival
+        lines = Lines(series.y, series.times, process, periodogram.variance(process))
+        return lines.has_peak and not self.is_flat(1 / lines.strongest())
+
+    @cached_property
     def _has_slopes(self) -> bool:
         """Whether the segments slope, all one way or each its own."""
         series, changes = self.series, self.weighed.changes
@@ -167,7 +270,10 @@ class _Plain:
         waves = without_pieces(harmonics(series.times, 1 / period), self._weights, series.times, starts, 0)
         waves *= np.sqrt(self._weights)
         explained = self._residuals @ (np.linalg.lstsq(waves.T, self._residuals)[0] @ waves)
-        return len(starts) > series.times[-1] / period and explained < _WAVY_GAIN * np.mean(self._residuals**2)
+        is_wavy = explained > _WAVY_GAIN * np.mean(self._residuals**2) or self._has_slopes
+        return (
+            period > _LONGEST_FLAT_PERIOD and 1 < len(starts) * period / series.times[-1] < _MOST_JUMPS and not is_wavy
+        )
 
 
 def _without(series: Series, seasons: list[Season]) -> Series:
@@ -183,18 +289,25 @@ def _snapped(period: float, size: int) -> float:
     return float(round(period)) if is_whole else period
 
 
+def _is_better(rest: Series, season: Season) -> bool:
+    """Whether a slow season does better than steps, which are also slow."""
+    without = replace(rest, y=rest.y - season.values)
+    return rough_score(without) + season.price < rough_score(rest)
+
+
 def _seasons(series: Series, plain: _Plain) -> list[Season]:
+    """Large outliers would hide a season, but a sharp season would pass for outliers, so both are tried."""
     seasons: list[Season] = []
-    # Large outliers would hide a season, but a sharp season would pass for outliers.
-    for y in (series.y, plain.series.y) if plain.series.y is not series.y else (series.y,):
-        rest = replace(series, y=y)
-        while len(seasons) < _MOST_SEASONS and (
-            season := found_season(rest.y, rest.times, rest.weights, rest.least_variance)
-        ):
-            if season.period > _LONGEST_FLAT_PERIOD and not seasons and plain.is_flat(season.period):
-                return []
+    for whole in [series, replace(series, y=plain.series.y)][: 1 + (plain.series.y is not series.y)]:
+        rest = whole
+        while len(seasons) < _MOST_SEASONS:
+            season = found_season(rest.y, rest.times, rest.weights, rest.least_variance)
+            if not season or (not seasons and plain.is_flat(season.period)):
+                break
+            if season.period > _LONGEST_FLAT_PERIOD and not _is_better(rest, season):
+                break
             seasons.append(season)
-            rest = _without(replace(series, y=y), seasons)
+            rest = _without(whole, seasons)
         if seasons:
             break
     return seasons
@@ -210,17 +323,19 @@ def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Model]:
     def innovations(model: Model) -> Array:
         return series.smoothed(model.changes, model.process, model.form.degree).innovations
 
-    first = choice(series)
-    if np.ptp(series.scales) and first.likeliest.process.first > 0.9:
+    if is_uneven := bool(np.ptp(series.scales)):
         series = replace(series, scales=np.ones(series.size))
-        series = replace(series, scales=scales(innovations(choice(series).likeliest), series.least_variance))
-        first = choice(series)
-    best, unchanged = first.best(), first.likeliest
+    best = (first := choice(series)).best()
+    if is_uneven and np.ptp(own_scales := scales(innovations(best), series.least_variance)):
+        series = replace(series, scales=own_scales)
+        best = (first := choice(series)).best()
+    unchanged = first.likeliest
     if not (best.changes.total and unchanged.process.is_serial):
         return series, best
     shocks = innovations(unchanged)
     tails, own = (Tails(errors, series.least_variance) for errors in (shocks, innovations(best)))
-    if tails.gain > _HEAVY_GAIN and unchanged.score - tails.gain < best.score - own.gain:
+    lead = unchanged.wary_score(series.size) - best.wary_score(series.size)
+    if tails.gain > _HEAVY_GAIN / 2 and lead < tails.gain - own.gain + _HEAVY_GAIN:
         own = tails
     elif own.gain < _HEAVY_GAIN or not best.process.is_serial:
         return series, best
@@ -237,7 +352,8 @@ def analyse(
     `least` is a floor on the variance, for values that are bounded and so have no outliers.
     """
     step, is_robust = usual_step(x), least is None and not (counts and counts.excess < 0)
-    exact = max(_EXACT * float(np.abs(np.diff(y)).max()), rounding_of(y), TINY**0.25)
+    largest = max(np.abs(np.diff(running_median(y))).max(), np.median(np.abs(np.diff(y))))
+    exact = max(_EXACT * float(largest), rounding_of(y), TINY**0.25)
     least = max(least_variance(y) if least is None else least, exact**2)
     whole = Series(y, (x - x[0]) / step, weights, np.ones(len(y)), least, highest=max(order or 0, 2))
     seasons = []
@@ -251,12 +367,11 @@ def analyse(
             )
         ]
     plain = _Plain(_without(whole, seasons) if seasons else whole, is_robust)
-    is_clear = not order and plain.is_clear(period is None)
-    if not is_clear and period is None and (seasons := _seasons(whole, plain)):
+    if period is None and (not plain.is_clear or plain.may_have_season) and (seasons := _seasons(whole, plain)):
         plain = _Plain(_without(whole, seasons), is_robust)
-        is_clear = not order and plain.is_clear(False)
+    is_clear = plain.is_clear and not order
     series, model = (plain.series, plain.model(plain.weighed)) if is_clear else _chosen(plain, order)
     if counts and not (seasons or model.process.is_serial or model.form.degree):
-        series = whole
-        model = plain.model(Levels(y, weights, least, counts=counts).best(plain.rungs))
-    return Analysis(series, model, seasons, step)
+        weighed = Levels(y, weights, least, counts=counts).best(plain.rungs)
+        return Analysis(whole, plain.model(weighed), [], 0 * y, step, are_counts=True)
+    return Analysis(series, model, seasons, plain.raw.y - series.y, step)

@@ -15,6 +15,7 @@ from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Indices
 
 SHORTEST = 2  # points between changes: a single one is an outlier
+_SLIGHT_MOVE = 0.05  # of a segment
 _BARRED = -100.0  # the gain of a place that is not allowed
 _NEGLIGIBLE = -60.0  # a log weight: to take the exponential of far less is slow
 
@@ -38,8 +39,12 @@ class Changes(NamedTuple):
         both = Changes(np.concatenate([self.points, other.points]), np.concatenate([self.kinds, other.kinds]))
         return both.take(np.argsort(both.points, kind="stable"))
 
-    def is_same(self, other: "Changes") -> bool:
-        return np.array_equal(self.points, other.points) and np.array_equal(self.kinds, other.kinds)
+    def is_near(self, other: "Changes", size: int) -> bool:
+        """Whether none has moved enough to matter to its neighbours."""
+        if not np.array_equal(self.kinds, other.kinds):
+            return False
+        lengths = np.diff(self.edges(size))
+        return bool((np.abs(self.points - other.points) <= _SLIGHT_MOVE * np.minimum(lengths[1:], lengths[:-1])).all())
 
     def edges(self, size: int) -> Indices:
         return np.concatenate([[0], self.points, [size]])
@@ -140,7 +145,7 @@ def _others(changes: Changes, parity: int) -> Changes:
 
 
 def swept(judge: Judge, changes: Changes) -> tuple[Changes, Weighed | None]:
-    """After each is moved or dropped, and others are added. If that changed nothing, they come weighed."""
+    """After each is moved or dropped, and others are added. If that changed next to nothing, they come weighed."""
     checkpoint()
     before, halves = changes, []
     for parity in range(2):
@@ -150,7 +155,7 @@ def swept(judge: Judge, changes: Changes) -> tuple[Changes, Weighed | None]:
             changes = kept.joined(windows.best.take(own[windows.are_worth_it(judge.size, changes.total)[own]]))
     windows = Windows(judge, changes, changes)
     added = windows.best.take(windows.are_worth_it(judge.size, changes.total + 1))
-    if added.total or not changes.is_same(before):
+    if added.total or not changes.is_near(before, judge.size):
         return changes.joined(added), None
     return changes, Weighed(judge, changes, halves)
 

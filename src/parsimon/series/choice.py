@@ -6,6 +6,7 @@ the marginal likelihood decides.
 """
 
 import math
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +15,24 @@ from parsimon.numerics.pieces import partitions, without_pieces
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, rough_price
-from parsimon.series.models import SHORT, Form, Model, Series
+from parsimon.series.models import SHORT, Form, Model, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
 
 _THINNING = 0.7  # the next partition to be tried has at most this share of the cuts of one that lost
 _MOST_BINS = 20_000  # a longer series suggests its corners by the means of bins
 _WORTH_A_TRY = 15.0  # in deviance: a start that seems further behind is dropped
+_ROUGHNESS = 3.0  # in deviance: what a change may still gain by moving
 _MOST_PRUNED = 10  # changes
 
 
 class Start(NamedTuple):
-    score: float  # by Whittle's likelihood, less that of no cut
+    score: float  # by Whittle's likelihood
     points: Indices
     process: Process
+    uncut: float = math.inf  # the score with no cut
+
+
+Trial = tuple[Form, Changes, Process]
 
 
 def forms(order: int | None) -> list[Form]:
@@ -57,12 +63,29 @@ def best_start(y: Array, weights: Array, times: Array, order: int, least: float,
             score, process = Periodogram(residuals * np.sqrt(weights), least).best()
             score += rough_price(len(y), len(cuts))
             if not len(cuts):
-                return best._replace(score=best.score - score)
+                return best._replace(uncut=score)
             if score < best.score:
                 best = Start(score, cuts, process)
             else:
                 most = len(cuts) * (_THINNING if len(y) < SHORT else _THINNING**3)
     return best
+
+
+def _binned_start(y: Array, weights: Array, times: Array, order: int, least: float) -> Start:
+    """From the means of bins, if the series is long."""
+    firsts = np.arange(0, len(y), width := -(-len(y) // _MOST_BINS))
+    masses = np.add.reduceat(weights, firsts)
+    y, times = (np.add.reduceat(weights * values, firsts) / masses for values in (y, times))
+    differences = np.diff(y, order + 1) * np.sqrt(masses[order + 1 :])
+    variance = np.median(differences**2) / math.comb(2 * order + 2, order + 1) * 2 + least
+    start = best_start(y, masses, times, order, least, ladder(y, masses, times, order, variance))
+    return start._replace(points=width * start.points)
+
+
+def rough_score(series: Series) -> float:
+    """Of the best steps, or none."""
+    start = _binned_start(series.y, series.weights, series.times, 0, series.least_variance)
+    return min(start.score, start.uncut)
 
 
 class Choice:
@@ -86,17 +109,7 @@ class Choice:
         """With no change."""
         return min(self.unchanged, key=_score)
 
-    def _start(self, y: Array, weights: Array, times: Array, order: int) -> Start:
-        """From bins, if the series is long."""
-        firsts, least = np.arange(0, len(y), width := -(-len(y) // _MOST_BINS)), self.series.least_variance
-        masses = np.add.reduceat(weights, firsts)
-        y, times = (np.add.reduceat(weights * values, firsts) / masses for values in (y, times))
-        differences = np.diff(y, order + 1) * np.sqrt(masses[order + 1 :])
-        variance = np.median(differences**2) / math.comb(2 * order + 2, order + 1) * 2 + least
-        start = best_start(y, masses, times, order, least, ladder(y, masses, times, order, variance))
-        return start._replace(points=width * start.points)
-
-    def _starts(self) -> list[tuple[Form, Changes, Process]]:
+    def _starts(self) -> list[Trial]:
         series, first, drift = self.series, self._forms[0], self.unchanged[0].process
         y, weights, times, starts = series.y, series.weights / series.scales, series.times, []
         if first.kinds == (0,):
@@ -105,50 +118,77 @@ class Choice:
         for form in self._forms:
             if series.size < 5 * (form.degree + 1) or not form.degree or form.degree > max(*form.kinds, 1):
                 continue
-            start = self._start(y, weights, times, form.degree)
+            start = _binned_start(y, weights, times, form.degree, series.least_variance)
             starts.append((form, Changes.at(start.points, form.kinds[-1]), start))
             if form.kinds[-1] == 1 and drift.is_serial:  # the corners of a walk are steps in its increments
                 steps = np.diff(times)
-                start = self._start(np.diff(y) / steps, steps / series.scales[1:], times[1:], 0)
+                start = _binned_start(
+                    np.diff(y) / steps, steps / series.scales[1:], times[1:], 0, series.least_variance
+                )
                 starts.append((form, Changes.at(start.points, 1), start._replace(process=Process(1.0))))
-        return [(form, changes, start.process) for form, changes, start in starts if start.score < _WORTH_A_TRY]
+        return [
+            (form, changes, start.process)
+            for form, changes, start in starts
+            if start.score < start.uncut + _WORTH_A_TRY
+        ]
 
     def best(self) -> Model:
         series, unchanged = self.series, self.likeliest
-        drift, models = unchanged.process, [unchanged, series.settled(unchanged.form, NO_CHANGES, unchanged.process)]
-        if self._steps.total and self._forms[0].kinds == (0,) and self._may_be_steps(unchanged):
-            models.append(series.model(self._forms[0], self._steps, WHITE))
-        models += [series.settled(form, changes, process, drift) for form, changes, process in self._starts()]
-        best = min(models[1:], key=lambda model: model.score if model.changes.total else math.inf)
-        if not best.changes.total or best.score > unchanged.score + _WORTH_A_TRY:
+        drift, starts, models = unchanged.process, self._starts(), []
+        steps = [(self._forms[0], self._steps, WHITE)] * (self._steps.total > 0 and self._forms[0].kinds == (0,))
+        if series.size >= SHORT:
+            steps, starts = self._promising(steps, starts)
+        if series.size < SHORT or not starts:
+            models.append(series.settled(unchanged.form, NO_CHANGES, drift))
+        models += [series.model(*each) for each in steps]
+        models += [series.settled(form, changes, process, drift) for form, changes, process in starts]
+        if not (changed := [model for model in models if model.changes.total]):
             return unchanged
-        return min(unchanged, self._pruned(self._reformed(best), drift), key=_score)
+        best = min(changed, key=self._wary)
+        if self._wary(best) > self._wary(unchanged) + _WORTH_A_TRY:
+            return unchanged
+        best = self._pruned(self._reformed(best), drift)
+        # A corner must also beat a smooth curve, however gentle.
+        has_corners = best.changes.kinds.any()
+        rival = min(self._wary(model) - has_corners * model.process.faintness for model in self.unchanged)
+        return best if self._wary(best) < rival else unchanged
 
-    def _may_be_steps(self, unchanged: Model) -> bool:
-        """One pass rules out the thousands of steps that would follow a long drift."""
-        series, steps = self.series, self._steps
-        gain = (
-            series.deviance(NO_CHANGES, unchanged.process, unchanged.form.degree)[0]
-            - series.deviance(steps, WHITE, 0)[0]
-        )
-        return series.size < SHORT or gain > steps.total * math.log(unchanged.variance) - 2 * _WORTH_A_TRY
+    def _wary(self, model: Model) -> float:
+        return model.wary_score(self.series.size)
+
+    def _promising(self, *lists: list[Trial]) -> list[list[Trial]]:
+        """In a long series each search costs much, so only those that start near the best are made."""
+        series = self.series
+
+        def score(form: Form, changes: Changes, process: Process) -> float:
+            slack = max(rebate(series.size, changes.total), 0.0) + _ROUGHNESS * min(changes.total, _MOST_PRUNED)
+            return series.rough_score(changes, process, form.degree) - slack
+
+        scores = [[score(*trial) for trial in trials] for trials in lists]
+        bound = min([self.likeliest.score, *chain(*scores)]) + 2 * _WORTH_A_TRY
+        return [list(compress(trials, np.less(own, bound))) for trials, own in zip(lists, scores, strict=True)]
 
     def _reformed(self, best: Model) -> Model:
         """The same steps may do better on a line, or without one."""
-        steps, models = best.changes.take(best.changes.kinds == 0), [best]
+        series, steps, models = self.series, best.changes.take(best.changes.kinds == 0), [best]
+        bound = series.rough_score(best.changes, best.process, best.form.degree)
+        bound += _WORTH_A_TRY * (series.size < SHORT)
         for form in self._forms:
             is_tried = form != best.form and abs(form.degree - best.form.degree) == 1
             is_tried = is_tried and steps.total > 0 and (form.degree < 2 or steps.total == best.changes.total)
-            if is_tried and self.series.model(form, steps, best.process).score < best.score + _WORTH_A_TRY:
+            if is_tried and series.rough_score(steps, best.process, form.degree) < bound:
                 models.append(self.series.settled(form, steps, best.process))
-        return min(models, key=_score)
+        return min(models, key=self._wary)
+
+    def _may_be_weak(self, model: Model) -> bool:
+        return self.series.size < SHORT or model.weighed.evidence.min() < 4 * math.log(self.series.size)
 
     def _pruned(self, best: Model, drift: Process) -> Model:
         """A change that only follows the noise hides some of it, and so seems needed until the noise is fitted anew."""
-        while 1 < best.changes.total <= _MOST_PRUNED and self.series.size < SHORT:
+        while 1 < best.changes.total <= _MOST_PRUNED and self._may_be_weak(best):
             fewer = best.changes.take(np.sort(np.argsort(best.weighed.evidence)[1:]))
             trial = self.series.settled(best.form, fewer, best.process, drift)
-            if trial.score >= best.score or trial.changes.total >= best.changes.total:
+            if self._wary(trial) >= self._wary(best) or trial.changes.total >= best.changes.total:
                 break
             best = trial
         return best

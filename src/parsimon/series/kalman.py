@@ -26,7 +26,7 @@ def _filter(
     u = len(terms)
     size = u + 2
     mean, shared = work[size], work[size + 1]
-    one, two, shock, error = noise[0], noise[1], noise[2], noise[3]
+    one, two, shock, error, echo = noise[0], noise[1], noise[2], noise[3], noise[4]
     squares, log_determinant, product, origin = 0.0, 0.0, 1.0, y[first]
     for t in range(first, stop):
         if t > first:
@@ -34,9 +34,10 @@ def _filter(
             if frees[t]:
                 work[frees[t] - 1, frees[t] - 1] += DIFFUSE
         for i in range(size):
-            shared[i] = work[0, i] + work[u, i]
-        variance = shared[0] + shared[u] + error * spreads[1, t]
-        precision, innovation = 1 / variance, y[t] - origin - mean[0] - mean[u]
+            shared[i] = work[0, i] + work[u, i] + echo * work[u + 1, i]
+        variance = shared[0] + shared[u] + echo * shared[u + 1] + error * spreads[1, t]
+        slow = mean[u] + echo * mean[u + 1]
+        precision, innovation = 1 / variance, y[t] - origin - mean[0] - slow
         squares += innovation * innovation * precision
         product *= variance
         if not 1e-200 < product < 1e200:
@@ -44,13 +45,13 @@ def _filter(
         if len(kept):
             row = kept[t - first]
             for i in range(size):
-                row[i], row[size + i] = shared[i] * precision, work[u, i]
-            row[2 * size], row[2 * size + 1], row[2 * size + 2] = innovation, precision, mean[u]
+                row[i], row[size + i] = shared[i] * precision, work[u, i] + echo * work[u + 1, i]
+            row[2 * size], row[2 * size + 1], row[2 * size + 2] = innovation, precision, slow
         for i in range(size):
             gain = shared[i] * precision
             mean[i] += gain * innovation
-            for j in range(size):
-                work[i, j] -= gain * shared[j]
+            for j in range(i + 1):  # rounding would leave an asymmetry that no later point corrects
+                work[i, j] = work[j, i] = work[i, j] - gain * shared[j]
         for i in range(size + 1):  # the last row is the mean
             for j in range(u - 1):
                 work[i, j] += spacings[j, t] * work[i, j + 1]
@@ -70,7 +71,7 @@ def _smooth(
     u = len(terms)
     size = u + 2
     score, shared = work[size], work[size + 1]
-    one, two, error = noise[0], noise[1], noise[3]
+    one, two, error, echo = noise[0], noise[1], noise[3], noise[4]
     for t in range(first + len(kept) - 1, first - 1, -1):
         for i in range(size + 1):  # the last row is the score
             for j in range(u - 1):
@@ -90,14 +91,17 @@ def _smooth(
             shared[i] = total
             surprise -= row[i] * score[i]
             information += row[i] * total
-        for j in (0, u):
-            score[j] += surprise
-            work[j, 0] += information
-            work[j, u] += information
+        for j, share in ((0, 1.0), (u, 1.0), (u + 1, echo)):  # the terms of the state that are observed
+            score[j] += share * surprise
+            work[j, 0] += share * information
+            work[j, u] += share * information
+            work[j, u + 1] += share * information * echo
             for i in range(size):
-                work[i, j] -= shared[i]
-                work[j, i] -= shared[i]
+                work[i, j] -= share * shared[i]
+                work[j, i] -= share * shared[i]
         for i in range(size):
+            for j in range(i):
+                work[j, i] = work[i, j]
             slow += row[size + i] * score[i]
         for j in range(u):
             row[j], row[u + j] = score[j], work[j, j]
@@ -122,7 +126,7 @@ class Kalman:
     def __init__(self, y: Array, spacings: Array, spreads: Array, process: Process, degree: int) -> None:
         self._y, self._spacings, self._spreads, self._terms = y, spacings, spreads, (0,) * (len(spacings) + 1)
         shock, u = process.shock_variance, len(self._terms)
-        self._noise = np.array([*process.coefficients, shock, 1 - shock])
+        self._noise = np.array([*process.coefficients, shock, 1 - shock, process.echo])
         first, fresh = process.first, shock / (1 - process.second**2)
         start = fresh / (1 - first**2) if first < 1 else 0.0  # a walk's start is part of the level
         self._start = np.zeros((u + 4, u + 2))

@@ -18,6 +18,7 @@ _FEWEST_POINTS = 4
 _DISPERSIONS = 0.5, 4.0  # whole numbers whose variance is so many times their mean are counts
 _WIDE = 0.1  # so are those whose variance is more, if it is this share of the squared mean
 _KNOTS_FOR_A_CHANGE = 5  # a shrunken fit takes a few knots for each change before it reaches the weakest
+_GROSS = 3.0  # standard deviations: an outlier beyond this may get a piece of its own before a change does
 _QUANTILE_ROUNDS = 2
 _SPARSITY_BAND = 0.5  # of the smaller tail: the width over which the density at a quantile is judged
 
@@ -122,7 +123,12 @@ class ObservedLine:
         """That a criterion may give a penalised fit, which has no other way to follow a drift or a season."""
         if not self.is_testable or self.is_smooth:
             return math.inf
-        return _KNOTS_FOR_A_CHANGE * self.analysis.model.changes.total * (self.found.structure.order + 1)
+        analysis = self.analysis
+        count, outliers = (
+            analysis.model.changes.total,
+            np.count_nonzero(np.abs(analysis.excesses) > _GROSS * analysis.sigma),
+        )
+        return (_KNOTS_FOR_A_CHANGE * count + 2 * outliers * bool(count)) * (self.found.structure.order + 1)
 
     @property
     def suits_slopes(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
-from parsimon.series.changes import Changes, Judge, Weighed, swept
+from parsimon.series.changes import NO_CHANGES, Changes, Judge, Weighed, rough_price, swept
 from parsimon.series.kalman import DIFFUSE, Kalman, Smoothed
 from parsimon.series.levels import studentised
 from parsimon.series.process import WHITE, Periodogram, Process, descend
@@ -17,8 +17,17 @@ from parsimon.series.process import WHITE, Periodogram, Process, descend
 SHORT = 2000  # points: with more, a few changes hardly bias an estimate of the noise from the residuals
 _MOST_SWEEPS = 4
 _REACH = 2  # changes on each side of a window, past which the series says next to nothing of it
+_MEMORY = 100  # points
 _TERM_PRICE = 2.0  # of a slope or a curvature, besides Occam's factor
 _NEAR = 12.0  # in deviance: a family of processes that Whittle's likelihood puts further behind is not tried
+
+# Set by simulation, to hold false changes under drifts and trends near the level at the least cost in power.
+_DRIFT_BENEFITS = np.log([40, 500]), [7.5, 1.5]  # of the doubt, by the length: a short series shows little of its noise
+_CURVE_DISCOUNTS = 0.0, 5.0, 7.0  # from that, for a polynomial with no change, by its degree
+_CORNER_PRICE = 2.0  # once, so that steps are not taken for bends
+_CROWDING_PRICE = 2.0
+_SHORT_SEGMENT, _LONG_SEGMENT = 9, 15  # points, on average
+_MILD = 0.7  # a first autocorrelation
 
 
 class Form(NamedTuple):
@@ -38,6 +47,27 @@ class Model(NamedTuple):
     @property
     def changes(self) -> Changes:
         return self.weighed.changes
+
+    def wary_score(self, size: int) -> float:
+        """By which rival accounts of a series are compared."""
+        count, degree = self.changes.total, self.form.degree
+        benefit = float(np.interp(math.log(size), *_DRIFT_BENEFITS))
+        if not (self.process.first > 0 or self.process.echo):
+            benefit = (benefit - _CURVE_DISCOUNTS[min(degree, 2)]) * (degree > 0 and not count)
+        allowed = rebate(size, count)
+        if degree or self.process.first > _MILD:
+            allowed = min(allowed, 0.0)
+        return self.score - allowed - benefit + _CORNER_PRICE * self.changes.kinds.any()
+
+
+def rebate(size: int, count: int) -> float:
+    """For many steps, whose marginal likelihood leaves out all the sets with further, slight ones.
+
+    It is a little less than what steps that follow a walk lose to that walk.
+    """
+    if size < _SHORT_SEGMENT * count:  # such frequent changes are the series' usual behaviour
+        return -_CROWDING_PRICE * count
+    return max(min(2 * (count - 11), 1.4 * count + 1.5 * math.sqrt(count)), 0) * (size >= _LONG_SEGMENT * count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +131,8 @@ class Series:
     def process(self, changes: Changes, degree: int, *known: Process) -> Process:
         """The best beside these changes. The first of `known` gives the residuals that suggest others."""
         residuals = self.smoothed(changes, known[0], degree).noise
+        if residuals @ residuals <= self.least_variance * self.size:
+            return WHITE
         periodogram = Periodogram(residuals, self.least_variance)
 
         def scores(processes: list[Process]) -> Array:
@@ -112,6 +144,21 @@ class Series:
         ranked = periodogram.ranked()
         trials = sorted({*known, WHITE, *(process for score, process in ranked if score < ranked[0][0] + _NEAR)})
         return descend(trials[scores(trials).argmin()], scores, self.size)[0]
+
+    def refitted(self, changes: Changes, process: Process, degree: int) -> float:
+        """The least deviance among the processes with this one's parameters."""
+
+        def deviances(processes: list[Process]) -> Array:
+            return np.array([self.deviance(changes, each, degree)[0] for each in processes])
+
+        return descend(process, deviances, self.size)[1]
+
+    def rough_score(self, changes: Changes, process: Process, degree: int) -> float:
+        """About that of their model, in two passes."""
+        deviance, variance = self.deviance(NO_CHANGES, process, degree)
+        gain = self.size * math.log(variance / self.deviance(changes, process, degree)[1]) + changes.total
+        prices = rough_price(self.size, changes.total) + process.price(self.size) + self._term_prices[:degree].sum()
+        return float(deviance - gain + prices)
 
     def judge(self, form: Form, process: Process, variance: float) -> Judge:
         return Judge(self.size, form.kinds, partial(self._gains, form, self._kalman(process, form.degree), variance))
@@ -125,9 +172,10 @@ class Series:
             smoothed = kalman.smoothed(frees, 0, self.size)
             scores, informations = smoothed.scores[kinds], smoothed.informations[kinds]
         else:
-            reach = _REACH if form.degree else 1
-            ranks = np.searchsorted(bounds, edges)
+            ranks, reach = np.searchsorted(bounds, edges), _REACH if self.size < SHORT else 1
             firsts, stops = bounds[np.maximum(ranks[:-1] - reach, 0)], bounds[(ranks[1:] + reach).clip(0, ranks[-1])]
+            if not form.degree:  # beyond a step, points tell only of the noise
+                firsts, stops = np.maximum(edges[:-1] - _MEMORY, firsts), np.minimum(edges[1:] + _MEMORY, stops)
             for start, end, first, stop in np.column_stack([edges[:-1], edges[1:], firsts, stops]).tolist():
                 own, frees[start + 1 : end] = frees[start + 1 : end].copy(), 0
                 smoothed, inside = kalman.smoothed(frees, first, stop), slice(start - first, end - first)

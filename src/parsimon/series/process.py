@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -18,12 +18,16 @@ from parsimon.runtime.types import TINY, Array
 
 _FIRSTS = (-0.8, -0.5, -0.2, 0.1, 0.25, 0.45, 0.6, 0.72, 0.82, 0.9, 0.95, 0.98, 0.994, 0.999, 1.0)
 _SECONDS = (-0.995, -0.95, -0.8, -0.55, -0.25, 0.25, 0.6)
+_ECHOES = (0.25, 0.5, 0.7, 0.87)
 _RATIOS = 3.0 ** np.arange(-1, 17)  # of the errors' variance to the shocks'
+_SMOOTH = -0.99  # beside a unit root, a second coefficient below this is another: the slope wanders
 _LARGEST_SECOND = 0.9999
 _FEWEST_POINTS = 12  # with fewer, nothing can be learnt of the noise but its size
 
 # The prices of a unit root and of added errors are below BIC's: to miss a drift costs far more than to allow for one.
 _ROOT_PRICE, _ERRORS_PRICE = 2.0, 2.0
+# A faint enough drift can mimic any weak step, so one with shocks under a fifth of the errors has a rising price.
+_FAINT_RATIO, _FAINTNESS_PRICE, _MOST_FAINTNESS = 30.0, 4.0, 11.0
 
 _BAND_EDGES = np.pi * 1.08 ** np.arange(-200.0, 1)  # frequencies within a band count as one
 _BAND_CENTRES = _BAND_EDGES[1:] / math.sqrt(1.08)
@@ -35,10 +39,11 @@ class Process(NamedTuple):
     first: float = 0.0
     second: float = 0.0
     ratio: float = 0.0  # of the errors' variance to the shocks'
+    echo: float = 0.0  # a moving average: the share of the autoregression's last value that is added
 
     @property
     def is_serial(self) -> bool:
-        return bool(self.first or self.second)
+        return bool(self.first or self.second or self.echo)
 
     @property
     def shock_variance(self) -> float:
@@ -54,12 +59,17 @@ class Process(NamedTuple):
             return "independent noise"
         if self.first == 1:
             return "noise that wanders like a random walk"
-        if self.ratio:
+        if self.ratio or self.echo:
             return "noise that follows a weighted mean of its last values"
         return "noise that follows its 2 last values" if self.second else "noise that follows its last value"
 
+    @property
+    def faintness(self) -> float:
+        """The part of its price that protects weak steps."""
+        return float(_faintness(self.second, self.ratio))
+
     def price(self, size: int) -> float:
-        return float(_prices(np.array([self]), size)[0])
+        return float(_prices(*self, size))
 
     def spectrum(self, frequencies: Array) -> Array:
         """At these radians for each step."""
@@ -68,11 +78,12 @@ class Process(NamedTuple):
     def draw(self, rng: np.random.Generator, size: int) -> Array:
         shocks = math.sqrt(self.shock_variance) * rng.standard_normal(2 * size)
         slow = recursion(np.array(self.coefficients), shocks)[size:]
+        slow[1:] += self.echo * slow[:-1]
         return slow + math.sqrt(1 - self.shock_variance) * rng.standard_normal(size)
 
     def neighbours(self, step: float) -> list["Process"]:
         """With one of its free parameters moved up or down, on scales where their errors are about even."""
-        first, second, ratio = self
+        first, second, ratio, echo = self
         found = []
         for move in (step, -step):
             if 0 < abs(first) < 1:
@@ -84,23 +95,33 @@ class Process(NamedTuple):
                 found.append(self._replace(second=moved))
             if ratio:
                 found.append(self._replace(ratio=ratio * math.exp(3 * move)))
+            if echo:
+                found.append(self._replace(echo=math.tanh(math.atanh(echo) + move)))
         return found
 
 
 WHITE = Process()
 
 
-def _prices(processes: Array, size: int) -> Array:
-    first, second, ratio = processes.T
-    parameters = ((first != 0) & (first != 1)) * 1.0 + (second != 0)
-    return parameters * math.log(size) + _ROOT_PRICE * (first == 1) + _ERRORS_PRICE * (ratio > 0)
+def _faintness(second: Any, ratio: Any) -> Any:
+    """By the frequency below which the slow part outweighs the errors. For a walk, its inverse square is `ratio`."""
+    half = ratio * (1 + second) ** 2 / 2
+    slowness = half + np.sqrt(half**2 + ratio * np.abs(second))
+    return np.minimum(_FAINTNESS_PRICE * np.log(np.maximum(slowness / _FAINT_RATIO, 1)), _MOST_FAINTNESS)
+
+
+def _prices(first: Any, second: Any, ratio: Any, echo: Any, size: int) -> Array:
+    parameters = ((first != 0) & (first != 1)) * 1.0 + ((second != 0) & ((first < 1) | (second > _SMOOTH)))
+    errors = ((ratio > 0) | (echo != 0)) * _ERRORS_PRICE + _faintness(second, ratio)
+    return parameters * math.log(size) + _ROOT_PRICE * (first == 1) + errors
 
 
 def _spectra(processes: Array, frequencies: Array) -> Array:
-    first, second, ratio = processes.T[:, :, None]
+    first, second, ratio, echo = processes.T[:, :, None]
     # The squared modulus of the autoregression's polynomial, in a form that keeps its digits near a unit root.
     real = (1 - second) * (1 - first - 2 * np.sin(frequencies / 2) ** 2)
-    return (1 / (real**2 + ((1 + second) * np.sin(frequencies)) ** 2) + ratio) / (1 + ratio)
+    gains = 1 + echo**2 + 2 * echo * np.cos(frequencies)
+    return (gains / (real**2 + ((1 + second) * np.sin(frequencies)) ** 2) + ratio) / (1 + ratio)
 
 
 class _Table(NamedTuple):
@@ -123,8 +144,9 @@ def _table() -> _Table:
         product([1], _SECONDS, [0]),
         product(stationary[5:], _SECONDS[1:4], fewer),
         product([1], _SECONDS[:3], _RATIOS),
+        product(stationary[2:], [0], [0], _ECHOES),
     ]
-    blocks = [np.array(list(family), float) for family in families]
+    blocks = [np.array([Process(*each) for each in family], float) for family in families]
     spectra = _spectra(processes := np.vstack(blocks), _BAND_CENTRES).T.copy()
     return _Table(processes, np.cumsum([0, *map(len, blocks)]).tolist(), 1 / spectra, np.log(spectra))
 
@@ -178,7 +200,7 @@ class Periodogram:
         """The best of each family on a grid, with its deviance and price. The best comes first."""
         table, first = _table(), self._first
         scores = self._deviances(self._powers @ table.precisions[first:], self._counts @ table.logs[first:])
-        scores += _prices(table.processes, self.size)
+        scores += _prices(*table.processes.T, self.size)
         count = _FIRST_ORDER_FAMILIES if is_first_order else len(table.starts) - 1
         starts = table.starts[: 2 if self.size < _FEWEST_POINTS else count + 1]
         bests = [start + int(scores[start:stop].argmin()) for start, stop in pairwise(starts)]
@@ -189,6 +211,6 @@ class Periodogram:
         ranked = self.ranked(is_first_order)
         if self.size < 2000 or not ranked[0][1].is_serial:
             return ranked[0]
-        near = [process for score, process in ranked[:4] if score < ranked[0][0] + self.size / 50]
+        near = [process for score, process in ranked[:3] if score < ranked[0][0] + self.size / 50]
         refined = (descend(process, self.deviances, self.size) for process in near)
         return min((deviance + process.price(self.size), process) for process, deviance in refined)

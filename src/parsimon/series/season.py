@@ -1,21 +1,28 @@
 """Seasons of any shape: their periods, and their values at each point."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
+from parsimon.numerics.pieces import without_pieces
 from parsimon.numerics.seasons import harmonics
 from parsimon.runtime.types import TINY, Array
-from parsimon.series.process import Periodogram, Process
+from parsimon.series.models import SHORT
+from parsimon.series.process import WHITE, Periodogram, Process
 
 _FEWEST_CYCLES = 3  # a slower wave cannot be told from a drift
 _MOST_SLOTS = 4  # for each point: positions sparser than this are rounded more coarsely
 _MOST_HARMONICS = 60
 _MOST_DIVISOR = 12  # the strongest line of a season is among its first so many harmonics
+_LONGEST_WHOLE = 11_000  # steps, such as a week of minutes
 _BINS = 2048  # of phase, for a period that is no whole number of steps
 _MARGIN = 10.0  # over the gain of the strongest of n frequencies: chance passes it about one time in a hundred
+_SLOW_GAIN = 6.0  # against a drift that was fitted to it, a sine gains about twice its number of cycles
+_SURROUNDINGS = 15  # frequencies on each side of a line
+_MEDIAN_GAIN = 1.39  # of a cycle that is not there
 _LINE_PRICE = 7.0  # of a further harmonic, as evidence of a season
 _HARMONIC_PRICE = 4.0  # Akaike's, once there is a season: a harmonic too many costs less than one too few
 _REFINEMENTS = 3
@@ -26,6 +33,17 @@ class Season(NamedTuple):
     period: float  # in usual steps
     values: Array
     parameters: int
+
+    @property
+    def price(self) -> float:
+        """To find its period, and what chance would gain by its further parameters, with three standard deviations."""
+        size = len(self.values)
+        further = max(self.parameters - 2, 0) * size / max(size - self.parameters, 1)
+        return _line_price(size) + further + 3 * math.sqrt(2 * further)
+
+
+def _line_price(size: int) -> float:
+    return 2 * math.log(size) + _MARGIN
 
 
 class Lines:
@@ -46,18 +64,27 @@ class Lines:
         self.gains[-1] /= 2
         self._lowest = math.ceil(_FEWEST_CYCLES * self._size / (slots[-1] + 1) - 0.5)
         self.gains[: self._lowest] = 0.0
-        self.price = 2 * math.log(len(y)) + _MARGIN
+        self._reach = _SURROUNDINGS * padding
+        self._price = _line_price(len(y))
 
     @property
     def has_peak(self) -> bool:
-        return bool(self.gains.max() > self.price - _MARGIN / 2)
+        """Whether a line stands out, also from its surroundings, where the process may fit badly."""
+        peak = int(self.gains.argmax())
+        around = self.gains[max(peak - self._reach, self._lowest) : peak + self._reach]
+        excess = np.median(around) / _MEDIAN_GAIN / 2 if len(around) else 1.0
+        return bool(self.gains[peak] > (self._price - _MARGIN / 2) * max(excess, 1.0))
 
-    def fundamental(self) -> float:
-        """The frequency whose harmonics, among them the strongest line, gain the most."""
+    def strongest(self) -> float:
         top = peak = int(self.gains.argmax())
         if 0 < peak < len(self.gains) - 1 and self.gains[peak - 1]:  # the top of the parabola through its neighbours
             before, middle, after = np.sqrt(self.gains[peak - 1 : peak + 2])
             top += (after - before) / (2 * (2 * middle - before - after) + TINY)
+        return top / (self._size * self._step)
+
+    def fundamental(self) -> float:
+        """The frequency whose harmonics, among them the strongest line, gain the most."""
+        top = self.strongest() * self._size * self._step
 
         def worth(divisor: int) -> float:
             lines = np.rint(top / divisor * np.arange(1, 2 * _MOST_DIVISOR + 1)).astype(int)
@@ -68,17 +95,22 @@ class Lines:
         return top / max(divisors, key=worth) / (self._size * self._step)
 
 
+@lru_cache(maxsize=2)
+def _waves(size: int) -> Array:
+    return harmonics(np.arange(size), 1 / size, _MOST_HARMONICS)
+
+
 class Folding:
     """A series by the phase of one period."""
 
     def __init__(self, times: Array, weights: Array, period: float) -> None:
         self._times, self._weights, self.period = times, weights, period
-        self._is_whole = period == round(period) and np.abs(times - np.rint(times)).max() < 0.25
+        self._is_whole = period == round(period) <= _LONGEST_WHOLE and np.abs(times - np.rint(times)).max() < 0.25
         self._size = round(period) if self._is_whole else _BINS
         self._bins = np.rint(times * (self._size / period)).astype(int) % self._size
         self._masses = np.bincount(self._bins, weights, self._size)
         self.most = max(min(int(period / 2 + 1e-9), _MOST_HARMONICS), 1)
-        self._waves = harmonics(np.arange(self._size), 1 / self._size, self.most)
+        self._waves = _waves(self._size)[: 2 * self.most]
         self._gram = (self._waves * self._masses) @ self._waves.T
 
     def slow(self, y: Array) -> Array:
@@ -163,14 +195,25 @@ def fitted_season(y: Array, times: Array, weights: Array, folding: Folding, leas
 
 def found_season(y: Array, times: Array, weights: Array, least: float) -> Season | None:
     """The strongest, if it accounts for the series better than any process does."""
-    periodogram = Periodogram(y, least)
+    periodogram, best, most = Periodogram(y, least), None, 0.0
     process = periodogram.best(is_first_order=True)[1]
     lines = Lines(y, times, process, periodogram.variance(process))
-    if not lines.has_peak:
-        return None
-    folding = _refined(y, times, weights, max(1 / lines.fundamental(), 2.0))
-    season = fitted_season(y, times, weights, folding, least)
-    gain = periodogram.best()[0] - Periodogram(y - season.values, least).best()[0]
-    # What chance alone would gain by the further parameters, and three standard deviations.
-    further = max(season.parameters - 2, 0) * len(y) / max(len(y) - season.parameters, 1)
-    return season if gain > lines.price + further + 3 * math.sqrt(2 * further) else None
+    frequencies = [lines.fundamental()] if lines.has_peak else []
+    if process.first > 0:  # a season of few cycles passes for a drift, and then does not stand out of it
+        rest = without_pieces(y, weights, times, np.zeros(1, int), 1)
+        plain = Lines(rest, times, WHITE, float(rest.var()) + least)
+        is_new = not frequencies or plain.gains.argmax() != lines.gains.argmax() or len(y) < SHORT
+        if is_new and plain.has_peak and lines.gains[plain.gains.argmax()] > _SLOW_GAIN:
+            frequencies.append(plain.strongest())
+    if not frequencies and periodogram.ranked()[0][1].second < 0:  # a smooth trend hides a season, but not its moves
+        moves = Periodogram(np.diff(y), least)
+        process = moves.best(is_first_order=True)[1]
+        lines = Lines(np.diff(y), times[:-1], process, moves.variance(process))
+        frequencies = [lines.fundamental()] if lines.has_peak else []
+    for frequency in frequencies:
+        folding = _refined(y, times, weights, max(1 / frequency, 2.0))
+        season = fitted_season(y, times, weights, folding, least)
+        gain = periodogram.best()[0] - Periodogram(y - season.values, least).best()[0]
+        if (surplus := gain - season.price) > most:
+            best, most = season, surplus
+    return best

@@ -129,7 +129,7 @@ def series_model(line: ObservedLine, items: ChangeItems, level: float) -> Series
     latest = np.where(kinds, seen[supported.lasts + shifts + 1 - (kinds > 2)] - (kinds < 3), seen[supported.lasts])
     names = [_KINDS[kind] for kind in kinds.clip(0, 2).tolist()]
     columns = *map(items.at, (places, earliest, latest)), names, *sizes.tolist(), *sides.tolist(), places.tolist()
-    periods, is_held = [season.period * analysis.step for season in analysis.seasons], not analysis.model.form.degree
+    periods, is_held = analysis.periods, not analysis.model.form.degree
     return SeriesModel(
         changes=list(map(Change, *columns)),
         trend=_filled(line, trend, is_held),

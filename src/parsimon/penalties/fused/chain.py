@@ -104,9 +104,11 @@ class Chain(Graph):
         return _densest_interval(plain(z), ends, np.full(self.size, self.sparsity))
 
     def gauge(self, z: Array, signs: Array) -> float:
-        z = z - self.refit(z, None, signs) if signs.any() or not self.sparsity else plain(z)
         if not self.sparsity:
-            return float(np.abs(np.cumsum(z)).max())
+            starts = np.append(0, np.flatnonzero(signs != 0) + 1)
+            lengths = np.diff(starts, append=self.size)
+            return float(np.abs(np.cumsum(z - np.repeat(np.add.reduceat(z, starts) / lengths, lengths))).max())
+        z = z - self.refit(z, None, signs) if signs.any() else plain(z)
         is_zero = signs == 0
         ends = np.concatenate([[0.0], is_zero[: self.size - 1], [0.0]])
         return _densest_interval(z, ends, self.sparsity * is_zero[self.size - 1 :])
