@@ -16,7 +16,7 @@ from parsimon.runtime.types import TINY, Array, Indices
 from parsimon.series.changes import Changes, Weighed
 from parsimon.series.choice import Choice, ladder, rough_score
 from parsimon.series.levels import Counts, Levels
-from parsimon.series.models import SHORT, Form, Model, Series, rebate
+from parsimon.series.models import SHORT, Account, Form, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
 from parsimon.series.season import Folding, Lines, Season, fitted_season, found_season
 from parsimon.series.tails import Tails, local_variances, running_median, scales, without_outliers
@@ -38,8 +38,14 @@ _WINSOR = 3.5  # standard deviations
 _LEAST_MOVES = 2.0
 _RANGES_SHARE = 0.4  # of the level
 _TRIFLE = 0.1  # the log of the ratio by which a memory changes the variance of a long sum
+_WANDERING = 0.98  # a first autocorrelation
+_UNEXPLAINED = 0.3  # a further term of a walk's course must leave at most this share of the variance
 _PAIR_PRICE = 9.0  # at the threshold for one change, bumps of all widths pass about ninety times as often
 _FALSE_RATE = 0.4  # without a change, the mean of exp(gain / 2) passes x with a chance of about this over x
+
+
+def _beside_polynomial(values: Array, times: Array, degree: int) -> Array:
+    return without_pieces(values, np.ones(len(values)), times, np.zeros(1, int), degree)
 
 
 def usual_step(x: Array) -> float:
@@ -55,11 +61,11 @@ class Supported(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Analysis:
+class Breakdown:
     """`series` is without its seasons, and has its outliers pulled in."""
 
     series: Series
-    model: Model
+    model: Account
     seasons: list[Season]
     excesses: Array  # by how much each point was pulled in
     step: float  # the usual one between positions
@@ -86,12 +92,25 @@ class Analysis:
     def periods(self) -> list[float]:
         """In the units of `x`. A cycle near a harmonic of a longer one only mends the shape of that."""
         kept: list[float] = []
-        for period in sorted((season.period for season in self.seasons), reverse=True):
-            if all(
-                abs(1 / period - round(longer / period) / longer) * self.series.times[-1] > _SIDEBAND for longer in kept
-            ):
-                kept.append(period)
+        for period in (season.period for season in self.seasons):
+            if not any(self._is_harmonic(period, other) for other in kept):
+                kept = [*(other for other in kept if not self._is_harmonic(other, period)), period]
         return [float(period * self.step) for period in kept]
+
+    def _is_harmonic(self, period: float, longer: float) -> bool:
+        return abs(1 / period - round(longer / period) / longer) * self.series.times[-1] < _SIDEBAND
+
+    @cached_property
+    def degree(self) -> int:
+        """Of the polynomial in the trend. A walk has no course of its own, so it is shown with one that it keeps to."""
+        series, (form, weighed, process, *_) = self.series, self.model
+        if process.first < _WANDERING or weighed.changes.kinds.any():
+            return form.degree
+        noise = series.smoothed(weighed.changes, process, form.degree).noise
+        squares, degree = [_beside_polynomial(noise, series.times, each).var() for each in range(3)], 0
+        for higher in (1, 2):
+            degree = higher if squares[higher] < _UNEXPLAINED * squares[degree] else degree
+        return max(degree, form.degree)
 
     @property
     def sigma(self) -> float:
@@ -167,7 +186,9 @@ class Analysis:
         if not (self.is_serial or model.form.degree):
             return Levels(series.y, series.weights / series.scales, 0.0).trend(changes)
         noise = series.smoothed(changes, model.process, model.form.degree).noise
-        return series.y - noise + noise.mean() * (model.process.first == 1)  # a walk has no level of its own
+        if model.process.first >= _WANDERING:
+            noise = _beside_polynomial(noise, series.times, 0 if changes.kinds.any() else self.degree)
+        return series.y - noise
 
     @cached_property
     def supported(self) -> Callable[[float], Supported]:
@@ -194,7 +215,7 @@ class Analysis:
         for kind in range(kinds.max(initial=0) + 1):
             own = points[kinds == kind]
             sides[:, kinds == kind] = np.array([terms[own - 1], terms[own]]) / self.step**kind
-            if not kind and self.model.form.degree:  # the level would have gone on along the line
+            if not kind and self.degree:  # the level would have gone on along the line
                 slopes = (trend[own - 1] - trend[own - 2]) / (times[own - 1] - times[own - 2])
                 sides[0, kinds == kind] += slopes * (times[own] - times[own - 1])
             terms = np.diff(terms) * (kind + 1) / (times[kind + 1 :] - times[: -kind - 1])
@@ -221,8 +242,8 @@ class _Plain:
     def _residuals(self) -> Array:
         return (self.series.y - self.levels.trend(self.weighed.changes)) * np.sqrt(self._weights)
 
-    def model(self, weighed: Weighed) -> Model:
-        return Model(Form(0, (0,)), weighed, WHITE, self.levels.variance(weighed.changes), math.nan)
+    def model(self, weighed: Weighed) -> Account:
+        return Account(Form(0, (0,)), weighed, WHITE, self.levels.variance(weighed.changes), math.nan)
 
     @cached_property
     def _rival(self) -> tuple[Periodogram, float, Process]:
@@ -313,14 +334,14 @@ def _seasons(series: Series, plain: _Plain) -> list[Season]:
     return seasons
 
 
-def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Model]:
+def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Account]:
     """Under serial noise the scales are those of the innovations, and large shocks count for less if common."""
     series = plain.series
 
     def choice(series: Series) -> Choice:
         return Choice(series, order, plain.rungs, plain.weighed.changes)
 
-    def innovations(model: Model) -> Array:
+    def innovations(model: Account) -> Array:
         return series.smoothed(model.changes, model.process, model.form.degree).innovations
 
     if is_uneven := bool(np.ptp(series.scales)):
@@ -346,7 +367,7 @@ def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Model]:
 def analyse(
     y: Array, weights: Array, x: Array, order: int | None = None, period: float | None = None,
     counts: Counts | None = None, least: float | None = None,
-) -> Analysis:  # fmt: skip
+) -> Breakdown:  # fmt: skip
     """The weights are precisions, and `x` increases. `order` and `period` are as in `Trend`; None chooses them.
 
     `least` is a floor on the variance, for values that are bounded and so have no outliers.
@@ -373,5 +394,5 @@ def analyse(
     series, model = (plain.series, plain.model(plain.weighed)) if is_clear else _chosen(plain, order)
     if counts and not (seasons or model.process.is_serial or model.form.degree):
         weighed = Levels(y, weights, least, counts=counts).best(plain.rungs)
-        return Analysis(whole, plain.model(weighed), [], 0 * y, step, are_counts=True)
-    return Analysis(series, model, seasons, plain.raw.y - series.y, step)
+        return Breakdown(whole, plain.model(weighed), [], 0 * y, step, are_counts=True)
+    return Breakdown(series, model, seasons, plain.raw.y - series.y, step)

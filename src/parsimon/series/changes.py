@@ -16,7 +16,8 @@ from parsimon.runtime.types import Array, Indices
 
 SHORTEST = 2  # points between changes: a single one is an outlier
 _SLIGHT_MOVE = 0.05  # of a segment
-_BARRED = -100.0  # the gain of a place that is not allowed
+_AMPLE_FREEDOM = 1000
+_BARRED = -1e12  # the gain of a place that is not allowed
 _NEGLIGIBLE = -60.0  # a log weight: to take the exponential of far less is slow
 
 
@@ -61,6 +62,7 @@ class Judge(NamedTuple):
     # Given all the changes and the edges of windows: what one change gains at each point, in place of any that its
     # window has, and the variance of its size. Each has a row for each kind.
     gains: Callable[[Changes, Indices], tuple[Array, Array]]
+    freedom: float = math.inf  # of the variance that the gains are divided by
 
 
 class Windows:
@@ -73,6 +75,9 @@ class Windows:
         gains[:, (edges[:, None] + np.arange(1 - SHORTEST, SHORTEST)).clip(0, judge.size - 1)] = _BARRED
         peaks = np.maximum.reduceat(gains, starts, axis=1)
         falls = gains - np.repeat(peaks, lengths, axis=1)
+        if math.isfinite(freedom := judge.freedom):  # each place has its own estimate of the variance
+            peaks = np.where(peaks > 0, freedom * np.log1p(peaks.clip(0) / freedom), peaks)
+            falls = -freedom * np.log1p(-falls / freedom) if freedom < _AMPLE_FREEDOM else falls
         weights = np.exp(np.maximum(falls / 2, _NEGLIGIBLE))
         evidence = peaks + 2 * np.log(np.add.reduceat(weights, starts, axis=1))
         rows, each = evidence.argmax(axis=0), np.arange(len(starts))

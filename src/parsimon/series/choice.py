@@ -15,7 +15,7 @@ from parsimon.numerics.pieces import partitions, without_pieces
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, rough_price
-from parsimon.series.models import SHORT, Form, Model, Series, rebate
+from parsimon.series.models import SHORT, Account, Form, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
 
 _THINNING = 0.7  # the next partition to be tried has at most this share of the cuts of one that lost
@@ -96,7 +96,7 @@ class Choice:
         self._forms = self._forms[:1] + [form for form in self._forms[1:] if 5 * (form.degree + 1) <= series.size]
 
     @cached_property
-    def unchanged(self) -> list[Model]:
+    def unchanged(self) -> list[Account]:
         """With no change, for each form."""
         series, models, process = self.series, [], WHITE
         for form in self._forms:
@@ -105,9 +105,11 @@ class Choice:
         return models
 
     @property
-    def likeliest(self) -> Model:
+    def likeliest(self) -> Account:
         """With no change."""
-        return min(self.unchanged, key=_score)
+        least = self.series.least_variance
+        exact = [model for model in self.unchanged if model.variance <= least and not model.process.is_serial]
+        return min(exact or self.unchanged, key=_score)
 
     def _starts(self) -> list[Trial]:
         series, first, drift = self.series, self._forms[0], self.unchanged[0].process
@@ -132,7 +134,7 @@ class Choice:
             if start.score < start.uncut + _WORTH_A_TRY
         ]
 
-    def best(self) -> Model:
+    def best(self) -> Account:
         series, unchanged = self.series, self.likeliest
         drift, starts, models = unchanged.process, self._starts(), []
         steps = [(self._forms[0], self._steps, WHITE)] * (self._steps.total > 0 and self._forms[0].kinds == (0,))
@@ -153,7 +155,7 @@ class Choice:
         rival = min(self._wary(model) - has_corners * model.process.faintness for model in self.unchanged)
         return best if self._wary(best) < rival else unchanged
 
-    def _wary(self, model: Model) -> float:
+    def _wary(self, model: Account) -> float:
         return model.wary_score(self.series.size)
 
     def _promising(self, *lists: list[Trial]) -> list[list[Trial]]:
@@ -168,7 +170,7 @@ class Choice:
         bound = min([self.likeliest.score, *chain(*scores)]) + 2 * _WORTH_A_TRY
         return [list(compress(trials, np.less(own, bound))) for trials, own in zip(lists, scores, strict=True)]
 
-    def _reformed(self, best: Model) -> Model:
+    def _reformed(self, best: Account) -> Account:
         """The same steps may do better on a line, or without one."""
         series, steps, models = self.series, best.changes.take(best.changes.kinds == 0), [best]
         bound = series.rough_score(best.changes, best.process, best.form.degree)
@@ -180,10 +182,10 @@ class Choice:
                 models.append(self.series.settled(form, steps, best.process))
         return min(models, key=self._wary)
 
-    def _may_be_weak(self, model: Model) -> bool:
+    def _may_be_weak(self, model: Account) -> bool:
         return self.series.size < SHORT or model.weighed.evidence.min() < 4 * math.log(self.series.size)
 
-    def _pruned(self, best: Model, drift: Process) -> Model:
+    def _pruned(self, best: Account, drift: Process) -> Account:
         """A change that only follows the noise hides some of it, and so seems needed until the noise is fitted anew."""
         while 1 < best.changes.total <= _MOST_PRUNED and self._may_be_weak(best):
             fewer = best.changes.take(np.sort(np.argsort(best.weighed.evidence)[1:]))
@@ -194,5 +196,5 @@ class Choice:
         return best
 
 
-def _score(model: Model) -> float:
+def _score(model: Account) -> float:
     return model.score

@@ -108,7 +108,7 @@ def _smooth(
         row[2 * u], row[2 * u + 1] = slow + error * spreads[1, t] * surprise, innovation * math.sqrt(precision)
 
 
-class Smoothed(NamedTuple):
+class Smoothing(NamedTuple):
     """At each point. The first two have a row for a change of level, of slope, and so on."""
 
     scores: Array
@@ -144,8 +144,8 @@ class Kalman:
         """Their sum, and the log determinant of the covariance."""
         return self._run(frees, 0, len(frees), 0)[0]
 
-    def smoothed(self, frees: Indices, first: int, stop: int) -> Smoothed:
+    def smoothed(self, frees: Indices, first: int, stop: int) -> Smoothing:
         """From the points `first` to `stop` alone."""
         u, kept = len(self._terms), self._run(frees, first, stop, stop - first)[1]
         _smooth(self._spacings, self._spreads, self._noise, self._terms, first, np.zeros_like(self._start), kept)
-        return Smoothed(kept.T[:u], kept.T[u : 2 * u], kept[:, 2 * u], kept[:, 2 * u + 1])
+        return Smoothing(kept.T[:u], kept.T[u : 2 * u], kept[:, 2 * u], kept[:, 2 * u + 1])

@@ -98,21 +98,15 @@ class Levels:
             gains -= counts.deviances(np.repeat(whole, lengths) - left, right_mass)
             return gains[None], variances[None]
         sizes = (left - left_mass * np.repeat(whole / mass, lengths)) * masses / (left_mass * right_mass)
-        return studentised(sizes**2 / variances, self._freedom(changes))[None], variances[None]
+        return (sizes**2 / variances)[None], variances[None]
 
-    @property
-    def judge(self) -> Judge:
-        return Judge(len(self._y), (0,), self._gains)
+    def _judge(self, changes: Changes) -> Judge:
+        return Judge(len(self._y), (0,), self._gains, math.inf if self._counts else self._freedom(changes))
 
     def settled(self, changes: Changes) -> Weighed:
         """A local optimum near these."""
         for _ in range(_MOST_SWEEPS):
-            changes, weighed = swept(self.judge, changes)
+            changes, weighed = swept(self._judge(changes), changes)
             if weighed:
                 return weighed
-        return Weighed(self.judge, changes)
-
-
-def studentised(gains: Array, freedom: int) -> Array:
-    """The gains in deviance when the variance is estimated too."""
-    return freedom * np.log1p(gains / freedom)
+        return Weighed(self._judge(changes), changes)

@@ -10,8 +10,10 @@ import numpy as np
 from parsimon.losses.robust import weighted_quantile
 from parsimon.penalties.differences.items import Differences
 from parsimon.runtime.cached import cached_property
+from parsimon.runtime.remembered import remember_last
 from parsimon.runtime.types import TINY, Array, Indices
-from parsimon.series.analysis import Analysis, analyse
+from parsimon.series.analysis import Breakdown, analyse
+from parsimon.series.changes import Changes
 from parsimon.series.levels import Counts
 
 _FEWEST_POINTS = 4
@@ -22,17 +24,8 @@ _GROSS = 3.0  # standard deviations: an outlier beyond this may get a piece of i
 _QUANTILE_ROUNDS = 2
 _SPARSITY_BAND = 0.5  # of the smaller tail: the width over which the density at a quantile is judged
 
-_last: list[tuple[tuple[Any, ...], Analysis]] = []
-
-
-def _remembered(*inputs: Any) -> Analysis:
-    """The choice of order, the rule for alpha and the verdict each ask for the same analysis in turn."""
-    for known, analysis in _last[:]:
-        if all(map(np.array_equal, known, inputs)):
-            return analysis
-    analysis = analyse(*inputs)
-    _last[:] = [(inputs, analysis)]
-    return analysis
+# The choice of order, the rule for alpha and the verdict each ask for the same analysis in turn.
+_remembered = remember_last(analyse)
 
 
 def _excess(y: Array, weights: Array) -> float:
@@ -87,7 +80,7 @@ class ObservedLine:
         return Counts(_excess(self.y, self.weights)) if is_found or loss.has_unit_dispersion else None
 
     @cached_property
-    def analysis(self) -> Analysis:
+    def analysis(self) -> Breakdown:
         found = self.found
         order = None if found.is_order_open else found.structure.order
         analysis = _remembered(self.y, self.weights, self.x, order, found.period, self.counts)
@@ -96,13 +89,20 @@ class ObservedLine:
             analysis = analyse(y, self.weights, self.x, order, found.period, least=least)
         return analysis
 
-    def _quantile_response(self, pilot: Analysis) -> tuple[Array, float]:
-        """Values whose mean is the quantile, to first order about a pilot fit, and a bound on their tails."""
-        q, fit = self.loss.q, pilot.trend + pilot.season
-        edges, residuals = pilot.model.changes.edges(len(fit)), self.y - fit
-        for first, stop in pairwise(edges):
+    def trend(self, analysis: Breakdown, changes: Changes) -> Array:
+        """With only these changes. Under a quantile loss, each level is the values' own quantile."""
+        trend = analysis.trend_with(changes)
+        if not hasattr(self.loss, "q"):
+            return trend
+        residuals = self.y - trend - analysis.season
+        for first, stop in pairwise(changes.take(changes.kinds == 0).edges(len(trend))):
             weights = self.weights[first:stop]
-            fit[first:stop] += weighted_quantile(residuals[first:stop], weights / weights.sum(), q)
+            trend[first:stop] += weighted_quantile(residuals[first:stop], weights / weights.sum(), self.loss.q)
+        return trend
+
+    def _quantile_response(self, pilot: Breakdown) -> tuple[Array, float]:
+        """Values whose mean is the quantile, to first order about a pilot fit, and a bound on their tails."""
+        q, fit = self.loss.q, self.trend(pilot, pilot.model.changes) + pilot.season
         residuals, band = self.y - fit, _SPARSITY_BAND * min(q, 1 - q)
         sparsity = float(np.ptp(np.quantile(residuals, [q - band, q + band]))) / (2 * band)
         # The variance of a Gaussian law whose tails are no lighter than a coin's (Kearns and Saul 1998).
@@ -126,7 +126,7 @@ class ObservedLine:
         analysis = self.analysis
         count, outliers = (
             analysis.model.changes.total,
-            np.count_nonzero(np.abs(analysis.excesses) > _GROSS * analysis.sigma),
+            int((np.abs(analysis.excesses) > _GROSS * analysis.sigma).sum()),
         )
         return (_KNOTS_FOR_A_CHANGE * count + 2 * outliers * bool(count)) * (self.found.structure.order + 1)
 
@@ -136,7 +136,7 @@ class ObservedLine:
         if not self.is_testable:
             return False
         kinds = self.analysis.model.changes.kinds
-        return bool(kinds.any() or (self.analysis.model.form.degree and not len(kinds)))
+        return bool(kinds.any() or (self.analysis.degree and not len(kinds)))
 
     @property
     def is_smooth(self) -> bool:

@@ -10,14 +10,14 @@ import numpy as np
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 from parsimon.series.changes import NO_CHANGES, Changes, Judge, Weighed, rough_price, swept
-from parsimon.series.kalman import DIFFUSE, Kalman, Smoothed
-from parsimon.series.levels import studentised
+from parsimon.series.kalman import DIFFUSE, Kalman, Smoothing
 from parsimon.series.process import WHITE, Periodogram, Process, descend
 
 SHORT = 2000  # points: with more, a few changes hardly bias an estimate of the noise from the residuals
 _MOST_SWEEPS = 4
 _REACH = 2  # changes on each side of a window, past which the series says next to nothing of it
 _MEMORY = 100  # points
+_SLIGHT = 1e4  # times the least variance: the filter's own rounding may leave so much of an exact fit
 _TERM_PRICE = 2.0  # of a slope or a curvature, besides Occam's factor
 _NEAR = 12.0  # in deviance: a family of processes that Whittle's likelihood puts further behind is not tried
 
@@ -37,7 +37,7 @@ class Form(NamedTuple):
     kinds: tuple[int, ...]  # of change
 
 
-class Model(NamedTuple):
+class Account(NamedTuple):
     form: Form
     weighed: Weighed
     process: Process
@@ -116,7 +116,7 @@ class Series:
     def freedom(self, changes: Changes, degree: int) -> int:
         return max(self.size - changes.total - degree - 1 - self.spent, 1)
 
-    def smoothed(self, changes: Changes, process: Process, degree: int) -> Smoothed:
+    def smoothed(self, changes: Changes, process: Process, degree: int) -> Smoothing:
         return self._kalman(process, degree).smoothed(self._frees(changes), 0, self.size)
 
     def deviance(self, changes: Changes, process: Process, degree: int) -> tuple[float, float]:
@@ -131,7 +131,8 @@ class Series:
     def process(self, changes: Changes, degree: int, *known: Process) -> Process:
         """The best beside these changes. The first of `known` gives the residuals that suggest others."""
         residuals = self.smoothed(changes, known[0], degree).noise
-        if residuals @ residuals <= self.least_variance * self.size:
+        is_slight = residuals @ residuals <= _SLIGHT * self.least_variance * self.size
+        if is_slight and self.deviance(changes, WHITE, degree)[1] <= self.least_variance:
             return WHITE
         periodogram = Periodogram(residuals, self.least_variance)
 
@@ -160,8 +161,10 @@ class Series:
         prices = rough_price(self.size, changes.total) + process.price(self.size) + self._term_prices[:degree].sum()
         return float(deviance - gain + prices)
 
-    def judge(self, form: Form, process: Process, variance: float) -> Judge:
-        return Judge(self.size, form.kinds, partial(self._gains, form, self._kalman(process, form.degree), variance))
+    def judge(self, form: Form, process: Process, variance: float, count: int = 0) -> Judge:
+        """The variance was estimated beside this many changes."""
+        gains = partial(self._gains, form, self._kalman(process, form.degree), variance)
+        return Judge(self.size, form.kinds, gains, max(self.size - count - form.degree - 1 - self.spent, 1))
 
     def _gains(
         self, form: Form, kalman: Kalman, variance: float, changes: Changes, edges: Indices
@@ -183,15 +186,14 @@ class Series:
                 informations[:, start:end] = smoothed.informations[kinds, inside]
                 frees[start + 1 : end] = own
         informations = np.maximum(informations, 0) + 1 / DIFFUSE
-        gains = studentised(scores**2 / (informations * variance), self.freedom(changes, form.degree))
-        return gains, variance / informations
+        return scores**2 / (informations * variance), variance / informations
 
-    def model(self, form: Form, changes: Changes, process: Process, weighed: Weighed | None = None) -> Model:
+    def model(self, form: Form, changes: Changes, process: Process, weighed: Weighed | None = None) -> Account:
         deviance, variance = self.deviance(changes, process, form.degree)
-        weighed = weighed or Weighed(self.judge(form, process, variance), changes)
+        weighed = weighed or Weighed(self.judge(form, process, variance, changes.total), changes)
         # The restricted likelihood has a flat prior on each size, where `weighed` prices a normal one.
         score = deviance + weighed.price + np.log(weighed.variances).sum() + process.price(self.size)
-        return Model(form, weighed, process, variance, float(score + self._term_prices[: form.degree].sum()))
+        return Account(form, weighed, process, variance, float(score + self._term_prices[: form.degree].sum()))
 
     @cached_property
     def _term_prices(self) -> Array:
@@ -200,12 +202,12 @@ class Series:
         widths = np.cumprod(4 * powers / self.times[-1])
         return np.log((self.y.var() + self.least_variance) * widths**2) + _TERM_PRICE
 
-    def settled(self, form: Form, changes: Changes, *known: Process) -> Model:
+    def settled(self, form: Form, changes: Changes, *known: Process) -> Account:
         """A local optimum of the changes and the process together."""
         process, weighed = self.process(changes, form.degree, *known), None
         for _ in range(_MOST_SWEEPS):
             variance, count = self.deviance(changes, process, form.degree)[1], changes.total
-            changes, weighed = swept(self.judge(form, process, variance), changes)
+            changes, weighed = swept(self.judge(form, process, variance, count), changes)
             if weighed:
                 break
             if changes.total != count or self.size < SHORT:

@@ -6,7 +6,7 @@ wanders. All prices are in deviance.
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -151,6 +151,12 @@ def _table() -> _Table:
     return _Table(processes, np.cumsum([0, *map(len, blocks)]).tolist(), 1 / spectra, np.log(spectra))
 
 
+@lru_cache(maxsize=8)
+def _table_prices(size: int) -> Array:
+    first, second, ratio, echo = _table().processes.T
+    return _prices(first, second, ratio, echo, size)
+
+
 _FIRST_ORDER_FAMILIES = 5
 
 
@@ -200,7 +206,7 @@ class Periodogram:
         """The best of each family on a grid, with its deviance and price. The best comes first."""
         table, first = _table(), self._first
         scores = self._deviances(self._powers @ table.precisions[first:], self._counts @ table.logs[first:])
-        scores += _prices(*table.processes.T, self.size)
+        scores += _table_prices(self.size)
         count = _FIRST_ORDER_FAMILIES if is_first_order else len(table.starts) - 1
         starts = table.starts[: 2 if self.size < _FEWEST_POINTS else count + 1]
         bests = [start + int(scores[start:stop].argmin()) for start, stop in pairwise(starts)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask
-from parsimon.series.analysis import Analysis, Supported, analyse
+from parsimon.series.analysis import Breakdown, Supported, analyse
 from parsimon.series.changes import NO_CHANGES
 from parsimon.series.choice import Choice
 from parsimon.series.line import ObservedLine
@@ -102,9 +102,9 @@ class _Directions:
     order: int | None
     period: float | None
     level: float
-    _known: dict[Any, tuple[Indices, Analysis]] = field(default_factory=dict)
+    _known: dict[Any, tuple[Indices, Breakdown]] = field(default_factory=dict)
 
-    def _analysed(self, change: PooledChange) -> tuple[Indices, Analysis]:
+    def _analysed(self, change: PooledChange) -> tuple[Indices, Breakdown]:
         place, evidence, start, stop = change
         if (key := evidence.is_common or (place, start, stop)) not in self._known:
             y, weights = self.panel.along(start, stop, place, evidence.is_common)
@@ -138,7 +138,7 @@ class SeveralSeries:
     _findings: dict[float, SharedFindings] = field(default_factory=dict)
 
     @cached_property
-    def analyses(self) -> dict[int, Analysis]:
+    def analyses(self) -> dict[int, Breakdown]:
         """Of the series that have enough points, and are not constant."""
         return {j: line.analysis for j, line in enumerate(self.lines) if line.is_testable and np.ptp(line.y)}
 
@@ -147,7 +147,7 @@ class SeveralSeries:
             self._findings[level] = self._find(level)
         return self._findings[level]
 
-    def _margin(self, analysis: Analysis) -> float:
+    def _margin(self, analysis: Breakdown) -> float:
         """By how much its changes beat the best account without any, in deviance."""
         series, model = analysis.series, analysis.model
         unchanged = Choice(series, self.order, [], NO_CHANGES).likeliest

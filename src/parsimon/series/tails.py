@@ -19,6 +19,7 @@ _CHANCE_SHARE = 0.5  # of a local variance's standard error, which is put down t
 _MOST_BLOCKS = 1000
 _SHORTEST_STRETCH = 10  # points with one variance
 _SCALE_PRICE = 3.0  # times BIC's for one parameter: neighbouring errors may share a point
+_SCALE_ERRORS = 3.0  # over the root of the length: two standard errors of a variance
 _LEAST_SCALE = 0.25  # of the mean variance: a quiet stretch gets only so much more weight
 _FREEDOMS = (2.0, 3.0, 4.5, 7.0, 12.0)  # of Student's t
 _SLIGHT = 1e-3  # standard deviations
@@ -86,7 +87,8 @@ def scales(errors: Array, least_variance: float) -> Array:
     lengths = np.diff(starts, append=size)
     # By the mean size, which one large error moves less than it does the mean square.
     variances = np.pi / 2 * (np.add.reduceat(np.abs(errors), starts) / lengths) ** 2
-    variances = np.maximum(variances, max(least_variance, _LEAST_SCALE * variances @ lengths / size))
+    variances *= 1 + _SCALE_ERRORS / np.sqrt(lengths)  # a short stretch may be quiet by chance
+    variances = np.maximum(variances, max(least_variance, float(_LEAST_SCALE * variances @ lengths / size)))
     found = np.repeat(variances, lengths)
     # The place of such a step is uncertain, so the larger variance reaches a little past it.
     reach = max(width, _SHORTEST_STRETCH // 2)

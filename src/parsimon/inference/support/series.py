@@ -10,9 +10,10 @@ from scipy.special import logit
 from parsimon.inference.support.finding import Effect
 from parsimon.inference.support.sizes import errors_for
 from parsimon.penalties.differences.items import ChangeItems
+from parsimon.penalties.differences.noise import rounding_of
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import TINY, Array
-from parsimon.series.analysis import Analysis, Supported
+from parsimon.series.analysis import Breakdown, Supported
 from parsimon.series.line import ObservedLine
 
 _KINDS = ("level", "slope", "curvature")
@@ -61,7 +62,8 @@ def _ratio(line: ObservedLine, supported: Supported, sides: Array) -> str:
     if line.is_logged:
         return line.loss.ratio
     # A fit that is no plain mean can stray outside the range of the values.
-    if not line.counts or (sides < 0).any() or (line.counts.excess < 0 and (sides > 1).any()):
+    slack = rounding_of(line.y)
+    if not line.counts or (sides < -slack).any() or (line.counts.excess < 0 and (sides > 1 + slack).any()):
         return ""
     return "odds ratio" if line.counts.excess < 0 else "rate ratio"
 
@@ -80,14 +82,14 @@ def _log_ratios(line: ObservedLine, supported: Supported, sides: Array, errors: 
     return sizes, np.maximum(least, errors * np.abs(sizes / (means[1] - means[0] + TINY)))
 
 
-def _allowance(analysis: Analysis, periods: list[float]) -> list[str]:
+def _allowance(analysis: Breakdown, periods: list[float]) -> list[str]:
     words = listing([f"{float(f'{period:.4g}'):g}" for period in periods], 4)
     seasons = ("a season of period " if len(periods) == 1 else "seasons of periods ") + words
     return [analysis.model.process.description] * analysis.is_serial + [seasons] * bool(periods)
 
 
-def _description(analysis: Analysis, supported: Supported, periods: list[float]) -> str:
-    kinds, degree = np.unique(supported.changes.kinds.clip(0, 2)).tolist(), min(analysis.model.form.degree, 2)
+def _description(analysis: Breakdown, supported: Supported, periods: list[float]) -> str:
+    kinds, degree = np.unique(supported.changes.kinds.clip(0, 2)).tolist(), min(analysis.degree, 2)
     text = listing(_NOUNS[kind] for kind in kinds) if kinds else _BASES[degree]
     if kinds and degree > kinds[-1]:
         text += f" on {_BASES[degree]}"
@@ -113,7 +115,7 @@ def series_model(line: ObservedLine, items: ChangeItems, level: float) -> Series
         return SeriesModel([], mean, mean, 0, [], loss, "", "one level, as there are too few points for more", "")
     analysis = line.analysis
     supported = analysis.supported(level)
-    (points, kinds), trend = supported.changes, analysis.trend_with(supported.changes)
+    (points, kinds), trend = supported.changes, line.trend(analysis, supported.changes)
     sides, errors = analysis.sides(supported.changes, trend), supported.errors
     sizes, ratio = sides[1] - sides[0], _ratio(line, supported, sides)
     if ratio and line.counts:
@@ -129,7 +131,7 @@ def series_model(line: ObservedLine, items: ChangeItems, level: float) -> Series
     latest = np.where(kinds, seen[supported.lasts + shifts + 1 - (kinds > 2)] - (kinds < 3), seen[supported.lasts])
     names = [_KINDS[kind] for kind in kinds.clip(0, 2).tolist()]
     columns = *map(items.at, (places, earliest, latest)), names, *sizes.tolist(), *sides.tolist(), places.tolist()
-    periods, is_held = analysis.periods, not analysis.model.form.degree
+    periods, is_held = analysis.periods, not analysis.degree
     return SeriesModel(
         changes=list(map(Change, *columns)),
         trend=_filled(line, trend, is_held),

@@ -13,7 +13,7 @@ from parsimon.numerics.hinges import hinge_sum
 from parsimon.problems.base import single
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import TINY, Array, Indices, Mask
-from parsimon.series.analysis import Analysis
+from parsimon.series.analysis import Breakdown
 from parsimon.series.changes import SHORTEST, Changes
 from parsimon.series.line import ObservedLine
 from parsimon.series.models import Form
@@ -97,7 +97,7 @@ def _own_changes(line: ObservedLine, j: int, changes: list[SharedChange], wanted
     return which, Changes(places, kinds)
 
 
-def _sized(analysis: Analysis, which: Indices, changes: Changes) -> _Sized:
+def _sized(analysis: Breakdown, which: Indices, changes: Changes) -> _Sized:
     series, model = analysis.series, analysis.model
     degree, process = max(model.form.degree, int(changes.kinds.max(initial=0))), model.process
     form, errors = Form(degree, (0, 1) if changes.kinds.any() else (0,)), np.zeros(changes.total)
