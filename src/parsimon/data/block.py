@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from parsimon.numerics.dense import LONG, product
 from parsimon.numerics.sparse import combine_rows, correlate_rows, row_gram
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import map_shares, slices
 from parsimon.runtime.types import Array, DenseOrSparse, Indices
@@ -26,6 +27,11 @@ _LARGEST_SHARED = 2**20  # entries of a product, of which each thread holds its 
 _CALL_WORK = 1e6  # multiplications that take as long as Python's share of one product
 _FILLED_ENTRIES = 2**21  # sparse columns that may be made dense, for a Hessian that couples the rows
 _DENSE_PRODUCT_FILL = 0.2  # above this, BLAS on chunks of rows beats a sparse product
+
+
+def coords_of(columns: Indices, outputs: int) -> Indices:
+    """The coefficients of these columns, in order and each once."""
+    return (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
 
 
 class Curvature(NamedTuple):
@@ -59,7 +65,7 @@ class Curvature(NamedTuple):
         return image
 
     def root(self) -> Array:
-        return np.sqrt(np.maximum(self.diagonal, 1e-300))
+        return np.sqrt(np.maximum(self.diagonal, TINY))
 
     def root_times(self, change: Array) -> Array:
         """By a matrix whose transpose times itself is the Hessian."""

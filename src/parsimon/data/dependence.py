@@ -16,6 +16,7 @@ from parsimon.data.responses import LAG_PRICE, Responses, orthonormal
 from parsimon.data.serial import bins, is_in_step, only_climbs, only_repeats, wanders
 from parsimon.data.whitening import Filter, Projection, Whitening
 from parsimon.numerics.seasons import harmonics, strongest_frequency
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array
 
@@ -30,7 +31,8 @@ _WALK_STEPS = 25.0  # a walk's squared steps over its variance add to about 6, a
 _ROUNDS = 4
 _MOST_TERMS, _ROWS_PER_TERM = 6, 15
 _SAMPLED = 8  # columns of a model, that stand for all of X
-_FLAT = 1e-9
+_FLAT = 1e-9  # of its size: a column with a smaller range is constant
+_VANISHED = 1e-6  # a wave this small is zero at every row, as the sine of period 2 is
 _BETTER = 6.0  # in deviance: a trend or a season takes the place of columns only if it fits better by this
 _PERSISTENT = 0.8  # past this, the columns are taken for series in time, and not for batches in a sorted file
 
@@ -94,9 +96,8 @@ class Inquiry:
         if best.whole().stages or not self._withstands(other):
             other = self._settled(other)
             best = other if other.beats(best, self._head_start) else best
-        if not all(
-            term.is_shared for term in best.terms
-        ):  # those that only made up for a poor first guess at the noise go now
+        # Terms that only made up for a poor first guess at the noise go now.
+        if not all(term.is_shared for term in best.terms):
             best = self._settled(self._with_terms(best.model))
         return best.whole(), best.model
 
@@ -108,7 +109,8 @@ class Inquiry:
         residuals = responses.residuals(self.plain.columns, none).values.reshape(-1, schedule.size)
         if not schedule.are_white(residuals, _WARY * responses.alarm / len(residuals)) or self._has_slow_column:
             return False
-        deviance = responses.deviance(columns := self.plain.columns, none)
+        columns = self.plain.columns
+        deviance = responses.deviance(columns, none)
         return all(
             not term.is_shared
             and deviance - responses.deviance(np.concatenate([columns, term.columns]), none) < _BETTER
@@ -138,7 +140,7 @@ class Inquiry:
         varies = np.ptp(columns, axis=1) > _FLAT * np.abs(columns).max(axis=1)
         series = np.vstack([self.index.reshape(-1, columns.shape[1]), columns[varies]])
         series = series - series.mean(axis=1, keepdims=True)
-        return series / (np.linalg.norm(series, axis=1, keepdims=True) + 1e-300)
+        return series / (np.linalg.norm(series, axis=1, keepdims=True) + TINY)
 
     @cached_property
     def _wanders(self) -> bool:
@@ -153,7 +155,8 @@ class Inquiry:
     def _head_start(self) -> float:
         """For the search that began with the noise. Among random walks, one matches a slow target far too easily."""
         steps = np.square(np.diff(self._columns[:, self.responses.schedule.order])).sum(axis=1)
-        return _WALK_LUCK * (self._wanders and np.median(steps) * self.responses.schedule.size < _WALK_STEPS)
+        are_walks = self._wanders and np.median(steps) * self.responses.schedule.size < _WALK_STEPS
+        return _WALK_LUCK if are_walks else 0.0
 
     @property
     def _caution(self) -> float:
@@ -163,7 +166,7 @@ class Inquiry:
         """What is left of some series beside these columns and the clusters' effects."""
         roots = np.ones((1, series.shape[-1]))
         values = series.reshape(-1, *roots.shape)
-        values = values / (np.abs(values).max(axis=-1, keepdims=True) + 1e-300)
+        values = values / (np.abs(values).max(axis=-1, keepdims=True) + TINY)
         alone = replace(self.responses, values=values, roots=roots, width=1)
         whitening = alone.estimate(columns[:, None], False)
         return alone, whitening.apply(alone.residuals(columns[:, None], whitening).values)
@@ -232,7 +235,9 @@ class Inquiry:
 
     def _with_terms(self, model: Explanation) -> _Outcome:
         best = self._outcome(model, ())
-        for _ in range(min(_MOST_TERMS, self.responses.schedule.size // _ROWS_PER_TERM) * self._is_in_time):
+        if not self._is_in_time:
+            return best
+        for _ in range(min(_MOST_TERMS, self.responses.schedule.size // _ROWS_PER_TERM)):
             columns = np.concatenate([model.columns, *(term.columns for term in best.terms)])
             terms = self._terms([self._columns, self.responses.residuals(columns, best.whitening).values])
             known = {term.name for term in best.terms}
@@ -264,7 +269,8 @@ class Inquiry:
         responses, positions = self.responses, self.responses.schedule.positions
 
         def term(name: str, waves: Array, tries: float) -> _Term:
-            waves, outputs = waves[np.abs(waves).max(axis=1) > 1e-6], np.eye(len(responses.roots))[:, :, None]
+            waves = waves[np.abs(waves).max(axis=1) > _VANISHED]
+            outputs = np.eye(len(responses.roots))[:, :, None]
             columns = (waves[:, None, None] * outputs * responses.roots).reshape(-1, *responses.roots.shape)
             rank = len(waves) * responses.width * len(responses.values)
             is_shared = tries == 1 and self._partly_follow(waves)

@@ -42,9 +42,8 @@ class Layout:
     levels: dict[int, list[Any]] = field(default_factory=dict)
     what: str = "X has {} columns"  # for messages
     identifiers: tuple[int, ...] = ()  # the columns in which most rows have a text of their own
-    fills: Array | None = field(
-        default=None, compare=False
-    )  # for the gaps in each column of the matrix, if it may have any
+    # For the gaps in each column of the matrix, if it may have any.
+    fills: Array | None = field(default=None, compare=False)
 
     def numeric_count(self, owner: str) -> int:
         if self.levels and self.labels:

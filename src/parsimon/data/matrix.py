@@ -29,7 +29,9 @@ def first_unusable_entry(values: Array) -> Indices | None:
 
 
 def describe_unusable(value: float) -> str:
-    return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"a value too large to square ({value:g})"
+    if np.isnan(value):
+        return "NaN"
+    return "infinity" if np.isinf(value) else f"a value too large to square ({value:g})"
 
 
 def add_up(results: Sequence[Any]) -> Any:

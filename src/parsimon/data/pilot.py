@@ -13,6 +13,7 @@ from parsimon.data.noise import DependentNoise, Noise
 from parsimon.data.responses import FALSE_ALARM, Responses, combined, inner, orthonormal
 from parsimon.data.serial import is_white
 from parsimon.data.whitening import Whitening
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array
 
@@ -35,9 +36,9 @@ def may_be_dependent(noise: Noise, first: Array, series: int = 1) -> bool:
 def most_dependent(values: Array) -> int:
     """The column whose values are most like those of the row before."""
     values = values - values.mean(axis=0)
-    values /= np.abs(values).max(axis=0) + 1e-300
+    values /= np.abs(values).max(axis=0) + TINY
     lagged, squares = np.einsum("ij,ij->j", values[1:], values[:-1]), np.einsum("ij,ij->j", values, values)
-    return int(np.argmax(lagged / (squares + 1e-300)))
+    return int(np.argmax(lagged / (squares + TINY)))
 
 
 class Pilot:
@@ -55,7 +56,7 @@ class Pilot:
         assert noise.schedule is not None
         weights, self._noise = weights / weights.sum(), noise
         residuals = residuals - residuals @ weights[:, None]
-        roots, sizes = np.sqrt(weights)[None], np.sqrt(residuals**2 @ weights)[:, None] + 1e-300
+        roots, sizes = np.sqrt(weights)[None], np.sqrt(residuals**2 @ weights)[:, None] + TINY
         values = (residuals / sizes * roots)[:, None]
         self._responses = Responses(
             values, roots, targets, noise.schedule.suited_to(targets), float(noise.counts.sum())
@@ -97,7 +98,7 @@ class Pilot:
 
     def _luckiest(self, slopes: Array, noise: Noise) -> float:
         """The largest squared score that noise like these residuals gives any column, on average."""
-        rng, total = np.random.default_rng(0), 1e-300
+        rng, total = np.random.default_rng(0), TINY
         for part in slices(_DRAWS, _CHUNK_ENTRIES // (slopes.size + self._design.units.width)):
             scores = self._design.correlate(noise.redrawn(slopes, rng, part.stop - part.start))
             total += np.square(scores[:, :-1]).max(axis=1).sum()

@@ -12,6 +12,7 @@ from parsimon.data.serial import is_white
 from parsimon.data.whitening import Filter, Sets, Shared, Whitening
 from parsimon.numerics.arma import first_order
 from parsimon.numerics.autoregression import LONGEST_LAG, Autoregression, burg
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
@@ -20,16 +21,22 @@ FALSE_ALARM = 0.002  # the chance that one test takes independent rows for depen
 LAG_PRICE = 2.0  # Akaike's: once there is dependence, a lag too many costs less than one too few
 _REFITS = 2  # of the coefficients and the dependence in turn
 _LEFT_IN = (0.3, 0.6, 1.0)  # shares of the shared effects
+_DEPENDENT = 1e-9  # an eigenvalue, on a unit diagonal, that is only rounding
+_NEWTON_STEPS, _NEWTON_TOL = 30, 1e-4  # for the variance of shared effects, which is far less sure than that
 _LEAST_FREEDOM = 0.01
 _LEAST_VARIANCE = 1e-10  # within sets, of that between them
 
 
+def orthonormalizer(gram: Array, least: float) -> Array:
+    """Its columns are orthonormal under `gram`. On a unit diagonal, an eigenvalue up to `least` counts as zero."""
+    scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
+    sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+    return scale[:, None] * vectors[:, sizes > least] / np.sqrt(sizes[sizes > least])
+
+
 def orthonormal(vectors: Array) -> tuple[Array, Array]:
     """A basis of their span, and the matrix that makes it from them."""
-    flat = _flat(vectors)
-    scale = 1 / np.sqrt(np.square(flat).sum(axis=1) + 1e-300)
-    sizes, turn = np.linalg.eigh(flat @ flat.T * scale * scale[:, None])
-    turn = (turn[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])).T * scale
+    turn = orthonormalizer(inner(vectors, vectors), _DEPENDENT).T
     return combined(turn, vectors), turn
 
 
@@ -68,7 +75,7 @@ class Responses:
         (basis, turn), whitened = orthonormal(whitening.columns(columns)), whitening.apply(self.values)
         effects = inner(whitened, basis)
         squares = np.square(whitened - combined(effects, basis)).sum() + 1e-14 * np.square(whitened).sum()
-        return Residuals(self.values - combined(effects @ turn, columns), basis, float(squares) + 1e-300)
+        return Residuals(self.values - combined(effects @ turn, columns), basis, float(squares) + TINY)
 
     def deviance(self, columns: Array, whitening: Whitening) -> float:
         """Minus twice the Gaussian log-likelihood, up to a constant."""
@@ -82,8 +89,8 @@ class Responses:
         """In the deviance, if each column leaves."""
         (basis, turn), whitened = orthonormal(whitening.columns(columns)), whitening.apply(self.values)
         effects, total = inner(whitened, basis), np.square(whitened).sum()
-        left = max(total - np.square(effects).sum(), 1e-12 * total) + 1e-300
-        squares = np.square(effects @ turn).sum(axis=0) / (np.square(turn).sum(axis=0) + 1e-300)
+        left = max(total - np.square(effects).sum(), 1e-12 * total) + TINY
+        squares = np.square(effects @ turn).sum(axis=0) / (np.square(turn).sum(axis=0) + TINY)
         return (self.observations - whitening.used) * self.width * len(self.values) * np.log1p(squares / left)
 
     def estimate(self, columns: Array, has_dates: bool, price: float = math.inf) -> Whitening:
@@ -110,23 +117,23 @@ class Responses:
             # Taking out the shared effects takes some of the memory with it, and leaving them in adds to it.
             processes += [self.memory(errors + share * (residuals - errors), price) for share in _LEFT_IN]
         filters = [Filter(process, schedule) for process in processes if process.order]
-        if (
-            schedule.series is None
-            and (arma := first_order(residuals[..., schedule.order].ravel(), LAG_PRICE)[0]).smoothing > 0
-        ):
+        if schedule.series is not None:
+            return filters
+        arma = first_order(residuals[..., schedule.order].ravel(), LAG_PRICE)[0]
+        if arma.smoothing > 0:
             smoothed = Filter(Autoregression.like(arma.autocovariances(LONGEST_LAG + 1)), schedule, is_smoothed=True)
             gain = self._score(errors, effects) - self._score(errors, effects.then(smoothed))
-            filters += [smoothed] * bool(smoothed.process.order and gain > price - 2 * LAG_PRICE)
+            if smoothed.process.order and gain > price - 2 * LAG_PRICE:
+                filters.append(smoothed)
         return filters
 
     def _score(self, residuals: Array, whitening: Whitening) -> float:
         """Akaike's criterion."""
-        fit = self._deviance(np.square(whitening.apply(residuals)).sum() + 1e-300, whitening)
+        fit = self._deviance(np.square(whitening.apply(residuals)).sum() + TINY, whitening)
         return fit + LAG_PRICE * sum(stage.parameters for stage in whitening.stages)
 
     def memory(self, values: Array, price: float) -> Autoregression:
-        ordered, ages = values[..., self.schedule.order], self.schedule.ages
-        return Autoregression(np.zeros(0)) if price == math.inf else burg(ordered, ages, LAG_PRICE, price)
+        return burg(values[..., self.schedule.order], self.schedule.ages, LAG_PRICE, price)
 
     # Effects that rows share
 
@@ -140,8 +147,9 @@ class Responses:
         """If the target does not, as with a patient's diagnosis, only the clusters' means can bear on it."""
         if (labels := self.schedule.clusters) is None:
             return True
-        (firsts := np.empty(labels.max() + 1, dtype=int))[labels] = np.arange(len(labels))
-        return bool((self.targets != self.targets[:, firsts[labels]]).any())
+        some_row = np.empty(labels.max() + 1, dtype=int)
+        some_row[labels] = np.arange(len(labels))
+        return bool((self.targets != self.targets[:, some_row[labels]]).any())
 
     def _shared(self, sets: Sets, values: Array, basis: Array, within: float = 1.0) -> tuple[Shared, float]:
         """By the method of Paule and Mandel. Also the chance of so large an effect, were there none."""
@@ -150,11 +158,11 @@ class Responses:
         spare = max((self.observations - sets.count) * self.width - len(basis) + used, _LEAST_FREEDOM)
         squares = np.square(means).mean(axis=0)
         inside = np.square(values - sets.spread(means)).sum() / len(values) / spare
-        inside = max(inside, _LEAST_VARIANCE * squares.mean(), 1e-300)
+        inside = max(inside, _LEAST_VARIANCE * squares.mean(), TINY)
         chance, ratio = float(fdtrc(freedom, spare, squares.sum() / freedom / inside)), 0.0
-        for _ in range(30):  # Newton's method on the reciprocal, which is nearly linear
+        for _ in range(_NEWTON_STEPS):  # Newton's method on the reciprocal, which is nearly linear
             scaled = squares / inside / (1 + ratio * sets.masses)
-            if (excess := scaled.sum() / freedom - 1) < 1e-4:
+            if (excess := scaled.sum() / freedom - 1) < _NEWTON_TOL:
                 break
             ratio += excess * scaled.sum() / (scaled * sets.masses / (1 + ratio * sets.masses)).sum()
         between = 1 / np.sqrt(1 + ratio * sets.masses)

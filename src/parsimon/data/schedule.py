@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from parsimon.data.serial import is_white
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 
@@ -37,8 +38,11 @@ def read_time(values: Any) -> Array:
     try:
         elapsed = series - series.min()
         steps = elapsed.dropna().drop_duplicates().sort_values().diff().dropna()
-        usual = steps[abs(steps / steps.median() - 1) < _UNEVEN_STEP] if len(steps) else steps
-        time = elapsed / (usual.mean() if len(usual) else steps.median()) if len(steps) else elapsed.notna() * 0.0
+        if len(steps):
+            usual = steps[abs(steps / steps.median() - 1) < _UNEVEN_STEP]
+            time = elapsed / (usual.mean() if len(usual) else steps.median())
+        else:
+            time = elapsed.notna() * 0.0
     except TypeError:
         raise ValueError(f"time must hold numbers, dates or ordered categories; got {kind} values.") from None
     return np.where(series.notna(), time.to_numpy(float, na_value=np.nan), np.nan)
@@ -75,7 +79,7 @@ class Schedule:
         pooled = replace(self, is_pooled=True)
         sizes, order = np.bincount(self.clusters), np.argsort(pooled.cluster_positions, kind="stable")
         means = np.array([np.bincount(self.clusters, target - target.mean()) / sizes for target in targets])[:, order]
-        memory = np.vecdot(means[:, 1:], means[:, :-1]) / (np.vecdot(means, means) + 1e-300)
+        memory = np.vecdot(means[:, 1:], means[:, :-1]) / (np.vecdot(means, means) + TINY)
         return pooled if memory.mean() * math.sqrt(len(sizes)) > _ALIKE else self
 
     @property

@@ -6,6 +6,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
 
 from parsimon.numerics.autoregression import LONGEST_LAG
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.types import Array, Indices, Mask
 
 _SHORTEST = 8  # points: fewer show no order
@@ -24,13 +25,13 @@ def is_white(series: Array, ages: Indices, alarm: float) -> Mask:
     if size < _SHORTEST:
         return np.ones(len(series), dtype=bool)
     series, elapsed = series - series.mean(axis=1, keepdims=True), ages - ages.mean()
-    energy, length = np.vecdot(series, series) + 1e-300, fft.next_fast_len(size, real=True)
+    energy, length = np.vecdot(series, series) + TINY, fft.next_fast_len(size, real=True)
     power = np.abs(fft.rfft(series, length)) ** 2 / energy[:, None]
     lags = np.minimum(_LAGS, size // 4)
     correlations = fft.irfft(power, length)[:, 1 : lags[-1] + 1]
     memory = chdtrc(lags, size * (correlations**2).cumsum(axis=1)[:, lags - 1]).min(axis=1)
     cycle = size / 2 * np.exp(-power.max(axis=1))
-    trend = chdtrc(1, size * (series @ elapsed) ** 2 / energy / (elapsed @ elapsed + 1e-300))
+    trend = chdtrc(1, size * (series @ elapsed) ** 2 / energy / (elapsed @ elapsed + TINY))
     return np.minimum(memory, np.minimum(cycle, trend)) > alarm / (len(lags) + 2)
 
 
@@ -59,7 +60,7 @@ def is_in_step(target: Array, ages: Indices) -> bool:
 def only_climbs(target: Array, ages: Indices) -> bool:
     """Whether it is a steady rise or fall plus white noise, as when the rows are sorted by something like it."""
     elapsed, centred = ages - ages.mean(), target - target.mean()
-    rise = centred @ elapsed / np.sqrt((centred @ centred) * (elapsed @ elapsed) + 1e-300)
+    rise = centred @ elapsed / np.sqrt((centred @ centred) * (elapsed @ elapsed) + TINY)
     if abs(rise) * np.sqrt(len(ages)) < _CLEAR:
         return False
     return not has_memory(_without_climb(centred, ages)[None])

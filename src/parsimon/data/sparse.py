@@ -27,10 +27,8 @@ class SparseMatrix(Matrix):
             transposed = transposed.copy()  # it may share memory with the user's matrix
             transposed.sum_duplicates()
         kind = sp.get_index_dtype(maxval=max(transposed.nnz, *values.shape))  # kernels would copy wider indices
-        transposed.indices, transposed.indptr = (
-            np.asarray(transposed.indices, kind),
-            np.asarray(transposed.indptr, kind),
-        )
+        transposed.indices = np.asarray(transposed.indices, kind)
+        transposed.indptr = np.asarray(transposed.indptr, kind)
         self._columns = transposed
         self.shape, self.rounding = values.shape, rounding_of(values.dtype)
 

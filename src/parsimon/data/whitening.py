@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from parsimon.data.schedule import Schedule
 from parsimon.numerics.autoregression import Autoregression
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted
 from parsimon.runtime.types import Array, Indices, Sparse
@@ -21,7 +22,7 @@ _STEP = 1e-3  # of a parameter's distance from its limit, for a derivative
 
 def lengths(vectors: Array) -> Array:
     """Squared, of each entry of the first axis."""
-    return np.square(vectors).reshape(len(vectors), -1).sum(axis=1) + 1e-300
+    return np.square(vectors).reshape(len(vectors), -1).sum(axis=1) + TINY
 
 
 def sums_by(labels: Indices, values: Array) -> Array:
@@ -130,7 +131,7 @@ class Sets:
 
     @cached_property
     def masses(self) -> Array:
-        return _summed(self._indicators, self.loadings**2) + 1e-300
+        return _summed(self._indicators, self.loadings**2) + TINY
 
     @cached_property
     def _unit(self) -> Array:
@@ -263,9 +264,9 @@ class Whitening:
     def columns(self, columns: Array) -> Array:
         """As `apply`. One that is wiped out becomes exactly zero, or its rounding would be scaled up."""
         whitened = self.apply(columns)
-        return (
-            whitened * (lengths(whitened) > _WIPED_OUT * lengths(columns))[:, None, None] if len(columns) else whitened
-        )
+        if not (self.stages and len(columns)):
+            return whitened
+        return whitened * (lengths(whitened) > _WIPED_OUT * lengths(columns))[:, None, None]
 
     def transposed(self, values: Array) -> Array:
         return reduce(lambda values, stage: stage.transposed(values), reversed(self.stages), values)

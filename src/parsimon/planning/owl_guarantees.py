@@ -13,6 +13,7 @@ from parsimon.data.design import Units
 from parsimon.data.layout import read_design
 from parsimon.data.moments import exact_mean
 from parsimon.losses.base import as_numbers
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.owl.penalty import OWL, OrderedPenalty, check_owl_weights
 from parsimon.runtime.errors import check_choice, check_count, check_number
 from parsimon.runtime.threads import slices
@@ -83,7 +84,7 @@ def must_cluster(
     step = check_number("alpha", alpha) * -np.diff(_weights(penalty, p)).max(initial=-np.inf)
     summary = matrix.summarise(np.ones(n), standardize)
     scale = Units.of(summary, fit_intercept, True).scale if standardize else None
-    radius, shift = step / max(_reach(y, loss, fit_intercept), 1e-300), summary.centre if fit_intercept else None
+    radius, shift = step / max(_reach(y, loss, fit_intercept), TINY), summary.centre if fit_intercept else None
 
     def columns(part: slice) -> Array:
         block = matrix.columns(np.arange(p)[part], shift, scale)

@@ -37,9 +37,8 @@ class Recovery:
     def samples_for(self, probability: float = 0.8) -> float:
         """The least size tried from which on the interval lies above `probability`; infinite if there is none."""
         is_short = self.lower < check_number("probability", probability, 0, 1)
-        return float(
-            self.n_samples[self.n_samples > self.n_samples[is_short].max(initial=0)].astype(float).min(initial=math.inf)
-        )
+        enough = self.n_samples[self.n_samples > self.n_samples[is_short].max(initial=0)]
+        return float(enough.min()) if len(enough) else math.inf
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(

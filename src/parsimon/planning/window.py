@@ -48,22 +48,13 @@ def guarantees(
         return {}, []
     if not (is_uniform or is_nuclear or family.face.is_flat):
         return {}, ["Uniform irrepresentability is not shown to be below 1, so the verdict holds only in the limit."]
-    pull = known.get("kappa_penalty", math.nan)
+    subgradient = known.get("kappa_penalty", math.nan)  # its length on the model subspace
     if not (is_uniform or is_nuclear):
         subspace = family.face.subspace
-        pull = float(np.linalg.norm(subspace.reduce(family.face.centre(family.coef[subspace.coords]))))
+        subgradient = float(np.linalg.norm(subspace.reduce(family.face.centre(family.coef[subspace.coords]))))
     kappa = known["kappa_ic"] or 1.0  # any upper bound will do
-    spread, signal = pull + tau * known["kappa_norm"] / (4 * kappa), family.signal()
-    if not spread:  # the model subspace is a point
-        convexity, top = math.inf, math.inf
-    elif conditions.balls is None:
-        convexity, top = known["strong_convexity"], math.nan
-    else:
-        radii, convexities, lipschitz = conditions.balls(known["strong_convexity"])
-        with np.errstate(divide="ignore"):
-            tops = convexities**2 * tau / (8 * lipschitz * spread**2 * kappa * known["kappa_dual"])
-        tops = np.minimum(tops, radii * convexities / spread)
-        convexity, top = float(convexities[tops.argmax()]), float(tops.max())
+    spread, signal = subgradient + tau * known["kappa_norm"] / (4 * kappa), family.signal()
+    convexity, top = _best_ball(conditions.balls, known, spread, tau, kappa)
     slope = spread / convexity
     keeps_pattern = signal / (family.reach * slope) if slope else math.inf  # below this alpha
     if is_nuclear and slope:
@@ -89,11 +80,12 @@ def guarantees(
         "score_norm": score,
         "alpha_window": Figure((low, high), kind),
         "error_bound": Figure(slope * low, kind),
+        "detectable_signal": Figure(family.reach * slope * low, kind),
     }
-    found["detectable_signal"] = Figure(family.reach * slope * low, kind)
     if is_nuclear and spread:
-        rad = spread / convexity * low
-        found["detectable_signal"] = Figure(max(2 * rad, 16 * curvature * rad**2 / (3 * low * tau**2 or 1.0)), kind)
+        radius = spread / convexity * low
+        second_order = 16 * curvature * radius**2 / (3 * low * tau**2 or 1.0)
+        found["detectable_signal"] = Figure(max(2 * radius, second_order), kind)
     if samples > 0:  # the lower end falls as one over the root of the sample size
         found["samples_needed"] = Figure(float(np.floor(samples * (low / min(top, keeps_pattern)) ** 2) + 1), kind)
     if is_uniform and conditions.is_quadratic:
@@ -107,6 +99,21 @@ def guarantees(
             del found["detectable_signal"]
         notes.append("The window of alpha is empty: at this sample size the theorem promises nothing.")
     return found, notes
+
+
+def _best_ball(
+    balls: Balls | None, known: dict[str, float], spread: float, tau: float, kappa: float
+) -> tuple[float, float]:
+    """The strong convexity on the ball that allows the largest alpha, and that alpha: NaN if it is not known."""
+    if not spread:  # the model subspace is a point
+        return math.inf, math.inf
+    if balls is None:
+        return known["strong_convexity"], math.nan
+    radii, convexities, lipschitz = balls(known["strong_convexity"])
+    with np.errstate(divide="ignore"):
+        tops = convexities**2 * tau / (8 * lipschitz * spread**2 * kappa * known["kappa_dual"])
+    tops = np.minimum(tops, radii * convexities / spread)
+    return float(convexities[tops.argmax()]), float(tops.max())
 
 
 def _score(family: Family, conditions: Conditions) -> Figure | None:

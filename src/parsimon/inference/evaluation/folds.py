@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.data.block import coords_of
 from parsimon.data.data import Data
 from parsimon.data.design import Design
 from parsimon.data.shared_moments import Fold
@@ -60,7 +61,7 @@ def baseline_point(problem: Regression) -> Point:
     engine, outputs = problem.engine, problem.engine.loss.outputs
     features = adjusted_features(problem.coefficients, problem.adjusted)
     features = np.append(features, np.arange(engine.units.features, engine.units.width))
-    coords = (features[:, None] * outputs + np.arange(outputs)).ravel()
+    coords = coords_of(features, outputs)
     if np.array_equal(coords, np.sort(engine.empty.point.coords)) and problem.constraints is None:
         return engine.empty.point
     return Point(0.0, coords, engine.refit(Subspace(coords), problem.dense(engine.empty.point)[coords]).values)

@@ -19,7 +19,6 @@ from parsimon.inference.evaluation.folds import DEFAULT_FOLDS, Recipe, Refitter,
 from parsimon.inference.evaluation.scores import Answers
 from parsimon.losses.offset import read_offset
 from parsimon.problems.regression import Regression
-from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.types import Array, Indices
 from parsimon.tuning.folds import make_folds
@@ -120,7 +119,7 @@ class OnTestSet(Holdout):
         self.answers = Answers(problem.loss, data, np.zeros(data.size, dtype=int), _units(data, self.dependence))
         self.eta, self.method = self._predict(tried), f"a test set of {counted(data.size, 'row')}"
         if problem.adjusted:
-            self.baseline = self._at(baseline_point(problem))
+            self.baseline = self._at(problem, baseline_point(problem))
         else:
             self.baseline = best_constant(problem.engine) + data.row_values.get("offset", np.zeros(data.y.shape))
 
@@ -129,17 +128,12 @@ class OnTestSet(Holdout):
         offset = offset if offset is None or model.result_.has_outputs else offset[:, 0]
         return model.linear_predictor(self._X, offset).reshape(self._data.size, -1)[self.rows]
 
-    def _at(self, point: Point) -> Array:
-        return self._predict(self._model.with_solution(self._problem, Stretch.of(point)))
-
-    @cached_property
-    def _supported(self) -> Array:
-        problem = self._problem.expecting(1).with_design
-        point = self._recipe.point(problem, problem.point_of(self._model.result_))
+    def _at(self, problem: Regression, point: Point) -> Array:
         return self._predict(self._model.with_solution(problem, Stretch.of(point)))
 
     def supported(self) -> Array:
-        return self._supported
+        problem = self._problem.expecting(1).with_design
+        return self._at(problem, self._recipe.point(problem, problem.point_of(self._model.result_)))
 
     def predictions(self) -> Array:
         return _by_row(self.answers.predictions(self.eta), self.rows, self._data.size)
@@ -151,9 +145,8 @@ def _folds(model: Any, problem: Regression, cv: Any) -> tuple[list[Fold], str]:
     if cv is None and len(data.rows) < _FEWEST_ROWS:
         raise ValueError(f"Scoring on held-out rows needs at least {_FEWEST_ROWS} rows; got {len(data.rows)}.")
     if isinstance(asked, Integral | None):
-        return make_folds(
-            problem, _fold_count(data, int(asked or DEFAULT_FOLDS)) if cv is None else cv, model.random_state
-        )
+        count = _fold_count(data, int(asked or DEFAULT_FOLDS)) if cv is None else cv
+        return make_folds(problem, count, model.random_state)
     folds = [fold for fold in make_folds(problem, asked, None)[0] if len(fold.train) and len(fold.test)]
     units = _units(data, "independent")
     leaks = any(np.isin(units[test], units[train]).any() for train, test in folds)

@@ -31,9 +31,9 @@ def _score(name: str, error: Array) -> Array:
 
 def _wilson(share: float, trials: float, quantile: float) -> Array:
     """Unlike a share plus or minus its standard error, it has some width at 0 and at 1."""
-    pull = quantile**2 / trials
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1)
+    prior = quantile**2 / trials  # the weight of one half, beside that of the share
+    reach = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return np.clip((share + prior / 2 + np.array([-reach, reach])) / (1 + prior), 0, 1)
 
 
 def _variance(left_out: Array) -> float:

@@ -8,10 +8,11 @@ import numpy as np
 
 from parsimon.inference.support.changes import assess_changes, assess_signal
 from parsimon.inference.support.columns import assess_columns
+from parsimon.inference.support.completion import assess_completion
 from parsimon.inference.support.design_changes import assess_contrasts
 from parsimon.inference.support.edges import assess_edges
 from parsimon.inference.support.finding import Assessment, Fitted, Support
-from parsimon.inference.support.rank import assess_completion, assess_rank
+from parsimon.inference.support.rank import assess_rank
 from parsimon.inference.support.rate import ErrorRate
 from parsimon.inference.support.shared import assess_shared
 from parsimon.runtime.errors import Unsupported

@@ -12,6 +12,7 @@ from parsimon.engine.arrow import MANY_LEVELS, is_arrow
 from parsimon.inference.support.likelihoods import Likelihood
 from parsimon.inference.support.pool import Fit, Pool, runs
 from parsimon.inference.support.wide import narrow
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Indices, Mask, Sparse
 
@@ -32,6 +33,10 @@ class Candidates:
 
     def columns(self, part: int) -> Indices:
         return self.membership.indices[self.membership.indptr[part] : self.membership.indptr[part + 1]]
+
+    def model_columns(self, parts: Iterable[int]) -> Indices:
+        """Those of these parts and the fixed ones, each once."""
+        return np.unique(np.concatenate([self.fixed, *map(self.columns, parts)]))
 
     @cached_property
     def sizes(self) -> Indices:
@@ -73,7 +78,7 @@ class Candidates:
         """The parts that look best as additions or in a member's place, the most pressing first. One product with X."""
         design, whitener = likelihood.design, likelihood.whitener(fit.squares) * np.sqrt(likelihood.observations)
         scores, loadings, left = likelihood.beside(*fit.coefficients(), fit.effects)
-        scores, effects, left = whitener @ scores, fit.effects @ whitener.T, left + 1e-300
+        scores, effects, left = whitener @ scores, fit.effects @ whitener.T, left + TINY
         is_open = self.is_eligible.copy()
         is_open[list(fit.members)] = False
         gains, bars = [(scores**2).sum(axis=0) / left], [_PROMISING]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from parsimon.data.block import coords_of
 from parsimon.data.noise import Noise
 from parsimon.engine.composite import Composite
 from parsimon.engine.refit import balanced_refit, refit_on
@@ -37,6 +38,8 @@ from parsimon.numerics.subspace import Subspace
 from parsimon.penalties.items import membership
 from parsimon.runtime.types import Array, Indices, Mask, Sparse
 
+_MOST_UNRANKED = 1000  # selected columns that are ranked by their coefficients alone, without a pass over X
+
 
 def judge_columns(
     problem: Composite,
@@ -55,21 +58,19 @@ def judge_columns(
     candidates = Candidates(parts, parts @ is_allowed > 0, np.flatnonzero((labels < 0) & is_allowed), noise, filled)
     likelihood = likelihood_of(design, problem.loss, observations, coef)
     sizes = (coef.reshape(-1, outputs) ** 2).sum(axis=1)
-    used = np.flatnonzero(sizes)
     selected = np.flatnonzero(parts @ (sizes > 0))
-    if len(used) > observations / 2 or len(used) > 1000:  # only the strongest can start the search
+    if np.count_nonzero(sizes) > min(observations / 2, _MOST_UNRANKED):  # only the strongest can start the search
         sizes = sizes * likelihood.squared_norms().reshape(len(sizes), -1).sum(axis=1)
     selected = selected[np.argsort(-(parts @ sizes)[selected], kind="stable")].tolist()
-    kept = np.flatnonzero(parts @ is_free)
-    kept = kept[: len(kept) * (parts[kept].nnz < observations / 2)]
+    free = np.flatnonzero(parts @ is_free)
+    kept = tuple(free.tolist()) if parts[free].nnz < observations / 2 else ()
     tests = int(np.count_nonzero(candidates.is_eligible))
-    examination = examine(likelihood, candidates, selected, rate, tests, tuple(kept.tolist()))
+    examination = examine(likelihood, candidates, selected, rate, tests, kept)
     found = judge(examination, rate, tests)
-    model = changed(tuple(kept.tolist()), None, *found.firm, *found.likeliest)
+    model = changed(kept, None, *found.firm, *found.likeliest)
     if (box := problem.term.box) is not None:
-        found = SignCheck(problem, box, candidates, observations, rate.level / max(tests, 1)).applied(
-            found, kept.tolist()
-        )
+        signs = SignCheck(problem, box, candidates, observations, rate.level / max(tests, 1))
+        found = signs.applied(found, kept)
     return Judged(found, sorted(selected), examination, problem, likelihood, model)
 
 
@@ -94,10 +95,10 @@ def assess_columns(fitted: Fitted, rate: ErrorRate) -> Assessment:
 
     def refit(with_twins: bool) -> Refitted:
         chosen = [*found.firm, *found.likeliest] if with_twins else [part for part in found.firm if part in selected]
-        columns = np.concatenate([candidates.fixed, np.flatnonzero(is_free), *map(candidates.columns, chosen)])
+        columns = np.append(candidates.model_columns(chosen), np.flatnonzero(is_free))
         if (box := engine.term.box) is not None:  # a column that cannot be zero stays
             columns = np.append(columns, np.flatnonzero(box.nearest) // outputs)
-        coords = (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
+        coords = coords_of(columns, outputs)
         if engine.term.equations is None:
             fit = refit_on(engine, Subspace(coords), size, judged.likelihood.known_refit(coords))
         else:

@@ -15,11 +15,14 @@ from parsimon.engine.composite import Composite
 from parsimon.inference.support.noise import upper_quantile
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.gauges import Rows
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array, Mask
 
 _LARGEST_FACE = 600
+_RIDGE = 1e-10  # of the diagonal
+_DETERMINED = 1e-12  # of its variance: a contrast with less left is fixed by those that were set to zero
 
 
 def firm_rows(problem: Composite, coef: Array, noise: Noise, level: float) -> Mask:
@@ -46,24 +49,23 @@ def firm_rows(problem: Composite, coef: Array, noise: Noise, level: float) -> Ma
         is_active &= sizes > np.quantile(sizes[is_active], 0.2)
     face = face.widened(everything)
     basis = sp.eye_array(len(coef), format="csr") if face.basis is None else face.basis
-    hessian, pull = (
-        restriction.model(coef).on(Subspace(everything, basis)),
-        loss.curvature(eta, derivative).times(eta) - derivative,
-    )
+    hessian = restriction.model(coef).on(Subspace(everything, basis))
+    responses = loss.curvature(eta, derivative).times(eta) - derivative  # working ones, weighted
     # A direction that the data do not see gets a huge variance, and so goes first.
     sizes = hessian.diagonal()
-    hessian = hessian + np.diag(1e-10 * np.maximum(sizes, np.median(sizes) if len(sizes) else 0.0))
+    hessian = hessian + np.diag(_RIDGE * np.maximum(sizes, np.median(sizes) if len(sizes) else 0.0))
     on_face = rows.matrix[is_active] @ basis
     # The edges along one boundary are one contrast.
     on_face, kind = np.unique(on_face.toarray() if sp.issparse(on_face) else on_face, axis=0, return_inverse=True)
     moves = solve_semidefinite(hessian, on_face.T)
-    estimates, weights = face.reduce(design.correlate(pull)[0]) @ moves, np.bincount(kind, rows.weights[is_active])
+    estimates = face.reduce(design.correlate(responses)[0]) @ moves
+    weights = np.bincount(kind, rows.weights[is_active])
     is_active[is_active] = _eliminated(estimates, on_face @ moves, lam * weights)[kind]
     return is_active
 
 
 def _eliminated(estimates: Array, covariance: Array, allowances: Array) -> Mask:
-    alive, floors = np.arange(len(estimates)), 1e-12 * covariance.diagonal() + 1e-300
+    alive, floors = np.arange(len(estimates)), _DETERMINED * covariance.diagonal() + TINY
     while True:
         checkpoint()
         is_left = covariance.diagonal() > floors[alive]

@@ -98,9 +98,7 @@ def column_effects(
 ) -> list[Effect]:
     """For the parts with these statuses, and for what is in every model. `tail` is each selected part's share."""
     candidates, items = sizing.candidates, problem.items
-    columns = _ModelColumns(
-        problem, np.unique(np.concatenate([candidates.fixed, *map(candidates.columns, sizing.parts)]))
-    )
+    columns = _ModelColumns(problem, candidates.model_columns(sizing.parts))
     fixed = np.intersect1d(candidates.fixed, columns.features)
     sources = columns.layout.sources[columns.column_of[fixed]]
     wanted = [

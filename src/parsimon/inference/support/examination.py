@@ -33,6 +33,7 @@ _SEARCHES = 3
 _SAME_SIZE = 0.05  # a smaller change in the effective rows is not worth another search
 _TELLING = 0.01  # the chance at which one test, picked beforehand, is not put down to noise
 _MOST_EXPLAINERS = 3
+_ONE_ROW = 1.01  # in effect: a jackknife of one row says nothing
 
 
 class Doubt(NamedTuple):
@@ -122,7 +123,8 @@ def examine(
     search = allowing_for_dependence(search, selected, FALSE_ALARM / regressions)
     rivals = stand_ins(search, rate.tail(tests, tests))
     share = rate.level / 2 * eligible / max(tests, 1) / max(len(search.fit.members), 1)
-    tail = rate.tail(tests, len(search.fit.members) * regressions // min(regressions, 2))  # an edge has two ends
+    findings = len(search.fit.members) * regressions // min(regressions, 2)  # an edge has two ends
+    tail = rate.tail(tests, findings)
     chances = dict(zip(search.fit.members, _chances(search, tail, share), strict=True))
     return Examination(search, selected, {part: Member(chances[part], rivals.get(part)) for part in chances})
 
@@ -195,15 +197,14 @@ def _spreads(search: Search, counts: Array) -> list[Spread]:
 def _uneven_chance(ratio: Ratio, uneven: Unevenness, share: float) -> float:
     # An effect that rests on one row is as wild as that row's noise, which is taken to be no worse than Student's t3.
     along = Ratio(ratio.value * ratio.rank, 1, uneven.rows + 2)
-    if uneven.rows <= 1.01 or along.chance(uneven.inflation) > share:
+    if uneven.rows <= _ONE_ROW or along.chance(uneven.inflation) > share:
         return 1.0
-    # The jackknife is noisy itself: at the strict threshold it counts only beyond its own standard error.
-    return ratio.chance(uneven.inflation / (1 + math.sqrt(2 / uneven.rows)))
+    return ratio.chance(uneven.beyond(1))
 
 
 def _dependent_chances(ratio: Ratio, spread: Spread, share: float) -> dict[str, float]:
     blocks = [_uneven_chance(ratio, spread.clusters, share)] if spread.clusters else []
     if stretches := spread.stretches:  # only a check on the model of the memory, so it counts beyond two errors
-        blocks.append(ratio.chance(stretches.inflation / (1 + 2 * math.sqrt(2 / stretches.rows))))
+        blocks.append(ratio.chance(stretches.beyond(2)))
     within = 2 * float(ndtr(-spread.within)) if spread.disagreement > -ndtri(_USUAL_LEVEL) else 0.0
     return {BETWEEN: within, FEW_BLOCKS: max([ratio.chance(freedom=spread.freedom), *blocks])}

@@ -13,6 +13,7 @@ from parsimon.runtime.types import Array, Indices
 
 MANY_COEFFICIENTS = 150  # so many are a category's levels, which may well follow the rows' order
 _MOST_SET_ASIDE = 2000  # columns, whose Gram matrix is dense
+_WIDER = 5  # times the false alarms of the closer look, so that this one hides little from it
 _PROBES = 3  # parts that stand for X, if the reference model has none
 _LEAST_NOISE = 1e-6  # of a series' size: far above what rounding leaves of one that is wiped out
 
@@ -36,8 +37,8 @@ def predictions(search: Search) -> tuple[Array, Array, Array]:
 
 def looks_independent(search: Search, schedule: Schedule, fitted: Array, others: list[Array], alarm: float) -> bool:
     """White residuals are not enough: columns that follow the time may have taken up what else would show in them."""
-    likelihood, candidates = search.likelihood, search.candidates
-    alarm = min(SCREEN, 5 * alarm) / len(likelihood.targets)
+    likelihood = search.likelihood
+    alarm = min(SCREEN, _WIDER * alarm) / len(likelihood.targets)
     residuals = (likelihood.pulls - likelihood.curvature.times(fitted)) / np.sqrt(likelihood.weights)
     if search.fit.dimension > MANY_COEFFICIENTS:
         looked_at, set_aside = [residuals], search.fit.members
@@ -46,7 +47,7 @@ def looks_independent(search: Search, schedule: Schedule, fitted: Array, others:
     series = np.concatenate([values.reshape(-1, schedule.size) for values in looked_at])
     if schedule.are_white(series, alarm):
         return True
-    columns = np.unique(np.concatenate([candidates.fixed, *map(candidates.columns, set_aside)]))
+    columns = search.candidates.model_columns(set_aside)
     if not likelihood.design.units.intercept < len(columns) <= _MOST_SET_ASIDE:
         return False
     return schedule.are_white(_beside(likelihood.design, columns, series), alarm)

@@ -24,12 +24,14 @@ from parsimon.inference.support.profile import Profile
 from parsimon.inference.support.projection import ROUNDING
 from parsimon.losses.base import Loss
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.lockstep import each, map_in_lockstep
 from parsimon.runtime.types import Array, Indices
 
 _MANY = 1e7  # degrees of freedom at which a noise level is as good as known
 _ROWS_FOR_CHORDS = 30  # for each coefficient: with fewer, the Hessian changes much from one model to the next
 _CHORD_RATE = 0.2  # of the last step's gain: a slower approach is left to Newton's method
+_FEW_DIGITS = 1e8  # times a unit of deviance: the scale that a refit's tolerance is a share of
 _SLIGHT_GAIN = 2e-3  # in deviance
 _SHARED_REFITS, _SHARED_SIZE = 48, 150  # on data in chunks, so many refits of so many coefficients share their passes
 _SURE = 6.0  # log odds; a separating fit is pulled back to this, where rows still have weight
@@ -66,7 +68,7 @@ class Ratio(NamedTuple):
         """That noise gives as much, if its variance is `inflation` times the model's, and known to that `freedom`."""
         if not (self.spare > 0 and self.value > 0):
             return 1.0
-        return float(fdtrc(self.rank, min(self.spare, freedom), self.value / max(inflation, 1e-300)))
+        return float(fdtrc(self.rank, min(self.spare, freedom), self.value / max(inflation, TINY)))
 
 
 class Likelihood(ABC):
@@ -178,7 +180,7 @@ class Likelihood(ABC):
         """The diagonal of the Hessian in all coefficients."""
         if self.curvature.couples_rows() and not self.design.matrix.is_sparse:
             return self.design.squared_norms(self.curvature)
-        design, own = self.design, self.curvature.own() + 1e-300
+        design, own = self.design, self.curvature.own() + TINY
         scale = 1.0 if design.units.scale is None else design.units.scale
         spreads = np.zeros((design.units.width, len(own)))
         reads = [partial(design.matrix.summarise, weights, True) for weights in own]
@@ -200,12 +202,12 @@ class LeastSquares(Likelihood):
         self.design, self.observations = Design(design.matrix, design.units, 1), observations
         targets = loss.targets
         weights = self.weights = loss.weights
-        sizes = np.sqrt(np.maximum(targets**2 @ weights, 1e-300))
+        sizes = np.sqrt(np.maximum(targets**2 @ weights, TINY))
         targets, self.unit = targets / sizes[:, None], sizes[0]
         if len(targets) > 1:  # their leading combinations, as many as leave a covariance that can be estimated
             sizes, vectors = np.linalg.eigh((targets * weights) @ targets.T)
             count = max(1, min(int((sizes > 1e-9 * sizes[-1]).sum()), int(observations // 4)))
-            targets = (vectors[:, -count:] / np.sqrt(np.maximum(sizes[-count:], 1e-300))).T @ targets
+            targets = (vectors[:, -count:] / np.sqrt(np.maximum(sizes[-count:], TINY))).T @ targets
         self.curvature, self.pulls = Curvature(weights[None]), (targets * weights)[:, None]
         self.total = np.eye(len(targets)) * (1 + ROUNDING)
 
@@ -269,7 +271,7 @@ class Generalized(Likelihood):
 
     def working(self) -> tuple[Curvature, Array, float]:
         expected = self._loss.working_curvature(self._eta, self.curvature)
-        pearson = np.sum(self._derivative**2 / np.maximum(expected.diagonal, 1e-300)) / self._outputs
+        pearson = np.sum(self._derivative**2 / np.maximum(expected.diagonal, TINY)) / self._outputs
         shortfall = 1.0 if self.has_free_noise else max(self.dispersion / pearson, 1.0)
         return expected, expected.times(self._eta) - self._derivative, shortfall
 
@@ -280,10 +282,9 @@ class Generalized(Likelihood):
             losses = restriction.values(np.array([start, 0 * start]))
             start = start * (losses[0] <= losses[1])
             found = (start, losses[0], True)
-            if len(coords):  # a deviance needs few digits, hence the large scale
-                found = fit_subspace(restriction, Subspace(coords), start, 1e8 * self.dispersion / self.observations)[
-                    :3
-                ]
+            if len(coords):
+                scale = _FEW_DIGITS * self.dispersion / self.observations
+                found = fit_subspace(restriction, Subspace(coords), start, scale)[:3]
             self._refits[key] = found
         return self._refits[key]
 
@@ -325,13 +326,15 @@ class Generalized(Likelihood):
             return
         (values, _, is_bounded), self._place = self._refit(coords), coords.tobytes()
         eta = self.design.predict(coords, values[None]) if len(coords) else 0 * self._loss.targets[None]
-        pull = min(1.0, _SURE / (np.median(np.abs(eta)) + 1e-300)) if self._loss.for_classes and not is_bounded else 1.0
+        shrinkage = 1.0
+        if self._loss.for_classes and not is_bounded:
+            shrinkage = min(1.0, _SURE / (np.median(np.abs(eta)) + TINY))
         self._coef = np.zeros(len(self._coef))
-        self._coef[coords] = pull * values
+        self._coef[coords] = shrinkage * values
         if not self._given.is_smooth:
             self._round_at(eta)
         if not is_bounded:  # separated rows keep some curvature, or the column that separates them would look constant
-            eta = self._loss.within_reach(pull * eta, 2 * _SURE)
+            eta = self._loss.within_reach(shrinkage * eta, 2 * _SURE)
         self._expand(eta, len(coords) / self._outputs)
 
     def profiled(self, coords: Indices) -> tuple[Likelihood, Profile | None]:

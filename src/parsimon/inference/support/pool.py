@@ -128,10 +128,8 @@ class Fit:
     def __init__(self, pool: Pool, members: Members) -> None:
         self.pool, self.members = pool, members
         self.places = pool.places(members)
-        firsts, sizes = (
-            np.concatenate([[0], pool.starts[self.places]]),
-            np.concatenate([pool.starts[:1], pool.sizes[self.places]]),
-        )
+        firsts = np.concatenate([[0], pool.starts[self.places]])
+        sizes = np.concatenate([pool.starts[:1], pool.sizes[self.places]])
         self._ends, self.slots = sizes.cumsum(), runs(firsts, sizes)
         gram = pool.gram[self.slots[:, None], self.slots]
         gram.flat[:: len(gram) + 1] += _RIDGE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.data.design import Design
-from parsimon.data.responses import combined
+from parsimon.data.responses import combined, orthonormalizer
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.inference.support.projection import DEPENDENT
 from parsimon.losses.base import Loss
@@ -44,9 +44,7 @@ class Profile:
         self._restriction = row_objective(design, loss).restrict(coords)
         self._origin = np.zeros(len(coords)) if best is None else best
         gram = observations * self._restriction.model(self._origin).gram
-        scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-        sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
-        self._basis = scale[:, None] * vectors[:, sizes > DEPENDENT] / np.sqrt(sizes[sizes > DEPENDENT])
+        self._basis = orthonormalizer(gram, DEPENDENT)
         self._best = self._descend(self._at(np.zeros(self._basis.shape[1])), _EXACT)
         self.values = self._values(self._best.position)
 

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from parsimon.data.design import Design
 from parsimon.data.noise import Noise
+from parsimon.data.responses import orthonormalizer
 from parsimon.engine.chunked_objective import row_objective
 from parsimon.engine.composite import Composite
 from parsimon.engine.face_fit import FaceFit
@@ -22,21 +23,21 @@ from parsimon.inference.support.noise import upper_quantile
 from parsimon.inference.support.working import Working
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.subspace import Subspace
+from parsimon.numerics.tolerances import TINY
 from parsimon.penalties.nuclear.factors import Factors, decompose, spectral_norm
-from parsimon.penalties.nuclear.lanczos import leading
 from parsimon.penalties.nuclear.term import NuclearFace, NuclearTerm
-from parsimon.problems.base import single
-from parsimon.problems.completion import MatrixCompletion
 from parsimon.quadratic.model import GRAM_LIMIT
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import Array
 
-_ROUNDS = 100
-_SETTLED = 1e-4  # the fraction by which a round must lower the loss
-_PERFECT = 1e-12  # of the empty model's loss
+ROUNDS = 100
+SETTLED = 1e-4  # the fraction by which a round must lower the loss
+PERFECT = 1e-12  # of the empty model's loss
+MOST_USED = 0.8  # of the values: a fit with more parameters leaves too little of the noise to compare with
+_DEPENDENT = 1e-10  # an eigenvalue, on a unit diagonal, that is only rounding
 
 
-def _supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float) -> Support:
+def supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float) -> Support:
     """Tests stop at the first that fails, so only the one at the true rank can err, and they need no correction."""
     rank = next((rank for rank in range(fitted) if not stands_out(rank)), fitted)
     reasons = dict.fromkeys(range(rank, fitted), NOISE)
@@ -45,7 +46,7 @@ def _supported_rank(fitted: int, stands_out: Callable[[int], bool], level: float
     )
 
 
-def _exceeds(
+def exceeds(
     norm: Callable[[Array], float], residuals: Array, redrawn: Callable[[Array, np.random.Generator], Array],
     spare: float, level: float,
 ) -> bool:  # fmt: skip
@@ -53,7 +54,7 @@ def _exceeds(
     return norm(residuals) * np.sqrt(spare) > upper_quantile(lambda rng: norm(redrawn(residuals, rng)), level / 2)
 
 
-def _leading_factors(factors: Factors, rank: int) -> Factors:
+def leading_factors(factors: Factors, rank: int) -> Factors:
     return Factors(factors.left[:, :rank], factors.values[:rank], factors.right[:, :rank])
 
 
@@ -64,13 +65,13 @@ def assess_rank(fitted: Fitted, level: float) -> Assessment:
     if engine.loss.is_quadratic and engine.loss.outputs > 1 and not (problem.is_signal or problem.adjusted):
         many = _ManyOutputs(engine, problem.noise)
         tester = _ManyOutputs(engine, noise) if noise.whitening.stages else many
-        support = _supported_rank(factors.rank, partial(tester.stands_out, level=level), level)
+        support = supported_rank(factors.rank, partial(tester.stands_out, level=level), level)
     else:
         by_refit = _tests_by_refit(engine, term, coef, noise, problem.is_signal, level)
-        support = _supported_rank(factors.rank, by_refit, level)
+        support = supported_rank(factors.rank, by_refit, level)
 
     def refit(_: bool) -> Refitted:
-        kept = _leading_factors(factors, len(support.supported))
+        kept = leading_factors(factors, len(support.supported))
         if many and engine.term is term:
             return refitted(FaceFit(many.refit(kept), np.nan, True))
         return refitted(_alternate(engine, term, kept, coef[term.count :], problem.observations))
@@ -88,7 +89,7 @@ class _ManyOutputs:
         constant, self._targets = (
             whitening.apply(self._roots * each[:, None])[:, 0] for each in (np.ones((1, 1)), self._loss.targets)
         )
-        self._constant = design.units.intercept * constant[0] / (np.linalg.norm(constant) + 1e-300)
+        self._constant = design.units.intercept * constant[0] / (np.linalg.norm(constant) + TINY)
         self._means, self._whitener = self._products(self._constant[None])[0], None
         if whitening.stages:  # the mean under this noise is not the one that was taken out
             self._targets -= np.outer(self._targets @ self._constant, self._constant)
@@ -96,10 +97,7 @@ class _ManyOutputs:
             likelihood = LeastSquares(design, self._loss, noise.observations)
             likelihood = Working(likelihood, whitening) if whitening.stages else likelihood
             gram = likelihood.normal_equations(np.arange(self._features), False)[0]
-            gram -= np.outer(self._means, self._means)
-            scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-            sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
-            self._whitener = scale[:, None] * vectors[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
+            self._whitener = orthonormalizer(gram - np.outer(self._means, self._means), _DEPENDENT)
         self._scores = self._correlate(self._targets)
         self._directions = decompose(self._scores)[0]
 
@@ -114,13 +112,13 @@ class _ManyOutputs:
     def stands_out(self, rank: int, level: float) -> bool:
         targets, known = self._targets, self._directions[:, :rank]
         rest = targets - known @ (known.T @ targets)
-        if (rest**2).sum() <= _PERFECT * (targets**2).sum():
+        if (rest**2).sum() <= PERFECT * (targets**2).sum():
             return False
 
         def flipped(errors: Array, rng: np.random.Generator) -> Array:
             return errors * self._noise.flips(rng)
 
-        return _exceeds(lambda errors: spectral_norm(self._correlate(errors)), rest, flipped, 1.0, level)
+        return exceeds(lambda errors: spectral_norm(self._correlate(errors)), rest, flipped, 1.0, level)
 
     def refit(self, factors: Factors) -> Array:
         """Reduced-rank regression; with too many columns for that, regression on the fit's own leading combinations."""
@@ -143,7 +141,7 @@ def _alternate(problem: Composite, term: NuclearTerm, factors: Factors, free: Ar
     if not rank:
         return refit_on(problem, Subspace(term.free), observations)
     coef, loss = np.append(factors.dense(), free), np.inf
-    for _ in range(_ROUNDS):
+    for _ in range(ROUNDS):
         checkpoint()
         for is_left in (True, False):
             left, _, right = decompose(term.matrix(coef))
@@ -151,7 +149,7 @@ def _alternate(problem: Composite, term: NuclearTerm, factors: Factors, free: Ar
             basis = sp.block_diag([sp.kron(*pair), sp.eye_array(len(free))], format="csr")
             coef = (found := refit_on(problem, Subspace(everything, basis), observations, coef)).values
         last, loss = loss, found.loss
-        if loss > (1 - _SETTLED) * last or loss <= _PERFECT * problem.empty.scale:
+        if loss > (1 - SETTLED) * last or loss <= PERFECT * problem.empty.scale:
             break
     return found
 
@@ -171,81 +169,14 @@ def _tests_by_refit(
 
     def stands_out(rank: int) -> bool:
         used = rank * (sum(term.shape) - rank - loss.is_shift_invariant) + len(term.free)
-        if used > 0.8 * values:
+        if used > MOST_USED * values:
             return False
-        best, least, _, _ = _alternate(
-            problem, term, _leading_factors(factors, rank), coef[term.count :], noise.counts.sum()
-        )
-        if least <= _PERFECT * problem.empty.scale:
+        start = leading_factors(factors, rank)
+        best, least, _, _ = _alternate(problem, term, start, coef[term.count :], noise.counts.sum())
+        if least <= PERFECT * problem.empty.scale:
             return False
         face, derivative = NuclearFace(term, best), loss.evaluate(objective.predict(best))[1]
         spare = 1 - used / values
-        return _exceeds(lambda slopes: face.gauge(design.correlate(slopes)[0]), derivative, redrawn, spare, level)
+        return exceeds(lambda slopes: face.gauge(design.correlate(slopes)[0]), derivative, redrawn, spare, level)
 
     return stands_out
-
-
-class _Completion:
-    def __init__(self, problem: MatrixCompletion) -> None:
-        self._at, self._y, self._noise = problem.entries, problem.part.y[:, 0], problem.noise
-        self._shape, self._intercept = problem.shape, problem.intercept
-        self._weights = problem.part.weights / problem.part.weights.mean()
-        self._scale = self._loss(self._y - self._level(self._y))
-
-    def _matrix(self, entries: Array) -> sp.csr_array:
-        return sp.csr_array((entries, self._at), shape=self._shape)
-
-    def _level(self, residuals: Array) -> float:
-        return float(np.average(residuals, weights=self._weights)) if self._intercept else 0.0
-
-    def _loss(self, residuals: Array) -> float:
-        return float(np.average(residuals**2, weights=self._weights))
-
-    def _alternate(self, factors: Factors) -> tuple[Factors, Array]:
-        """Alternating least squares. A ridge as large as the noise keeps a row with few entries from running away."""
-        pattern, rank, loss = self._matrix(self._weights), factors.rank, np.inf
-        for _ in range(_ROUNDS):
-            checkpoint()
-            residuals = self._y - factors.at(*self._at)
-            level = self._level(residuals)
-            last, loss = loss, self._loss(residuals - level)
-            if not rank or abs(loss - last) < _SETTLED * loss or loss <= _PERFECT * self._scale:
-                break
-            data, (left, values, right) = self._matrix(self._weights * (self._y - level)), factors
-            for weights, targets in (pattern, data), (pattern.T, data.T):
-                grams = (weights @ (right[:, :, None] * right[:, None]).reshape(len(right), -1)).reshape(-1, rank, rank)
-                ridge = np.diag(loss * len(left) / np.maximum(values**2, _PERFECT * self._scale) + 1e-14)
-                solved = np.linalg.solve(grams + ridge, (targets @ right)[:, :, None])[:, :, 0]
-                solved, values, turn = decompose(solved)
-                left, right = right @ turn, solved
-            factors = Factors(left, values, right)
-        residuals = self._y - factors.at(*self._at)
-        return factors, residuals - self._level(residuals)
-
-    def stands_out(self, start: Factors, level: float) -> bool:
-        used = start.rank * (sum(self._shape) - start.rank) + self._intercept
-        if used > 0.8 * len(self._y):
-            return False
-        factors, residuals = self._alternate(start)
-        if self._loss(residuals) <= _PERFECT * self._scale:
-            return False
-
-        def norm(slopes: Array) -> float:
-            return float(leading(self._matrix(slopes.ravel()), factors).bound)
-
-        return _exceeds(norm, self._weights * residuals, self._noise.redrawn, 1 - used / len(self._y), level)
-
-    def refit(self, start: Factors) -> tuple[Factors, float]:
-        """The directions come from `_alternate`, and their sizes from plain least squares."""
-        left, _, right = self._alternate(start)[0]
-        columns = np.column_stack(
-            [left[self._at[0]] * right[self._at[1]], np.full(len(self._y), float(self._intercept))]
-        )
-        *sizes, level = solve_semidefinite((columns.T * self._weights) @ columns, (self._weights * self._y) @ columns)
-        return Factors.of(np.diag(sizes)).within(left, right) if sizes else start, float(level)
-
-
-def assess_completion(fitted: Fitted, level: float) -> Assessment:
-    completion, first = _Completion(fitted.problem), partial(_leading_factors, factors := fitted.point.values[0])
-    support = _supported_rank(factors.rank, lambda rank: completion.stands_out(first(rank), level), level)
-    return Assessment(support, lambda _: (single(0.0, completion.refit(first(len(support.supported)))), True))

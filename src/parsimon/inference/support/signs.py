@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
+from parsimon.data.block import coords_of
 from parsimon.engine.bounded_fit import fit_within
 from parsimon.engine.composite import Composite
 from parsimon.inference.support.candidates import Candidates
 from parsimon.inference.support.examination import Doubt
 from parsimon.inference.support.finding import UNLOCATED
 from parsimon.inference.support.judge import Judgement
+from parsimon.inference.support.pool import Members
 from parsimon.numerics.subspace import Subspace
 from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING
 from parsimon.penalties.bounds.box import Box
-from parsimon.runtime.types import Indices
 
 FORBIDDEN = "its effect has a sign that the bounds forbid"
 
@@ -31,26 +32,20 @@ class SignCheck:
     observations: float
     tail: float  # the chance allowed to each test
 
-    def _coords(self, columns: Indices) -> Indices:
-        outputs = self.problem.loss.outputs
-        return (np.unique(columns)[:, None] * outputs + np.arange(outputs)).ravel()
-
     def _deviance(self, loss: float) -> float:
         return self.problem.loss.deviance(max(loss, OBJECTIVE_ROUNDING * self.problem.empty.scale), self.observations)
 
     def forbidden(self, model: list[int], parts: list[int]) -> set[int]:
         """Those of these parts of the model that, with allowed signs, lose most of their gain and fail their test."""
-        candidates, scale = self.candidates, self.problem.empty.scale
+        candidates, scale, outputs = self.candidates, self.problem.empty.scale, self.problem.loss.outputs
         unbounded = replace(self.problem, term=self.problem.term.bare)
-        used = self._coords(np.concatenate([candidates.fixed, *map(candidates.columns, model)]))
+        used = coords_of(candidates.model_columns(model), outputs)
         start = self.problem.empty.point.dense(self.problem.objective.size)[used]
         best, box, found = unbounded.refit(Subspace(used), start, scale), self.box.take(used), set()
         for part in parts:
-            is_own = np.isin(used, self._coords(candidates.columns(part)))
-            lower, upper = (
-                np.where(is_own & (box.lower >= 0), 0, -np.inf),
-                np.where(is_own & (box.upper <= 0), 0, np.inf),
-            )
+            is_own = np.isin(used, coords_of(candidates.columns(part), outputs))
+            lower = np.where(is_own & (box.lower >= 0), 0, -np.inf)
+            upper = np.where(is_own & (box.upper <= 0), 0, np.inf)
             if ((lower <= best.values) & (best.values <= upper)).all():
                 continue
             absent = unbounded.refit(Subspace(used[~is_own]), start[~is_own], scale).loss
@@ -61,7 +56,7 @@ class SignCheck:
                 found.add(part)
         return found
 
-    def applied(self, found: Judgement, kept: list[int]) -> Judgement:
+    def applied(self, found: Judgement, kept: Members) -> Judgement:
         """`kept` parts are in every model."""
         if not (members := [*found.firm, *found.likeliest]):
             return found

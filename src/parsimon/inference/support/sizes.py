@@ -24,7 +24,7 @@ def errors_for(tail: float, level: float, freedom: float, checks: Iterable[Uneve
     strict = critical_ratio(1, freedom, tail)
     squares = [strict]
     for check in checks:
-        squares.append(strict * check.inflation / (1 + math.sqrt(2 / check.rows)))
+        squares.append(strict * check.beyond(1))
         squares.append(critical_ratio(1, check.rows + 2, level) * check.inflation)
     return math.sqrt(max(squares))
 

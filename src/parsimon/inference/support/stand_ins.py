@@ -8,6 +8,7 @@ import numpy as np
 from parsimon.inference.support.pool import Fit, Pool
 from parsimon.inference.support.sampler import Seating, sweep
 from parsimon.inference.support.search import FAR, Search, changed
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
 
@@ -60,10 +61,8 @@ def stand_ins(search: Search, tail: float) -> dict[int, StandIns]:
 
 def _stand_out(search: Search, members: list[int]) -> bool:
     """Whether a search from the empty model would take these, one by one, and never be tempted by an outsider."""
-    model, waiting = (
-        search.model_of(search.kept, len(members)),
-        search.pool.places(set(members).difference(search.kept)),
-    )
+    model = search.model_of(search.kept, len(members))
+    waiting = search.pool.places(set(members).difference(search.kept))
     is_outsider = np.bincount(search.fit.places, minlength=len(search.pool.parts)) == 0
     while len(waiting):
         falls, ranks = model.gains()
@@ -128,9 +127,8 @@ class _Sampler:
             for part in slices(count, max(int(_UNBROKEN_WORK / self._work), 1)):
                 checkpoint()
                 sweep(model.basis, seating, uniforms[part])
-        best = changed(
-            (*self._settled, *search.kept), None, *search.pool.parts[seating.best[seating.best >= 0]].tolist()
-        )
+        chosen = search.pool.parts[seating.best[seating.best >= 0]]
+        best = changed((*self._settled, *search.kept), None, *chosen.tolist())
         behind = 0.0 if best == search.fit.members else search.criterion(Fit(search.pool, best)) - search.best
         if behind < self._best_score:
             self.best, self._best_score = best, behind
@@ -152,7 +150,7 @@ def _summary(search: Search, member: int, shares: Array, temper: float) -> Stand
         odds, together = max((odds, together), (_least_odds(search.chance_beside(member, real_ones)), real_ones))
     if is_main := own * odds > shares.sum():
         shares[pool.place[together[0]]] += own * odds - shares.sum()
-    shares[place] = own + 1e-300
+    shares[place] = own + TINY
     chances = shares / shares.sum()
     order = np.argsort(-chances, kind="stable")[: np.count_nonzero(chances)]
     return StandIns(pool.parts[order], chances[order], float(1 - chances[place]), together if is_main else [])
@@ -160,7 +158,7 @@ def _summary(search: Search, member: int, shares: Array, temper: float) -> Stand
 
 def _least_odds(chance: float) -> float:
     """For the hypothesis that a test has rejected at this chance: the bound of Sellke, Bayarri and Berger."""
-    return -math.e * chance * math.log(chance + 1e-300) if chance < 1 / math.e else 1.0
+    return -math.e * chance * math.log(chance + TINY) if chance < 1 / math.e else 1.0
 
 
 def _behind(search: Search, member: int, *others: int) -> float:

@@ -1,5 +1,6 @@
 """Whether an effect is spread over the rows, or rests on a few. Outliers and unequal variances show in no deviance."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from parsimon.data.matrix import side_by_side
 from parsimon.data.noise import effective_rows
 from parsimon.inference.support.likelihoods import Likelihood
 from parsimon.inference.support.pool import Fit
+from parsimon.inference.support.projection import ROUNDING
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.threads import slices
 from parsimon.runtime.types import Array, Indices
 
@@ -23,6 +26,10 @@ class Unevenness(NamedTuple):
 
     inflation: float  # the jackknife's variance of the effect, over the model's
     rows: float  # how many, in effect
+
+    def beyond(self, errors: float) -> float:
+        """The inflation, less so many of its own standard errors: a jackknife is noisy itself."""
+        return self.inflation / (1 + errors * math.sqrt(2 / self.rows))
 
 
 def _hidden_leverage(likelihood: Likelihood, fit: Fit, counts: Array) -> float:
@@ -53,7 +60,7 @@ def effect_directions(likelihood: Likelihood, fit: Fit) -> Array:
 def score_variances(likelihood: Likelihood, fit: Fit, directions: Array) -> Array:
     """Under the model of the noise."""
     noise = likelihood.noise(fit.squares, fit.dimension)
-    return np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + 1e-300
+    return np.einsum("ksm,st,ktm->k", directions, noise, directions) / likelihood.observations + TINY
 
 
 def unevenness(likelihood: Likelihood, fit: Fit, counts: Array, directions: Array) -> list[Unevenness]:
@@ -65,7 +72,7 @@ def unevenness(likelihood: Likelihood, fit: Fit, counts: Array, directions: Arra
         influence, likelihood.curvature, likelihood.pulls, counts
     )
     bias = 1 - leverage / counts.sum()  # with even noise, the jackknife runs high by this
-    rows = (shares**2 + 1e-300) / (squares + 1e-300)
+    rows = (shares**2 + TINY) / (squares + TINY)
     return list(map(Unevenness, (bias * jackknife / variances).tolist(), rows.tolist()))
 
 
@@ -83,9 +90,8 @@ def _influence(
     """Sums over rows: of their leverage and, for each direction, of the jackknife's terms, their shares and squares."""
     block, step = design.block(coords), max(1, _CHUNK_ENTRIES // pulls.size)
     leverage = _leverage(block, spans, curvature) / counts + hidden
-    left_out = (pulls - curvature.times(block.predict(fitted))) / np.maximum(
-        1 - leverage, _LEAST_SPARE if hidden else 1e-11
-    )
+    spare = np.maximum(1 - leverage, _LEAST_SPARE if hidden else ROUNDING)
+    left_out = (pulls - curvature.times(block.predict(fitted))) / spare
     sums = np.empty((3, len(directions)))
     for part in slices(len(directions), step):
         eta = block.predict(directions[part].reshape(-1, len(coords))).reshape(-1, *left_out.shape)

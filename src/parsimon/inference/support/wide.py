@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsimon.engine.arrow import SparseFactor
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.types import Array, Sparse
 
 _DEPENDENT = 1e-12  # on a unit diagonal: a projection that the others give but for rounding
@@ -24,7 +25,7 @@ def narrow(gram: Sparse, cross: Array, size: int) -> Narrowed:
     square, products = gram[-size:, -size:], np.hstack([gram[-size:, :-size].toarray(), cross[-size:]])
     factor = SparseFactor(square)
     coefs = factor.solve(products)
-    coefs /= np.sqrt(np.maximum((coefs * products).sum(axis=0), 1e-300))
+    coefs /= np.sqrt(np.maximum((coefs * products).sum(axis=0), TINY))
     sizes, vectors = np.linalg.eigh(coefs.T @ (square @ coefs))
     is_kept = sizes >= min(_DEPENDENT, sizes[-1])
     basis = coefs @ vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], _DEPENDENT))

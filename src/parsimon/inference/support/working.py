@@ -12,6 +12,7 @@ from parsimon.inference.support.likelihoods import LeastSquares, Likelihood
 from parsimon.inference.support.pool import Fit
 from parsimon.inference.support.projection import ROUNDING
 from parsimon.inference.support.unevenness import Unevenness, score_variances
+from parsimon.numerics.tolerances import TINY
 from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import Array, Indices
@@ -111,7 +112,7 @@ class Working(LeastSquares):
         if not ((clusters := self.whitening.clusters) and clusters.within):
             return 0.0, math.inf
         means = clusters.sets.means(along)
-        share = np.vdot(means, means) / (np.vdot(along, along) + 1e-300)
+        share = np.vdot(means, means) / (np.vdot(along, along) + TINY)
         if not 1e-9 < share < 1 - 1e-6:
             return 0.0, math.inf
         excess = np.vdot(means, clusters.sets.means(residuals))
@@ -129,8 +130,8 @@ def _jackknife(
 
     shares, terms = (totals((along * other).sum(axis=(0, 1))) for other in (along, residuals))
     loadings = totals(np.einsum("son,kon->skn", along, basis))
-    spare = np.maximum(1 - np.square(loadings).sum(axis=(0, 1)) / counts / (shares + 1e-300), 1e-11)
+    spare = np.maximum(1 - np.square(loadings).sum(axis=(0, 1)) / counts / (shares + TINY), ROUNDING)
     # With the noise that the model expects, the jackknife runs high by the mean of `1 / spare`.
-    bias = shares.sum() / ((shares / spare).sum() + 1e-300)
-    rows = (shares.sum() ** 2 + 1e-300) / ((shares**2 / counts).sum() + 1e-300)
+    bias = shares.sum() / ((shares / spare).sum() + TINY)
+    rows = (shares.sum() ** 2 + TINY) / ((shares**2 / counts).sum() + TINY)
     return Unevenness(float(bias * ((terms / spare) ** 2 / counts).sum() / variance), float(rows))
