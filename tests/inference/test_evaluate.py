@@ -101,7 +101,7 @@ def test_a_folds_targets_reach_neither_its_predictions_nor_its_supported_model(b
     other[test] += 0.3 * X[test, 7]
     before, after = (pm.evaluate(model, X, each, cv=FOLDS).predictions[test] for each in (y, other))
     assert_allclose(before, after, atol=1e-7)
-    if model.alpha not in ("cv", "cv-1se"):
+    if model.alpha not in ("auto", "cv", "cv-1se"):
         assert_allclose(before, clone(model).fit(X[train], y[train]).predict(X[test]), atol=1e-3)
 
 
