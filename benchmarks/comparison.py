@@ -16,6 +16,7 @@ from scipy.special import expit, ndtri
 
 import parsimon as pm
 
+PLANTED = {(0, 1), ("first", "second")}  # where a case changes one edge
 EVEN, FLOOR = ndtri([0.1, 0.3, 0.7, 0.9]), ndtri([0.6, 0.82, 0.94])
 
 
@@ -137,23 +138,24 @@ UNLIKE = {
     "normal, 60 columns, one edge by 0.7": (PEARSON, partial(survey, sizes=(50, 50), p=60, change=0.7)),
     "200 people twice, by 0.3": (PEARSON, partial(clustered, clusters=200, size=2, within=True, share=0.8, change=0.3)),
     "Likert, one edge by 0.35, 500 and 500": (LATENT, partial(survey, sizes=(500, 500), cuts=EVENS, change=0.35)),
+    "Likert, one edge by 0.7, 60 and 60": (LATENT, partial(survey, sizes=(60, 60), cuts=EVENS, change=0.7)),
     "mixed, log odds by 1.5, 500 and 500": (MIXED, partial(mixed, sizes=(500, 500), change=1.5)),
 }
 
 
 def measure(name, model, draw, draws, seed):
-    """The percent of fits with an edge that differs, and with a p-value of at most 0.05."""
+    """The percent of fits with an edge that differs, with a p-value of at most 0.05, and with an edge not `PLANTED`."""
     rng, found, refused, start = np.random.default_rng(seed), [], 0, time.process_time()
     for _ in range(draws):
         X, by, row_values = draw(rng)
         try:
             result = pm.compare(model, X, by, **row_values)
-            found.append([bool(result.different), result.p_value <= 0.05])
+            found.append([bool(result.different), result.p_value <= 0.05, bool(set(result.different) - PLANTED)])
         except ValueError:
             refused += 1
-    edge, whole = 100 * np.mean(found or [[np.nan] * 2], axis=0)
+    edge, whole, other = 100 * np.mean(found or [[np.nan] * 3], axis=0)
     seconds = (time.process_time() - start) / draws
-    print(f"{name:44}{edge:6.1f}{whole:9.1f}{refused:9}{seconds:9.3f}", flush=True)
+    print(f"{name:44}{edge:6.1f}{whole:9.1f}{other:7.1f}{refused:9}{seconds:9.3f}", flush=True)
 
 
 def main():
@@ -173,7 +175,7 @@ def main():
         }
         unlike = {"halves, latent, one item weakened": (LATENT, partial(real, reversed_share=1 / 3))}
     for title, cases in ("one population", alike), ("two populations", unlike):
-        print(f"{title:44}  edge  p_value  refused  seconds")
+        print(f"{title:44}  edge  p_value  other  refused  seconds")
         for name, case in cases.items():
             if asked.only in name:
                 measure(name, *case, asked.draws, asked.seed)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsimon.graphs.base import Nodewise
 from parsimon.inference.support.finding import Effect, Support
 from parsimon.inference.support.partials import partials_of
 from parsimon.runtime.errors import Unsupported
@@ -45,12 +46,11 @@ def _are_signed(problem: Any) -> Mask:
     return problem.is_signed if hasattr(problem, "is_signed") else np.bincount(problem.node_of) == 1
 
 
-def _moments(problem: Any) -> tuple[Array, Array, Indices]:
+def _moments(problem: Any, rows: Nodewise) -> tuple[Array, Array, Indices]:
     """The columns' correlations, what each counts for within its node, and their nodes."""
     if not hasattr(problem, "indicators"):
         return problem.correlation, np.ones(len(problem.node_of)), problem.node_of
-    rows = problem.nodewise()
-    covariance = np.cov(rows.values.T, aweights=rows.weights, ddof=0)
+    covariance = np.atleast_2d(np.cov(rows.values.T, aweights=rows.weights, ddof=0))
     spreads = np.where(np.ptp(rows.values, axis=0) > 0, np.sqrt(covariance.diagonal()), np.inf)
     return covariance / spreads / spreads[:, None], covariance.diagonal() * np.isfinite(spreads), rows.node_of
 
@@ -60,10 +60,10 @@ def _predictabilities(problem: Any, neighbours: Sequence[dict[int, float]]) -> A
 
     The fit's own neighbours would flatter it, since they were chosen for predicting these rows.
     """
-    correlation, importance, node_of = _moments(problem)
+    rows = problem.nodewise()
+    (correlation, importance, node_of), worth = _moments(problem, rows), _rows_worth(problem, rows)
     columns = np.split(np.argsort(node_of, kind="stable"), np.bincount(node_of).cumsum()[:-1])
-    has_rows = len(columns) > 1 and _ROWS_PER_COLUMN * len(node_of) <= problem.observations
-    worth = _rows_worth(problem) if has_rows else np.full(len(columns), problem.observations)
+    has_rows = _ROWS_PER_COLUMN * len(node_of) <= rows.observations
     whole = _inverse(correlation) if has_rows else None
     shares = np.zeros(len(columns))
     for node, own in enumerate(columns):
@@ -86,12 +86,13 @@ def _optimism(rows: float, predictors: int) -> float:
     return (rows**2 - 1) * (rows - 2) / (rows * spare * (spare + 1)) if spare > 0 else np.inf
 
 
-def _rows_worth(problem: Any) -> Array:
-    """For each node. Coarse answers, gaps and clusters make its correlations as noisy as those of fewer rows."""
-    nodes = len(problem.names)
-    with suppress(Unsupported):
-        own = np.arange(nodes).repeat(partners := min(_PARTNERS, nodes - 1))
-        others = (own + np.tile(np.linspace(1, nodes - 1, partners).astype(int), nodes)) % nodes
-        variances = partials_of(problem).errors(np.sort([own, others], axis=0).T)[0].reshape(nodes, -1) ** 2
-        return np.minimum(1 / (variances.mean(axis=1) + TINY) + nodes, problem.observations)
-    return np.full(nodes, problem.observations)
+def _rows_worth(problem: Any, rows: Nodewise) -> Array:
+    """For each node. Coarse answers, gaps, clusters and outliers make its correlations as noisy as fewer rows would."""
+    nodes, worth = len(problem.names), min(rows.observations, problem.evident_noise.observations)
+    if rows.estimated is None and rows.noise is not None and nodes > 1:  # else `observations` is all that is known
+        with suppress(Unsupported):
+            own = np.arange(nodes).repeat(partners := min(_PARTNERS, nodes - 1))
+            others = (own + np.tile(np.linspace(1, nodes - 1, partners).astype(int), nodes)) % nodes
+            variances = partials_of(problem).errors(np.sort([own, others], axis=0).T)[0].reshape(nodes, -1) ** 2
+            return np.minimum(1 / (variances.mean(axis=1) + TINY) + nodes, rows.observations)
+    return np.full(nodes, worth)

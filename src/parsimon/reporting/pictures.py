@@ -24,6 +24,7 @@ from parsimon.reporting.plots.network import comparison_drawing, network_drawing
 from parsimon.reporting.plots.path import draw_refitted_path
 from parsimon.reporting.plots.style import MOST_BARS
 
+NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"  # warnings that an SVG's viewer makes moot
 _WIDTH = 4.9  # inches, at which 10-point text can still be read on a phone
 # The browser sets the text, so that every script shows. The salt makes the same picture the same bytes.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "parsimon", "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"]}
@@ -54,7 +55,7 @@ class Picture(NamedTuple):
     def address(self, summary: Summary) -> str:
         """The picture itself, as the source of an image."""
         with own_style(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            warnings.filterwarnings("ignore", NO_GLYPH)
             height = self.height(summary) if callable(self.height) else self.height
             figure, svg = Figure((_WIDTH, height), layout="constrained"), io.BytesIO()
             self.draw(summary, figure.add_subplot())

@@ -10,6 +10,7 @@ from scipy.special import chdtrc, chdtri
 
 from parsimon.data.layout import as_rows, in_memory
 from parsimon.estimators.base import check_estimator
+from parsimon.graphs.gaussian.margins import MOST_LEVELS
 from parsimon.inference.comparison.categories import mixed_contrasts
 from parsimon.inference.comparison.contrasts import EdgeTests, SampledUnits, correlation_contrasts, some_of
 from parsimon.inference.comparison.neighbours import neighbour_contrasts
@@ -23,13 +24,19 @@ from parsimon.runtime.types import TINY, Array, Indices, Mask
 # Of the level, for the tests of single edges. The rest goes to a test of their sum, which sees many small differences.
 _FOR_EDGES = 0.75
 _FEWEST_ROWS = 20  # in a group. With fewer, the spread of the rows' influences says too little
+_ON_COARSE = (
+    "Some columns have few values, and Pearson's correlations of those change with the groups' thresholds. Latent "
+    "correlations do not."
+)
 
 
 def compare(
     model: Any, X: Any, by: Any, *, level: float = 0.05, fdr: float | None = None, sample_weight: Any = None,
     groups: Any = None, time: Any = None,
 ) -> Comparison:  # fmt: skip
-    """Which edges of a graph differ between two groups of rows. Means, scales and thresholds may differ freely.
+    """Which edges of a graph differ between two groups of rows.
+
+    Means and scales may differ freely, and with latent correlations so may thresholds.
 
     Parameters
     ----------
@@ -60,6 +67,7 @@ def compare(
         problems, pairs = [problem.on(own) for own in rows], np.argwhere(np.triu(_is_allowed(problem), 1))
         if not is_mixed:
             _refuse_constants(problems, labels)
+            notes += [_ON_COARSE] * (model.correlation == "pearson" and _is_coarse(problem))
         units = _units(problems)
         try:
             found = (_of_mixed if is_mixed else _of_gaussian)(problems, pairs, units)
@@ -158,6 +166,10 @@ def _refuse_constants(problems: Sequence[Any], labels: Sequence[Any]) -> None:
         if constant := [problem.variables[column] for column in np.flatnonzero(~(problem.spreads() > 0))]:
             names = listing(map(repr, constant))
             raise ValueError(f"In group {label!r}, nothing varies in {names}, so it has no edges there. Leave it out.")
+
+
+def _is_coarse(problem: Any) -> bool:
+    return bool((pd.DataFrame(problem.values[problem.used]).nunique() <= MOST_LEVELS).any())
 
 
 def _units(problems: Sequence[Any]) -> SampledUnits:

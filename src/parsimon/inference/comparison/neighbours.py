@@ -17,6 +17,7 @@ from parsimon.runtime.errors import Unsupported
 from parsimon.runtime.types import Array, Indices
 
 _ROWS_PER_COLUMN = 6  # that is held fixed
+_FEWEST_TESTED = 60  # pairs, beside the linked ones
 _ROUGH = 1e-4  # the tolerance of fits that only point to neighbours
 
 
@@ -39,7 +40,7 @@ def neighbour_contrasts(problems: Sequence[Any], pairs: Indices, units: SampledU
     links, most = _links(problems), int(min(problem.observations for problem in problems) / _ROWS_PER_COLUMN)
     changes = np.abs(problems[1].correlation - problems[0].correlation)[*pairs.T]
     is_likely = links[*pairs.T] > 0
-    is_likely[np.argsort(-changes)[: len(links)]] = True
+    is_likely[np.argsort(-changes)[: max(len(links), _FEWEST_TESTED)]] = True
     for pair in pairs[is_likely]:
         nearness = links[pair].max(axis=0)
         nearness[pair] = 0
