@@ -41,9 +41,9 @@ def test_the_edge_that_differs_is_found_and_sized(two):
         assert row.first == pytest.approx(first.at[row.source, row.target], abs=1e-6)
         assert row.difference == pytest.approx(second.at[row.source, row.target] - row.first, abs=1e-6)
     assert ((table.lower > 0) | (table.upper < 0)).tolist() == table.different.tolist()
-    # Fisher's textbook interval, for 10 pairs and three quarters of the level.
+    # Fisher's textbook interval, for 10 pairs and half of the level.
     nil = table.query("source == 'a' and target == 'e'").iloc[0]
-    half = stats.norm.isf(0.0375 / 20) * np.sqrt(1 / 594 + 1 / 894)
+    half = stats.norm.isf(0.025 / 20) * np.sqrt(1 / 594 + 1 / 894)
     assert (nil.upper - nil.lower) / 2 == pytest.approx(half, rel=0.15)
     assert "1 edge differs between x (600 rows) and y (900 rows)" in str(result) and "a - b" in result._repr_html_()
 

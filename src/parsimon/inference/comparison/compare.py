@@ -21,8 +21,9 @@ from parsimon.runtime.errors import Unsupported, counted, listing
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import TINY, Array, Indices, Mask
 
-# Of the level, for the tests of single edges. The rest goes to a test of their sum, which sees many small differences.
-_FOR_EDGES = 0.75
+# Of the level: for the tests of single edges, and for one of their sum, which sees many small differences. The rest is
+# a margin, since the far tails of both are approximate.
+_FOR_EDGES, _FOR_SUM = 0.5, 0.2
 _FEWEST_ROWS = 20  # in a group. With fewer, the spread of the rows' influences says too little
 _ON_COARSE = (
     "Some columns have few values, and Pearson's correlations of those change with the groups' thresholds. Latent "
@@ -75,7 +76,7 @@ def compare(
             sizes = listing(f"{label!r} ({counted(len(own), 'row')})" for label, own in zip(labels, rows, strict=True))
             raise ValueError(f"The groups {sizes} cannot be compared: {refusal}.") from None
         table = _table(problem.names, found, rate)
-        p_value = float(min(table["p_value"].min(), found.sum_chance / (1 - _FOR_EDGES)))
+        p_value = float(min(table["p_value"].min(), found.sum_chance / _FOR_SUM))
     first, second = (int(own.noise.counts.sum()) for own in problems)
     return Comparison(
         by=getattr(by, "name", None), groups=labels, rows=(first, second), nodes=list(problem.names), differences=table,

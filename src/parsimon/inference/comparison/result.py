@@ -93,8 +93,8 @@ class Comparison:
             rate = f"Benjamini and Hochberg's rule at a false discovery rate of {self.fdr:g}"
         return [
             f"To compare the groups, we estimated each pair's {self.measure} in each group without a penalty, and "
-            f"tested the differences by Wald tests with robust standard errors, under {rate}. The test of any "
-            "difference gave three quarters of its level to those tests, and a quarter to one of their sum.",
+            f"tested the differences by Wald tests with robust standard errors, under {rate}, with p-values "
+            "doubled as a margin. The test of any difference also gave a fifth of its level to a test of their sum.",
             self.headline,
         ]
 
