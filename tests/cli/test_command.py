@@ -172,6 +172,7 @@ def test_smooth_finds_a_trend_and_refuses_what_is_ambiguous(run, saved, rng):
     assert all(abs(change["at"] - 80) < 5 for change in changes) and changes[0]["slope_before"] == pytest.approx(
         -1, abs=0.1
     )
-    assert "Name the signal with --column" in run("smooth", saved(table.assign(t=rng.normal(size=200))))[2]
+    no_positions = table.drop(columns="t").assign(width=rng.normal(size=200))
+    assert "Name the signal with --column" in run("smooth", saved(no_positions))[2]
     months = saved(pd.DataFrame({"month": [f"01/{m:02}/2020" for m in range(1, 13)], "count": range(12)}))
     assert "--date-format" in run("smooth", months)[2] and run("smooth", months, "--date-format", "%d/%m/%Y")[0] == 0

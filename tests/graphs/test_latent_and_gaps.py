@@ -135,7 +135,7 @@ def test_standard_errors_match_the_spread_over_samples(rng, correlation, has_gap
         np.array([[0, 1], [0, 3], [1, 3]]),
         [],
     )
-    for _ in range(60):
+    for _ in range(200):
         X = answers(rng, 600, 4) if correlation == "latent" else chain(rng, 600, 4)
         sizes.append(partials_of(model.problem(driven(rng, X) if has_gaps else X)).sizes(pairs))
     spread = np.std([np.arctanh(size.estimates) for size in sizes], axis=0)

@@ -206,7 +206,7 @@ def test_a_gap_in_a_step_is_not_unique():
         (pm.Fused([("a", "b")]), "missing node.*'a'"),
         (pm.Fused(shape=(5, 2)), "holds 10 coefficients, but there are 12"),
         (pm.Trend(x=[1, 2]), "x has shape"),
-        (pm.Trend(-1), "order must be"),
+        (pm.Trend(-1), "must be a whole number"),
         (pm.Fused(), "Neither X nor the penalty pins down"),
         (pm.Analysis(RANDOM[:1]), "Neither X nor the penalty pins down"),
     ],

@@ -3,7 +3,7 @@ import pytest
 from scipy.signal import lfilter
 
 import parsimon as pm
-from parsimon.series.pooling import Factors, Panel
+from parsimon.series.pooling import FactorModel, WhitePanel
 
 T = np.arange(200)[:, None]
 
@@ -19,7 +19,7 @@ def correlated(rng, count):
 @pytest.mark.parametrize("order", [0, 1])
 def test_a_contrast_is_the_t_statistic_of_its_hinge(rng, order):
     x, values, weights = np.sort(rng.random(30)), rng.normal(size=(2, 30)), rng.choice([0, 0.5, 1], (2, 30))
-    z = Panel(values, weights, x, np.array([False, True])).contrasts(slice(None), order)[0]
+    z = WhitePanel(values, weights, x, np.array([False, True])).contrasts(slice(None), order)[0]
     for j in range(2):
         design = np.column_stack([x[:, None] ** np.arange(1 + (order or j)), (x >= x[14]) * (x - x[14]) ** order])
         covariance = np.linalg.inv(design.T * weights[j] @ design)
@@ -28,7 +28,7 @@ def test_a_contrast_is_the_t_statistic_of_its_hinge(rng, order):
 
 
 def test_factors_invert_the_correlation_of_the_series_that_are_seen(rng):
-    factors = Factors.of(correlated(rng, 12).T)
+    factors = FactorModel.of(correlated(rng, 12).T)
     correlation = factors.own * (np.eye(12) + factors.loadings @ factors.loadings.T)
     assert np.abs(correlation - (np.eye(12) + 1) / 2).mean() < 0.1
     is_seen = np.column_stack([np.ones(12, bool), np.arange(12) < 7])

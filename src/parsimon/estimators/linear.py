@@ -168,7 +168,9 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
             check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))
         has_one_output = self.__sklearn_tags__().target_tags.positive_only if self.loss != "squared" else False
         # A vector is left as it is: in a signal it may hold NaN where its weight is 0.
-        return _one_column(y) if has_one_output and not sp.issparse(y) and np.ndim(y) != 1 else y, self.loss
+        if has_one_output and not sp.issparse(y) and np.asarray(y).ndim != 1:
+            y = _one_column(y)
+        return y, self.loss
 
     def predict(self, X: Any = None, offset: Any = None) -> Array:
         """The fitted mean of y, or its quantile. After completion, a sparse X asks for its entries, in COO order."""

@@ -1,4 +1,4 @@
-"""The changes that a `Panel` shows once its evidence is pooled."""
+"""The changes that a `WhitePanel` shows once its evidence is pooled."""
 
 import math
 from collections.abc import Callable
@@ -6,20 +6,20 @@ from functools import cache
 from typing import NamedTuple
 
 from parsimon.runtime.threads import checkpoint
-from parsimon.series.pooling import LEAST_SIDE, Candidate, Evidence, Panel
+from parsimon.series.pooling import LEAST_SIDE, Evidence, Place, WhitePanel
 
 _MOST_SWEEPS = 4  # that move places and drop nothing
 
 
 class PooledChange(NamedTuple):
-    place: Candidate
+    place: Place
     evidence: Evidence
     start: int  # of the window between its neighbours
     stop: int
 
 
 def pooled_changes(
-    panel: Panel, orders: list[int], level: float, is_confirmed: Callable[[PooledChange], bool]
+    panel: WhitePanel, orders: list[int], level: float, is_confirmed: Callable[[PooledChange], bool]
 ) -> list[PooledChange]:
     """Each is at its best place between its neighbours, passes a test there, and is confirmed."""
     size = len(panel.x)

@@ -32,7 +32,7 @@ def _unit_differences(values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Factors:
+class FactorModel:
     """The correlation of the series, as `own * (I + loadings @ loadings.T)`."""
 
     loadings: Array
@@ -41,16 +41,16 @@ class Factors:
     mean_correlation: float
 
     @classmethod
-    def of(cls, values: Array) -> "Factors":
+    def of(cls, values: Array) -> "FactorModel":
         """From the differences within pairs of points, which hardly see a change."""
         sums = values[:, 1::2] + values[:, :-1:2]
         factors, others = cls._fitted(_unit_differences(values)), _unit_differences(sums)
-        # Factors fit their own sample too well. The differences within pairs of pairs tell by how much.
+        # FactorModel fit their own sample too well. The differences within pairs of pairs tell by how much.
         excess = (others * factors.solve(others, np.ones((1, 1), dtype=bool))).sum() / len(others)
         return replace(factors, own=factors.own * max(float(excess), 1.0))
 
     @classmethod
-    def _fitted(cls, pairs: Array) -> "Factors":
+    def _fitted(cls, pairs: Array) -> "FactorModel":
         count, rows = pairs.shape
         tall = pairs.T if count <= rows else pairs
         variances, vectors = np.linalg.eigh(tall.T @ tall)
@@ -95,7 +95,7 @@ class Pooled(NamedTuple):
         return self.freedoms * (ratios - 1 - np.log(ratios))
 
 
-class Candidate(NamedTuple):
+class Place(NamedTuple):
     point: int  # the first after a step, or the corner
     order: int  # 0 for a step, and 1 for a change of slope
 
@@ -108,7 +108,7 @@ class Evidence(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class WhitePanel:
     """Series whose noise is independent from point to point, and of variance 1 at a weight of 1."""
 
     values: Array  # zero in gaps
@@ -117,8 +117,8 @@ class Panel:
     has_slope: Mask  # for each series
 
     @cached_property
-    def factors(self) -> Factors:
-        return Factors.of(self.values * np.sqrt(self.weights))
+    def factors(self) -> FactorModel:
+        return FactorModel.of(self.values * np.sqrt(self.weights))
 
     def _shapes(self, weights: Array, x: Array, order: int) -> list[Array]:
         shapes = unit_polynomials(weights, x, int(order or self.has_slope.any()))
@@ -149,13 +149,13 @@ class Panel:
         z, is_seen = self.contrasts(points, order)
         return self.pool(z.reshape(len(z), -1), is_seen.reshape(len(is_seen), -1))
 
-    def candidates(self, orders: list[int], least: float) -> list[Candidate]:
+    def candidates(self, orders: list[int], least: float) -> list[Place]:
         """The best place of each window, the strongest first, but none from a window that holds an earlier one.
 
         This is seeded binary segmentation (Kovacs, Li, Buhlmann and Munk 2023).
         """
         size = length = len(self.x)
-        found: list[tuple[float, int, int, Candidate]] = []
+        found: list[tuple[float, int, int, Place]] = []
         while length >= min(_SHORTEST_WINDOW, size):
             starts = np.unique(np.append(np.arange(0, size - length, max(length // 2, 1)), size - length))
             for order in orders:
@@ -163,7 +163,7 @@ class Panel:
                 strengths = strengths.max(axis=0).reshape(len(starts), length)
                 for window in np.flatnonzero(strengths.max(axis=1) > least).tolist():
                     start, best = int(starts[window]), int(strengths[window].argmax())
-                    found.append((strengths[window, best], start, start + length, Candidate(start + best, order)))
+                    found.append((strengths[window, best], start, start + length, Place(start + best, order)))
             length //= _GROWTH
         is_taken, chosen = np.zeros(size, dtype=bool), []
         for _, start, stop, candidate in sorted(found, reverse=True):
@@ -172,12 +172,12 @@ class Panel:
                 chosen.append(candidate)
         return chosen
 
-    def best(self, start: int, stop: int, orders: list[int], level: float) -> tuple[Candidate, Evidence]:
+    def best(self, start: int, stop: int, orders: list[int], level: float) -> tuple[Place, Evidence]:
         """The likeliest change in a window. Its range misses with about the chance `level`."""
         profiles = [self.profile(slice(start, stop), order) for order in orders]
         strengths = np.array([profile.strengths for profile in profiles])
         shape, kind, place = map(int, np.unravel_index(strengths.argmax(), strengths.shape))
-        candidate = Candidate(start + place, orders[shape])
+        candidate = Place(start + place, orders[shape])
         statistics, freedoms = profiles[shape].statistics, profiles[shape].freedoms
         inflation = self._inflation(start, stop, candidate)
         chances = chdtrc(freedoms[:, place], statistics[:, place] / inflation)
@@ -189,7 +189,7 @@ class Panel:
         near = start + np.flatnonzero(excess >= excess[place] - drop)
         return candidate, Evidence(float(chances.min()), not kind, int(near[0]), int(near[-1]))
 
-    def _inflation(self, start: int, stop: int, candidate: Candidate) -> float:
+    def _inflation(self, start: int, stop: int, candidate: Place) -> float:
         """Of the sum of squares, by what the same contrast finds within the two pieces.
 
         Pooling adds up faults in the series' noise that are too slight to see in any one.
@@ -207,7 +207,7 @@ class Panel:
         drift = _DRIFT_GROWTH * _excess(totals[0], freedoms[0], 1.5)
         return 1 + max(_excess(totals.sum(), freedoms.sum(), 1), drift)
 
-    def along(self, start: int, stop: int, candidate: Candidate, is_common: bool) -> tuple[Array, Array]:
+    def along(self, start: int, stop: int, candidate: Place, is_common: bool) -> tuple[Array, Array]:
         """One series that shows this change, and its weights. No point helps to choose its own direction."""
         values = without_shapes(self.values, self.weights, self._shapes(self.weights, self.x, 0)) * (self.weights > 0)
         direction, own_parts = np.ones(len(values)), np.zeros(len(self.x))

@@ -18,7 +18,7 @@ from parsimon.series.changes import NO_CHANGES
 from parsimon.series.choice import Choice
 from parsimon.series.line import ObservedLine
 from parsimon.series.pooled_search import PooledChange, pooled_changes
-from parsimon.series.pooling import Panel
+from parsimon.series.pooling import WhitePanel
 from parsimon.series.whitening import white_panel
 
 _FEWEST_POINTS = 12  # of a series that is pooled
@@ -28,7 +28,7 @@ _SOME_TRENDS = 0.34  # of the series: if more have a trend, the others may have 
 _SCREEN = 1.9  # standard errors: a series that moves less is not sized at another's change
 
 
-class Claim(NamedTuple):
+class ChangeClaim(NamedTuple):
     """That a range of points holds a change."""
 
     point: int
@@ -42,7 +42,7 @@ class Claim(NamedTuple):
 class SharedChange:
     """Claims whose ranges meet. The first has the narrowest."""
 
-    claims: list[Claim]
+    claims: list[ChangeClaim]
     hints: Mask = field(default_factory=lambda: np.zeros(0, bool))  # for each series, whether it may move here
 
     @property
@@ -61,7 +61,7 @@ class SharedChange:
         votes = np.cumsum(1 / (lasts - firsts + 1))
         return int(np.clip(points[np.searchsorted(votes, votes[-1] / 2)], self.claims[0].first, self.claims[0].last))
 
-    def takes(self, claim: Claim) -> bool:
+    def takes(self, claim: ChangeClaim) -> bool:
         narrowest = self.claims[0]
         is_new = all(claim.series != other.series for other in self.claims)
         return claim.first <= narrowest.last and narrowest.first <= claim.last and is_new
@@ -72,7 +72,7 @@ class SharedFindings(NamedTuple):
     combined: Array | None  # one series that shows the strongest pooled change, with NaN in gaps
 
 
-def _merged(claims: list[Claim]) -> list[SharedChange]:
+def _merged(claims: list[ChangeClaim]) -> list[SharedChange]:
     changes: list[SharedChange] = []
     for claim in sorted(claims, key=lambda claim: (claim.last - claim.first, claim)):
         if near := [change for change in changes if change.takes(claim)]:
@@ -82,23 +82,23 @@ def _merged(claims: list[Claim]) -> list[SharedChange]:
     return sorted({change.point: change for change in changes[::-1]}.values(), key=lambda change: change.point)
 
 
-def _claims(supported: Supported, points: Indices, series: int) -> list[Claim]:
+def _claims(supported: Supported, points: Indices, series: int) -> list[ChangeClaim]:
     """Among all the points. A change may lie anywhere in a gap next to its range."""
     (places, kinds), firsts, lasts, _ = supported
     ends = points[firsts - 1] + 1, np.where(kinds, points[lasts + 1] - 1, points[lasts])
     rows = np.column_stack([points[places], kinds, *ends]).tolist()
-    return [Claim._make([*row, series]) for row in rows]
+    return [ChangeClaim._make([*row, series]) for row in rows]
 
 
-def _pooled_claim(change: PooledChange) -> Claim:
-    return Claim(*change.place, change.evidence.first, change.evidence.last, -1)
+def _pooled_claim(change: PooledChange) -> ChangeClaim:
+    return ChangeClaim(*change.place, change.evidence.first, change.evidence.last, -1)
 
 
 @dataclass(eq=False)
 class _Directions:
     """For a pooled change, the one series in its direction, analysed as any other."""
 
-    panel: Panel
+    panel: WhitePanel
     order: int | None
     period: float | None
     level: float
@@ -178,7 +178,7 @@ class SeveralSeries:
 
     def _pooled(
         self, values: Array, is_seen: Mask, has_slope: Mask, level: float
-    ) -> tuple[Panel, list[Claim], Array | None]:
+    ) -> tuple[WhitePanel, list[ChangeClaim], Array | None]:
         orders = [self.order] if self.order is not None else [0, 1][: 1 + has_slope.all()]
         panel, is_restless = white_panel(values, is_seen, self.x, has_slope, orders)
         directions = _Directions(panel, self.order, None if self.lines[0].found.period is None else 0, level)
@@ -206,7 +206,7 @@ class SeveralSeries:
         return SharedFindings(changes, combined)
 
 
-def _add_hints(changes: list[SharedChange], panel: Panel, members: Indices) -> None:
+def _add_hints(changes: list[SharedChange], panel: WhitePanel, members: Indices) -> None:
     """A series may move with another, though not enough to show it alone or to be pooled."""
     edges = [0, *(change.point for change in changes if change.is_pooled), len(panel.x)]
     for start, stop in pairwise(edges):

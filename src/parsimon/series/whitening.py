@@ -1,4 +1,4 @@
-"""From series in any units, with memory and outliers, to a `Panel`."""
+"""From series in any units, with memory and outliers, to a `WhitePanel`."""
 
 import math
 
@@ -8,7 +8,7 @@ from parsimon.numerics.arma import recursion
 from parsimon.numerics.hinges import unit_polynomials, without_shapes
 from parsimon.runtime.threads import checkpoint
 from parsimon.runtime.types import TINY, Array, Indices, Mask
-from parsimon.series.pooling import LEAST_SIDE, Panel
+from parsimon.series.pooling import LEAST_SIDE, WhitePanel
 from parsimon.series.process import WHITE, Periodogram, Process
 from parsimon.series.tails import running_median
 
@@ -95,7 +95,7 @@ def _pilot_cuts(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders:
     if not uncut.is_restless:
         return best
     spreads = np.array([np.diff(row[seen]).std() for row, seen in zip(values, is_seen, strict=True)]) / math.sqrt(2)
-    panel = Panel(values / (spreads[:, None] + TINY), one_row_if_alike(is_seen * 1.0), x, has_slope)
+    panel = WhitePanel(values / (spreads[:, None] + TINY), one_row_if_alike(is_seen * 1.0), x, has_slope)
     cuts = np.array([found.point for found in panel.candidates(orders, math.log(len(x)))], dtype=int)
     cuts, least = cuts[: min(len(x) // (4 * LEAST_SIDE), _MOST_PILOT_CUTS)], uncut.score
     while len(cuts):
@@ -126,7 +126,7 @@ def _storminess(white: Array, shocks: Array, is_seen: Mask) -> Array:
     return np.maximum(np.maximum(nearby, own), 1)
 
 
-def white_panel(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders: list[int]) -> tuple[Panel, bool]:
+def white_panel(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders: list[int]) -> tuple[WhitePanel, bool]:
     """Each series through the filter of its own noise, with outliers pulled in. A stormy stretch weighs less.
 
     The flag says whether many series seem to have a memory or changes.
@@ -147,4 +147,4 @@ def white_panel(values: Array, is_seen: Mask, x: Array, has_slope: Mask, orders:
     freedoms = np.maximum(counts - (len(cuts) + 1) * (1 + has_slope), counts / 2)
     white /= np.sqrt(squares / freedoms * (1 + _UNDERSTATED * memories) + TINY)[:, None]
     weights = one_row_if_alike(is_seen * 1.0) / _storminess(white, shocks, is_seen)
-    return Panel(white, weights, x, has_slope), noises.is_restless or len(cuts) > 0
+    return WhitePanel(white, weights, x, has_slope), noises.is_restless or len(cuts) > 0
