@@ -168,7 +168,7 @@ class SparseRegressor(RegressorMixin, SparseLinearModel):
             check_choice("loss, with a noise_bound,", self.loss, ("squared", "absolute"))
         has_one_output = self.__sklearn_tags__().target_tags.positive_only if self.loss != "squared" else False
         # A vector is left as it is: in a signal it may hold NaN where its weight is 0.
-        if has_one_output and not sp.issparse(y) and np.asarray(y).ndim != 1:
+        if has_one_output and not sp.issparse(y) and (getattr(y, "ndim", None) or np.asarray(y).ndim) != 1:
             y = _one_column(y)
         return y, self.loss
 

@@ -28,11 +28,12 @@ _MOST_REFITS = 4  # of the process, each without one of the weakest changes
 _MOST_SEASONS = 3
 _SIDEBAND = 2.5  # cycles, over the whole series
 _SLIP = 0.02  # cycles, over the whole series
+_EVEN = 0.05  # of their mean: weights that vary by less count as equal
 _CLEAR = 25.0  # in deviance: steps that beat every process by so much need no closer look
 _LONGEST_FLAT_PERIOD = 24.5  # steps: a longer cycle that is flat between its jumps is taken for regular changes
 _MOST_JUMPS = 3.0  # in a cycle: with more, pieces are too short to show that they are not flat
 _STEPS_OF_A_SEASON = 5  # that three cycles take at least
-_WAVY_GAIN = 9.2  # a cycle that is not there gains this much one time in a hundred
+_WAVY_GAIN = 13.8  # a cycle that is not there gains this much one time in a thousand
 _HEAVY_GAIN = 6.0  # Student's t gains this much on Gaussian innovations less than one time in a hundred
 _WINSOR = 3.5  # standard deviations
 _LEAST_MOVES = 2.0
@@ -252,15 +253,24 @@ class _Plain:
         return periodogram, *periodogram.ranked()[0]
 
     @cached_property
+    def _left(self) -> tuple[float, Process]:
+        """The best process for the residuals, after its score."""
+        return Periodogram(self._residuals, self.series.least_variance).ranked()[0]
+
+    @cached_property
+    def leaves_nothing(self) -> bool:
+        # In a long series even a trifle shows, such as the memory that pulling in outliers leaves.
+        spectrum = self._left[1].spectrum(np.pi * np.array([1 / self.series.size, 0.5]))
+        return abs(math.log(spectrum[0] / spectrum[1])) <= _TRIFLE and not self._has_slopes
+
+    @cached_property
     def is_clear(self) -> bool:
         """Whether nothing is left in the residuals, and the steps are far better than any process."""
-        series, count = self.series, self.weighed.changes.total
-        score, process = Periodogram(self._residuals, series.least_variance).ranked()[0]
-        # In a long series even a trifle shows, such as the memory that pulling in outliers leaves.
-        spectrum = process.spectrum(np.pi * np.array([1 / series.size, 0.5]))
-        if abs(math.log(spectrum[0] / spectrum[1])) > _TRIFLE or self._has_slopes:
+        if not (self.leaves_nothing and (count := self.weighed.changes.total)):
+            return self.leaves_nothing
+        if self._weights.std() > _EVEN * self._weights.mean():  # a periodogram cannot use them, and would lose by that
             return False
-        return not count or score + self.weighed.price - rebate(series.size, count) + _CLEAR < self._rival[1]
+        return self._left[0] + self.weighed.price - rebate(self.series.size, count) + _CLEAR < self._rival[1]
 
     @property
     def may_have_season(self) -> bool:
@@ -286,15 +296,26 @@ class _Plain:
         return bool(shared > math.log(series.size) * variance or own > (count + 4 * math.sqrt(2 * count)) * variance)
 
     def is_flat(self, period: float) -> bool:
-        """Whether no cycle shows within the segments."""
+        """Whether a long cycle does not show within the segments."""
         series, starts = self.series, self.weighed.changes.edges(self.series.size)[:-1]
-        waves = without_pieces(harmonics(series.times, 1 / period), self._weights, series.times, starts, 0)
-        waves *= np.sqrt(self._weights)
-        explained = self._residuals @ (np.linalg.lstsq(waves.T, self._residuals)[0] @ waves)
-        is_wavy = explained > _WAVY_GAIN * np.mean(self._residuals**2) or self._has_slopes
-        return (
-            period > _LONGEST_FLAT_PERIOD and 1 < len(starts) * period / series.times[-1] < _MOST_JUMPS and not is_wavy
-        )
+        if period <= _LONGEST_FLAT_PERIOD or not 1 < len(starts) * period / series.times[-1] < _MOST_JUMPS:
+            return False
+        squares = float(self._residuals @ self._residuals)
+        gain = squares - self._beside_sine(series.y, period, starts)
+        return gain < _WAVY_GAIN * squares / series.size and not self._has_slopes
+
+    def is_sharp(self, season: Season) -> bool:
+        """Whether it is plainly no sine."""
+        squares = self._beside_sine(season.values, season.period, np.zeros(1, int))
+        return squares > season.price * self.levels.variance(self.weighed.changes)
+
+    def _beside_sine(self, values: Array, period: float, starts: Indices) -> float:
+        """The sum of squares that is left by a sine and a level on each piece."""
+        times = self.series.times
+        columns = np.vstack([values, harmonics(times, 1 / period)])
+        y, *waves = without_pieces(columns, self._weights, times, starts, 0) * np.sqrt(self._weights)
+        left = y - np.linalg.lstsq(np.transpose(waves), y)[0] @ waves
+        return float(left @ left)
 
 
 def _without(series: Series, seasons: list[Season]) -> Series:
@@ -316,15 +337,20 @@ def _is_better(rest: Series, season: Season) -> bool:
     return rough_score(without) + season.price < rough_score(rest)
 
 
-def _seasons(series: Series, plain: _Plain) -> list[Season]:
-    """Large outliers would hide a season, but a sharp season would pass for outliers, so both are tried."""
+def _seasons(series: Series, plain: _Plain) -> list[Season] | None:
+    """None for steps that come regularly.
+
+    Large outliers would hide a season, but a sharp season would pass for outliers, so both are tried.
+    """
     seasons: list[Season] = []
     for whole in [series, replace(series, y=plain.series.y)][: 1 + (plain.series.y is not series.y)]:
         rest = whole
         while len(seasons) < _MOST_SEASONS:
             season = found_season(rest.y, rest.times, rest.weights, rest.least_variance)
-            if not season or (not seasons and plain.is_flat(season.period)):
+            if not season:
                 break
+            if not seasons and plain.is_flat(season.period) and plain.is_sharp(season):
+                return None
             if season.period > _LONGEST_FLAT_PERIOD and not _is_better(rest, season):
                 break
             seasons.append(season)
@@ -332,6 +358,15 @@ def _seasons(series: Series, plain: _Plain) -> list[Season]:
         if seasons:
             break
     return seasons
+
+
+def _weighings(series: Series) -> list[Series]:
+    """A stretch of low weights may have only larger errors, or larger shocks too."""
+    of_errors = replace(series, scales=np.ones(series.size))
+    stretches = scales(series.weights**-0.5, TINY) if np.ptp(series.weights) else of_errors.scales
+    if not np.ptp(stretches):
+        return [of_errors]
+    return [of_errors, replace(series, weights=series.weights * stretches, scales=stretches)]
 
 
 def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Account]:
@@ -344,11 +379,11 @@ def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Account]:
     def innovations(model: Account) -> Array:
         return series.smoothed(model.changes, model.process, model.form.degree).innovations
 
-    if is_uneven := bool(np.ptp(series.scales)):
-        series = replace(series, scales=np.ones(series.size))
-    best = (first := choice(series)).best()
+    is_uneven = bool(np.ptp(series.scales) or np.ptp(series.weights))
+    first = min(map(choice, _weighings(series)), key=lambda each: each.likeliest.score)
+    series, best = first.series, first.best()
     if is_uneven and np.ptp(own_scales := scales(innovations(best), series.least_variance)):
-        series = replace(series, scales=own_scales)
+        series = replace(series, scales=series.scales * own_scales)
         best = (first := choice(series)).best()
     unchanged = first.likeliest
     if not (best.changes.total and unchanged.process.is_serial):
@@ -362,6 +397,17 @@ def _chosen(plain: _Plain, order: int | None) -> tuple[Series, Account]:
         return series, best
     series = replace(series, scales=series.scales * own.inflations(shocks))
     return series, choice(series).best()
+
+
+def _as_counts(series: Series, model: Account, counts: Counts, y: Array, order: int | None) -> Account:
+    """A rate that drifts makes bursts, which pass for steps unless the counts are given an even variance."""
+    even = counts.stabilised(y, series.weights)
+    plain = _Plain(replace(series, y=even, least_variance=least_variance(even) + TINY**0.5), is_robust=False)
+    if plain.is_clear and not order:
+        return model
+    found = _chosen(plain, order)[1]
+    is_simpler = found.process.is_serial and found.changes.total < model.changes.total
+    return series.model(found.form, found.changes, found.process) if is_simpler else model
 
 
 def analyse(
@@ -388,10 +434,17 @@ def analyse(
             )
         ]
     plain = _Plain(_without(whole, seasons) if seasons else whole, is_robust)
-    if period is None and (not plain.is_clear or plain.may_have_season) and (seasons := _seasons(whole, plain)):
-        plain = _Plain(_without(whole, seasons), is_robust)
-    is_clear = plain.is_clear and not order
-    series, model = (plain.series, plain.model(plain.weighed)) if is_clear else _chosen(plain, order)
+    is_clear = plain.is_clear
+    if period is None and (not is_clear or plain.may_have_season):
+        found = _seasons(whole, plain)
+        if found is None:  # a process that rings would beat the steps, as the season did
+            is_clear = plain.leaves_nothing
+        elif seasons := found:
+            plain = _Plain(_without(whole, seasons), is_robust)
+            is_clear = plain.is_clear
+    series, model = (plain.series, plain.model(plain.weighed)) if is_clear and not order else _chosen(plain, order)
+    if counts and counts.excess >= 0 and model.changes.total and not seasons:
+        model = _as_counts(series, model, counts, y, order)
     if counts and not (seasons or model.process.is_serial or model.form.degree):
         weighed = Levels(y, weights, least, counts=counts).best(plain.rungs)
         return Breakdown(whole, plain.model(weighed), [], 0 * y, step, are_counts=True)

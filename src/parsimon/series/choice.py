@@ -22,6 +22,7 @@ _THINNING = 0.7  # the next partition to be tried has at most this share of the 
 _MOST_BINS = 20_000  # a longer series suggests its corners by the means of bins
 _WORTH_A_TRY = 15.0  # in deviance: a start that seems further behind is dropped
 _ROUGHNESS = 3.0  # in deviance: what a change may still gain by moving
+_PIECE_PRICE = 3.0  # for each coefficient: short pieces fit the noise, and leave residuals that seem too orderly
 _MOST_PRUNED = 10  # changes
 
 
@@ -61,7 +62,7 @@ def best_start(y: Array, weights: Array, times: Array, order: int, least: float,
         if len(cuts) <= most:
             residuals = without_pieces(y, weights, times, np.append(0, cuts), order)
             score, process = Periodogram(residuals * np.sqrt(weights), least).best()
-            score += rough_price(len(y), len(cuts))
+            score += rough_price(len(y), len(cuts)) + _PIECE_PRICE * (order + 1) * len(cuts)
             if not len(cuts):
                 return best._replace(uncut=score)
             if score < best.score:

@@ -24,6 +24,11 @@ class Counts(NamedTuple):
             return "logistic"
         return "negative-binomial" if self.excess else "poisson"
 
+    def stabilised(self, rates: Array, exposures: Array) -> Array:
+        """On a scale where their variance hardly depends on their mean (Anscombe 1948)."""
+        roots = np.sqrt(rates + 3 / 8 / exposures.mean())
+        return np.arcsinh(roots * math.sqrt(self.excess)) / math.sqrt(self.excess) if self.excess else roots
+
     def deviances(self, sums: Array, masses: Array) -> Array:
         """Of segments, but for a term that no cut changes."""
         sums = np.maximum(sums, 0)

@@ -108,7 +108,9 @@ class ObservedLine:
         # The variance of a Gaussian law whose tails are no lighter than a coin's (Kearns and Saul 1998).
         proxy = 0.25 if q == 0.5 else (1 - 2 * q) / (2 * math.log((1 - q) / q))
         slopes = np.where(residuals == 0, 0.0, q - (residuals < 0))
-        return fit + sparsity * slopes, proxy * sparsity**2 * float(self.weights.mean())
+        # Under serial noise the bound is on the innovations, which are only a share of it.
+        share = min(float(pilot.innovations.var() / (self.weights @ residuals**2 / len(fit) + TINY)), 1.0)
+        return fit + sparsity * slopes, proxy * sparsity**2 * float(self.weights.mean()) * share**pilot.is_serial
 
     def rows(self, level: float) -> Indices:
         """Those of D at the changes that are supported. In a line of slopes, a step takes two."""

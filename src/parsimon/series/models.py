@@ -204,6 +204,9 @@ class Series:
 
     def settled(self, form: Form, changes: Changes, *known: Process) -> Account:
         """A local optimum of the changes and the process together."""
+        if len(form.kinds) > 1 and changes.total:  # a step that starts as a corner would be left to the process
+            variance = self.deviance(changes, known[0], form.degree)[1]
+            changes = swept(self.judge(form, known[0], variance, changes.total), changes)[0]
         process, weighed = self.process(changes, form.degree, *known), None
         for _ in range(_MOST_SWEEPS):
             variance, count = self.deviance(changes, process, form.degree)[1], changes.total
