@@ -195,3 +195,9 @@ def test_the_files_have_sizes_nodes_and_a_layout_to_use_again(run, answers, tmp_
     ]:
         with pytest.raises(ValueError, match=message):
             run(answers, *options)
+
+
+def test_an_edge_that_only_the_comparison_has_weighs_nothing(run, rng, tmp_path):
+    arm, X = np.arange(2000) % 2, pd.DataFrame(rng.normal(size=(2000, 4)), columns=list("abcd"))
+    run(X.assign(b=X["b"] + (arm - 0.5) * X["a"], arm=arm), "--by", "arm", "--output", tmp_path / "g.graphml")
+    assert nx.read_graphml(tmp_path / "g.graphml").edges["a", "b"]["weight"] == 0

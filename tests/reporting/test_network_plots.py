@@ -123,3 +123,36 @@ def test_a_graph_without_edges_is_drawn(rng, columns):
     certificate = pm.certify(model := pm.GraphicalLasso(2).fit(X), X)
     assert len(pm.plot_network(model, certificate=certificate).texts) == min(columns, 60)
     assert "No edge" in pm.plot_edges(certificate).texts[0].get_text()
+
+
+def test_a_group_may_be_named_like_a_node():
+    found = node_groups({"mood": "phq*", "age": "age"}, ["phq1", "phq2", "age"])
+    assert found == {"phq1": "mood", "phq2": "mood", "age": "age"}
+
+
+def test_an_edge_to_a_category_of_numbers_has_a_sign(rng):
+    group = rng.integers(0, 2, 600)
+    X = pd.DataFrame({"group": pd.Categorical(group), "y": rng.normal(size=600) - 2 * group})
+    model = pm.MixedGraphicalModel().fit(X)
+    assert model.edges_.weight[0] < 0 and pm.certify(model, X).effects.upper[0] < 0
+
+
+def test_long_names_stay_apart_beside_their_intervals(rng):
+    names = ["age", *(f"How often did you feel {word} in the last week" for word in ("sad", "tired"))]
+    X = pd.DataFrame(rng.normal(size=(300, 1)) + rng.normal(size=(300, 3)) * [0, 1, 1], columns=names)
+    labels = pm.plot_edges(pm.certify(pm.GraphicalLasso().fit(X), X)).get_yticklabels()
+    assert len({label.get_text() for label in labels}) == 2
+
+
+def test_a_differing_edge_without_an_interval_is_counted(rng):
+    by, kind = np.arange(2000) % 2, rng.integers(0, 3, 2000)
+    X = pd.DataFrame({"kind": pd.Categorical(kind), "y": rng.normal(size=2000) + by * kind, "z": rng.normal(size=2000)})
+    assert "1 differing edge" in pm.plot_edges(pm.compare(pm.MixedGraphicalModel(), X, by)).get_xlabel()
+
+
+def test_a_layout_that_lacks_a_differing_edge_gets_its_ends(rng):
+    by, X = np.arange(2000) % 2, rng.normal(size=(2000, 70))
+    X[:, 69] += (2 * by - 1) * X[:, 68]
+    comparison = pm.compare(pm.GraphicalLasso(), X, by)
+    pm.plot_comparison(comparison, layout={0: (0, 0), 1: (1, 1)})
+    assert {"68", "69"} <= {text.get_text() for text in pyplot.gcf().axes[0].texts}

@@ -10,6 +10,8 @@ from parsimon.tables.scales import label_order
         "Disagree strongly|Disagree a little|Neutral|Agree a little|Agree strongly",
         "STRONGLY_DISAGREE|SOMEWHAT_DISAGREE|SOMEWHAT_AGREE",
         "Very Inaccurate|Moderately Inaccurate|Slightly Inaccurate|Slightly Accurate|Very Accurate",
+        "Disagree|Mostly disagree|Mostly agree|Agree",
+        "Very uncertain|Uncertain|Somewhat uncertain|Somewhat certain|Certain",
         "Very dissatisfied|Dissatisfied|Satisfied",
         "Not at all useful|Slightly useful|Moderately useful|Very useful|Extremely useful",
         "Not true|Somewhat true|Very true",
@@ -35,3 +37,9 @@ def test_other_labels_have_no_order(labels):
 
 def test_numbers_order_labels_that_items_share():
     assert label_order(["10 sehr", "2", "1 gar nicht"], are_shared=True) == ["1 gar nicht", "2", "10 sehr"]
+
+
+def test_numbers_of_different_units_give_no_order():
+    assert label_order(["10 min", "30 min", "1 hour", "2 hours"], are_shared=True) is None
+    coded = ["1 = once a month", "2 = once a week", "3 = once a day"]
+    assert label_order(coded[::-1], are_shared=True) == coded

@@ -1,5 +1,6 @@
 """`parsimon graph`: its options."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -79,7 +80,7 @@ class GraphOptions:
         if not self.groups or len(self.groups) > 1:
             return None
         (entry,) = self.groups
-        return Path(entry) if Path(entry).exists() or not ("=" in entry or entry == "none") else None
+        return Path(entry) if os.path.exists(entry) or not ("=" in entry or entry == "none") else None
 
     def __post_init__(self) -> None:
         self.destinations = replace(self.destinations, figure=self.figure, intervals=self.intervals, nodes=self.nodes)

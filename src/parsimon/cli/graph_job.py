@@ -15,6 +15,7 @@ from parsimon.inference.certify import certify
 from parsimon.inference.comparison.compare import compare
 from parsimon.reporting.graph import graph_summary
 from parsimon.runtime.errors import check_choice, counted, listing
+from parsimon.runtime.patterns import split_labels
 from parsimon.tables.cells import as_text
 from parsimon.tables.doubts import check_levels, refuse_codes, refuse_matrix
 from parsimon.tables.matrix import as_symmetric, least_eigenvalue
@@ -66,17 +67,17 @@ def _fit_table(asked: GraphOptions, table: Table) -> None:
     if matrix is None:
         _clean_rows(asked, table, identifiers)
     note(*table.take_notes())
-    if (width := table.frame.shape[1]) < 2:
-        raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {width}.")
+    _check_width(table)
     model, kind = choose_model(asked, table)
     if matrix is None and _keeps_gaps(table):
         model.set_params(missing="fill")
     note(*table.take_notes())
+    _check_width(table)  # a model may leave columns out
     X, rows = table.design() if matrix is None else matrix, asked.n_samples or table.rows
     look, row_values = read_look(asked, table, table.frame.columns.tolist()), schedule.for_fit(table)
     if weights is not None:
-        row_values["sample_weight"] = _remaining(weights, table).to_numpy()
-    comparison = None if by is None else compare(model, X, _remaining(by, table), **asked.rate, **row_values)
+        row_values["sample_weight"] = table.remaining(weights).to_numpy()
+    comparison = None if by is None else compare(model, X, table.remaining(by), **asked.rate, **row_values)
     model.fit(X, **row_values)
     note(f"Fitted {kind} on {counted(rows, 'row')} and {counted(X.shape[1], 'column')}.")
     summary = graph_summary(model)(
@@ -87,9 +88,9 @@ def _fit_table(asked: GraphOptions, table: Table) -> None:
     asked.destinations.deliver(summary, asked.as_json, details, {})
 
 
-def _remaining(column: pd.Series, table: Table) -> pd.Series:
-    """On the rows that the table still has."""
-    return column if len(column) == table.rows else column[table.gather(table.frame.columns[:1]).index]
+def _check_width(table: Table) -> None:
+    if (width := table.frame.shape[1]) < 2:
+        raise ValueError(f"A graph needs at least 2 columns that vary, but the table has {width}.")
 
 
 def _take_weights(asked: GraphOptions, table: Table) -> pd.Series | None:
@@ -117,15 +118,14 @@ def _take_by(asked: GraphOptions, table: Table) -> pd.Series | None:
     table.drop_incomplete_rows([name])
     column = table.frame[name]
     labels = {value: as_text(value) for value in sorted(column.unique().tolist())}
-    two = [label.strip() for label in picked.split(";" if ";" in picked else ",")] if picked else [*labels.values()]
+    two = split_labels(picked) if picked else [*labels.values()]
     if len(set(two)) != 2 or len(two) != 2 or not set(two) <= set(labels.values()):
         example = f" Name two, as in --by '{name}={','.join([*labels.values()][:2])}'." * (len(labels) > 1)
         raise ValueError(f"--by compares two groups, and {name!r} has {listing(map(repr, labels.values()))}.{example}")
     texts = column.astype(object).map(labels)
     if others := int((~(is_kept := texts.isin(two))).sum()):
         table.notes.append(f"Left out {counted(others, 'row')} in other groups of {name!r}.")
-        table.frame = table.frame[is_kept]
-        table.row_names = None if table.row_names is None else table.row_names[is_kept]
+        table.keep_rows(is_kept.to_numpy())
     return texts[is_kept].astype(pd.CategoricalDtype(two))
 
 

@@ -9,9 +9,9 @@ from parsimon.cli.graph import GraphOptions
 from parsimon.reporting.graph import NetworkLook
 from parsimon.reporting.node_groups import node_groups
 from parsimon.reporting.placement import given_places
+from parsimon.runtime.patterns import expand
 from parsimon.runtime.spreadsheet import without_formula
 from parsimon.tables.groups import read_groups
-from parsimon.tables.patterns import expand
 from parsimon.tables.read import read_cells
 from parsimon.tables.table import Table
 

@@ -23,7 +23,7 @@ File = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster, as in tcp://127.0.0.1:8786.")
 ]
-ALPHA_HELP = "The penalty's strength, or a rule: cv, cv-1se, bic, ebic or theory."
+ALPHA_HELP = "The penalty's strength, or a rule: auto, cv, cv-1se, bic, ebic or theory."
 Alpha = Annotated[str, Option(metavar="A", help=ALPHA_HELP)]
 LARGEST_SEED = 2**32 - 1  # that NumPy's RandomState takes
 Seed = Annotated[int, Option(min=0, max=LARGEST_SEED, metavar="N", help="Seeds the folds.")]

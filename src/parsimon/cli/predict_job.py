@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from parsimon.cli.cluster import table_on
+from parsimon.cli.long_form import series_name
 from parsimon.cli.model_input import (
     Encoder,
     as_in_fit,
@@ -24,9 +25,8 @@ from parsimon.cli.options import names
 from parsimon.cli.output import note, show
 from parsimon.cli.predict import PredictOptions
 from parsimon.cli.roles import offset_of
-from parsimon.cli.series import series_name
 from parsimon.estimators.linear_base import SparseLinearModel
-from parsimon.reporting.signal import distinct_rows, fitted_values, signal_line
+from parsimon.reporting.line import distinct_rows, fitted_values, signal_line
 from parsimon.runtime.errors import counted, printable
 from parsimon.runtime.names import distinct
 from parsimon.runtime.spreadsheet import as_csv, without_formula, write_csv

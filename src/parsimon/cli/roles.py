@@ -9,9 +9,9 @@ import pandas as pd
 
 from parsimon.cli.fit import FitOptions
 from parsimon.runtime.errors import listing
+from parsimon.runtime.patterns import expand
 from parsimon.tables.numbers import to_number
 from parsimon.tables.parsed import RowError
-from parsimon.tables.patterns import expand
 from parsimon.tables.table import Table
 
 _EVENTS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}

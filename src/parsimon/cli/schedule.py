@@ -36,11 +36,7 @@ class ScheduleColumns:
 
     def for_fit(self, table: Table) -> dict[str, Any]:
         """On the rows that the table still has."""
-        given = {name: column for name, column in vars(self).items() if column is not None}
-        if any(len(column) > table.rows for column in given.values()):
-            rows = table.gather(table.frame.columns[:1]).index
-            given = {name: column[rows] for name, column in given.items()}
-        return {name: column.to_numpy() for name, column in given.items()}
+        return {name: table.remaining(own).to_numpy() for name, own in vars(self).items() if own is not None}
 
 
 def with_schedule(reading: ReadOptions, ignore: list[str] | None, categorical: list[str] | None) -> ReadOptions:

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from parsimon.cli.long_form import side_by_side
 from parsimon.cli.options import names, number_or_rule
 from parsimon.cli.output import note
 from parsimon.cli.period import read_period
-from parsimon.cli.series import POSITION_PATTERNS, SeriesColumns, choose_columns, side_by_side
+from parsimon.cli.series import POSITION_PATTERNS, SeriesColumns, choose_columns
 from parsimon.cli.smooth import SmoothOptions
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.inference.certify import certify
 from parsimon.penalties.trend.penalty import Trend
+from parsimon.reporting.line import is_outside
 from parsimon.reporting.several import SeveralSummary
-from parsimon.reporting.signal import SignalSummary, is_outside
+from parsimon.reporting.signal import SignalSummary
 from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.patterns import WILDCARD
 from parsimon.tables.doubts import refuse_codes, refuse_matrix
-from parsimon.tables.patterns import WILDCARD
 from parsimon.tables.read import read_table, read_unchecked
 from parsimon.tables.table import Table
 

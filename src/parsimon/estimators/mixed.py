@@ -1,6 +1,7 @@
 """`MixedGraphicalModel`."""
 
 import math
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,11 @@ _NO_JOINT = (
     "The pseudolikelihood fit is not a joint distribution: its precision matrix is not positive definite. "
     'Raise alpha, or use likelihood="exact".'
 )
+
+
+def are_ordered(levels: Any) -> bool:
+    """Whether these have an order of their own, as numbers and booleans do."""
+    return all(isinstance(level, Number | np.bool_) for level in levels)
 
 
 class MixedGraphicalModel(GraphModel):
@@ -117,7 +123,8 @@ class MixedGraphicalModel(GraphModel):
             frame.isetitem(j, frame.iloc[:, j].astype("category"))
         matrix, _ = self._read(frame, layout := read_layout(frame))
         _check_size(layout, self.likelihood)
-        is_signed[[j for j, levels in layout.levels.items() if len(levels) > 2]] = False
+        for j, levels in layout.levels.items():
+            is_signed[j] = len(levels) <= 2 and (is_signed[j] or are_ordered(levels))
         data, indicators = self._data(row_values, matrix), dense_values(frame, matrix)
         check_spread(indicators, data.rows, layout.names)
         check_observed(indicators[data.rows], layout)

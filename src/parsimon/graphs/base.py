@@ -172,10 +172,6 @@ class GraphProblem(Problem):
         """Pairs of ordinal columns that are plainly not cut from a normal pair."""
         return []
 
-    def has_sign(self, node: int) -> bool:
-        """Whether its values, if they are one column's, have a natural order."""
-        return True
-
     @property
     def is_small(self) -> bool:
         return len(self.names) < _THREADED_NODES

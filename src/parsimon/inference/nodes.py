@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsimon.graphs.base import Nodewise
+from parsimon.graphs.holm import ROWS_PER_COLUMN
 from parsimon.inference.support.finding import Effect, Support
 from parsimon.inference.support.partials import partials_of
 from parsimon.runtime.errors import Unsupported
-from parsimon.runtime.types import TINY, Array, Indices, Mask
+from parsimon.runtime.types import TINY, Array, Indices
 
-_ROWS_PER_COLUMN = 4  # with fewer, a regression on all the other columns predicts badly
 _PARTNERS = 3  # whose partial correlations with a node show how many rows its answers are worth
 _RIDGE = 1e-10  # on a unit diagonal, for columns that are dependent
 
@@ -34,16 +34,12 @@ def node_measures(problem: Any, support: Support, effects: Sequence[Effect]) -> 
     for edge in [*support.supported, *support.missed]:
         first, second = position[edge[0]], position[edge[1]]
         neighbours[first][second] = neighbours[second][first] = size_of.get(frozenset(edge), np.nan)
-    shares, is_signed, rows = _predictabilities(problem, neighbours).tolist(), _are_signed(problem), []
+    shares, is_signed, rows = _predictabilities(problem, neighbours).tolist(), problem.is_signed, []
     for node, own in enumerate(neighbours):
         influence = sum(own.values()) if not own or is_signed[[node, *own]].all() else np.nan
         strength = float(sum(map(abs, own.values())))
         rows.append(NodeMeasures(problem.names[node], len(own), strength, float(influence), shares[node]))
     return rows
-
-
-def _are_signed(problem: Any) -> Mask:
-    return problem.is_signed if hasattr(problem, "is_signed") else np.bincount(problem.node_of) == 1
 
 
 def _moments(problem: Any, rows: Nodewise) -> tuple[Array, Array, Indices]:
@@ -63,7 +59,7 @@ def _predictabilities(problem: Any, neighbours: Sequence[dict[int, float]]) -> A
     rows = problem.nodewise()
     (correlation, importance, node_of), worth = _moments(problem, rows), _rows_worth(problem, rows)
     columns = np.split(np.argsort(node_of, kind="stable"), np.bincount(node_of).cumsum()[:-1])
-    has_rows = _ROWS_PER_COLUMN * len(node_of) <= rows.observations
+    has_rows = ROWS_PER_COLUMN * len(node_of) <= rows.observations
     whole = _inverse(correlation) if has_rows else None
     shares = np.zeros(len(columns))
     for node, own in enumerate(columns):
@@ -93,6 +89,6 @@ def _rows_worth(problem: Any, rows: Nodewise) -> Array:
         with suppress(Unsupported):
             own = np.arange(nodes).repeat(partners := min(_PARTNERS, nodes - 1))
             others = (own + np.tile(np.linspace(1, nodes - 1, partners).astype(int), nodes)) % nodes
-            variances = partials_of(problem).errors(np.sort([own, others], axis=0).T)[0].reshape(nodes, -1) ** 2
+            variances = partials_of(problem).sizes(np.sort([own, others], axis=0).T).errors.reshape(nodes, -1) ** 2
             return np.minimum(1 / (variances.mean(axis=1) + TINY) + nodes, rows.observations)
     return np.full(nodes, worth)

@@ -116,7 +116,7 @@ class SharedSignals(LinearProblem):
         found, weights = self.found, self.data.weights
         said = -1 if found.is_order_open else found.structure.order, found.period, found.finds_counts
         precisions = weights if self.data.are_counts else np.sign(weights)
-        return _several(*self._at_points(precisions), found.coordinates, said, found=found)
+        return _several(*self._at_points(precisions), found.coordinates.copy(), said, found=found)
 
     @property
     def suits_slopes(self) -> bool:

@@ -1,11 +1,11 @@
 """A graph's edges with their unshrunk sizes, as tables, files and pictures show them."""
 
-from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from parsimon.estimators.mixed import are_ordered
 from parsimon.inference.certificate import Certificate
 from parsimon.inference.comparison.result import Comparison
 from parsimon.inference.support.finding import SUSPECT
@@ -58,11 +58,8 @@ def strokes(edges: pd.DataFrame, sizes: pd.Series, is_signed: Any) -> pd.DataFra
 
 def _has_sign(model: Any, edges: pd.DataFrame) -> Mask:
     """Whether a size that is not negative means a positive link: both ends are single columns with an order."""
-    unordered = [
-        node
-        for node, levels in getattr(model, "levels_", {}).items()
-        if len(levels) > 2 or not all(isinstance(level, Number | np.bool_) for level in levels)
-    ]
+    categories = getattr(model, "levels_", {})
+    unordered = [node for node, levels in categories.items() if len(levels) > 2 or not are_ordered(levels)]
     if (labels := getattr(model, "nodes", None)) is not None:
         counts = pd.Series(list(labels.values() if isinstance(labels, dict) else labels)).value_counts()
         unordered += counts.index[counts > 1].tolist()

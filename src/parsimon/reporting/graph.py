@@ -132,6 +132,8 @@ class GraphSummary(Summary):
             tables.append(compared.rename(columns={"lower": "difference_lower", "upper": "difference_upper"}))
         for row in (row for table in tables for row in table.to_dict("records")):
             graph.add_edge(row.pop("source"), row.pop("target"), **_attributes(row))
+        for *_, own in graph.edges(data=True):  # a reader would take a missing weight for 1
+            own.update({"weight": 0.0, "strength": 0.0} | own)
         for row in self._nodes().rename_axis("node").reset_index().to_dict("records"):
             graph.add_node(row.pop("node"), **_attributes(row))
         write_graphml(graph, file)

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 
 from parsimon.runtime.errors import listing
+from parsimon.runtime.patterns import WILDCARD, matches
 
 MOST_GROUPS = 20  # more colours than this cannot be told apart
 _MOST_STEMS = 12
@@ -24,8 +24,9 @@ def node_groups(groups: Any, nodes: Sequence[Any]) -> dict[Any, Any]:
         raise ValueError("groups must map each node to its group, or each group to a pattern or a list of names.")
     given = dict(groups.items())
     is_by_node = not any(map(pd.api.types.is_list_like, given.values())) and not given.keys().isdisjoint(nodes)
-    if is_by_node:
-        known = set(nodes)
+    known = set(nodes)
+    has_pattern = any(WILDCARD.search(str(entry)) for key, entry in given.items() if key not in known)
+    if is_by_node and not has_pattern:
         found = {node: group for node, group in given.items() if node in known and not pd.isna(group)}
     else:
         found = _by_pattern(given, nodes)
@@ -36,9 +37,10 @@ def node_groups(groups: Any, nodes: Sequence[Any]) -> dict[Any, Any]:
 
 def _by_pattern(given: dict[Any, Any], nodes: Sequence[Any]) -> dict[Any, Any]:
     found: dict[Any, Any] = {}
+    named = {str(node): node for node in nodes}
     for group, entries in given.items():
         for entry in entries if pd.api.types.is_list_like(entries) else [entries]:
-            members = [entry] if entry in nodes else [node for node in nodes if fnmatchcase(str(node), str(entry))]
+            members = [entry] if entry in nodes else [named[name] for name in matches(str(entry), named)]
             if not members:
                 raise ValueError(
                     f"Group {group!r} has {entry!r}, which matches no node. They are {listing(map(repr, nodes), 4)}."

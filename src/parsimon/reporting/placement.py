@@ -1,6 +1,6 @@
 """Where a network's nodes go. Linked nodes attract and all repel, as in Fruchterman and Reingold's layout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ _STEPS, _CLEARING_STEPS = 150, 80
 _GRAVITY = 0.5  # towards the middle, which holds separate parts together
 _GAP = 0.7  # between two nodes at least, as a share of their distance on an even grid
 _CLEARANCE = 0.5  # between a node and an edge that passes it, as a share of that gap
+_UNDER = 0.08  # of the height
 _STRONGEST = 4  # edges for each node, on average, that are kept clear of other nodes
 
 
@@ -110,8 +111,11 @@ def _away(offsets: Any, least: float) -> Any:
     return offsets * (least - lengths).clip(0) / (lengths + 1e-12)
 
 
-def given_places(layout: Any, nodes: Sequence[Any]) -> dict[Any, complex]:
-    """A user's layout in the unit square. Nodes that this graph lacks count too, so that pictures match."""
+def given_places(layout: Any, nodes: Sequence[Any], needed: Collection[Any] = ()) -> dict[Any, complex]:
+    """A user's layout in the unit square. Nodes that this graph lacks count too, so that pictures match.
+
+    The layout of a large graph may lack nodes. Those that are `needed` stand in a row under the rest.
+    """
     try:
         table = pd.DataFrame(list(layout.values()), list(layout), ["x", "y"]) if isinstance(layout, Mapping) else layout
         table = table.set_index("node") if "node" in table.columns else table
@@ -125,4 +129,8 @@ def given_places(layout: Any, nodes: Sequence[Any]) -> dict[Any, complex]:
     if absent and (len(nodes) <= FEW_NODES or len(absent) == len(nodes)):
         raise ValueError(f"The layout has no position for {listing(map(repr, absent))}.")
     points = _in_unit_square(table.to_numpy() @ [1, 1j])
+    if added := [node for node in absent if node in needed]:
+        rows |= {str(node): row for row, node in enumerate(added, len(points))}
+        under = np.linspace(0, 1, len(added) + 2)[1:-1] - 1j * _UNDER
+        points = _in_unit_square(np.append(points, under))
     return {node: points[rows[str(node)]] for node in nodes if str(node) in rows}

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from parsimon.inference.support.shared import UNSHOWN
 from parsimon.reporting.common import Section, Topic
-from parsimon.reporting.signal import MOST_LINES, LineSummary, alike, all_plain, plain
+from parsimon.reporting.line import all_plain, plain, series_names
+from parsimon.reporting.signal import MOST_LINES, LineSummary, alike
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
 
@@ -17,10 +17,6 @@ _MOST_CHANGES = 10
 _COLUMNS = [
     "at", "series", "kind", "earliest", "latest", "before", "after", "status", "reason", "estimate", "lower", "upper"
 ]  # fmt: skip
-
-
-def series_names(y: Any) -> list[str]:
-    return list(map(str, y.columns)) if hasattr(y, "columns") else [f"series {j}" for j in range(np.shape(y)[1])]
 
 
 def _movers(change: Any) -> list[Any]:
@@ -81,7 +77,8 @@ class SeveralSummary(LineSummary):
         if not rows:
             return super().topics(whole)
         table = pd.DataFrame(rows, columns=["at", "series", "of", "before", "change", "lower", "upper"])
-        caption = f"In each series' own units, with a {self._interval_words()} that allows for the number of series."
+        coverage = self.certificate.coverage
+        caption = f"In each series' own units, with a {coverage} interval that allows for the number of series."
         caption += f" Slopes are per {self.slope_unit[0]}." * ("slope" in kinds)
         if hidden := sum(len(change.moves) for change in self.series.changes) - len(rows):
             caption += f" Not shown: {counted(hidden, 'less clear size')}, which {whole} has."

@@ -3,22 +3,29 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from parsimon.data.data import unmasked
-from parsimon.estimators.display import cell_text, presentation_of, text_table
+from parsimon.estimators.display import cell_text, text_table
 from parsimon.inference.support.finding import MISSED, SUPPORTED
-from parsimon.penalties.presentation import Line
 from parsimon.reporting.common import Section, Summary, Topic
 from parsimon.reporting.effects import ENDS, sizes, sizes_beside
+from parsimon.reporting.line import (
+    all_plain,
+    as_list,
+    distinct_rows,
+    fitted_values,
+    observed_values,
+    plain,
+    signal_line,
+    within_span,
+)
 from parsimon.reporting.methods import linear_sentences
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
-from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.runtime.types import Array, Indices
 
 MOST_LINES = 15
 _DIGITS = 3
@@ -27,76 +34,6 @@ _LOSSES = {"poisson": "counts", "negative-binomial": "counts with extra scatter"
 _SPANS = {"year": 365.25, "day": 1.0, "hour": 1 / 24, "minute": 1 / 1440}  # in days
 _NEARLY = 0.99  # of such a span: an estimated period is called by its name
 _FEWEST_SPANS = 3  # in a series, of the one that its slopes are for
-
-
-def is_series(model: Any) -> bool:
-    """Whether the model is a fit to one signal along a line."""
-    result = model.result_
-    return result.kind == "signal" and not result.has_outputs and presentation_of(model).line() is not None
-
-
-def is_several(model: Any) -> bool:
-    """Whether the model is a fit to series that share their changes."""
-    result = model.result_
-    return result.kind == "signal" and model.penalty is not None and model.penalty.is_shared(result.outputs)
-
-
-def signal_line(model: Any) -> Line:
-    """Of a series, with its positions as an index."""
-    degree, positions = presentation_of(model).line() or Line()
-    return Line(degree, pd.RangeIndex(model.coef_.shape[-1]) if positions is None else pd.Index(positions))
-
-
-def distinct_rows(positions: pd.Index) -> Indices:
-    """One for each position, in their order."""
-    rows = np.flatnonzero(~positions.duplicated())
-    return rows[positions[rows].argsort()]
-
-
-def fitted_values(model: Any) -> Any:
-    """Of a model with no X."""
-    return model.predict(None, model.result_.row_values.get("offset"))
-
-
-def observed_values(model: Any, y: Any) -> Array:
-    """y as numbers, with NaN where it has no weight."""
-    values = np.array(y.to_numpy(float, na_value=np.nan) if hasattr(y, "to_numpy") else unmasked(y), dtype=float)
-    if values.shape != (shape := model.coef_.T.shape):
-        raise ValueError(f"y has shape {values.shape}, but the model was fitted on {shape[0]} points.")
-    values[model.result_.row_values.get("sample_weight", np.ones(len(values))) == 0] = np.nan
-    return values
-
-
-def is_outside(positions: pd.Index, values: Array, at: pd.Index) -> Mask:
-    """For each series, which of `at` lie before its first value or after its last."""
-    seen = [positions[~np.isnan(own)] for own in values.reshape(len(values), -1).T]
-    return np.column_stack([(at < own.min()) | (at > own.max()) for own in seen]).reshape(len(at), *values.shape[1:])
-
-
-def within_span(fitted: Array, positions: pd.Index, values: Array) -> Array:
-    """A fit at the distinct positions, with NaN where it would only extrapolate."""
-    return np.where(is_outside(positions, values, positions[distinct_rows(positions)]), np.nan, fitted)
-
-
-def plain(position: Any) -> Any:
-    if position is None:
-        return None
-    if isinstance(position, float) and position.is_integer():
-        return int(position)
-    return position if isinstance(position, Real) else cell_text(position)
-
-
-def all_plain(positions: Any) -> pd.Series:
-    return pd.Series(list(map(plain, positions)), dtype=object)
-
-
-def _as_list(positions: pd.Index) -> list[Any]:
-    """As `plain` gives them, but quickly for a million."""
-    if positions.dtype.kind in "iu" or (positions.dtype.kind == "f" and not (positions % 1 == 0).any()):
-        return positions.tolist()
-    if isinstance(positions, pd.DatetimeIndex) and positions.tz is None and (positions == positions.floor("s")).all():
-        return [text.removesuffix("T00:00:00") for text in np.datetime_as_string(positions.to_numpy(), "s").tolist()]
-    return list(map(plain, positions.tolist()))
 
 
 def _span_within(days: float) -> tuple[str, float]:
@@ -182,13 +119,10 @@ class LineSummary(Summary):
         found = Topic("What the data support", [nothing] * (not len(table)), table, caption, after, glossary=glossary)
         return [Topic(pictures=self.pictures()[:1]), found]
 
-    def _interval_words(self) -> str:
-        return f"{100 * (1 - (self.certificate.fdr or self.certificate.level)):g}% interval"
-
     def _fields(self) -> dict[str, Any]:
         series = self.series
         model = {"loss": series.loss, "periods": series.periods, "model": series.description}
-        return {"order": series.order if self.is_by_default else self.order, **model, "x": _as_list(self.at)}
+        return {"order": series.order if self.is_by_default else self.order, **model, "x": as_list(self.at)}
 
     def record(self) -> dict[str, Any]:
         """A change has one spelling in every field."""
@@ -272,7 +206,7 @@ class SignalSummary(LineSummary):
         size, lower, upper = (f"{end:,.12g}" for end in self._for_reader(change)[2:])
         measure = self.series.ratio if self._is_ratio(change) else "change"
         where = f"It lies between {self.span(change).replace(' to ', ' and ')}. " * (change.earliest != change.latest)
-        return [f"{where}The {measure} is {size} ({self._interval_words()}: {lower} to {upper})."]
+        return [f"{where}The {measure} is {size} ({self.certificate.coverage} interval: {lower} to {upper})."]
 
     def _shown(self, whole: str) -> tuple[pd.DataFrame, list[str]]:
         changes = sorted(self._clearest[:MOST_LINES], key=lambda change: change.point)
@@ -281,7 +215,9 @@ class SignalSummary(LineSummary):
         kinds, measure = {change.kind for change in changes}, self.series.ratio or "change"
         rows = [[self.place(each), self.span(each), each.kind, *self._for_reader(each)] for each in changes]
         table = pd.DataFrame(rows, columns=["at", "range", "of", "before", "after", measure, "lower", "upper"])
-        caption = [f"Each range holds a change. Lower and upper are the ends of a {self._interval_words()}."]
+        caption = [
+            f"Each range holds a change. Lower and upper are the ends of a {self.certificate.coverage} interval."
+        ]
         caption += ["A step is placed at the first position after it."] * ("level" in kinds)
         caption += [f"Slopes are per {self.slope_unit[0]}."] * ("slope" in kinds)
         hidden = len(self.series.changes) - len(changes)

@@ -6,8 +6,9 @@ from parsimon.inference.certificate import Certificate
 from parsimon.reporting.common import Summary
 from parsimon.reporting.fit import FitSummary
 from parsimon.reporting.graph import graph_summary
+from parsimon.reporting.line import is_series, is_several
 from parsimon.reporting.several import SeveralSummary
-from parsimon.reporting.signal import SignalSummary, is_series, is_several
+from parsimon.reporting.signal import SignalSummary
 from parsimon.reporting.survival import SurvivalSummary
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from parsimon.runtime.errors import listing
 from parsimon.runtime.names import distinct
+from parsimon.runtime.patterns import expand, spelled_out
 from parsimon.tables.cells import as_text
 from parsimon.tables.columns import convert, readings, to_labels, with_columns, without_codes
 from parsimon.tables.dates import to_dates
@@ -12,7 +13,6 @@ from parsimon.tables.foot import refuse_summary_row
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import Parsed, RowError, are_named_columns, filled_without_name, is_blank, is_label
-from parsimon.tables.patterns import expand, spelled_out
 from parsimon.tables.table import Table
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from parsimon.runtime.patterns import expand
 from parsimon.tables.cells import FORMULA_ERROR, KINDS, LEVEL_WORD, MARKED, NUMBER, SAMPLED, Cells, Tally, as_text
 from parsimon.tables.missing import are_named
 from parsimon.tables.numbers import is_number, to_numbers
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import BATCH_NAME, Parsed, RowError
-from parsimon.tables.patterns import expand
 
 _WITH_UNIT = re.compile(
     r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' ]* ?[%$€£¥)]?|[-+]?\d+[.,]\d+ ?[^\W\d]{1,4}|[<>≤≥~] ?\d[\d.,]*|\d[\d.,]*-"

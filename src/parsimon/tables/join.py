@@ -11,12 +11,12 @@ import pandas as pd
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
+from parsimon.runtime.patterns import spelled_out
 from parsimon.tables.cells import Cells
 from parsimon.tables.columns import to_labels
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, ROW_NAME, Parsed, are_named_columns, filled_without_name
-from parsimon.tables.patterns import spelled_out
 from parsimon.tables.sample_names import match_samples
 
 _MOSTLY_DISTINCT = 0.9  # of its rows, for a column that nothing else marks as names

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parsimon.runtime.errors import check_choice
-from parsimon.tables.patterns import expand, spelled_out
+from parsimon.runtime.patterns import expand, spelled_out
 
 LEVEL_WORDS = {"None", "NA", "N/A", "n/a", "null"}  # missing among numbers or dates, but levels among categories
 _NO_VALUE = {

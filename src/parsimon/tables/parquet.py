@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from parsimon.runtime.patterns import spelled_out
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import NO_NAME, Parsed, is_label
-from parsimon.tables.patterns import spelled_out
 
 _TEXT = pa.dictionary(pa.int32(), pa.large_string())
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from parsimon.runtime.errors import listing
+from parsimon.runtime.patterns import split_labels
 from parsimon.tables.columns import with_columns
 from parsimon.tables.labelled import LEAST_ITEMS, NO_ANSWER
 from parsimon.tables.table import Table, category_columns
@@ -34,13 +35,15 @@ _LADDERS = [
 _RUNGS = [{word: rung for rung, words in enumerate(each.split(", ")) for word in words.split("/")} for each in _LADDERS]
 # From the weakest up, of a word such as "agree". The word alone stands at the blank.
 _DEGREES = [
-    "slightly", "a little", "mildly", "tend to", "partly", "somewhat", "rather", "fairly", "moderately", "quite", "",
-    "mostly", "very", "very much", "strongly", "very strongly", "extremely", "definitely", "totally", "completely",
+    "slightly", "a little", "mildly", "tend to", "partly", "somewhat", "rather", "fairly", "moderately", "quite",
+    "mostly", "", "very", "very much", "strongly", "very strongly", "extremely", "definitely", "totally", "completely",
 ]  # fmt: skip
 _DEGREE = "|".join(sorted(filter(None, _DEGREES), key=len, reverse=True))
 _GRADED = re.compile(rf"(?:({_DEGREE}) )?(.+?)(?: ({_DEGREE}))?")
 _MIDDLE = re.compile(r"neither\b.*|neutral\b.*|undecided|uncertain|unsure|not sure")
 _NUMBERED = re.compile(r"\(?(-?\d+)\)?(?:\s*[-.:=)\u2013]\s*|\s+|$)")
+_CODED = re.compile(r"\(?\d+\s*[=:)]")
+_UNIT = re.compile(r"\b(sec|min|hour|hr|day|week|month|year)(?:ond|ute)?s?\b")
 
 
 def _plain(label: str) -> str:
@@ -57,7 +60,8 @@ def _by_degree(words: Sequence[str]) -> list[int] | None:
     stem = min((match[2].removeprefix("not at all ") for match in parts.values()), key=len, default="")
     signs = {stem: 1} | {prefix + stem: -1 for prefix in ("dis", "un", "in", "im", "not ", "not very ")}
     signs |= {"false": -1} if stem == "true" else {}
-    ranks = {word: 0 for word in words if _MIDDLE.fullmatch(word)}
+    # "Uncertain" is the middle, but not on a scale of certainty.
+    ranks = {word: signs.get(word, 0) * (1 + _DEGREES.index("")) for word in words if _MIDDLE.fullmatch(word)}
     for word, match in parts.items():
         if match[2] in (f"not at all {stem}", f"not {stem} at all"):
             ranks[word] = -len(_DEGREES) - 1
@@ -70,7 +74,9 @@ def label_order(labels: Sequence[str], are_shared: bool = False) -> list[str] | 
     """From the lowest up, if they are a scale's. Numbers in them count if several columns have them, as items do."""
     words, numbers = list(map(_plain, labels)), [_NUMBERED.match(label) for label in labels]
     ranks = _on_ladder(words) or _by_degree(words)
-    if all(numbers) and (ranks or are_shared):
+    # Numbers of minutes and of hours are not on one scale, but codes before such words are.
+    are_comparable = len(set(_UNIT.findall(" ".join(words)))) < 2 or all(map(_CODED.match, labels))
+    if all(numbers) and (ranks or (are_shared and are_comparable)):
         ranks = [int(number[1]) for number in numbers if number]
     if not ranks or len(set(ranks)) < len(labels):
         return None
@@ -82,7 +88,7 @@ def scale_orders(table: Table, given: Sequence[str] = ()) -> dict[str, list[str]
     names = [name for name in category_columns(table.frame) if name not in table.options.categorical]
     levels = {name: table.frame[name].dropna().unique().tolist() for name in names}
     sharing = Counter(label for own in levels.values() for label in own)
-    stated = [[label.strip() for label in scale.split(";" if ";" in scale else ",")] for scale in given]
+    stated = list(map(split_labels, given))
     orders = {}
     for name, own in levels.items():
         are_shared = 2 * sum(sharing[label] >= LEAST_ITEMS for label in own) > len(own)

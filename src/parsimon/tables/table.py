@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
+from parsimon.runtime.patterns import WILDCARD
 from parsimon.tables.cells import GAP, Tally
 from parsimon.tables.columns import with_columns
 from parsimon.tables.options import ReadOptions
 from parsimon.tables.parsed import ID_NAME, ROW_NAME, SUBJECT_NAME
-from parsimon.tables.patterns import WILDCARD
 
 _MOST_TOPICS = 20
 
@@ -204,12 +204,18 @@ class Table:
 
     def _drop_rows(self, count: int, names: Sequence[str] | None) -> None:
         """The incomplete ones, which are this many."""
-        is_complete = ~self.incomplete_rows(names)
-        self.frame = self.frame[is_complete]
+        self.keep_rows(~self.incomplete_rows(names))
+
+    def keep_rows(self, is_kept: Any) -> None:
+        self.frame = self.frame[is_kept]
         if self.row_names is not None:
-            self.row_names = self.row_names[is_complete]
+            self.row_names = self.row_names[is_kept]
         if self.features is not None:
-            self.features = self.features[is_complete]
+            self.features = self.features[is_kept]
+
+    def remaining(self, column: pd.Series) -> pd.Series:
+        """On the rows that the table still has."""
+        return column if len(column) == self.rows else column[self.gather(self.frame.columns[:1]).index]
 
 
 def where_gaps(counts: pd.Series) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from parsimon.runtime.errors import counted, listing
 from parsimon.runtime.names import distinct
+from parsimon.runtime.patterns import expand, spelled_out
 from parsimon.tables.cells import Tally
 from parsimon.tables.columns import Reading, convert, to_labels
 from parsimon.tables.foot import refuse_summary_row
@@ -14,7 +15,6 @@ from parsimon.tables.header import CORNER
 from parsimon.tables.numbers import is_number
 from parsimon.tables.options import LEVEL_WORDS, ReadOptions
 from parsimon.tables.parsed import ID_NAME, NO_NAME, ROW_NAME, Parsed, are_named_columns, filled_without_name
-from parsimon.tables.patterns import expand, spelled_out
 
 # Columns that describe a gene, a variant or a peak, and may hold numbers.
 _ANNOTATION = re.compile(

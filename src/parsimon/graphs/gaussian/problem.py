@@ -110,6 +110,11 @@ class GaussianProblem(GraphProblem):
     node_of: Indices
     standardize: bool
 
+    @property
+    def is_signed(self) -> Mask:
+        """Which nodes are one column."""
+        return np.bincount(self.node_of) == 1
+
     def warn_of_oddities(self) -> None:
         values = self.values
         if len(values) == values.shape[1] and (values.diagonal() > 0).all() and np.allclose(values, values.T, 1e-5, 0):

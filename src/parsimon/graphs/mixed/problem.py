@@ -31,9 +31,6 @@ class MixedProblem(GraphProblem):
     likelihood: str
     is_signed: Mask  # which nodes have two ends that are not mere labels
 
-    def has_sign(self, node: int) -> bool:
-        return bool(self.is_signed[node])
-
     def warn_of_oddities(self) -> None:
         varies = np.bincount(self.layout.sources, true_range(self.indicators[self.used]) > 0)
         if constant := [self.names[j] for j in np.flatnonzero(varies == 0)]:

@@ -16,7 +16,7 @@ from parsimon.inference.comparison.contrasts import EdgeTests, SampledUnits, cor
 from parsimon.inference.comparison.neighbours import neighbour_contrasts
 from parsimon.inference.comparison.result import Comparison
 from parsimon.inference.support.partials import partials_of
-from parsimon.inference.support.rate import ErrorRate
+from parsimon.inference.support.rate import ErrorRate, step_up
 from parsimon.runtime.errors import Unsupported, counted, listing
 from parsimon.runtime.threads import thread_limit
 from parsimon.runtime.types import TINY, Array, Indices, Mask
@@ -192,11 +192,8 @@ def _assumption(problems: Sequence[Any], units: SampledUnits) -> str:
 
 def _adjusted(chances: Array, count: int, rate: ErrorRate) -> Array:
     """By Bonferroni's rule among so many pairs, or by Benjamini and Hochberg's."""
-    adjusted = chances * count / _FOR_EDGES
-    if rate.is_fdr:
-        order = np.argsort(-chances)
-        adjusted[order] = np.minimum.accumulate(adjusted[order] / np.arange(len(chances), 0, -1))
-    return adjusted.clip(max=1)
+    shares = step_up(chances) if rate.is_fdr else chances
+    return (shares * count / _FOR_EDGES).clip(max=1)
 
 
 def _joined(parts: Sequence[EdgeTests], field: str, axis: int = 0) -> Any:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from parsimon.data.whitening import sums_by
 from parsimon.inference.support.partials import Partials
+from parsimon.inference.support.rate import two_sided
 from parsimon.runtime.threads import checkpoint, slices
 from parsimon.runtime.types import TINY, Array, Indices
 
@@ -41,10 +42,6 @@ class EdgeTests(NamedTuple):
     dimensions: Indices  # how many numbers each edge has
     ends: Callable[[float], Array]  # (2, edges), of intervals for the differences that miss with this chance
     influences: Array  # of each unit, on a sample of the differences
-
-
-def two_sided(ratios: Array, freedoms: Any) -> Array:
-    return 2 * stdtr(freedoms, -np.abs(ratios))
 
 
 def some_of(count: int, most: int = SAMPLED) -> Indices:

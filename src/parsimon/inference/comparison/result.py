@@ -67,7 +67,7 @@ class Comparison:
         if count := len(self.different):
             edges = f"{counted(count, 'edge')} differ{'s' * (count == 1)}"
             return f"At {rate}, {edges} between {first} and {second}. For any difference, {chance}."
-        if self.p_value <= self.level:
+        if self.p_value <= (self.fdr or self.level):
             return f"The networks of {first} and {second} differ ({chance}), but at {rate} no one edge is shown to."
         return f"At {rate}, no difference is shown between the networks of {first} and {second} ({chance})."
 
@@ -84,7 +84,7 @@ class Comparison:
             f"Each size is a {self.measure}, without shrinkage. A difference is {self.direction}, with a "
             f"{self.coverage} interval that allows for the number of pairs."
         )
-        return table, [*lines, *[_NO_PROOF] * (not count and self.p_value > self.level), *self.notes]
+        return table, [*lines, *[_NO_PROOF] * (not count and self.p_value > (self.fdr or self.level)), *self.notes]
 
     def methods(self) -> list[str]:
         """Sentences for a paper."""

@@ -31,10 +31,10 @@ def edge_effects(
             partials = sampling.among(others.union(ends), whitening)
         return Sizes._make(np.ravel(partials.sizes(np.array([ends]))))
 
-    effects = []
+    effects, is_signed = [], problem.is_signed
     for status, edges in (SUPPORTED, support.supported), (MISSED, support.missed), (IN_SET, likeliest):
         sizes = Sizes._make(np.reshape([size_of(edge) for edge in edges], (-1, len(Sizes._fields))).T)
-        has_sign = np.array([all(problem.has_sign(position[end]) for end in edge) for edge in edges], dtype=bool)
+        has_sign = np.array([all(is_signed[position[end]] for end in edge) for edge in edges], dtype=bool)
         has_sign &= sizes.ranks == 1
         sizes = sizes._replace(estimates=np.where(has_sign, sizes.estimates, np.abs(sizes.estimates)))
         lower, upper = sizes.ends(tail)

@@ -133,10 +133,6 @@ class Partials(ABC):
     def _batches(self, count: int) -> Iterable[slice]:
         return slices(count, _BATCH_ENTRIES // (len(self._inverse) if self._counts is None else len(self._counts)))
 
-    def errors(self, pairs: Indices) -> tuple[Array, Array]:
-        """With their degrees of freedom."""
-        return self.sizes(pairs)[1:3]
-
     def sizes(self, pairs: Indices) -> Sizes:
         return Sizes(*np.hstack([self._sizes(self._residuals(pairs[part])) for part in self._batches(len(pairs))]))
 
@@ -308,12 +304,12 @@ def _independent_blocks(noise: Noise) -> list[Indices]:
     return blocks
 
 
-def partials_of(problem: Any, nodes: Collection[int] | None = None) -> Partials:
-    """Among these nodes, or among all of them if the rows are enough."""
+def partials_of(problem: Any) -> Partials:
+    """Among all the nodes, if the rows are enough."""
     sampling = Sampling(problem.nodewise(), problem.evident_noise)
     if not sampling.has_single_columns:
         raise Unsupported("each node must be one column of numbers")
-    partials = sampling.whole() if nodes is None else sampling.among(nodes)
+    partials = sampling.whole()
     if partials.is_singular:
         raise Unsupported("some column is constant, or a combination of the others")
     return partials

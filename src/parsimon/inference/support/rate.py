@@ -1,8 +1,10 @@
 """`ErrorRate`: what is held down, and how its allowance is spent."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.special import stdtr
 
 from parsimon.graphs.holm import holm
 from parsimon.runtime.errors import check_number
@@ -10,6 +12,18 @@ from parsimon.runtime.types import Array, Mask
 
 # The most of the allowance that goes to chance findings. The rest is kept for mistaken identities.
 _FOR_CHANCE, _FDR_FOR_CHANCE = 0.4, 0.75
+
+
+def two_sided(ratios: Array, freedoms: Any) -> Array:
+    """The chances of these t ratios."""
+    return 2 * stdtr(freedoms, -np.abs(ratios))
+
+
+def step_up(chances: Array) -> Array:
+    """Times the number of tests, these are Benjamini and Hochberg's adjusted chances."""
+    order, found = np.argsort(-chances), np.empty(len(chances))
+    found[order] = np.minimum.accumulate(chances[order] / np.arange(len(chances), 0, -1))
+    return found
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _description(analysis: Breakdown, supported: Supported, periods: list[float]
     return f"{text}, under {analysis.model.process.description}"
 
 
-def _filled(line: ObservedLine, values: Array, is_held: bool = False) -> Array:
+def at_all_points(line: ObservedLine, values: Array, is_held: bool = False) -> Array:
     """At all the points. Across a gap, a level is held and anything else is joined by a line."""
     x = line.found.coordinates
     if len(values) < len(x):
@@ -111,7 +111,7 @@ def _filled(line: ObservedLine, values: Array, is_held: bool = False) -> Array:
 def series_model(line: ObservedLine, items: ChangeItems, level: float) -> SeriesModel:
     loss = line.counts.name if line.is_testable and line.counts and line.loss.is_quadratic else line.loss.name
     if not line.is_testable:
-        mean = _filled(line, np.full(len(line.y), np.average(line.y, weights=line.weights)))
+        mean = at_all_points(line, np.full(len(line.y), np.average(line.y, weights=line.weights)))
         return SeriesModel([], mean, mean, 0, [], loss, "", "one level, as there are too few points for more", "")
     analysis = line.analysis
     supported = analysis.supported(level)
@@ -134,8 +134,8 @@ def series_model(line: ObservedLine, items: ChangeItems, level: float) -> Series
     periods, is_held = analysis.periods, not analysis.degree
     return SeriesModel(
         changes=list(map(Change, *columns)),
-        trend=_filled(line, trend, is_held),
-        fitted=_filled(line, trend + analysis.season, is_held and not periods),
+        trend=at_all_points(line, trend, is_held),
+        fitted=at_all_points(line, trend + analysis.season, is_held and not periods),
         order=int(kinds.max(initial=0)) if line.found.is_order_open else line.found.structure.order,
         periods=periods,
         loss=loss,

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from parsimon.inference.support.finding import SUPPORTED, Assessment, Effect, Fitted, Refitted
 from parsimon.inference.support.located import matched
-from parsimon.inference.support.series import _filled as filled
+from parsimon.inference.support.rate import step_up, two_sided
+from parsimon.inference.support.series import at_all_points as filled
 from parsimon.numerics.hinges import hinge_sum
 from parsimon.problems.base import single
 from parsimon.runtime.errors import listing
@@ -113,12 +114,6 @@ def _sized(analysis: Breakdown, which: Indices, changes: Changes) -> _Sized:
     return _Sized(which, changes.kinds, sides, errors / analysis.step**changes.kinds, trend, freedom, degree > 0)
 
 
-def _discoveries(chances: Array, rate: float) -> Mask:
-    """By Benjamini and Hochberg's rule."""
-    ranked = np.sort(chances)
-    return chances <= ranked[ranked <= rate * np.arange(1, len(chances) + 1) / len(chances)].max(initial=-1)
-
-
 def _sizes(several: SeveralSeries, changes: list[SharedChange], level: float) -> tuple[dict[int, _Sized], Mask]:
     """Each series with the pooled changes and those others at which it moves; and where it is shown to move."""
     shape = len(several.lines), len(changes)
@@ -132,8 +127,9 @@ def _sizes(several: SeveralSeries, changes: list[SharedChange], level: float) ->
 
     sized = {j: size(j) for j in several.analyses}
     for j, own in sized.items():
-        chances[j, own.which] = 2 * stdtr(own.freedom, -np.abs(own.sides[1] - own.sides[0]) / (own.errors + TINY))
-    is_shown = is_own | np.array([_discoveries(each, level) for each in chances.T], bool).reshape(shape[::-1]).T
+        chances[j, own.which] = two_sided((own.sides[1] - own.sides[0]) / (own.errors + TINY), own.freedom)
+    adjusted = len(several.lines) * np.reshape([step_up(each) for each in chances.T], shape[::-1]).T
+    is_shown = is_own | (adjusted <= level)
     is_needless = is_wanted & ~is_shown & ~np.array([change.is_pooled for change in changes], bool)
     is_wanted &= ~is_needless
     return sized | {j: size(j) for j in sized if is_needless[j].any()}, is_shown

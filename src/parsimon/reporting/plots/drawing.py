@@ -248,7 +248,7 @@ class Drawing:
     def _cut_entries(self) -> list[tuple[Any, str]]:
         """The remark, and what is left out."""
         drawn, total = sum(map(len, self._edges)), sum(len(panel.edges) for panel in self.panels)
-        parts = [f"the {drawn:,} strongest of {counted(total, 'edge')}"] * (drawn < total)
+        parts = [f"{drawn:,} of {counted(total, 'edge')}, strongest first"] * (drawn < total)
         parts += [f"{len(self._nodes)} of {self.total_nodes:,} nodes"] * (len(self._nodes) < self.total_nodes)
         parts += ["the names that fit"] * (not self._is_small)
         lines = [self.remark] * bool(self.remark) + [f"Shown: {'; '.join(parts)}"] * bool(parts)

@@ -11,11 +11,14 @@ from matplotlib.lines import Line2D
 from parsimon.inference.support.finding import word
 from parsimon.reporting.plots import style
 from parsimon.reporting.plots.network import draw_on
+from parsimon.reporting.plots.node_names import wrapped
 from parsimon.reporting.plots.style import BLUE, INK, ORANGE, SLATE
+from parsimon.runtime.errors import counted
 
 _MOST_EDGES, _MOST_DIFFERENCES = 100, 30  # that a printed page holds; and enough to show those that come near
 _ROW, _FRAME = 7.5, 60  # points
 _TEXT = 6.0
+_LETTERS = 20  # of a node's name
 
 
 def plot_edges(source: Any, *, ax: Axes | None = None) -> Axes:
@@ -65,24 +68,28 @@ class EdgeIntervals:
         return ax
 
 
-def _name(edge: tuple[Any, Any]) -> str:
-    """Each end is shortened by itself, so that both show."""
-    return word(tuple(label.replace(r"\$", "$") for label in style.distinct_labels(edge, 20)))
+def _names(edges: list[tuple[Any, Any]]) -> list[str]:
+    """Each node is shortened by itself, so that both ends show and no two nodes read alike."""
+    nodes = list(dict.fromkeys(end for edge in edges for end in edge))
+    short = dict(zip(nodes, wrapped(nodes, _LETTERS, 1), strict=True))
+    return [word((short[first], short[second])) for first, second in edges]
 
 
 def edge_intervals(source: Any) -> EdgeIntervals:
     if hasattr(source, "differences"):
         table = source.differences.dropna(subset="lower")
         rows = table.rename(columns={"difference": "estimate", "different": "is_firm"})
-        rows["name"] = list(map(_name, zip(table["source"], table["target"], strict=True)))
+        rows["name"] = _names(list(zip(table["source"], table["target"], strict=True)))
         direction = style.label(source.direction, 50)
         measure = f"difference in {source.measure}, with {source.coverage} intervals\n({direction})"
+        if unsized := len(source.different) - int(table["different"].sum()):
+            measure += f"\nNot drawn, for having no interval: {counted(unsized, 'differing edge')}"
         most = min(max(_MOST_DIFFERENCES, len(source.different)), _MOST_EDGES)
         return EdgeIntervals(rows, measure, most, "clearest of {} pairs", ("differs", "not shown to differ"))
     if getattr(source, "noun", None) != "edge":
         raise ValueError("plot_edges takes the certificate of a graph, or the result of compare.")
     effects = source.effects.dropna(subset="lower").sort_values("estimate", key=abs, ascending=False, kind="stable")
-    rows = effects.assign(name=list(map(_name, effects["name"])), is_firm=True)
+    rows = effects.assign(name=_names(effects["name"].tolist()), is_firm=True)
     return EdgeIntervals(
         rows, f"{source.measure}, with {source.coverage} intervals", _MOST_EDGES, "strongest of {} edges"
     )

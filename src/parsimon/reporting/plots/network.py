@@ -16,6 +16,8 @@ from parsimon.reporting.placement import given_places, network_layout, spring_la
 from parsimon.reporting.plots import style
 from parsimon.reporting.plots.drawing import Drawing, NetworkPanel
 
+_NEEDED = 20  # of each panel's strongest edges, which are drawn even if a layout lacks their ends
+
 
 def plot_network(
     model: Any, *, certificate: Certificate | None = None, groups: Any = None, layout: Any = None, labels: Any = None,
@@ -87,4 +89,5 @@ def _drawing(
     if not (labels is None or isinstance(labels, Mapping | pd.Series)):
         raise ValueError("labels must map nodes to the words that stand for them.")
     words = {} if labels is None else dict(labels.items())
-    return Drawing(panels, given_places(layout, nodes), node_groups(groups, nodes), words, measure, len(nodes))
+    needed = {end for panel in panels for side in ("source", "target") for end in panel.edges[side][:_NEEDED]}
+    return Drawing(panels, given_places(layout, nodes, needed), node_groups(groups, nodes), words, measure, len(nodes))

@@ -12,18 +12,18 @@ from parsimon.estimators.display import presentation_of
 from parsimon.estimators.linear import SparseRegressor
 from parsimon.inference.certificate import Certificate
 from parsimon.penalties.presentation import Line
-from parsimon.reporting.plots import style
-from parsimon.reporting.plots.style import BLUE, GREY, INK, ORANGE, SLATE
-from parsimon.reporting.several import series_names
-from parsimon.reporting.signal import (
+from parsimon.reporting.line import (
     distinct_rows,
     fitted_values,
     is_series,
     is_several,
     observed_values,
+    series_names,
     signal_line,
     within_span,
 )
+from parsimon.reporting.plots import style
+from parsimon.reporting.plots.style import BLUE, GREY, INK, ORANGE, SLATE
 from parsimon.runtime.types import Array
 
 _MOST_DOTS, _MOST_MARKS, _MOST_STACKED = 1500, 100, 8

@@ -11,11 +11,11 @@ def expand(entries: Iterable[str], header: Iterable[str]) -> list[str]:
     """The columns that these stand for. A name or a pattern that matches nothing stays as it is."""
     names, found = dict.fromkeys(header), []
     for entry in map(str.strip, entries):
-        if whole := _matches(entry, names):
+        if whole := matches(entry, names):
             found += whole
             continue
         for piece in map(str.strip, entry.split(",")):
-            found += _matches(piece, names) or [piece]
+            found += matches(piece, names) or [piece]
     return list(dict.fromkeys(found))
 
 
@@ -27,7 +27,7 @@ def spelled_out(entries: Iterable[str], header: Iterable[str]) -> set[str]:
     return found & names
 
 
-def _matches(entry: str, names: Collection[str]) -> list[str]:
+def matches(entry: str, names: Collection[str]) -> list[str]:
     """An exact name wins. Then brackets are plain text, as in `dose [mg]*`, and only then a set of characters."""
     if entry in names:
         return [entry]
@@ -35,3 +35,8 @@ def _matches(entry: str, names: Collection[str]) -> list[str]:
         if found := list(filter(re.compile(fnmatch.translate(pattern)).match, names)):
             return found
     return []
+
+
+def split_labels(text: str) -> list[str]:
+    """At semicolons if it has any, so that a label may hold a comma."""
+    return [label.strip() for label in text.split(";" if ";" in text else ",")]
