@@ -146,6 +146,8 @@ CASES: dict[str, Callable[[Rng], Outcome]] = {
     "AR(0.6)": case(steps, AR6),
     "AR(0.9)": case(steps, AR9),
     "AR(0.9), steps of 4": case(steps, AR9, step=4.0),
+    "AR(0.6), steps of 30": case(steps, AR6, step=30.0),
+    "AR(0.9) plus white, steps of 10": case(steps, mix(AR9, WHITE), step=10.0),
     "season of 50": case(steps, mix(wave(50), WHITE, 1 / 3)),
     "random walk, no step": case(steps, walk(WHITE), count=0),
     "AR(0.9) plus white, no step": case(steps, mix(AR9, WHITE), count=0),

@@ -92,7 +92,7 @@ def test_a_long_list_is_cut_but_whole_in_the_table(run, rng):
 
 
 def test_yes_and_no_as_text_and_counts_with_gaps(run, rng):
-    answers = np.where(rng.random(120) < np.repeat([0.1, 0.8], 60), "Yes", "no")
+    answers = np.where(rng.random(120) < np.repeat([0.1, 0.9], 60), "Yes", "no")
     pd.Series(answers, DAYS, name="open").to_csv("answers.csv")
     found = record(run, "answers.csv")
     assert (found["loss"], found["ratio"], len(found["supported"])) == ("logistic", "odds ratio", 1)

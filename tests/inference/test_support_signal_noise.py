@@ -87,9 +87,9 @@ def test_counts_with_a_latent_memory():
     rng = np.random.default_rng(5)
     latent = 2 + 0.25 * memory(rng, 0.8)
     assert not verdict(rng.poisson(np.exp(latent)), alpha=0.05, loss="poisson").supported
-    found = verdict(rng.poisson(np.exp(latent + 2.5 * STEPS)), alpha=0.05, loss="poisson")
-    assert_finds(found, [130, 270])
-    assert found.dependence == "serial"
+    rates = [np.exp(2 + 0.25 * memory(rng, 0.8) + 2.5 * STEPS) for _ in range(10)]
+    found = [verdict(rng.poisson(each), alpha=0.05, loss="poisson") for each in rates]
+    assert sum(each.supported == [130, 270] and each.dependence == "serial" for each in found) >= 8
 
 
 @pytest.mark.parametrize("loss", ["squared", "absolute"])

@@ -32,6 +32,7 @@ def noise(seed, size=300):
 
 NULLS = {
     "line": lambda rng: T / 30 + rng.normal(size=300),
+    "gentle line": lambda rng: T / 300 + rng.normal(size=300),
     "curve": lambda rng: np.exp(T / 100) + rng.normal(size=300),
     "walk with drift": lambda rng: rng.normal(0.3, 1, 300).cumsum(),
     "walk plus noise": lambda rng: 0.3 * rng.normal(size=300).cumsum() + rng.normal(size=300),
@@ -60,6 +61,22 @@ def test_a_step_and_a_corner_under_a_season():
     assert (series.order, series.periods) == (1, [7])
     assert series.description == "level steps and changes of slope, with a season of period 7, under independent noise"
     assert np.abs(series.trend - truth).mean() < 0.2 and np.abs(series.fitted - truth - season).mean() < 0.3
+
+
+@pytest.mark.parametrize("height", [10, 1000])
+def test_large_steps_do_not_vouch_for_small_ones(height):
+    def wrong(seed):
+        memory = lfilter([0.45], [1, -0.9], noise(seed)) + noise(seed + 100)
+        return analysed(height * STEPS + memory).supported != [100, 200]
+
+    assert sum(map(wrong, range(20))) <= 3
+
+
+def test_a_season_of_counts_grows_with_their_level():
+    rates = np.resize([8.0, 9, 10, 9, 11, 3, 2], 300) * np.where(T < 150, 1, 5)
+    series = analysed(np.random.default_rng(1).poisson(rates), loss="poisson").series
+    assert_changes(series, ("level", 150, 5))
+    assert series.periods == [7] and np.abs(series.fitted / rates - 1).mean() < 0.2
 
 
 def test_a_walk_may_jump_or_turn():

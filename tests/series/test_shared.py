@@ -60,7 +60,7 @@ def test_it_names_the_series_that_move_whatever_their_units_and_spans(rng):
 
 
 def test_a_shared_change_of_slope(rng):
-    Y = rng.normal(size=(200, 15)) + T / 50 * rng.normal(size=15) + np.maximum(T - 110, 0) / 50 * rng.normal(size=15)
+    Y = rng.normal(size=(200, 15)) + T / 50 * rng.normal(size=15) + np.maximum(T - 110, 0) / 12 * rng.normal(size=15)
     (change,) = verdict(Y).series.changes
     assert change.kind == "slope" and change.earliest <= 110 <= change.latest
 

@@ -24,6 +24,7 @@ _WORTH_A_TRY = 15.0  # in deviance: a start that seems further behind is dropped
 _ROUGHNESS = 3.0  # in deviance: what a change may still gain by moving
 _PIECE_PRICE = 3.0  # for each coefficient: short pieces fit the noise, and leave residuals that seem too orderly
 _MOST_PRUNED = 10  # changes
+_LINE_BENEFIT, _MEMORY_BENEFIT = 5.0, 2.0  # in deviance: set by simulation, so that gentle lines get few steps
 
 
 class Start(NamedTuple):
@@ -55,14 +56,20 @@ def ladder(y: Array, weights: Array, times: Array, order: int, variance: float) 
     return rungs
 
 
+def cut_score(y: Array, weights: Array, times: Array, cuts: Indices, order: int, least: float) -> tuple[float, Process]:
+    """By Whittle's likelihood, with the process that suits the residuals."""
+    residuals = without_pieces(y, weights, times, np.append(0, cuts), order)
+    score, process = Periodogram(residuals * np.sqrt(weights), least).best()
+    return score + rough_price(len(y), len(cuts)), process
+
+
 def best_start(y: Array, weights: Array, times: Array, order: int, least: float, rungs: list[Indices]) -> Start:
-    """Of the partitions that have a cut, each with the process that suits its residuals."""
+    """Of the partitions that have a cut."""
     best, most = Start(math.inf, rungs[-1], WHITE), len(y) / (2 * order + 5)
     for cuts in rungs:
         if len(cuts) <= most:
-            residuals = without_pieces(y, weights, times, np.append(0, cuts), order)
-            score, process = Periodogram(residuals * np.sqrt(weights), least).best()
-            score += rough_price(len(y), len(cuts)) + _PIECE_PRICE * (order + 1) * len(cuts)
+            score, process = cut_score(y, weights, times, cuts, order, least)
+            score += _PIECE_PRICE * (order + 1) * len(cuts)
             if not len(cuts):
                 return best._replace(uncut=score)
             if score < best.score:
@@ -151,10 +158,15 @@ class Choice:
         if self._wary(best) > self._wary(unchanged) + _WORTH_A_TRY:
             return unchanged
         best = self._pruned(self._reformed(best), drift)
-        # A corner must also beat a smooth curve, however gentle.
-        has_corners = best.changes.kinds.any()
-        rival = min(self._wary(model) - has_corners * model.process.faintness for model in self.unchanged)
-        return best if self._wary(best) < rival else unchanged
+        return best if self._wary(best) < min(self._bar(rival, best) for rival in self.unchanged) else unchanged
+
+    def _bar(self, rival: Account, best: Account) -> float:
+        """The score that the best changes must be under, to rule out a rival without any."""
+        if best.changes.kinds.any():  # a corner must also beat a smooth curve, however gentle
+            return self._wary(rival) - rival.process.faintness
+        if rival.form.degree == 1 and not best.form.degree:  # one step explains three quarters of what a line does
+            return min(self._wary(rival), rival.score - _LINE_BENEFIT) - _MEMORY_BENEFIT * rival.process.is_mild
+        return self._wary(rival)
 
     def _wary(self, model: Account) -> float:
         return model.wary_score(self.series.size)

@@ -29,6 +29,10 @@ class Counts(NamedTuple):
         roots = np.sqrt(rates + 3 / 8 / exposures.mean())
         return np.arcsinh(roots * math.sqrt(self.excess)) / math.sqrt(self.excess) if self.excess else roots
 
+    def rates(self, stabilised: Array, exposures: Array) -> Array:
+        roots = np.sinh(stabilised * math.sqrt(self.excess)) / math.sqrt(self.excess) if self.excess else stabilised
+        return np.maximum(roots.clip(0) ** 2 - 3 / 8 / exposures.mean(), 0)
+
     def deviances(self, sums: Array, masses: Array) -> Array:
         """Of segments, but for a term that no cut changes."""
         sums = np.maximum(sums, 0)

@@ -12,7 +12,8 @@ from parsimon.penalties.differences.items import Differences
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.remembered import remember_last
 from parsimon.runtime.types import TINY, Array, Indices
-from parsimon.series.analysis import Breakdown, analyse
+from parsimon.series.analysis import analyse
+from parsimon.series.breakdown import Breakdown
 from parsimon.series.changes import Changes
 from parsimon.series.levels import Counts
 
@@ -107,7 +108,10 @@ class ObservedLine:
         sparsity = float(np.ptp(np.quantile(residuals, [q - band, q + band]))) / (2 * band)
         # The variance of a Gaussian law whose tails are no lighter than a coin's (Kearns and Saul 1998).
         proxy = 0.25 if q == 0.5 else (1 - 2 * q) / (2 * math.log((1 - q) / q))
-        slopes = np.where(residuals == 0, 0.0, q - (residuals < 0))
+        slopes, is_tie = q - (residuals < 0), residuals == 0
+        # Ties take the slope that balances the others.
+        balance = -(self.weights * slopes)[~is_tie].sum() / (self.weights[is_tie].sum() + TINY)
+        slopes[is_tie] = np.clip(balance, q - 1, q)
         # Under serial noise the bound is on the innovations, which are only a share of it.
         share = min(float(pilot.innovations.var() / (self.weights @ residuals**2 / len(fit) + TINY)), 1.0)
         return fit + sparsity * slopes, proxy * sparsity**2 * float(self.weights.mean()) * share**pilot.is_serial

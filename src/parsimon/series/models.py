@@ -11,7 +11,7 @@ from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 from parsimon.series.changes import NO_CHANGES, Changes, Judge, Weighed, rough_price, swept
 from parsimon.series.kalman import DIFFUSE, Kalman, Smoothing
-from parsimon.series.process import WHITE, Periodogram, Process, descend
+from parsimon.series.process import MILD, WHITE, Periodogram, Process, descend
 
 SHORT = 2000  # points: with more, a few changes hardly bias an estimate of the noise from the residuals
 _MOST_SWEEPS = 4
@@ -26,8 +26,7 @@ _DRIFT_BENEFITS = np.log([40, 500]), [7.5, 1.5]  # of the doubt, by the length: 
 _CURVE_DISCOUNTS = 0.0, 5.0, 7.0  # from that, for a polynomial with no change, by its degree
 _CORNER_PRICE = 2.0  # once, so that steps are not taken for bends
 _CROWDING_PRICE = 2.0
-_SHORT_SEGMENT, _LONG_SEGMENT = 9, 15  # points, on average
-_MILD = 0.7  # a first autocorrelation
+_SHORT_SEGMENT, _LONG_SEGMENTS = 9, (15, 20)  # points, on average
 
 
 class Form(NamedTuple):
@@ -55,7 +54,7 @@ class Account(NamedTuple):
         if not (self.process.first > 0 or self.process.echo):
             benefit = (benefit - _CURVE_DISCOUNTS[min(degree, 2)]) * (degree > 0 and not count)
         allowed = rebate(size, count)
-        if degree or self.process.first > _MILD:
+        if degree or self.process.first > MILD:
             allowed = min(allowed, 0.0)
         return self.score - allowed - benefit + _CORNER_PRICE * self.changes.kinds.any()
 
@@ -67,7 +66,8 @@ def rebate(size: int, count: int) -> float:
     """
     if size < _SHORT_SEGMENT * count:  # such frequent changes are the series' usual behaviour
         return -_CROWDING_PRICE * count
-    return max(min(2 * (count - 11), 1.4 * count + 1.5 * math.sqrt(count)), 0) * (size >= _LONG_SEGMENT * count)
+    share = float(np.interp(size / max(count, 1), _LONG_SEGMENTS, (0, 1)))
+    return share * max(min(2 * (count - 11), 1.4 * count + 1.5 * math.sqrt(count)), 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ _SECONDS = (-0.995, -0.95, -0.8, -0.55, -0.25, 0.25, 0.6)
 _ECHOES = (0.25, 0.5, 0.7, 0.87)
 _RATIOS = 3.0 ** np.arange(-1, 17)  # of the errors' variance to the shocks'
 _SMOOTH = -0.99  # beside a unit root, a second coefficient below this is another: the slope wanders
+MILD = 0.7  # a first autocorrelation
 _LARGEST_SECOND = 0.9999
 _FEWEST_POINTS = 12  # with fewer, nothing can be learnt of the noise but its size
 
@@ -44,6 +45,11 @@ class Process(NamedTuple):
     @property
     def is_serial(self) -> bool:
         return bool(self.first or self.second or self.echo)
+
+    @property
+    def is_mild(self) -> bool:
+        """Whether it has a memory, but a short one."""
+        return self.is_serial and self.first <= MILD
 
     @property
     def shock_variance(self) -> float:

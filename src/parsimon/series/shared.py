@@ -13,7 +13,8 @@ import numpy as np
 
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices, Mask
-from parsimon.series.analysis import Breakdown, Supported, analyse
+from parsimon.series.analysis import analyse
+from parsimon.series.breakdown import Breakdown, Supported
 from parsimon.series.changes import NO_CHANGES
 from parsimon.series.choice import Choice
 from parsimon.series.line import ObservedLine

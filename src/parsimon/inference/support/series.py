@@ -13,7 +13,7 @@ from parsimon.penalties.differences.items import ChangeItems
 from parsimon.penalties.differences.noise import rounding_of
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import TINY, Array
-from parsimon.series.analysis import Breakdown, Supported
+from parsimon.series.breakdown import Breakdown, Supported
 from parsimon.series.line import ObservedLine
 
 _KINDS = ("level", "slope", "curvature")

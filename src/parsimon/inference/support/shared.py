@@ -14,7 +14,7 @@ from parsimon.numerics.hinges import hinge_sum
 from parsimon.problems.base import single
 from parsimon.runtime.errors import listing
 from parsimon.runtime.types import TINY, Array, Indices, Mask
-from parsimon.series.analysis import Breakdown
+from parsimon.series.breakdown import Breakdown
 from parsimon.series.changes import SHORTEST, Changes
 from parsimon.series.line import ObservedLine
 from parsimon.series.models import Form
