@@ -12,10 +12,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import TINY, Array, Indices
 
 SHORTEST = 2  # points between changes: a single one is an outlier
 _SLIGHT_MOVE = 0.05  # of a segment
+_MOST_TIERS = 3
+_LEAST_GAP, _WIDE_GAP = 1.2, 2.0  # ratios of sizes
 _AMPLE_FREEDOM = 1000
 _BARRED = -1e12  # the gain of a place that is not allowed
 _NEGLIGIBLE = -60.0  # a log weight: to take the exponential of far less is slow
@@ -52,6 +54,16 @@ class Changes(NamedTuple):
 
 
 NO_CHANGES = Changes.at(np.zeros(0, int))
+
+
+class Tier(NamedTuple):
+    steps: Changes
+    is_apart: bool  # whether they are of another order than the rest
+
+    def shelter(self, others: int) -> float:
+        """How much cheaper so many others are beside them than alone, as the prior favours changes that have company."""
+        own = self.steps.total
+        return float(2 * (gammaln(own + others + 1) - gammaln(own + 1) - gammaln(others + 1))) * self.is_apart
 
 
 class Judge(NamedTuple):
@@ -124,6 +136,14 @@ class Weighed:
         for parity, half in enumerate(self._halves):
             found[parity::2] = field(half)[parity:][: len(found[parity::2])]
         return found
+
+    def tiers(self) -> list["Tier"]:
+        """The level steps above the widest gaps in their sizes."""
+        sizes = np.sqrt(self.gains.clip(0) * self.variances) * (self.changes.kinds == 0)
+        ranks = np.argsort(-sizes)
+        ratios = sizes[ranks[:-1]] / (sizes[ranks[1:]] + TINY)
+        gaps = [gap for gap in np.argsort(-ratios)[:_MOST_TIERS].tolist() if ratios[gap] > _LEAST_GAP]
+        return [Tier(self.changes.take(np.sort(ranks[: gap + 1])), ratios[gap] > _WIDE_GAP) for gap in gaps]
 
     def places(self) -> Indices:
         """The medians, where those keep their order."""

@@ -7,6 +7,7 @@ the marginal likelihood decides.
 
 import math
 from itertools import chain, compress
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from parsimon.numerics.pieces import partitions, without_pieces
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
-from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, rough_price
+from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, Tier, Weighed, rough_price
 from parsimon.series.models import SHORT, Account, Form, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
 
@@ -96,6 +97,20 @@ def rough_score(series: Series) -> float:
     return min(start.score, start.uncut)
 
 
+def doubtful_tiers(series: Series, weighed: Weighed) -> list[Tier]:
+    """Those of the largest steps that, with a drift in place of the other changes, may do about as well."""
+    tiers, changes = weighed.tiers(), weighed.changes
+    if changes.kinds.any() or not tiers:
+        return tiers
+
+    def score(steps: Changes) -> float:
+        weights = series.weights / series.scales
+        return cut_score(series.y, weights, series.times, steps.points, 0, series.least_variance)[0]
+
+    bound = score(changes) + 2 * _WORTH_A_TRY + _ROUGHNESS * changes.total
+    return [tier for tier in tiers if score(tier.steps) < bound + tier.shelter(changes.total - tier.steps.total)]
+
+
 class Choice:
     """`rungs` are the series' partitions into levels, of which `steps` is the best under independent noise."""
 
@@ -106,10 +121,13 @@ class Choice:
     @cached_property
     def unchanged(self) -> list[Account]:
         """With no change, for each form."""
+        return self._in_each_form(NO_CHANGES)
+
+    def _in_each_form(self, changes: Changes) -> list[Account]:
         series, models, process = self.series, [], WHITE
         for form in self._forms:
-            process = series.process(NO_CHANGES, form.degree, process)
-            models.append(series.model(form, NO_CHANGES, process))
+            process = series.process(changes, form.degree, process)
+            models.append(series.model(form, changes, process))
         return models
 
     @property
@@ -157,12 +175,29 @@ class Choice:
         best = min(changed, key=self._wary)
         if self._wary(best) > self._wary(unchanged) + _WORTH_A_TRY:
             return unchanged
-        best = self._pruned(self._reformed(best), drift)
+        best = self._doubted(self._pruned(self._reformed(best), drift))
         return best if self._wary(best) < min(self._bar(rival, best) for rival in self.unchanged) else unchanged
 
+    def _doubted(self, best: Account) -> Account:
+        """Large steps vouch for no others: beside them too, the rest must beat a drift and a trend."""
+        bars = [(self._wary(best), best)]
+        for tier in doubtful_tiers(self.series, best.weighed):
+            for rival in self._rivals(tier.steps):
+                others = best.changes.total - rival.changes.total
+                is_restless = rival.process.is_serial or rival.form.degree > best.form.degree
+                if others > 0 and rival.changes.total and (is_restless or best.changes.kinds.any()):
+                    bars.append((self._bar(rival, best) - tier.shelter(others), rival))
+        return min(bars, key=itemgetter(0))[1]
+
+    def _rivals(self, steps: Changes) -> list[Account]:
+        """With these steps for each form, and the best of those with any other changes that it needs."""
+        models = self._in_each_form(steps)
+        best = min(models, key=self._wary)
+        return [*models, self.series.settled(best.form, steps, best.process)]
+
     def _bar(self, rival: Account, best: Account) -> float:
-        """The score that the best changes must be under, to rule out a rival without any."""
-        if best.changes.kinds.any():  # a corner must also beat a smooth curve, however gentle
+        """The score that the best changes must be under, to rule out a rival with fewer."""
+        if best.changes.kinds.any() and not rival.changes.kinds.any():  # a corner must beat a curve, however gentle
             return self._wary(rival) - rival.process.faintness
         if rival.form.degree == 1 and not best.form.degree:  # one step explains three quarters of what a line does
             return min(self._wary(rival), rival.score - _LINE_BENEFIT) - _MEMORY_BENEFIT * rival.process.is_mild

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsimon.numerics.pieces import without_pieces
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 from parsimon.series.changes import NO_CHANGES, Changes, Judge, Weighed, rough_price, swept
@@ -158,7 +159,7 @@ class Series:
         """About that of their model, in two passes."""
         deviance, variance = self.deviance(NO_CHANGES, process, degree)
         gain = self.size * math.log(variance / self.deviance(changes, process, degree)[1]) + changes.total
-        prices = rough_price(self.size, changes.total) + process.price(self.size) + self._term_prices[:degree].sum()
+        prices = rough_price(self.size, changes.total) + process.price(self.size) + self._terms_price(changes, degree)
         return float(deviance - gain + prices)
 
     def judge(self, form: Form, process: Process, variance: float, count: int = 0) -> Judge:
@@ -193,14 +194,16 @@ class Series:
         weighed = weighed or Weighed(self.judge(form, process, variance, changes.total), changes)
         # The restricted likelihood has a flat prior on each size, where `weighed` prices a normal one.
         score = deviance + weighed.price + np.log(weighed.variances).sum() + process.price(self.size)
-        return Account(form, weighed, process, variance, float(score + self._term_prices[: form.degree].sum()))
+        return Account(form, weighed, process, variance, float(score) + self._terms_price(changes, form.degree))
 
-    @cached_property
-    def _term_prices(self) -> Array:
-        """Under a prior by which each term of the polynomial might account for all the variance."""
-        powers = np.arange(1, self.highest + 1)
-        widths = np.cumprod(4 * powers / self.times[-1])
-        return np.log((self.y.var() + self.least_variance) * widths**2) + _TERM_PRICE
+    def _terms_price(self, changes: Changes, degree: int) -> float:
+        """Under a prior by which each term of the polynomial might account for all the variance between steps."""
+        if not degree:
+            return 0.0
+        starts = changes.take(changes.kinds == 0).edges(self.size)[:-1]
+        variance = without_pieces(self.y, self.weights, self.times, starts, 0).var() + self.least_variance
+        widths = np.cumprod(4 * np.arange(1, degree + 1) / self.times[-1])
+        return float((np.log(variance * widths**2) + _TERM_PRICE).sum())
 
     def settled(self, form: Form, changes: Changes, *known: Process) -> Account:
         """A local optimum of the changes and the process together."""

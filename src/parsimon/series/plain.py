@@ -1,7 +1,6 @@
 """The first look at a series: as steps in independent noise, and whether that leaves anything to explain."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from parsimon.numerics.seasons import harmonics
 from parsimon.penalties.differences.noise import noise_level
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import TINY, Array, Indices
-from parsimon.series.choice import cut_score, ladder
+from parsimon.series.choice import doubtful_tiers, ladder
 from parsimon.series.levels import Levels
 from parsimon.series.models import Account, Form, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
@@ -19,7 +18,6 @@ from parsimon.series.season import Lines, Season
 from parsimon.series.tails import scales, without_outliers
 
 _EVEN = 0.05  # of their mean: weights that vary by less count as equal
-_FEWER = 0.6  # times the steps of the last rival
 _CLEAR = 25.0  # in deviance: steps that beat every process by so much need no closer look
 LONGEST_FLAT_PERIOD = 24.5  # steps: a longer cycle that is flat between its jumps is taken for regular changes
 _MOST_JUMPS = 3.0  # in a cycle: with more, pieces are too short to show that they are not flat
@@ -77,16 +75,7 @@ class Plain:
         if self._weights.std() > _EVEN * self._weights.mean():  # a periodogram cannot use them, and would lose by that
             return False
         score = self._left[0] + self.weighed.price - rebate(self.series.size, count) + _CLEAR
-        return score < self._rival[1] and all(score < rival for rival in self._coarser_scores(count))
-
-    def _coarser_scores(self, count: int) -> Iterator[float]:
-        """Of ever fewer steps under serial noise: a few large ones may be real, while the rest follow that noise."""
-        series = self.series
-        for cuts in self.rungs:
-            if 0 < len(cuts) <= _FEWER * count:
-                count = len(cuts)
-                score, process = cut_score(series.y, self._weights, series.times, cuts, 0, series.least_variance)
-                yield score if process.is_serial else math.inf
+        return score < self._rival[1] and not doubtful_tiers(self.series, self.weighed)
 
     @property
     def may_have_season(self) -> bool:
