@@ -16,6 +16,7 @@ from parsimon.numerics.pieces import partitions, without_pieces
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.types import Array, Indices
 from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, Tier, Weighed, rough_price
+from parsimon.series.levels import Levels
 from parsimon.series.models import SHORT, Account, Form, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
 
@@ -57,20 +58,14 @@ def ladder(y: Array, weights: Array, times: Array, order: int, variance: float) 
     return rungs
 
 
-def cut_score(y: Array, weights: Array, times: Array, cuts: Indices, order: int, least: float) -> tuple[float, Process]:
-    """By Whittle's likelihood, with the process that suits the residuals."""
-    residuals = without_pieces(y, weights, times, np.append(0, cuts), order)
-    score, process = Periodogram(residuals * np.sqrt(weights), least).best()
-    return score + rough_price(len(y), len(cuts)), process
-
-
 def best_start(y: Array, weights: Array, times: Array, order: int, least: float, rungs: list[Indices]) -> Start:
-    """Of the partitions that have a cut."""
+    """Of the partitions that have a cut, each with the process that suits its residuals."""
     best, most = Start(math.inf, rungs[-1], WHITE), len(y) / (2 * order + 5)
     for cuts in rungs:
         if len(cuts) <= most:
-            score, process = cut_score(y, weights, times, cuts, order, least)
-            score += _PIECE_PRICE * (order + 1) * len(cuts)
+            residuals = without_pieces(y, weights, times, np.append(0, cuts), order)
+            score, process = Periodogram(residuals * np.sqrt(weights), least).best()
+            score += rough_price(len(y), len(cuts)) + _PIECE_PRICE * (order + 1) * len(cuts)
             if not len(cuts):
                 return best._replace(uncut=score)
             if score < best.score:
@@ -102,12 +97,17 @@ def doubtful_tiers(series: Series, weighed: Weighed) -> list[Tier]:
     tiers, changes = weighed.tiers(), weighed.changes
     if changes.kinds.any() or not tiers:
         return tiers
+    weights = series.weights / series.scales
+    levels = Levels(series.y, weights, 0.0).trend(changes)
 
     def score(steps: Changes) -> float:
-        weights = series.weights / series.scales
-        return cut_score(series.y, weights, series.times, steps.points, 0, series.least_variance)[0]
+        jumps = np.zeros(series.size)
+        jumps[steps.points] = levels[steps.points] - levels[steps.points - 1]
+        rest = series.y - jumps.cumsum()
+        periodogram = Periodogram((rest - rest.mean()) * np.sqrt(weights), series.least_variance)
+        return periodogram.best()[0] + rough_price(series.size, steps.total)
 
-    bound = score(changes) + 2 * _WORTH_A_TRY + _ROUGHNESS * changes.total
+    bound = score(changes) + 2 * _WORTH_A_TRY + 2 * _ROUGHNESS * changes.total
     return [tier for tier in tiers if score(tier.steps) < bound + tier.shelter(changes.total - tier.steps.total)]
 
 
@@ -136,6 +136,11 @@ class Choice:
         least = self.series.least_variance
         exact = [model for model in self.unchanged if model.variance <= least and not model.process.is_serial]
         return min(exact or self.unchanged, key=_score)
+
+    @cached_property
+    def _on_drift(self) -> Account:
+        """With the changes that stand out of the likeliest account without any."""
+        return self.series.settled(self.likeliest.form, NO_CHANGES, self.likeliest.process)
 
     def _starts(self) -> list[Trial]:
         series, first, drift = self.series, self._forms[0], self.unchanged[0].process
@@ -167,7 +172,7 @@ class Choice:
         if series.size >= SHORT:
             steps, starts = self._promising(steps, starts)
         if series.size < SHORT or not starts:
-            models.append(series.settled(unchanged.form, NO_CHANGES, drift))
+            models.append(self._on_drift)
         models += [series.model(*each) for each in steps]
         models += [series.settled(form, changes, process, drift) for form, changes, process in starts]
         if not (changed := [model for model in models if model.changes.total]):
@@ -180,8 +185,12 @@ class Choice:
 
     def _doubted(self, best: Account) -> Account:
         """Large steps vouch for no others: beside them too, the rest must beat a drift and a trend."""
-        bars = [(self._wary(best), best)]
-        for tier in doubtful_tiers(self.series, best.weighed):
+        bars, tiers = [(self._wary(best), best)], doubtful_tiers(self.series, best.weighed)
+        if best.changes.total > 1 and self._may_be_weak(best):
+            steps = self._on_drift.changes.take(self._on_drift.changes.kinds == 0)
+            if 0 < steps.total < best.changes.total and all(steps.total != tier.steps.total for tier in tiers):
+                tiers.append(Tier(steps, is_apart=False))
+        for tier in tiers:
             for rival in self._rivals(tier.steps):
                 others = best.changes.total - rival.changes.total
                 is_restless = rival.process.is_serial or rival.form.degree > best.form.degree
