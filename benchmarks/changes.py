@@ -1,4 +1,4 @@
-"""The default analysis of one series: false changes, power beside PELT, and speed. PELT needs `ruptures`.
+"""The default analysis of one series: false changes, power beside PELT, and speed. It needs ruptures and statsmodels.
 
 python benchmarks/changes.py nulls [--draws N] [--only TEXT]
 python benchmarks/changes.py power
@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from signal_noise import AR6, AR9, WHITE, arma, mix, outcome, pattern, walk, wave
-from statsmodels.datasets import co2, elnino
 
 import parsimon as pm
 
@@ -146,6 +145,8 @@ def power(options):
 
 def real_noises(file):
     """Real series whose own changes are gone: their moves are shuffled, or their years get random signs."""
+    from statsmodels.datasets import co2, elnino
+
     returns = pd.read_csv(file).select_dtypes("number").to_numpy()
     sea = elnino.load_pandas().data.drop(columns="YEAR").to_numpy()
     air = co2.load_pandas().data["co2"].resample("MS").mean().interpolate()
@@ -210,7 +211,7 @@ def speed(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("task", choices=["nulls", "power", "real", "speed"])
-    parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="")
     parser.add_argument("--returns")

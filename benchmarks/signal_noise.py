@@ -148,6 +148,7 @@ CASES: dict[str, Callable[[Rng], Outcome]] = {
     "AR(0.9), steps of 4": case(steps, AR9, step=4.0),
     "AR(0.6), steps of 30": case(steps, AR6, step=30.0),
     "AR(0.9) plus white, steps of 10": case(steps, mix(AR9, WHITE), step=10.0),
+    "a line, steps of 5": case(steps, lambda rng, size: np.linspace(0, 5, size) + WHITE(rng, size), step=5.0),
     "season of 50": case(steps, mix(wave(50), WHITE, 1 / 3)),
     "random walk, no step": case(steps, walk(WHITE), count=0),
     "AR(0.9) plus white, no step": case(steps, mix(AR9, WHITE), count=0),

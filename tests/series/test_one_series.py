@@ -72,6 +72,13 @@ def test_large_steps_do_not_vouch_for_small_ones(height):
     assert sum(map(wrong, range(20))) <= 3
 
 
+@pytest.mark.parametrize("size", [300, 3000])
+@pytest.mark.parametrize("curve", [lambda t: 5 * t, lambda t: np.exp(3 * t)], ids=["line", "growth"])
+def test_a_trend_between_large_steps_is_no_staircase(size, curve):
+    signal = 8 * np.repeat(STEPS, size // 300) + curve(np.linspace(0, 1, size))
+    assert sum(analysed(signal + noise(seed, size)).supported != [size // 3, 2 * size // 3] for seed in range(8)) <= 1
+
+
 def test_a_season_of_counts_grows_with_their_level():
     rates = np.resize([8.0, 9, 10, 9, 11, 3, 2], 300) * np.where(T < 150, 1, 5)
     series = analysed(np.random.default_rng(1).poisson(rates), loss="poisson").series

@@ -61,7 +61,7 @@ class Tier(NamedTuple):
     is_apart: bool  # whether they are of another order than the rest
 
     def shelter(self, others: int) -> float:
-        """How much cheaper so many others are beside them than alone, as the prior favours changes that have company."""
+        """How much cheaper so many others are beside them than alone: the prior favours changes with company."""
         own = self.steps.total
         return float(2 * (gammaln(own + others + 1) - gammaln(own + 1) - gammaln(others + 1))) * self.is_apart
 

@@ -26,7 +26,11 @@ _WORTH_A_TRY = 15.0  # in deviance: a start that seems further behind is dropped
 _ROUGHNESS = 3.0  # in deviance: what a change may still gain by moving
 _PIECE_PRICE = 3.0  # for each coefficient: short pieces fit the noise, and leave residuals that seem too orderly
 _MOST_PRUNED = 10  # changes
-_LINE_BENEFIT, _MEMORY_BENEFIT = 5.0, 2.0  # in deviance: set by simulation, so that gentle lines get few steps
+
+# In deviance. Set by simulation, to hold false steps on gentle lines near the level at the least cost in power.
+_LINE_BENEFITS = 5.0, 2.0, -3.0  # against one step, two, and more
+_MEMORY_BENEFIT = 2.0
+_MIXED_PRICE = 6.0  # of putting some of several like steps down to a drift or a trend
 
 
 class Start(NamedTuple):
@@ -195,7 +199,8 @@ class Choice:
                 others = best.changes.total - rival.changes.total
                 is_restless = rival.process.is_serial or rival.form.degree > best.form.degree
                 if others > 0 and rival.changes.total and (is_restless or best.changes.kinds.any()):
-                    bars.append((self._bar(rival, best) - tier.shelter(others), rival))
+                    doubted = self._bar(rival, best) - tier.shelter(others)
+                    bars.append((doubted if tier.is_apart else rival.score + _MIXED_PRICE, rival))
         return min(bars, key=itemgetter(0))[1]
 
     def _rivals(self, steps: Changes) -> list[Account]:
@@ -209,7 +214,8 @@ class Choice:
         if best.changes.kinds.any() and not rival.changes.kinds.any():  # a corner must beat a curve, however gentle
             return self._wary(rival) - rival.process.faintness
         if rival.form.degree == 1 and not best.form.degree:  # one step explains three quarters of what a line does
-            return min(self._wary(rival), rival.score - _LINE_BENEFIT) - _MEMORY_BENEFIT * rival.process.is_mild
+            benefit = _LINE_BENEFITS[0 if rival.changes.total else min(best.changes.total, 3) - 1]
+            return min(self._wary(rival), rival.score - benefit) - _MEMORY_BENEFIT * rival.process.is_mild
         return self._wary(rival)
 
     def _wary(self, model: Account) -> float:
