@@ -25,6 +25,7 @@ _RANGES_SHARE = 0.4  # of the level
 _WANDERING = 0.98  # a first autocorrelation
 _UNEXPLAINED = 0.3  # a further term of a walk's course must leave at most this share of the variance
 _PAIR_PRICE = 9.0  # at the threshold for one change, bumps of all widths pass about ninety times as often
+_DISCRETE_PRICE = 0.7  # a stretch without events passes the threshold a little more often than Gaussian noise does
 _FALSE_RATE = 0.4  # without a change, the mean of exp(gain / 2) passes x with a chance of about this over x
 
 
@@ -177,7 +178,7 @@ class Breakdown:
 
     def _passing(self, level: float) -> Mask:
         weighed = self.model.weighed
-        gains = (weighed.gains - self._hidden) / self._inflations
+        gains = (weighed.gains - self._hidden) / self._inflations - _DISCRETE_PRICE * self.are_counts
         # A lone change has also had to beat a drift and a trend, which leaves room for its range to miss.
         share = 1 - _RANGES_SHARE * (weighed.changes.total > 1)
         surplus = weighed.evidence - weighed.gains - 2 * math.log(self.series.size * _FALSE_RATE / (share * level))

@@ -16,6 +16,7 @@ from parsimon.runtime.types import TINY, Array, Indices
 
 SHORTEST = 2  # points between changes: a single one is an outlier
 _SLIGHT_MOVE = 0.05  # of a segment
+_ALIKE = 8  # the shape of that law: lengths vary by about a third
 _MOST_TIERS = 3
 _LEAST_GAP, _WIDE_GAP = 1.2, 2.0  # ratios of sizes
 _AMPLE_FREEDOM = 1000
@@ -48,6 +49,12 @@ class Changes(NamedTuple):
             return False
         lengths = np.diff(self.edges(size))
         return bool((np.abs(self.points - other.points) <= _SLIGHT_MOVE * np.minimum(lengths[1:], lengths[:-1])).all())
+
+    def evenness(self, size: int) -> float:
+        """What they gain in deviance if half the prior is on segments of similar lengths, by a Dirichlet law."""
+        count, shares = self.total, np.diff(self.edges(size)) / size
+        scale = gammaln(_ALIKE * (count + 1)) - (count + 1) * gammaln(_ALIKE) - gammaln(count + 1)
+        return float(2 * (np.logaddexp(0, scale + (_ALIKE - 1) * np.log(shares).sum()) - math.log(2)))
 
     def edges(self, size: int) -> Indices:
         return np.concatenate([[0], self.points, [size]])

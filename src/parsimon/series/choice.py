@@ -200,7 +200,7 @@ class Choice:
                 is_restless = rival.process.is_serial or rival.form.degree > best.form.degree
                 if others > 0 and rival.changes.total and (is_restless or best.changes.kinds.any()):
                     doubted = self._bar(rival, best) - tier.shelter(others)
-                    bars.append((doubted if tier.is_apart else rival.score + _MIXED_PRICE, rival))
+                    bars.append((doubted if tier.is_apart else rival.score + _MIXED_PRICE - best.spacing(self.series.size), rival))
         return min(bars, key=itemgetter(0))[1]
 
     def _rivals(self, steps: Changes) -> list[Account]:
@@ -215,6 +215,7 @@ class Choice:
             return self._wary(rival) - rival.process.faintness
         if rival.form.degree == 1 and not best.form.degree:  # one step explains three quarters of what a line does
             benefit = _LINE_BENEFITS[0 if rival.changes.total else min(best.changes.total, 3) - 1]
+            benefit += best.spacing(self.series.size)  # the steps that follow a line are evenly spaced too
             return min(self._wary(rival), rival.score - benefit) - _MEMORY_BENEFIT * rival.process.is_mild
         return self._wary(rival)
 

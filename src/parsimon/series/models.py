@@ -48,6 +48,14 @@ class Account(NamedTuple):
     def changes(self) -> Changes:
         return self.weighed.changes
 
+    def spacing(self, size: int) -> float:
+        """In its favour against a drift, which steps follow at any distances. A rebate counts towards it."""
+        count = self.changes.total
+        if self.process.is_serial or self.form.degree or size < _SHORT_SEGMENT * count:
+            return 0.0
+        evenness, allowed = self.changes.evenness(size), rebate(size, count)
+        return max(evenness - allowed, 0.0) if allowed else evenness
+
     def wary_score(self, size: int) -> float:
         """By which rival accounts of a series are compared."""
         count, degree = self.changes.total, self.form.degree
@@ -57,7 +65,7 @@ class Account(NamedTuple):
         allowed = rebate(size, count)
         if degree or self.process.first > MILD:
             allowed = min(allowed, 0.0)
-        return self.score - allowed - benefit + _CORNER_PRICE * self.changes.kinds.any()
+        return self.score - allowed - benefit - self.spacing(size) + _CORNER_PRICE * self.changes.kinds.any()
 
 
 def rebate(size: int, count: int) -> float:
