@@ -12,6 +12,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.special import expit
 from signal_noise import AR6, AR9, WHITE, arma, mix, outcome, pattern, walk, wave
 
@@ -144,7 +145,7 @@ def power(options):
 
 
 def real_noises(file):
-    """Real series whose own changes are gone: their moves are shuffled, or their years get random signs."""
+    """Real series whose own changes are gone: their shocks are shuffled, or get random signs."""
     from statsmodels.datasets import co2, elnino
 
     returns = pd.read_csv(file).select_dtypes("number").to_numpy()
@@ -155,14 +156,19 @@ def real_noises(file):
     def stock(rng):
         return returns[:, rng.integers(returns.shape[1])]
 
-    def signed(rng, years):
-        return (years.mean(axis=0) + (years - years.mean(axis=0)) * rng.choice([-1, 1], (len(years), 1))).ravel()
+    def redrawn(rng, years):
+        """The real season, and an autoregression of the rest with its real shocks in a new order."""
+        season = np.resize(years.mean(axis=0), years.size)
+        rest = years.ravel() - season
+        lags = np.column_stack([rest[1:-1], rest[:-2]])
+        weights = np.linalg.lstsq(lags, rest[2:])[0]
+        return season[2:] + lfilter([1], [1, *-weights], rng.permutation(rest[2:] - lags @ weights))
 
     return {
         "a stock's returns, with random signs": lambda rng: stock(rng) * rng.choice([-1, 1], len(returns)),
         "a stock's returns, shuffled and summed": lambda rng: rng.permutation(stock(rng)).cumsum(),
-        "CO2's monthly moves, summed": lambda rng: signed(rng, moves).cumsum(),
-        "El Nino's temperatures": lambda rng: signed(rng, sea),
+        "CO2's monthly moves, summed": lambda rng: redrawn(rng, moves).cumsum(),
+        "El Nino's temperatures": lambda rng: redrawn(rng, sea),
     }
 
 
@@ -170,7 +176,7 @@ def real(options):
     """A step is in standard deviations of the moves between neighbours."""
     print("| noise | false, % | step | false, % | found, % |")
     for key, (name, draw) in enumerate(real_noises(options.returns).items()):
-        step, results = [0.5, 8, 3, 4][key], []
+        step, results = [0.5, 15, 3, 4][key], []
         for rng in generators(options, key):
             y = draw(rng)
             place = rng.integers(len(y) // 4, 3 * len(y) // 4, 1)

@@ -200,7 +200,8 @@ class Choice:
                 is_restless = rival.process.is_serial or rival.form.degree > best.form.degree
                 if others > 0 and rival.changes.total and (is_restless or best.changes.kinds.any()):
                     doubted = self._bar(rival, best) - tier.shelter(others)
-                    bars.append((doubted if tier.is_apart else rival.score + _MIXED_PRICE - best.spacing(self.series.size), rival))
+                    mixed = rival.score + _MIXED_PRICE - best.spacing(self.series.size)
+                    bars.append((doubted if tier.is_apart else mixed, rival))
         return min(bars, key=itemgetter(0))[1]
 
     def _rivals(self, steps: Changes) -> list[Account]:
