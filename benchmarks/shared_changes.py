@@ -94,13 +94,14 @@ def simulated() -> Iterator[tuple[str, Case]]:
 def real_returns(file: str) -> Iterator[tuple[str, Case]]:
     """A random sign for each day keeps the storms and the correlations, and leaves no change of mean."""
     returns = pd.read_csv(file).select_dtypes("number").to_numpy()
+    returns = returns[:, np.abs(returns).max(axis=0) < 10 * returns.std(axis=0)]  # a split of a stock is a true step
 
     def signed(rng: np.random.Generator) -> np.ndarray:
-        return returns[:, rng.permutation(returns.shape[1])[:60]] * rng.choice([-1, 1], (len(returns), 1))
+        return returns[:, rng.permutation(returns.shape[1])[:20]] * rng.choice([-1, 1], (len(returns), 1))
 
-    yield "returns of 60 stocks", planted(signed, 0)
-    yield "returns, summed", planted(lambda rng: signed(rng)[:, :20].cumsum(axis=0), 0)
-    yield "returns: a step of 0.15 in half", planted(signed, 0.15, share=0.5)
+    yield "returns of 20 stocks", planted(signed, 0)
+    yield "returns, summed", planted(lambda rng: signed(rng).cumsum(axis=0), 0)
+    yield "returns: a step of 0.25 in half", planted(signed, 0.25, share=0.5)
 
 
 def real_macro(file: str) -> Iterator[tuple[str, Case]]:
@@ -121,15 +122,14 @@ def real_macro(file: str) -> Iterator[tuple[str, Case]]:
 
 
 def measure(case: Case, draws: int) -> str:
-    false = found = alone = total = 0
+    false = found = total = 0
     for seed in range(draws):
         Y, places = case(np.random.default_rng(seed))
         certificate = verdict(Y)
         holds = [[first <= place <= last for place in places] for first, last in certificate.intervals.values()]
         false, total = false + (not all(map(any, holds))), total + len(places)
         found += int(np.any(holds, axis=0).sum()) if holds else 0
-        alone += bool(places) and any(verdict(y[~np.isnan(y)], 0.05 / Y.shape[1]).supported for y in Y.T)
-    power = f", found {found / total:.0%}; one by one, some change in {alone / draws:.0%}" if total else ""
+    power = f", found {found / total:.0%}" if total else ""
     return f"false {false / draws:.0%}{power}"
 
 

@@ -79,6 +79,14 @@ def test_a_trend_between_large_steps_is_no_staircase(size, curve):
     assert sum(analysed(signal + noise(seed, size)).supported != [size // 3, 2 * size // 3] for seed in range(8)) <= 1
 
 
+def test_a_burst_is_a_change_only_where_there_are_no_storms():
+    calm = noise(14, 1000)
+    calm[500:504] = 3.2 + 0.3 * noise(15, 4)
+    stormy = calm.copy()
+    stormy[200:230] = 3 * np.resize([1, -1, -1, 1], 30)
+    assert analysed(calm).supported == [500, 504] and not analysed(stormy).supported
+
+
 def test_a_season_of_counts_grows_with_their_level():
     rates = np.resize([8.0, 9, 10, 9, 11, 3, 2], 300) * np.where(T < 150, 1, 5)
     series = analysed(np.random.default_rng(1).poisson(rates), loss="poisson").series

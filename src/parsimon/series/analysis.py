@@ -1,6 +1,7 @@
 """From the observed points of a series to its season, its changes and its noise. No penalised fit plays a part."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -98,14 +99,19 @@ def _chosen(plain: Plain, order: int | None) -> tuple[Series, Account]:
     unchanged = first.likeliest
     if not (best.changes.total and unchanged.process.is_serial):
         return series, best
-    shocks = innovations(unchanged)
-    tails, own = (Tails(errors, series.least_variance) for errors in (shocks, innovations(best)))
-    lead = unchanged.wary_score(series.size) - best.wary_score(series.size)
-    if tails.gain > _HEAVY_GAIN / 2 and lead < tails.gain - own.gain + _HEAVY_GAIN:
-        own = tails
-    elif own.gain < _HEAVY_GAIN or not best.process.is_serial:
-        return series, best
-    series = replace(series, scales=series.scales * own.inflations(shocks))
+    own = Tails(innovations(best), series.least_variance)
+    # The largest steps may be real, and the rest only large shocks.
+    tiers = sorted((tier.steps for tier in best.weighed.tiers() if best.process.is_serial), key=attrgetter("total"))
+    for rival in [unchanged, *(series.model(best.form, steps, best.process) for steps in tiers)]:
+        tails = Tails(shocks := innovations(rival), series.least_variance)
+        lead = rival.wary_score(series.size) - best.wary_score(series.size)
+        if tails.gain > _HEAVY_GAIN / 2 and lead < tails.gain - own.gain + _HEAVY_GAIN:
+            break
+    else:
+        if own.gain < _HEAVY_GAIN or not best.process.is_serial:
+            return series, best
+        tails, shocks = own, innovations(unchanged)
+    series = replace(series, scales=series.scales * tails.inflations(shocks))
     return series, choice(series).best()
 
 

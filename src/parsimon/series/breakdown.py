@@ -15,7 +15,7 @@ from parsimon.series.changes import Changes
 from parsimon.series.levels import Levels
 from parsimon.series.models import SHORT, Account, Series
 from parsimon.series.season import Season
-from parsimon.series.tails import local_variances
+from parsimon.series.tails import local_variances, storm_variances
 
 _MOST_REFITS = 4  # of the process, each without one of the weakest changes
 _SIDEBAND = 2.5  # cycles, over the whole series
@@ -117,7 +117,9 @@ class Breakdown:
         series, innovations = self.series, self.innovations
         bound = np.maximum(np.abs(innovations), _WINSOR * self.sigma)
         restored = np.clip(innovations + self.excesses * np.sqrt(series.weights / series.scales), -bound, bound)
-        return local_variances(restored**2 / np.mean(innovations**2), self.model.changes.points, self.is_serial)
+        squares, points = restored**2 / np.mean(innovations**2), self.model.changes.points
+        storms = storm_variances(squares * series.scales, points) / series.scales[points]
+        return np.maximum(local_variances(squares, points, self.is_serial), storms)
 
     @cached_property
     def _hidden(self) -> Array:
