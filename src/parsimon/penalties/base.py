@@ -255,6 +255,11 @@ class Penalty(BaseEstimator, ABC):
         except ValueError:  # it needs several outputs; any other cause comes up again when it is bound to the data
             return None
 
+    @property
+    def is_order_open(self) -> bool:
+        """Whether the signal is to choose between levels and lines."""
+        return False
+
     def with_slopes(self) -> "Penalty":
         """What it becomes if it left the order open, and the signal calls for lines."""
         return self

@@ -314,6 +314,7 @@ class Solution(NamedTuple):
 
     fill: Callable[[Array], object]  # writes the coefficients into an array of zeros, of the problem's shape
     intercept: Array  # one for each output
+    dense: Array | None = None  # the coefficients, if they are at hand in an array that may be given away
 
 
 @dataclass(eq=False, kw_only=True)

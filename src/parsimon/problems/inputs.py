@@ -112,7 +112,7 @@ def make_problem(
     if isinstance(settings.penalty, Nuclear) and sp.issparse(y):
         return _completion(y, settings, loss, given, is_direct)
     problem: Any = _signal(y, settings, loss, given, is_direct)
-    if any(line.found.is_order_open and line.suits_slopes for line in getattr(problem, "lines", ())):
+    if settings.penalty and settings.penalty.is_order_open and any(line.suits_slopes for line in problem.lines):
         return _signal(y, settings._replace(penalty=settings.penalty.with_slopes()), loss, given, is_direct)
     return problem
 

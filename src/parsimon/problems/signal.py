@@ -273,7 +273,9 @@ class Signal(LinearProblem):
 
     def export(self, stretch: Stretch) -> list[Solution]:
         values, intercept = stretch.coefs[0]
-        return [Solution(partial(_place, self.found.on_columns(values)), np.array([intercept]))]
+        values = self.found.on_columns(values)
+        is_own = values.flags.owndata and not np.may_share_memory(values, self.y)
+        return [Solution(partial(_place, values), np.array([intercept]), values if is_own else None)]
 
     def describe(self, point: Point) -> Any:
         return self.found.describe(point.values[0], self.names)

@@ -99,8 +99,11 @@ def path(
     if max_features is not None:
         wanted = alphas_within(problem, wanted, max_features, limits)
     grid, gaps, solutions = follow_path(problem, wanted, problem.export, limits, verbose)
-    lazy = LazyCoefs(solutions, problem.shape)
-    coefs = lazy[:] if math.prod(lazy.shape) <= _DENSE_ENTRIES else lazy
+    coefs: Any = LazyCoefs(solutions, problem.shape)
+    if len(solutions) == 1 and solutions[0].dense is not None:  # to copy a long signal takes as long as to fit it
+        coefs = solutions[0].dense.reshape(coefs.shape)
+    elif math.prod(coefs.shape) <= _DENSE_ENTRIES:
+        coefs = coefs[:]
     intercepts = np.array([solution.intercept for solution in solutions])
     intercepts = intercepts if problem.has_outputs else intercepts[:, 0]
     return Path(grid, coefs, intercepts, gaps, problem.names, problem.data.classes)
