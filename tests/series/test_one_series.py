@@ -123,6 +123,15 @@ def test_counts_and_answers_are_sized_by_ratios():
     assert (answers.loss, answers.ratio) == ("logistic", "odds ratio")
 
 
+@pytest.mark.parametrize("exposure", [1e-3, 1e5])
+def test_the_unit_of_an_exposure_does_not_matter(exposure):
+    counts = np.random.default_rng(16).negative_binomial(10, 10 / (10 + np.repeat([100, 150], 150)))
+    model = pm.SparseRegressor(pm.Trend("auto"), loss="poisson")
+    offset = np.full(300, np.log(exposure))
+    (change,) = pm.certify(model.fit(None, counts, offset=offset), None, counts, offset=offset).series.changes
+    assert change[4:7] == pytest.approx(analysed(counts, loss="poisson").series.changes[0][4:7], rel=1e-3)
+
+
 def test_a_quantile_is_tested_and_not_the_mean():
     wider = noise(5) * np.repeat([1, 4], 150)
     assert_changes(analysed(wider, loss=pm.Quantile(0.9)).series, ("level", 150, 3 * 1.2816))

@@ -146,13 +146,13 @@ def _as_rates(even: Breakdown, whole: Series, counts: Counts) -> Breakdown:
     """The changes that counts show under an even variance, with sizes in the counts' own units."""
     y = np.where(even.excesses, counts.rates(even.series.y + even.season, whole.weights), whole.y)
     rates = counts.rates(even.trend, whole.weights)
-    variances = np.maximum(rates, _LEAST_RATE * y.mean()) + counts.excess * rates**2
+    variances = np.maximum(rates, _LEAST_RATE * y.mean()) + counts.excess * rates**2 + TINY
     swings = even.season * np.sqrt(variances)  # a season grows with the level
     widths = np.sqrt(variances) * (swings @ (y - rates)) / (swings @ swings + TINY)
     seasons = [season._replace(values=widths * season.values) for season in even.seasons]
     series = replace(whole, y=y - widths * even.season, scales=variances / variances.mean(), spent=even.series.spent)
     form, weighed, process, *_ = even.model
-    model = series.model(form, weighed.changes, process)
+    model = series.model(form, weighed.changes, process, weighed)
     return Breakdown(series, model, seasons, whole.y - y, even.step, judged=even)
 
 
@@ -183,6 +183,7 @@ def analyse(
         return found
     if found.degree:  # a line bends on the even scale, and is drawn better in its own units
         own = _broken_down(whole, step, order, period, is_robust=True)[0]
-        if own.model.changes.total <= found.model.changes.total:
+        mine, theirs = own.model.changes, found.model.changes
+        if mine.total <= theirs.total and (mine.kinds == 0).sum() >= (theirs.kinds == 0).sum():
             return own
     return _as_rates(found, whole, counts)

@@ -10,7 +10,7 @@ import numpy as np
 
 from parsimon.numerics.pieces import without_pieces
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.types import Array, Indices, Mask
+from parsimon.runtime.types import TINY, Array, Indices
 from parsimon.series.changes import Changes
 from parsimon.series.levels import Levels
 from parsimon.series.models import SHORT, Account, Series
@@ -178,21 +178,25 @@ class Breakdown:
         """At a level: with about that chance, the range of one of them holds no change."""
         return cache(self._supported)
 
-    def _passing(self, level: float) -> Mask:
+    def _supported(self, level: float) -> Supported:
+        if judged := self.judged:  # each size is as many standard errors as it is there
+            found = judged.supported(level)
+            ratios = self._sizes(found.changes) / (judged._sizes(found.changes) + TINY)
+            return found._replace(errors=found.errors * ratios)
         weighed = self.model.weighed
         gains = (weighed.gains - self._hidden) / self._inflations - _DISCRETE_PRICE * self.are_counts
         # A lone change has also had to beat a drift and a trend, which leaves room for its range to miss.
         share = 1 - _RANGES_SHARE * (weighed.changes.total > 1)
         surplus = weighed.evidence - weighed.gains - 2 * math.log(self.series.size * _FALSE_RATE / (share * level))
-        return (surplus + np.minimum(gains, self._paired(gains) - _PAIR_PRICE) > 0) & self._are_visible
-
-    def _supported(self, level: float) -> Supported:
-        judged = self.judged or self
-        weighed, is_kept = judged.model.weighed, judged._passing(level)
+        is_kept = (surplus + np.minimum(gains, self._paired(gains) - _PAIR_PRICE) > 0) & self._are_visible
         changes = Changes(weighed.places(), weighed.changes.kinds).take(is_kept)
         firsts, lasts = (ends[is_kept] for ends in weighed.ranges(_RANGES_SHARE * level / max(changes.total, 1)))
-        errors = np.sqrt(self.model.weighed.variances * self._inflations)[is_kept] / self.step**changes.kinds
+        errors = np.sqrt(weighed.variances * self._inflations)[is_kept] / self.step**changes.kinds
         return Supported(changes, np.minimum(firsts, changes.points), np.maximum(lasts, changes.points), errors)
+
+    def _sizes(self, changes: Changes) -> Array:
+        before, after = self.sides(changes, self.trend_with(changes))
+        return np.abs(after - before)
 
     def sides(self, changes: Changes, trend: Array) -> Array:
         """The level, or the slope for each unit of `x`, just before and just after each change of this trend."""

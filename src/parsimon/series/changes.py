@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from parsimon.runtime.threads import checkpoint
-from parsimon.runtime.types import TINY, Array, Indices
+from parsimon.runtime.types import EPS, TINY, Array, Indices
 
 SHORTEST = 2  # points between changes: a single one is an outlier
 _SLIGHT_MOVE = 0.05  # of a segment
@@ -148,7 +148,7 @@ class Weighed:
         """The level steps above the widest gaps in their sizes."""
         sizes = np.sqrt(self.gains.clip(0) * self.variances) * (self.changes.kinds == 0)
         ranks = np.argsort(-sizes)
-        ratios = sizes[ranks[:-1]] / (sizes[ranks[1:]] + TINY)
+        ratios = sizes[ranks[:-1]] / (sizes[ranks[1:]] + EPS * sizes.max(initial=0) + TINY)
         gaps = [gap for gap in np.argsort(-ratios)[:_MOST_TIERS].tolist() if ratios[gap] > _LEAST_GAP]
         return [Tier(self.changes.take(np.sort(ranks[: gap + 1])), ratios[gap] > _WIDE_GAP) for gap in gaps]
 

@@ -60,9 +60,6 @@ class Levels:
         edges = changes.edges(len(self._y))
         return np.diff(self._sums[edges]), np.diff(self._masses[edges])
 
-    def masses(self, changes: Changes) -> Array:
-        return self._segments(changes)[1]
-
     def means(self, changes: Changes) -> Array:
         sums, masses = self._segments(changes)
         return self._centre + sums / masses

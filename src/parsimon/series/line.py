@@ -31,11 +31,12 @@ _remembered = remember_last(analyse)
 
 def _excess(y: Array, weights: Array) -> float:
     """Of the variance over Poisson's, by neighbours, which few changes lie between. It is 0 if within chance."""
-    poisson = (y[1:] + y[:-1]) / 2 * (1 / weights[1:] + 1 / weights[:-1])
+    pairs = 1 / weights[1:] + 1 / weights[:-1]
+    poisson = (y[1:] + y[:-1]) / 2 * pairs
     surplus = float((np.diff(y) ** 2 - poisson).sum())
     if surplus <= math.sqrt(3 * (poisson @ poisson)):
         return 0.0
-    return surplus / 2 / max(float(y[1:] @ y[:-1]), len(y) * float(y.mean()) ** 2)
+    return surplus / float(max((y[1:] * y[:-1]) @ pairs, y.mean() ** 2 * pairs.sum()))
 
 
 def are_counts(y: Array) -> bool:

@@ -150,6 +150,7 @@ class SeveralSeries:
 
     def _margin(self, analysis: Breakdown) -> float:
         """By how much its changes beat the best account without any, in deviance."""
+        analysis = analysis.judged or analysis
         series, model = analysis.series, analysis.model
         unchanged = Choice(series, self.order, [], NO_CHANGES).likeliest
         return unchanged.score - series.model(model.form, model.changes, model.process).score

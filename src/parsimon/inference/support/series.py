@@ -128,7 +128,8 @@ def series_model(line: ObservedLine, items: ChangeItems, level: float) -> Series
     shifts, seen = kinds // 2, line.points
     places = seen[points + shifts]
     earliest = seen[supported.firsts - 1] + 1 + shifts
-    latest = np.where(kinds, seen[supported.lasts + shifts + 1 - (kinds > 2)] - (kinds < 3), seen[supported.lasts])
+    beyond = np.minimum(supported.lasts + shifts + 1 - (kinds > 2), len(seen) - 1)
+    latest = np.where(kinds, seen[beyond] - (kinds < 3), seen[supported.lasts])
     names = [_KINDS[kind] for kind in kinds.clip(0, 2).tolist()]
     columns = *map(items.at, (places, earliest, latest)), names, *sizes.tolist(), *sides.tolist(), places.tolist()
     periods, is_held = analysis.periods, not analysis.degree
