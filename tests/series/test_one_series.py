@@ -37,6 +37,7 @@ NULLS = {
     "walk with drift": lambda rng: rng.normal(0.3, 1, 300).cumsum(),
     "walk plus noise": lambda rng: 0.3 * rng.normal(size=300).cumsum() + rng.normal(size=300),
     "heavy walk": lambda rng: rng.standard_t(3, 300).cumsum(),
+    "walk with very heavy tails": lambda rng: rng.standard_t(2, 300).cumsum(),
     "moving average": lambda rng: lfilter([1, 0.8], [1], rng.normal(size=300)),
     "sawtooth": lambda rng: T % 50 / 10 + rng.normal(size=300),
     "variance": lambda rng: rng.normal(size=300) * np.where(T < 200, 1, 4),

@@ -1,6 +1,7 @@
 """From the observed points of a series to its season, its changes and its noise. No penalised fit plays a part."""
 
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter
 
 import numpy as np
@@ -100,15 +101,19 @@ def _chosen(plain: Plain, order: int | None) -> tuple[Series, Account]:
     if not (best.changes.total and unchanged.process.is_serial):
         return series, best
     own = Tails(innovations(best), series.least_variance)
-    # The largest steps may be real, and the rest only large shocks.
-    tiers = sorted((tier.steps for tier in best.weighed.tiers() if best.process.is_serial), key=attrgetter("total"))
-    for rival in [unchanged, *(series.model(best.form, steps, best.process) for steps in tiers)]:
+    is_heavy = own.gain >= _HEAVY_GAIN and best.process.is_serial  # then no shock is too large for these tails
+    # Otherwise the largest steps may be real, and only the rest large shocks.
+    tiers = best.weighed.tiers() if best.process.is_serial and not is_heavy else []
+    rivals = (
+        series.model(best.form, tier.steps, best.process) for tier in sorted(tiers, key=attrgetter("steps.total"))
+    )
+    for rival in chain([unchanged], rivals):
         tails = Tails(shocks := innovations(rival), series.least_variance)
         lead = rival.wary_score(series.size) - best.wary_score(series.size)
         if tails.gain > _HEAVY_GAIN / 2 and lead < tails.gain - own.gain + _HEAVY_GAIN:
             break
     else:
-        if own.gain < _HEAVY_GAIN or not best.process.is_serial:
+        if not is_heavy:
             return series, best
         tails, shocks = own, innovations(unchanged)
     series = replace(series, scales=series.scales * tails.inflations(shocks))
