@@ -29,7 +29,7 @@ GAPS = ("none", "random", "driven")
 QGRAPH = """
 suppressMessages(library(qgraph)); files <- commandArgs(TRUE); answers <- read.csv(files[1])
 run <- function() suppressWarnings(suppressMessages(EBICglasso(cor_auto(answers), nrow(answers))))
-cat(min(replicate(5, sum(system.time(run())[1:2]))))
+cat(min(replicate(5, system.time(run())[3])))
 S <- suppressMessages(cor_auto(answers))
 write.csv(rbind(S, as.matrix(wi2net(solve(S)))), files[2], row.names = FALSE)
 """
@@ -125,12 +125,13 @@ def mixed(options):
 
 def timed(name, rows, repeats, **settings):
     times = []
-    for _ in range(repeats):
-        start = time.process_time()
+    for seed in range(repeats):
+        rows = pd.DataFrame(rows).sample(frac=1, random_state=seed)  # the last estimate is remembered
+        start = time.perf_counter()
         model = pm.GraphicalLasso(**settings).fit(rows)
-        fitted = time.process_time()
+        fitted = time.perf_counter()
         supported = (pm.certify(model, rows).effects["status"] == "supported").sum()
-        times.append((time.process_time() - start, fitted - start))
+        times.append((time.perf_counter() - start, fitted - start))
     whole, fit = min(times)
     print(f"{name}: {whole:.3f} s, of which the fit {fit:.3f} s; {supported} edges supported", flush=True)
     return whole

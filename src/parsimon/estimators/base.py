@@ -71,7 +71,8 @@ class Estimator(ShowsStructure, BaseEstimator):
         with thread_limit(self.n_jobs), Progress("Fitting", self.verbose) as progress:
             problem = self.problem(X, y, **row_values)
             problem.warn_of_oddities()
-            selection, final = self.solve(problem, limits, progress)
+            with problem.blas():
+                selection, final = self.solve(problem, limits, progress)
         warn_if_short(final.alphas, final.gaps, limits)
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
         result = self._result_of(selection, final)

@@ -31,6 +31,7 @@ from parsimon.runtime.types import Array, Indices, Mask
 # one without a refit, and so without a score.
 REFIT_RIDGE = 1e-7
 _UNEVEN = 10  # on equal scales, alpha_max is at most the noise of one row
+_THREADED_PRODUCTS = 1e8
 _THREADED_NODES = 100
 _BRACKET_SWEEPS = 500
 _GLIMPSED_ENTRIES, _FEWEST_GLIMPSED = 2**18, 256
@@ -175,6 +176,10 @@ class GraphProblem(Problem):
     @property
     def is_small(self) -> bool:
         return len(self.names) < _THREADED_NODES
+
+    @property
+    def suits_blas_threads(self) -> bool:
+        return len(self.names) ** 2 * max(self.data.size, len(self.names) * 100) > _THREADED_PRODUCTS
 
     @abstractmethod
     def columns(self) -> tuple[Matrix, Indices]:

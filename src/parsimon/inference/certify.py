@@ -1,5 +1,6 @@
 """`certify`: check a fitted model against its data."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,9 @@ def certify(
     """
     rate = ErrorRate.read(level, fdr)
     row_values = {"sample_weight": sample_weight, "groups": groups, "offset": offset, "time": time, "strata": strata}
-    with thread_limit(check_estimator(model, "certify").n_jobs):
+    with thread_limit(check_estimator(model, "certify").n_jobs), ExitStack() as stack:
         problem, point, *_ = fitted = Fitted.of(model, X, y, **row_values)
+        stack.enter_context(problem.blas())
 
         def proved() -> tuple[Any, Any]:
             proof = problem.prove(point, model.tol)

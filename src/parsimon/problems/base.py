@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -19,6 +20,7 @@ from parsimon.problems.grid import DEFAULT_COUNT, Grid
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError, Unsupported
 from parsimon.runtime.progress import Progress
+from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import Array, Indices, Mask
 
 Interval = tuple[float, float]
@@ -136,6 +138,14 @@ class Problem(ABC):
     @abstractmethod
     def is_small(self) -> bool:
         """Whether threads would only take turns at the interpreter."""
+
+    @property
+    def suits_blas_threads(self) -> bool:
+        """Not if all its products are so small that the threads only wait for each other."""
+        return True
+
+    def blas(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.suits_blas_threads else serial_blas()
 
     @property
     def is_chunked(self) -> bool:

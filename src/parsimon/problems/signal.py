@@ -114,6 +114,10 @@ class Signal(LinearProblem):
     def is_small(self) -> bool:
         return self.data.size < _THREADED_POINTS
 
+    @property
+    def suits_blas_threads(self) -> bool:
+        return not self.structure.is_line
+
     # The path
 
     def loss(self, fitted: Array | float) -> float:

@@ -7,6 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from parsimon.penalties.differences.noise import least_variance, rounding_of
+from parsimon.runtime.threads import serial_blas
 from parsimon.runtime.types import TINY, Array
 from parsimon.series.breakdown import Breakdown
 from parsimon.series.choice import Choice, rough_score
@@ -161,6 +162,7 @@ def _as_rates(even: Breakdown, whole: Series, counts: Counts) -> Breakdown:
     return Breakdown(series, model, seasons, whole.y - y, even.step, judged=even)
 
 
+@serial_blas()  # its products are of vectors
 def analyse(
     y: Array, weights: Array, x: Array, order: int | None = None, period: float | None = None,
     counts: Counts | None = None, least: float | None = None,

@@ -14,7 +14,7 @@ import numpy as np
 
 from parsimon.numerics.pieces import partitions, without_pieces
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.types import Array, Indices
+from parsimon.runtime.types import TINY, Array, Indices
 from parsimon.series.changes import NO_CHANGES, SHORTEST, Changes, Tier, Weighed, rough_price
 from parsimon.series.levels import Levels
 from parsimon.series.models import SHORT, Account, Form, Series, rebate
@@ -25,6 +25,8 @@ _MOST_BINS = 20_000  # a longer series suggests its corners by the means of bins
 _WORTH_A_TRY = 15.0  # in deviance: a start that seems further behind is dropped
 _ROUGHNESS = 3.0  # in deviance: what a change may still gain by moving
 _PIECE_PRICE = 3.0  # for each coefficient: short pieces fit the noise, and leave residuals that seem too orderly
+_NOTABLE = 4.0  # the odds for each point: a change with less evidence is not supported at any usual level
+_HINT = 3.0  # in deviance
 _MOST_PRUNED = 10  # changes
 
 # In deviance. Set by simulation, to hold false steps on gentle lines near the level at the least cost in power.
@@ -97,22 +99,37 @@ def rough_score(series: Series) -> float:
 
 
 def doubtful_tiers(series: Series, weighed: Weighed) -> list[Tier]:
-    """Those of the largest steps that, with a drift in place of the other changes, may do about as well."""
-    tiers, changes = weighed.tiers(), weighed.changes
+    """Those of the largest steps that, with a drift or a line in place of the other changes, may do about as well."""
+    changes, weights = weighed.changes, series.weights / series.scales
+    notable = changes.points[weighed.evidence > 2 * math.log(_NOTABLE * series.size)]
+    tiers = [tier for tier in weighed.tiers() if not np.isin(notable, tier.steps.points).all()]
     if changes.kinds.any() or not tiers:
         return tiers
-    weights = series.weights / series.scales
     levels = Levels(series.y, weights, 0.0).trend(changes)
 
-    def score(steps: Changes) -> float:
+    def rough(steps: Changes) -> tuple[float, Process]:
         jumps = np.zeros(series.size)
         jumps[steps.points] = levels[steps.points] - levels[steps.points - 1]
         rest = series.y - jumps.cumsum()
-        periodogram = Periodogram((rest - rest.mean()) * np.sqrt(weights), series.least_variance)
-        return periodogram.best()[0] + rough_price(series.size, steps.total)
+        score, process = Periodogram((rest - rest.mean()) * np.sqrt(weights), series.least_variance).best()
+        return score + rough_price(series.size, steps.total), process
 
-    bound = score(changes) + 2 * _WORTH_A_TRY + 2 * _ROUGHNESS * changes.total
-    return [tier for tier in tiers if score(tier.steps) < bound + tier.shelter(changes.total - tier.steps.total)]
+    def is_doubtful(tier: Tier) -> bool:
+        (score, process), others = rough(tier.steps), changes.total - tier.steps.total
+        is_near = score < bound + 2 * _ROUGHNESS * others + tier.shelter(others)
+        return is_near and (process.is_serial or slope_gains(series, tier.steps)[0] > _HINT)
+
+    bound = rough(changes)[0] + 2 * _WORTH_A_TRY
+    return list(filter(is_doubtful, tiers))
+
+
+def slope_gains(series: Series, steps: Changes) -> tuple[float, float]:
+    """In deviance, under independent noise: of one slope in all the segments, and of its own in each."""
+    weights, starts = series.weights / series.scales, steps.edges(series.size)[:-1]
+    y, times = without_pieces(np.array([series.y, series.times]), weights, series.times, starts, 0) * np.sqrt(weights)
+    products, squares = np.add.reduceat(times * y, starts), np.add.reduceat(times**2, starts) + TINY
+    variance = max(float(y @ y) / series.freedom(steps, 0), series.least_variance)
+    return products.sum() ** 2 / squares.sum() / variance, (products**2 / squares).sum() / variance
 
 
 class Choice:
@@ -190,7 +207,7 @@ class Choice:
     def _doubted(self, best: Account) -> Account:
         """Large steps vouch for no others: beside them too, the rest must beat a drift and a trend."""
         bars, tiers = [(self._wary(best), best)], doubtful_tiers(self.series, best.weighed)
-        if best.changes.total > 1 and self._may_be_weak(best):
+        if best.changes.total > 1 and self._may_be_weak(best) and (self.series.size < SHORT or not tiers):
             steps = self._on_drift.changes.take(self._on_drift.changes.kinds == 0)
             if 0 < steps.total < best.changes.total and all(steps.total != tier.steps.total for tier in tiers):
                 tiers.append(Tier(steps, is_apart=False))

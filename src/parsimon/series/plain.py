@@ -9,8 +9,8 @@ from parsimon.numerics.pieces import without_pieces
 from parsimon.numerics.seasons import harmonics
 from parsimon.penalties.differences.noise import noise_level
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.types import TINY, Array, Indices
-from parsimon.series.choice import doubtful_tiers, ladder
+from parsimon.runtime.types import Array, Indices
+from parsimon.series.choice import doubtful_tiers, ladder, slope_gains
 from parsimon.series.levels import Levels
 from parsimon.series.models import Account, Form, Series, rebate
 from parsimon.series.process import WHITE, Periodogram, Process
@@ -92,13 +92,9 @@ class Plain:
     @cached_property
     def _has_slopes(self) -> bool:
         """Whether the segments slope, all one way or each its own."""
-        series, changes = self.series, self.weighed.changes
-        starts, count = changes.edges(series.size)[:-1], changes.total + 1
-        times = without_pieces(series.times, self._weights, series.times, starts, 0) * np.sqrt(self._weights)
-        products, squares = np.add.reduceat(times * self._residuals, starts), np.add.reduceat(times**2, starts) + TINY
-        variance = self.levels.variance(changes)
-        shared, own = products.sum() ** 2 / squares.sum(), (products**2 / squares).sum()
-        return bool(shared > math.log(series.size) * variance or own > (count + 4 * math.sqrt(2 * count)) * variance)
+        shared, own = slope_gains(self.series, self.weighed.changes)
+        count = self.weighed.changes.total + 1
+        return bool(shared > math.log(self.series.size) or own > count + 4 * math.sqrt(2 * count))
 
     def is_flat(self, period: float) -> bool:
         """Whether a long cycle does not show within the segments."""

@@ -16,9 +16,13 @@ from parsimon.graphs.base import Estimated, Nodewise, Shuffled
 from parsimon.graphs.gaussian.correlations import Correlations, definite, latent_correlations, pearson_correlations
 from parsimon.graphs.gaussian.problem import WithoutRows, mean_loss, sample_loss
 from parsimon.runtime.cached import cached_property
+from parsimon.runtime.remembered import remember_last
 from parsimon.runtime.types import Array, Indices, Sparse
 
 _WORK_PER_CELL = 2000  # operations, for one estimate from whole rows; EM takes about ten such steps
+
+# A fit and its verdict ask for the same estimate in turn.
+_latent, _pearson = remember_last(latent_correlations), remember_last(pearson_correlations)
 
 
 def observed_loss(precision: Array, centred: Array, weights: Array) -> float:
@@ -37,7 +41,7 @@ class EstimatedProblem(WithoutRows):
 
     @cached_property
     def found(self) -> Correlations:
-        estimate, weights = latent_correlations if self.is_latent else pearson_correlations, self.part.weights
+        estimate, weights = _latent if self.is_latent else _pearson, self.part.weights
         return estimate(self.values[self.used], weights / weights.sum(), self.part.noise.observations)
 
     @cached_property
