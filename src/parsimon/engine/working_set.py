@@ -30,6 +30,7 @@ _LONGEST_JUMP = 0.6  # a longer jump in alpha is taken through waypoints
 _ROUGH = 1e-2  # the accuracy of waypoints
 _LEAST_PRESSURE = 0.5
 _MOST_ATTEMPTS = 200
+_DEAR_BARRIER = 300  # coefficients, past which it costs far more than two more attempts by the quick solver
 # With more nonzeros than the first, alphas that a working set fails cost more than a round. So the next goes only a
 # little further than the last one came.
 _DEAR, _FURTHER, _LEAST_REACH, _ANY = 100, 3, 12, 2**31
@@ -152,7 +153,7 @@ class WorkingSetPath:
             coefs, duals, checked = self._solve(coords, most_nonzero, batch, bool(wanted[: len(batch)].any()))
         batch = batch[: len(coefs)]
         gaps = checked.gaps / self._problem.scales(partial(self._objectives, coords, coefs, batch))
-        solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)])
+        solved = self._accept(gaps, checked.outside_excess, wanted[: len(batch)], len(coords))
         self._reach = _ANY if self._is_whole else next_reach(solved, coefs)
         if solved < len(wanted):
             self._move_on(batch, coords, coefs, checked.gradient, solved)
@@ -223,7 +224,7 @@ class WorkingSetPath:
         self._failures += 1
         self._barrier_turns = 2**self._failures
 
-    def _accept(self, gaps: Array, outside_excess: Array, wanted: Array) -> int:
+    def _accept(self, gaps: Array, outside_excess: Array, wanted: Array, width: int) -> int:
         """How many leading points are done with. One that cannot be improved counts, and its gap tells."""
         tol = self._limits.tol
         # A small gap alone would let a weak variable go missing beside a strong one.
@@ -240,12 +241,13 @@ class WorkingSetPath:
         if is_stuck or self._attempts >= min(self._limits.max_iter, _MOST_ATTEMPTS):
             self._attempts, self._best_gap, self._tightening = 0, np.inf, 1.0
             return solved + 1
-        self._best_gap = min(self._best_gap, gap)
-        is_failing = self._attempts >= (2 if is_complete[solved] else 5)
-        if is_failing and self._has_barrier and not self._used_barrier:
+        is_unmoved, self._best_gap = not gap < self._best_gap / 2, min(self._best_gap, gap)
+        allowed = 5 if not is_complete[solved] else 4 if width > _DEAR_BARRIER else 2
+        if self._has_barrier and not self._used_barrier and self._attempts >= allowed:
             self._turn_to_barrier()
         if is_complete[solved]:
-            self._tightening *= max(1e-3, min(0.3, 0.3 * tol / gap))
+            is_pressed = is_unmoved and self._has_barrier and not self._barrier_turns and not self._used_barrier
+            self._tightening *= 1e-2 if is_pressed else max(1e-3, min(0.3, 0.3 * tol / gap))
         return solved
 
     def _move_on(self, batch: Array, coords: Indices, coefs: Array, at: Callable[[int], Array], solved: int) -> None:
