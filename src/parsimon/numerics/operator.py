@@ -12,7 +12,7 @@ from parsimon.numerics.sparse import sparse_dot
 from parsimon.runtime.jit import helper, kernel, span
 from parsimon.runtime.types import Array, Indices
 
-SPARSE, DENSE, GRAM, BLOCKS = range(4)
+SPARSE, DENSE, GRAM, BLOCKS, COUPLED = range(5)
 
 _NO_INDICES = np.empty(0, dtype=np.int64)
 
@@ -21,6 +21,9 @@ class Operator(NamedTuple):
     """BLOCKS is a sum of dense symmetric blocks, in which coefficient `j` has the rows `row_of[2 * j : 2 * j + 2]`.
 
     Row `r` is `write[starts[r] : starts[r + 1]]`. It lands in the image at `offset_of[r]`, and reads entry `r`.
+
+    COUPLED is for dense columns under classes that interact. A column, times `write`, lands in its class's part of the
+    image, and times `read` in a last part that all share. That one counts against the others.
     """
 
     storage: int
@@ -35,6 +38,12 @@ class Operator(NamedTuple):
 
 
 @helper
+def _coupled_parts(operator: Operator, j: int, image: Array) -> tuple[Array, Array, Array, Array, Array]:
+    row, at = operator.rows[operator.row_of[j]], operator.offset_of[j]
+    return row, operator.write[at:], image[at:], operator.read[at:], image[len(operator.read) :]
+
+
+@helper
 def gradient_change(operator: Operator, j: int, image: Array) -> float:
     total = 0.0
     if operator.storage == SPARSE:
@@ -43,6 +52,10 @@ def gradient_change(operator: Operator, j: int, image: Array) -> float:
         row, part = operator.rows[operator.row_of[j]], image[operator.offset_of[j] :]
         for i in range(len(row)):
             total += row[i] * part[i]
+    elif operator.storage == COUPLED:
+        row, root, part, coupling, shared = _coupled_parts(operator, j, image)
+        for i in range(len(row)):
+            total += row[i] * (root[i] * part[i] - coupling[i] * shared[i])
     elif operator.storage == BLOCKS:
         total = image[operator.row_of[2 * j]] + image[operator.row_of[2 * j + 1]]
     else:
@@ -55,6 +68,12 @@ def move(operator: Operator, j: int, step: float, image: Array) -> None:
     if operator.storage == SPARSE:
         for entry in span(operator.starts[j], operator.starts[j + 1]):
             image[operator.indices[entry]] += step * operator.write[entry]
+    elif operator.storage == COUPLED:
+        row, root, part, coupling, shared = _coupled_parts(operator, j, image)
+        for i in range(len(row)):
+            part[i] += step * row[i] * root[i]
+        for i in range(len(row)):
+            shared[i] += step * row[i] * coupling[i]
     elif operator.storage == BLOCKS:
         for side in range(2):
             r = operator.row_of[2 * j + side]
@@ -80,6 +99,14 @@ def clear(operator: Operator, j: int, image: Array) -> None:
     else:
         for i in span(operator.offset_of[j], operator.offset_of[j] + operator.rows.shape[1]):
             image[i] = 0.0
+        if operator.storage == COUPLED:
+            image[len(operator.read) :] = 0.0
+
+
+@helper
+def in_turn(operator: Operator, at: int) -> int:
+    """The coefficient to visit at this step of a sweep. A class's part of the image stays in the cache for its turn."""
+    return operator.by_output[at] if operator.storage == COUPLED else at
 
 
 @helper
@@ -105,8 +132,9 @@ def _rows_of(operator: Operator, a: int, b: int, c: int, d: int) -> tuple[int, i
 
 @kernel
 def move_all(operator: Operator, steps: Array, image: Array) -> None:
-    if operator.storage == SPARSE or operator.storage == BLOCKS:
-        for j in range(len(steps)):
+    if operator.storage != DENSE and operator.storage != GRAM:
+        for at in range(len(steps)):
+            j = in_turn(operator, at)
             if steps[j] != 0:
                 move(operator, j, steps[j], image)
         return
@@ -125,7 +153,8 @@ def move_all(operator: Operator, steps: Array, image: Array) -> None:
 def add_gradient_changes(operator: Operator, image: Array, among: Array, gradient: Array) -> None:
     """At the coefficients where `among` is not zero."""
     if operator.storage != DENSE:
-        for j in range(len(gradient)):
+        for at in range(len(gradient)):
+            j = in_turn(operator, at)
             if among[j] != 0:
                 gradient[j] += gradient_change(operator, j, image)
         return

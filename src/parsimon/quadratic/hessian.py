@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsimon.data.block import scale_entries
-from parsimon.numerics.operator import DENSE, GRAM, SPARSE, Operator, add_gradient_changes, move_all
+from parsimon.numerics.operator import COUPLED, DENSE, GRAM, SPARSE, Operator, add_gradient_changes, move_all
 from parsimon.numerics.sparse import SparseRows
 from parsimon.quadratic.model import Model
 from parsimon.runtime.types import Array
@@ -39,10 +39,17 @@ class Hessian:
         assert block is not None and curvature is not None
         outputs, n = curvature.diagonal.shape
         root, self._signs = np.sqrt(curvature.diagonal), np.ones(outputs * n)
-        self.image_size, self.entries = outputs * n, block.entries
+        if curvature.coupling is not None:
+            self._signs = np.concatenate([self._signs, -np.ones(n)])
+        self.image_size, self.entries = len(self._signs), block.entries
+        places = block.column_of, block.output_of * n, np.argsort(block.output_of, kind="stable")
         if not block.is_sparse and curvature.is_shared():
-            by_output = np.argsort(block.output_of, kind="stable")
-            self.operator = Operator(DENSE, block.columns * root[0], block.column_of, block.output_of * n, by_output)
+            self.operator = Operator(DENSE, block.columns * root[0], *places)
+            return
+        if not block.is_sparse and curvature.coupling is not None:
+            rows = np.ascontiguousarray(block.columns)
+            self.operator = Operator(COUPLED, rows, *places, curvature.coupling.ravel(), root.ravel())
+            self.entries *= 3
             return
         columns = sp.csr_array(block.columns if outputs == 1 else block.columns[block.column_of])
         write = scale_entries(columns, root, block.output_of if outputs > 1 else None)
@@ -51,11 +58,10 @@ class Hessian:
             write = sp.csr_array((write.data, indices, write.indptr), shape=(write.shape[0], outputs * n))
         if curvature.coupling is not None:
             write = sp.hstack([write, scale_entries(columns, curvature.coupling, block.output_of)], format="csr")
-            self._signs = np.concatenate([self._signs, -np.ones(n)])
         data, indices, starts = SparseRows.of(write)
         read = data if curvature.coupling is None else data * self._signs[indices]
         self.operator = Operator(SPARSE, read=read, write=data, indices=indices, starts=starts)
-        self.image_size, self.entries = len(self._signs), 5 * len(data)  # a sparse entry costs several dense ones
+        self.entries = 5 * len(data)  # a sparse entry costs several dense ones
 
     def image(self, step: Array) -> Array:
         image = np.zeros(self.image_size)

@@ -115,9 +115,10 @@ class ChangeItems(Items):
         each = by_feature(coords, values, len(self.names), outputs)[firsts].T.copy()
         sizes = np.abs([structure.differences(column)[: structure.changes] for column in each]).sum(axis=0)
         if seen is not None and self.reach == 1:  # a change could lie anywhere between two observed points
-            points = np.unique(seen if self.found.places is None else self.found.places[seen])
-            gaps = np.searchsorted(points, np.arange(len(sizes)), side="right")
-            sizes = np.bincount(gaps, sizes, len(points) + 1)[gaps]
+            is_seen = np.zeros(structure.size, bool)
+            is_seen[seen if self.found.places is None else self.found.places[seen]] = True
+            gaps = is_seen.cumsum()[: len(sizes)]
+            sizes = np.bincount(gaps, sizes)[gaps]
         return nonzero(sizes)
 
     def face(self, values: Array, kept: Indices) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsimon.numerics.operator import Operator, gradient_change, move
+from parsimon.numerics.operator import Operator, gradient_change, in_turn, move
 from parsimon.penalties.bounds.box import UNBOUNDED, Box
 from parsimon.quadratic.descent import Descent, DescentSolver
 from parsimon.quadratic.model import Effort, Goal, Model
@@ -38,7 +38,8 @@ def _sweep(
     if pivot >= 0:
         gradient, inverse = start_gradient[pivot] + gradient_change(operator, pivot, image), 1 / couplings[pivot]
         residual, owed = abs(gradient) / columns.slack[pivot], -gradient * inverse
-    for j in range(len(coef)):
+    for at in range(len(coef)):
+        j = in_turn(operator, at)
         if j == pivot:
             continue
         curvature, l1, slack = columns.curvatures[j] + alpha * columns.l2[j], alpha * columns.l1[j], columns.slack[j]
