@@ -228,3 +228,9 @@ def test_an_open_order_survives_a_file(tmp_path):
 def test_bad_settings_are_named(penalty, loss, X, words):
     with pytest.raises(ValueError, match=words):
         pm.SparseRegressor(penalty, loss=loss).fit(X, noise(17))
+
+
+def test_two_steps_close_together_do_not_hide_each_other():
+    for seed in range(30):
+        y = 2.5 * (T >= 150) + 2.5 * (T >= 158) + np.random.default_rng(seed).standard_t(3, size=300)
+        assert any(change.earliest <= 158 and change.latest >= 150 for change in analysed(y).series.changes)

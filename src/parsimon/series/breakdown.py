@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from parsimon.numerics.pieces import without_pieces
 from parsimon.runtime.cached import cached_property
-from parsimon.runtime.types import TINY, Array, Indices
+from parsimon.runtime.types import TINY, Array, Indices, Mask
 from parsimon.series.changes import Changes
 from parsimon.series.levels import Levels
 from parsimon.series.models import SHORT, Account, Series
 from parsimon.series.season import Season
-from parsimon.series.tails import local_variances, storm_variances
+from parsimon.series.tails import LONGEST_STORM, local_variances, storm_variances
 
 _MOST_REFITS = 4  # of the process, each without one of the weakest changes
 _SIDEBAND = 2.5  # cycles, over the whole series
@@ -192,7 +192,25 @@ class Breakdown:
         changes = Changes(weighed.places(), weighed.changes.kinds).take(is_kept)
         firsts, lasts = (ends[is_kept] for ends in weighed.ranges(_RANGES_SHARE * level / max(changes.total, 1)))
         errors = np.sqrt(weighed.variances * self._inflations)[is_kept] / self.step**changes.kinds
-        return Supported(changes, np.minimum(firsts, changes.points), np.maximum(lasts, changes.points), errors)
+        found = Supported(changes, np.minimum(firsts, changes.points), np.maximum(lasts, changes.points), errors)
+        merged = self._with_pairs_merged(~is_kept, level)
+        return merged if merged and merged.changes.total > changes.total else found
+
+    def _with_pairs_merged(self, fails: Mask, level: float) -> Supported | None:
+        """Two steps close together leave each other little to show. If both fail, they are tested as one."""
+        form, weighed, process, *_ = self.model
+        points, is_open = weighed.changes.points, fails & (weighed.changes.kinds == 0)
+        pairs = np.flatnonzero(is_open[:-1] & is_open[1:] & (np.diff(points) < LONGEST_STORM))
+        if self.are_counts or not len(pairs):
+            return None
+        weaker = pairs + (weighed.evidence[pairs + 1] < weighed.evidence[pairs])
+        rest = weighed.changes.take(np.delete(np.arange(len(points)), weaker))
+        found = replace(self, model=self.series.model(form, rest, process)).supported(level)
+        # The true step may be either of the two, so a range that meets them takes in both.
+        starts, ends = points[pairs], points[pairs + 1]
+        meets = (found.firsts[:, None] <= ends) & (found.lasts[:, None] >= starts)
+        firsts = np.minimum(found.firsts, np.where(meets, starts, self.series.size).min(axis=1))
+        return found._replace(firsts=firsts, lasts=np.maximum(found.lasts, np.where(meets, ends, 0).max(axis=1)))
 
     def _sizes(self, changes: Changes) -> Array:
         before, after = self.sides(changes, self.trend_with(changes))

@@ -18,7 +18,7 @@ _FLAT = 1.3  # moves over two steps that are at most so many times those over on
 _CHANCE_SHARE = 0.5  # of a local variance's standard error, which is put down to chance
 _MOST_BLOCKS = 1000
 _SHORTEST_STRETCH = 10  # points with one variance
-_LONGEST_STORM = 20  # points: so many values hardly ever share a sign by chance
+LONGEST_STORM = 20  # points: so many values hardly ever share a sign by chance
 _SCALE_PRICE = 3.0  # times BIC's for one parameter: neighbouring errors may share a point
 _SCALE_ERRORS = 3.0  # over the root of the length: two standard errors of a variance
 _LEAST_SCALE = 0.25  # of the mean variance: a quiet stretch gets only so much more weight
@@ -79,8 +79,8 @@ def storm_variances(squares: Array, points: Indices) -> Array:
     Where noise comes in storms, a few large values of one sign may be one more storm.
     """
     size, lengths = len(squares), np.diff(np.concatenate([[0], points, [len(squares)]]))
-    is_short = np.minimum(lengths[1:], lengths[:-1]) < _LONGEST_STORM
-    if size < _LONGEST_STORM or not is_short.any():
+    is_short = np.minimum(lengths[1:], lengths[:-1]) < LONGEST_STORM
+    if size < LONGEST_STORM or not is_short.any():
         return np.zeros(len(points))
     worst = sliding_window_view(squares, _SHORTEST_STRETCH).sum(axis=1).max()
     return is_short * worst / chdtri(_SHORTEST_STRETCH, 1 / size)
