@@ -115,7 +115,7 @@ class SparseLinearModel(Estimator):
 
     def _found(self, problem: Any, point: Point, **common: Any) -> LinearResult:
         (solution,), classes = problem.export(Stretch.of(point)), problem.data.classes
-        coef = None
+        coef, structure = None, problem.describe(point)  # first, since it has temporaries as large as `coef`
         if not problem.keeps_factors:
             solution.fill(coef := np.zeros(problem.shape))
             # Outputs come first, as in scikit-learn, where two classes also get an axis.
@@ -128,7 +128,7 @@ class SparseLinearModel(Estimator):
         if layout and self.missing == "fill":
             layout = replace(layout, fills=problem.fills())
         return LinearResult(
-            kind=problem.source, structure=problem.describe(point), names=problem.names, coef=coef, classes=classes,
+            kind=problem.source, structure=structure, names=problem.names, coef=coef, classes=classes,
             intercept=solution.intercept if has_outputs else float(solution.intercept[0]), loss=problem.loss_object,
             layout=layout, penalised=problem.penalised(point), **common,
         )  # fmt: skip
