@@ -8,6 +8,7 @@ from parsimon.engine.composite import Composite
 from parsimon.engine.witness import TIGHT, ZERO_MARGIN, Witness, excess_of
 from parsimon.numerics.linalg import solve_semidefinite
 from parsimon.numerics.tolerances import OBJECTIVE_ROUNDING, TINY
+from parsimon.runtime.lockstep import each
 from parsimon.runtime.types import Array
 
 FAR = 14.0  # how far a bracket looks, in log alpha
@@ -28,6 +29,7 @@ class NearWitness:
             self._hessian = self._hessian + alpha * self._subspace.reduce_both(face.curvature(values))
         # As alpha falls by the fraction t of itself, the solution moves by t * step.
         self._step = alpha * self._solved(face.centre(values))
+        self._known = [(alpha, values)]
 
     def _solved(self, slope: Array) -> Array:
         return self._subspace.expand(solve_semidefinite(self._hessian, self._subspace.reduce(slope)))
@@ -48,7 +50,8 @@ class NearWitness:
     def holds(self, alpha: float) -> bool | None:
         """Whether the pattern is the solution's at this alpha. None if steps with the witness's Hessian cannot tell."""
         point, face, restriction, *_ = self._witness
-        values, last = point.values + (1 - alpha / point.alpha) * self._step, np.inf
+        near, values = min(self._known, key=lambda known: abs(known[0] - alpha))
+        values, last = values + (near - alpha) / point.alpha * self._step, np.inf
         if not face.gauge_is_exact:
             return None
         while last > OBJECTIVE_ROUNDING * self._problem.empty.scale:
@@ -57,6 +60,7 @@ class NearWitness:
             if not (decrement := float(step @ slope)) < _CHORD_RATE * last:
                 return None
             values, last = values - step, decrement
+        self._known.append((alpha, values))
         if face.inequalities(values).min(initial=np.inf) <= 0:
             return False
         excess = excess_of(face, values, restriction.full_gradient(values), alpha)
@@ -101,7 +105,7 @@ def _first_root(violation: Callable[[float], float], end: float) -> float:
 
 def bracket(
     alpha: float, holds: Callable[[float], bool], precision: float = 1e-3, reach: float = FAR,
-    guess: tuple[float, float] | None = None,
+    guess: tuple[float, float] | None = None, is_chunked: bool = False,
 ) -> tuple[float, float]:  # fmt: skip
     """The furthest alphas at which `holds` was seen, before the first at which it was not. The rest is in log alpha."""
 
@@ -124,4 +128,5 @@ def bracket(
             inside, outside = (middle, outside) if holds(alpha * np.exp(direction * middle)) else (inside, middle)
         return float(alpha * np.exp(direction * inside))
 
-    return end(-1), end(1)
+    low, high = each(is_chunked, lambda: end(-1), lambda: end(1))
+    return low, high

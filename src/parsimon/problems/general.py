@@ -229,7 +229,8 @@ class GeneralProblem(LinearProblem):
         has_tangent = engine.loss.is_smooth and face.is_fixed and not engine.term.needs_multipliers
         if has_tangent and face.subspace.dimension <= _LARGEST_TANGENT:
             near = NearWitness(engine, witness)
-            return self.bracket(witness.point, Limits(), FAR, near.holds, guess=near.interval())
+            search = {"guess": near.interval(), "is_chunked": self.is_chunked}
+            return self.bracket(witness.point, Limits(), FAR, near.holds, **search)
         if face.is_fixed or engine.loss.is_quadratic:
             return self.bracket(witness.point, Limits(), FAR)
         return self.bracket(witness.point, Limits(max_iter=_NEAR_STEPS), NEAR)
