@@ -1,8 +1,11 @@
-"""A loss with kinks on a working set: by simplex steps if it is a linear program, and else by splitting."""
+"""A loss with kinks on a working set: directly along a line, by simplex steps if it is a small linear program,
+and else by splitting.
+"""
 
 import numpy as np
 
 from parsimon.data.block import Block, Curvature, dense
+from parsimon.engine.kink_chain import KinkChain
 from parsimon.engine.kink_splitting import KinkSplitting
 from parsimon.engine.simplex import Simplex, Stalled, suits_simplex
 from parsimon.losses.base import Loss
@@ -24,10 +27,13 @@ class KinkSolver:
         self._block, self._loss, self._term, self._goal, self._effort = block, loss, term, goal, effort
         model = Model(block, Curvature(np.tile(loss.weights, (loss.outputs, 1))))
         self.norms = model.norms
-        self._subspace = self._reciprocals = self._hinges = None
+        self._subspace = self._reciprocals = self._hinges = self._chain = None
         if isinstance(term, Subspace):
             self._term = self._subspace = term.graded(self.norms)
             self._is_linear = suits_simplex(block, term.dimension, moves_little)
+        elif steps := term.steps_along_line():
+            seen = block.predict(np.arange(len(self.norms), dtype=float)[None]).ravel().astype(int)
+            self._chain, self._is_linear = KinkChain(*steps, seen, loss), True
         elif suits_simplex(block, len(self.norms), moves_little):
             self._reciprocals, self._hinges = term.lasso_weights, term.hinges(model)
             self._is_linear = self._reciprocals is not None or self._hinges is not None
@@ -71,6 +77,9 @@ class KinkSolver:
 
     def solve(self, coef: Array, alpha: float, is_path: bool = False) -> Array:
         """Update `coef`, and return its dual point."""
+        if self._chain is not None:
+            self._effort.steps += 1
+            return self._chain.solve(coef, alpha)[None]
         if self._is_linear:
             try:
                 if self._subspace is not None:

@@ -207,6 +207,10 @@ class Term(ABC):
         """Its `Hinges`, if a change of basis that suits these columns makes it a weighted l1 norm. Else None."""
         return None
 
+    def steps_along_line(self) -> tuple[Indices, Array] | None:
+        """If it weighs only the steps of a signal: the coefficients in their order, and the weight of each step."""
+        return None
+
     def solver_within(self, box: Box, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         """One that keeps within bounds by itself, from a start that is within them."""
         raise NotImplementedError

@@ -138,6 +138,12 @@ class DifferenceTerm(WholeTerm):
         is_plain = self.structure.order and self._is_ordered and not self._coefficients.is_signal
         return self._ordered_hinges if is_plain and not is_uneven(model.norms) else None
 
+    def steps_along_line(self) -> tuple[Indices, Array] | None:
+        line: Any = self.structure
+        if not (self._coefficients.is_signal and line.is_line) or line.order or line.sparsity or len(self.free):
+            return None
+        return self.points, np.full(self.count, self.gain) * line.edge_weights
+
     def solver(self, model: Model, goal: Goal, effort: Effort) -> QuadraticSolver:
         is_signal = self._coefficients.is_signal and model.block is not None and not model.has_extra_rows
 
