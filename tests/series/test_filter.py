@@ -48,6 +48,17 @@ def test_the_filter_is_generalised_least_squares(process):
     assert series.deviance(changes, process, 1) == pytest.approx((expected, variance), rel=1e-4)
 
 
+def test_a_memory_fades_with_the_distance_between_points():
+    rng, process = np.random.default_rng(3), Process(0.8, ratio=0.5)
+    times, y = rng.exponential(size=SIZE).cumsum(), rng.normal(size=SIZE)
+    noise = process.shock_variance * (0.8 ** np.abs(times - times[:, None]) / (1 - 0.8**2) + 0.5 * np.eye(SIZE))
+    level = np.linalg.solve(noise, np.ones(SIZE))
+    projection = np.linalg.inv(noise) - np.outer(level, level) / level.sum()
+    series, step = Series(y, times, *np.ones((2, SIZE)), 0.0), 1.0 * (np.arange(SIZE) >= 30)
+    assert series.deviance(NO_CHANGES, process, 0)[1] == pytest.approx(y @ projection @ y / (SIZE - 1), rel=1e-4)
+    assert series.smoothed(NO_CHANGES, process, 0).scores[0, 30] == pytest.approx(step @ projection @ y, rel=1e-3)
+
+
 def test_the_filter_keeps_its_digits_over_a_long_curve():
     times = np.arange(200_000.0)
     y = (times / 1e4) ** 2 + np.random.default_rng(1).normal(size=len(times))

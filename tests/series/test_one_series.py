@@ -234,3 +234,22 @@ def test_two_steps_close_together_do_not_hide_each_other():
     for seed in range(30):
         y = 2.5 * (T >= 150) + 2.5 * (T >= 158) + np.random.default_rng(seed).standard_t(3, size=300)
         assert any(change.earliest <= 158 and change.latest >= 150 for change in analysed(y).series.changes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_weights_do_not_turn_a_long_drift_into_steps(seed):
+    rng, size = np.random.default_rng(seed), 3000
+    weights = rng.lognormal(0, 1.5, size)
+    drift = lfilter([0.19**0.5], [1, -0.9], rng.normal(size=size))
+    y = 8 * (np.arange(size) >= 1000) + drift + rng.normal(size=size) / np.sqrt(weights)
+    assert_changes(analysed(y, weights=weights).series, ("level", 1000, 8))
+
+
+@pytest.mark.parametrize("kind", ["numbers", "answers"])
+def test_days_that_differ_are_no_changes_however_many_rows_they_have(kind):
+    false = 0
+    for rng in map(np.random.default_rng, range(20)):
+        x = np.arange(2000).repeat(np.ceil(rng.lognormal(0.5, 1.2, 2000)).astype(int))
+        y = rng.normal(size=2000)[x] + 1.5 * rng.normal(size=len(x))
+        false += bool(analysed(y if kind == "numbers" else 1.0 * (y > 1), x).series.changes)
+    assert false <= 2

@@ -192,7 +192,7 @@ class Choice:
         steps = [(self._forms[0], self._steps, WHITE)] * (self._steps.total > 0 and self._forms[0].kinds == (0,))
         if series.size >= SHORT:
             steps, starts = self._promising(steps, starts)
-        if series.size < SHORT or not starts:
+        if series.size < SHORT or not starts or np.ptp(series.weights):  # the starts' periodograms cannot use weights
             models.append(self._on_drift)
         models += [series.model(*each) for each in steps]
         models += [series.settled(form, changes, process, drift) for form, changes, process in starts]

@@ -26,7 +26,7 @@ def _filter(
     u = len(terms)
     size = u + 2
     mean, shared = work[size], work[size + 1]
-    one, two, shock, error, echo = noise[0], noise[1], noise[2], noise[3], noise[4]
+    two, shock, error, echo = noise[1], noise[2], noise[3], noise[4]
     squares, log_determinant, product, origin = 0.0, 0.0, 1.0, y[first]
     for t in range(first, stop):
         if t > first:
@@ -52,6 +52,7 @@ def _filter(
             mean[i] += gain * innovation
             for j in range(i + 1):  # rounding would leave an asymmetry that no later point corrects
                 work[i, j] = work[j, i] = work[i, j] - gain * shared[j]
+        one = noise[0] * spreads[2, t]
         for i in range(size + 1):  # the last row is the mean
             for j in range(u - 1):
                 work[i, j] += spacings[j, t] * work[i, j + 1]
@@ -71,8 +72,9 @@ def _smooth(
     u = len(terms)
     size = u + 2
     score, shared = work[size], work[size + 1]
-    one, two, error, echo = noise[0], noise[1], noise[3], noise[4]
+    two, error, echo = noise[1], noise[3], noise[4]
     for t in range(first + len(kept) - 1, first - 1, -1):
+        one = noise[0] * spreads[2, t]
         for i in range(size + 1):  # the last row is the score
             for j in range(u - 1):
                 work[i, u - 1 - j] += spacings[u - 2 - j, t] * work[i, u - 2 - j]
@@ -120,7 +122,8 @@ class Smoothing(NamedTuple):
 class Kalman:
     """`frees` says which term changes at each point: 0 for none, 1 for the level, 2 for the slope, and so on.
 
-    `spacings` are those of `Spline`. `spreads` multiply the variances of the shocks and of the errors.
+    `spacings` are those of `Spline`. `spreads` multiply the variances of the shocks and of the errors, and the first
+    coefficient on the way to the next point.
     """
 
     def __init__(self, y: Array, spacings: Array, spreads: Array, process: Process, degree: int) -> None:

@@ -18,10 +18,13 @@ from parsimon.series.changes import Changes
 from parsimon.series.levels import Counts
 
 _FEWEST_POINTS = 4
+_FEWEST_TO_TEMPER = 20
+_TEMPERING_ROUNDS = 3
 _DISPERSIONS = 0.5, 4.0  # whole numbers whose variance is so many times their mean are counts
 _WIDE = 0.1  # so are those whose variance is more, if it is this share of the squared mean
 _KNOTS_FOR_A_CHANGE = 5  # a shrunken fit takes a few knots for each change before it reaches the weakest
 _GROSS = 3.0  # standard deviations: an outlier beyond this may get a piece of its own before a change does
+_YES_OR_NO = Counts(-1.0)
 _QUANTILE_ROUNDS = 2
 _SPARSITY_BAND = 0.5  # of the smaller tail: the width over which the density at a quantile is judged
 
@@ -37,6 +40,30 @@ def _excess(y: Array, weights: Array) -> float:
     if surplus <= math.sqrt(3 * (poisson @ poisson)):
         return 0.0
     return surplus / float(max((y[1:] * y[:-1]) @ pairs, y.mean() ** 2 * pairs.sum()))
+
+
+def _dispersion(shares: Array, trials: Array) -> float:
+    """How many times the binomial variance lies between neighbours. It is 1 if within chance."""
+    pairs, (before, after) = 1 / trials[1:] + 1 / trials[:-1], (shares[:-1], shares[1:])
+    binomial = pairs @ (before * (1 - after) + after * (1 - before)) / 2
+    ratio = float(np.sum((after - before) ** 2) / (binomial + TINY))
+    return ratio if ratio > 1 + 2 * math.sqrt(3 / len(shares)) else 1.0
+
+
+def _tempered(y: Array, weights: Array) -> Array:
+    """Where each point also has an error of its own, a heavy one is less precise than its weight says."""
+    if len(y) < _FEWEST_TO_TEMPER or not np.ptp(weights) or not np.ptp(y):
+        return weights
+    moves, said = np.diff(y) / np.ptp(y), 1 / weights
+    squares = -moves[1:] * moves[:-1]  # their means are the points' variances, whatever the steps and drifts
+    terms, variances = np.array([said, np.full(len(y), said.mean())]), said
+    for _ in range(_TEMPERING_ROUNDS):
+        sums = variances[1:] + variances[:-1]
+        roots = 1 / np.sqrt(sums[1:] * sums[:-1])
+        falling, own = np.linalg.lstsq((terms[:, 1:-1] * roots).T, squares * roots)[0].clip(0)
+        share = own / (falling + own + TINY)
+        variances = (1 - share) * said + share * said.mean()
+    return 1 / variances
 
 
 def are_counts(y: Array) -> bool:
@@ -70,15 +97,18 @@ class ObservedLine:
             totals = np.bincount(places, weights)
             values, weights = values[0] + np.bincount(places, weights * (values - values[0])) / (totals + TINY), totals
         self.points: Indices = np.flatnonzero(weights)
-        self.y, self.weights, self.x = values[self.points], weights[self.points], self.found.coordinates[self.points]
+        self.y, self.x = values[self.points], self.found.coordinates[self.points]
+        self.weights = _tempered(self.y, weights[self.points])
         self.is_testable = len(self.points) >= _FEWEST_POINTS + self.found.structure.order
+        if places is not None and len(self.y) >= _FEWEST_TO_TEMPER and self.counts == _YES_OR_NO:
+            self.weights = self.weights / _dispersion(self.y, self.weights)
 
     @cached_property
     def counts(self) -> Counts | None:
         values, loss = self.row_values[self.row_weights > 0], self.loss
         is_found = self.found.finds_counts and are_counts(values)
         if loss.for_classes or (is_found and values.max() == 1):
-            return Counts(-1.0)
+            return _YES_OR_NO
         return Counts(_excess(self.y, self.weights)) if is_found or loss.has_unit_dispersion else None
 
     @cached_property

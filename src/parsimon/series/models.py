@@ -102,7 +102,7 @@ class Series:
 
     @cached_property
     def _spreads(self) -> Array:
-        return np.array([self.scales, self.scales / self.weights])
+        return np.array([self.scales, self.scales / self.weights, np.ones(self.size)])
 
     @cached_property
     def _steps(self) -> Array | None:
@@ -114,7 +114,9 @@ class Series:
         spreads, decay = self._spreads, process.first**2
         if self._steps is not None and decay:  # shocks add up over a gap
             growth = self._steps if decay == 1 else (1 - decay**self._steps) / (1 - decay)
-            spreads = np.array([spreads[0] * growth, spreads[1]])
+            spreads = np.array([spreads[0] * growth, *spreads[1:]])
+            if not process.second:  # and the memory of earlier ones fades
+                spreads[2, :-1] = abs(process.first) ** (self._steps[1:] - 1)
         return Kalman(self.y, self._spacings, spreads, process, degree)
 
     def _frees(self, changes: Changes) -> Indices:
@@ -149,11 +151,15 @@ class Series:
             return np.array([self.deviance(changes, each, degree)[0] + each.price(self.size) for each in processes])
 
         if self.size >= SHORT:
-            trials = list({periodogram.best()[1], known[0]})
+            trials = list({self._weighted(periodogram.best()[1]), known[0]})
             return trials[scores(trials).argmin()] if len(trials) > 1 else trials[0]
-        ranked = periodogram.ranked()
+        ranked = [(score, self._weighted(process)) for score, process in periodogram.ranked()]
         trials = sorted({*known, WHITE, *(process for score, process in ranked if score < ranked[0][0] + _NEAR)})
         return descend(trials[scores(trials).argmin()], scores, self.size)[0]
+
+    def _weighted(self, process: Process) -> Process:
+        """A periodogram sees the errors' mean variance, where a process has that of an error of weight 1."""
+        return process._replace(ratio=process.ratio * float(self.scales.sum() / self._spreads[1].sum()))
 
     def refitted(self, changes: Changes, process: Process, degree: int) -> float:
         """The least deviance among the processes with this one's parameters."""
