@@ -52,8 +52,11 @@ WHITE, AR6, AR9 = arma(), arma([0.6]), arma([0.9])
 
 
 def outcome(certificate, truth) -> Outcome:
-    holds = np.array([(first <= truth) & (truth <= last) for first, last in certificate.intervals.values()])
-    holds = holds.reshape(len(certificate.intervals), len(truth))
+    return held(certificate.intervals.values(), truth)
+
+
+def held(ranges, truth) -> Outcome:
+    holds = np.array([(first <= truth) & (truth <= last) for first, last in ranges]).reshape(len(ranges), len(truth))
     return bool((~holds.any(axis=1)).any()), float(holds.any(axis=0).mean()) if len(truth) else np.nan
 
 
@@ -91,6 +94,27 @@ def weighted(rng, noise, kind) -> Outcome:
         weights = 1.0 * (rng.random(500) > 0.2)
         weights[40:90] = weights[290:340] = 0
     return verdict(pm.SparseRegressor(pm.Fused(), "ebic"), signal + errors, truth, weights)
+
+
+def irregular(rng, noise, kind, size) -> Outcome:
+    """Two steps of 4, with the order and the loss left open. Weights, rows and exposures are lognormal."""
+    x = np.sort(rng.choice(5 * size, size, replace=False)) if kind == "uneven positions" else np.arange(size)
+    truth, masses = x[[size // 3, 2 * size // 3]], rng.lognormal(0, 1.2, size)
+    y = 4.0 * ((truth[0] <= x) & (x < truth[1])) + noise(rng, x[-1] + 1)[x]
+    weights, loss, known = None, "auto", {}
+    if kind == "weights":
+        y, weights = y + rng.normal(size=size) / np.sqrt(masses), masses
+    elif kind == "repeated positions":
+        x = x.repeat(np.ceil(masses).astype(int))
+        y = y[x] + 1.5 * rng.normal(size=len(x))
+    elif kind == "many answers at a position":
+        x = x.repeat(np.ceil(7 * masses).astype(int))
+        y = 1.0 * (rng.random(len(x)) < expit(0.3 * y[x] - 1))
+    elif kind == "exposures":
+        y, loss, known = rng.poisson(masses * np.exp(1 + 0.25 * y)), "poisson", {"offset": np.log(masses)}
+    model = pm.SparseRegressor(pm.Trend("auto", x), loss=loss).fit(None, y, weights, **known)
+    changes = pm.certify(model, None, y, **known).series.changes
+    return held([(change.earliest, change.latest) for change in changes], truth)
 
 
 def knots(rng, noise, order=1, count=2, is_uneven=False) -> Outcome:
@@ -199,6 +223,12 @@ CASES: dict[str, Callable[[Rng], Outcome]] = {
         for name, noise in [("independent", None), ("overdispersed", WHITE), ("latent AR(0.9)", AR9)]
     },
     "poisson, rare, latent AR(0.9), no step": case(latent, "poisson", AR9, count=0, base=0.0),
+    **{
+        f"irregular, {kind}, {name}, {size} points": case(irregular, noise, kind, size)
+        for kind in ("uneven positions", "weights", "repeated positions", "exposures", "many answers at a position")
+        for size in (400, 3000)
+        for name, noise in [("independent", WHITE), ("AR(0.9)", AR9)]
+    },
     "image, independent": case(image, (1, 0.0), 2.0),
     "image, independent, step of 1": case(image, (1, 0.0), 1.0),
     "image, blur of 1": case(image, (1, 1.0), 4.0),
