@@ -129,7 +129,7 @@ class Breakdown:
         if not self.is_serial or series.size >= SHORT:
             return hidden
         for change in np.argsort(weighed.evidence)[:_MOST_REFITS].tolist():
-            rest = weighed.changes.take(np.delete(np.arange(len(hidden)), change))
+            rest = weighed.changes.without(change)
             hidden[change] = series.deviance(rest, process, form.degree)[0] - series.refitted(
                 rest, process, form.degree
             )
@@ -204,7 +204,7 @@ class Breakdown:
         if self.are_counts or not len(pairs):
             return None
         weaker = pairs + (weighed.evidence[pairs + 1] < weighed.evidence[pairs])
-        rest = weighed.changes.take(np.delete(np.arange(len(points)), weaker))
+        rest = weighed.changes.without(weaker)
         found = replace(self, model=self.series.model(form, rest, process)).supported(level)
         # The true step may be either of the two, so a range that meets them takes in both.
         starts, ends = points[pairs], points[pairs + 1]

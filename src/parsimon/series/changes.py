@@ -39,6 +39,9 @@ class Changes(NamedTuple):
     def take(self, which: Indices | slice) -> "Changes":
         return Changes(self.points[which], self.kinds[which])
 
+    def without(self, which: Indices | int) -> "Changes":
+        return Changes(np.delete(self.points, which), np.delete(self.kinds, which))
+
     def joined(self, other: "Changes") -> "Changes":
         both = Changes(np.concatenate([self.points, other.points]), np.concatenate([self.kinds, other.kinds]))
         return both.take(np.argsort(both.points, kind="stable"))

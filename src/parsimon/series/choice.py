@@ -270,7 +270,7 @@ class Choice:
     def _pruned(self, best: Account, drift: Process) -> Account:
         """A change that only follows the noise hides some of it, and so seems needed until the noise is fitted anew."""
         while 1 < best.changes.total <= _MOST_PRUNED and self._may_be_weak(best):
-            fewer = best.changes.take(np.sort(np.argsort(best.weighed.evidence)[1:]))
+            fewer = best.changes.without(np.argsort(best.weighed.evidence)[0])
             trial = self.series.settled(best.form, fewer, best.process, drift)
             if self._wary(trial) >= self._wary(best) or trial.changes.total >= best.changes.total:
                 break

@@ -105,6 +105,11 @@ class Series:
         return np.array([self.scales, self.scales / self.weights, np.ones(self.size)])
 
     @cached_property
+    def _mean_weight(self) -> float:
+        """Harmonic: that of an error of the mean variance."""
+        return float(self.scales.sum() / self._spreads[1].sum())
+
+    @cached_property
     def _steps(self) -> Array | None:
         """Before each point, or None if they are even."""
         steps = np.append(1.0, np.diff(self.times))
@@ -159,7 +164,7 @@ class Series:
 
     def _weighted(self, process: Process) -> Process:
         """A periodogram sees the errors' mean variance, where a process has that of an error of weight 1."""
-        return process._replace(ratio=process.ratio * float(self.scales.sum() / self._spreads[1].sum()))
+        return process._replace(ratio=process.ratio * self._mean_weight)
 
     def refitted(self, changes: Changes, process: Process, degree: int) -> float:
         """The least deviance among the processes with this one's parameters."""
