@@ -112,8 +112,8 @@ def _latent_shares(problem: Regression, copies: Indices, truth: Array) -> Array:
     """Each copy's share of its column in the split with the least penalty, as a fit at a tiny alpha finds it."""
     direct = make_problem(None, truth, Settings(fit_intercept=False), {})
     coefficients = Coefficients(problem.coefficients.layout, truth.shape[1], False, copies)
-    direct = replace(
-        direct, data=replace(direct.data, source=RepeatedColumns(direct.data.matrix, copies)), is_signal=False,
+    direct = Regression.like(
+        direct, data=replace(direct.data, source=RepeatedColumns(direct.data.matrix, copies)),
         penalty=problem.penalty, coefficients=coefficients, term=problem.penalty.term(coefficients),
     ).expecting(1)  # fmt: skip
     sizes = np.abs(truth[truth != 0])

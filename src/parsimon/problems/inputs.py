@@ -34,6 +34,7 @@ from parsimon.problems.loss_parameter import with_estimate
 from parsimon.problems.regression import Regression
 from parsimon.problems.shared import SharedSignals
 from parsimon.problems.signal import Signal
+from parsimon.problems.signal_regression import SignalRegression
 from parsimon.problems.survival import Survival
 from parsimon.runtime.errors import check_choice, check_flag
 from parsimon.runtime.types import Array, Indices
@@ -225,7 +226,7 @@ def _regression(
     through_origin = not settings.fit_intercept and not is_signal and _has_distant_columns(matrix)
     coefficients = Coefficients(layout, outputs, settings.fit_intercept or through_origin, copies, is_signal)
     shape_of_coef = (shape or (columns,)) + (outputs,) * has_outputs
-    problem = Regression(
+    problem = (SignalRegression if is_signal else Regression)(
         data=replace(_with_targets(data, targets, loss), classes=classes, source=matrix, gaps=gaps),
         shape=shape_of_coef,
         has_outputs=has_outputs,
@@ -240,7 +241,6 @@ def _regression(
         loss=loss,
         standardize=settings.standardize,
         has_design=shape is None and not is_signal,
-        is_signal=is_signal,
         through_origin=through_origin,
     )
     return with_estimate(problem, loss)

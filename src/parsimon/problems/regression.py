@@ -1,7 +1,7 @@
 """Any loss of a linear predictor, with any penalty: the problem that the general engine solves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +23,10 @@ from parsimon.losses.offset import WithOffset
 from parsimon.penalties.base import Term
 from parsimon.penalties.bounds.box import Box
 from parsimon.penalties.constraints.term import constrain
-from parsimon.penalties.differences.noise import least_variance
 from parsimon.penalties.items import Chosen, Items
 from parsimon.penalties.l1.homotopy import VECTORS, first_columns
 from parsimon.problems.adjusted import adjusted_features, are_separated, warn_of_separated_rows, with_medians
-from parsimon.problems.base import Candidate, HeldOut, NullModel, Point, Scorer, Solution
+from parsimon.problems.base import HeldOut, NullModel, Point, Scorer, Solution
 from parsimon.problems.bounds import bounded, check_constant_columns, exactly_at_bounds
 from parsimon.problems.general import GeneralProblem, losses_along
 from parsimon.problems.grid import default_grid
@@ -36,7 +35,6 @@ from parsimon.problems.scores import null_scores
 from parsimon.runtime.cached import cached_property
 from parsimon.runtime.errors import NoSolutionError
 from parsimon.runtime.types import Array, Indices, Mask
-from parsimon.series.line import ObservedLine
 
 _GRAM_COLUMNS = 3000
 _THREADED_ENTRIES = 100_000
@@ -48,16 +46,20 @@ _KINK_RESOLUTION = 1e-9  # of the empty model's loss: what a refit under a loss 
 @dataclass(eq=False, kw_only=True)
 class Regression(GeneralProblem):
     kind = "regression"
+    is_signal = False  # whether X is the identity
 
     loss: Loss
     standardize: bool
     bounds: Box | None = None  # on `coefficients`, in the user's units
     has_design: bool = True  # whether X is the user's
-    is_signal: bool = False  # whether X is the identity
     through_origin: bool = False  # whether the intercept is only there to centre X, and is constrained to be zero
     by_moments: bool = False  # whether X is read once, into its Gram matrix
     shared: SharedMoments | None = None
     open_loss: Loss | None = None  # as it was asked for, if `loss` holds an estimate
+
+    @classmethod
+    def like(cls, other: "Regression", **changes: Any) -> Self:
+        return cls(**{field.name: getattr(other, field.name) for field in fields(other)} | changes)
 
     def on(self, rows: Indices) -> Self:
         """Gaps are filled again, and any estimate in the loss is made again, so that held-out rows have no part."""
@@ -136,39 +138,8 @@ class Regression(GeneralProblem):
 
     @property
     def precisions(self) -> Array:
-        """Of the rows in use. A signal's are judged by its neighbours."""
-        found, data = self.term.differences, self.data
-        if self.is_signal and self.noise.is_uneven and self.loss.is_residual and found is not None:
-            return found.precisions(data.y[:, 0], data.weights)[data.rows]
+        """Of the rows in use."""
         return self.noise.precisions
-
-    @cached_property
-    def lines(self) -> list[ObservedLine]:
-        """One for each output of a signal along a line. An offset of classes has no place in their analysis."""
-        found, data = self.term.differences, self.data
-        offsets = None if self.loss.is_residual else data.row_values.get("offset")
-        if not (self.is_signal and found and found.structure.is_line) or (
-            self.loss.for_classes and offsets is not None
-        ):
-            return []
-        precisions = np.bincount(data.rows, self.precisions, data.size)
-        return [
-            ObservedLine(found, y, precisions, self.loss, None if offsets is None else offsets[:, 0]) for y in data.y.T
-        ]
-
-    @property
-    def default_rule(self) -> str:
-        return "ebic" if self.lines else "cv"
-
-    @cached_property
-    def largest_dimension(self) -> float:
-        most = super().largest_dimension
-        if not self.lines or self.lines[0].found.structure.sparsity:
-            return most
-        return min(most, self.engine.term.null.dimension + sum(line.most_knots for line in self.lines))
-
-    def places(self) -> Indices | None:
-        return np.arange(self.data.size) if self.is_signal else None
 
     @property
     def is_small(self) -> bool:
@@ -318,10 +289,6 @@ class Regression(GeneralProblem):
 
         return Scorer(score, float(part.weights.sum()))
 
-    @property
-    def _has_neighbours(self) -> bool:
-        return self.is_signal and self.loss.is_residual and self.term.bare.is_whole and self.penalty.must_be_pinned
-
     @cached_property
     def _untied(self) -> Composite:
         """Among ties, chance moves a median by a whole step, and gains far more than a parameter's price."""
@@ -335,37 +302,10 @@ class Regression(GeneralProblem):
         values = self._untied.refit(subspace, start, self.engine.empty.scale).values
         return self._untied.capped_loss(Point(0.0, subspace.coords, values).dense(self.engine.objective.size))
 
-    @cached_property
-    def _signal_floor(self) -> float:
-        """The least loss that the noise of a signal with ties is taken to have."""
-        is_needed = self._has_neighbours and self.loss.is_quadratic
-        return sum(map(least_variance, self.engine.loss.targets)) / 2 if is_needed else 0.0
-
     def deviance(self, value: float) -> float:
         engine, loss = self.engine, self.engine.loss
-        if floor := self._signal_floor:
-            return loss.deviance(max(value, floor), self.observations) + self.observations * loss.outputs * min(
-                value / floor - 1, 0
-            )
         rounding = 100 * max(engine.objective.resolution, 1e-20) if loss.is_smooth else _KINK_RESOLUTION
         return loss.deviance(max(value, rounding * engine.typical_loss), self.observations)
-
-    @cached_property
-    def _outlier_alpha(self) -> float:
-        """Under a loss with kinks: below it, a lone point pulls a signal's fit to itself, however far out it lies."""
-        if self.loss.is_smooth or not self._has_neighbours:
-            return 0.0
-        size = self.engine.objective.size
-        some = np.linspace(0, size - 1, 9).astype(int)[1:-1]
-        price = max(self.engine.term.value(np.eye(1, size, j)[0]) for j in some.tolist())
-        pull = np.median(self.engine.loss.weights) * np.abs(self.loss.slope_range).max()
-        return min(float(pull / price), self.top_alpha()) if price else 0.0
-
-    def candidate(self, point: Point) -> Candidate:
-        candidate = super().candidate(point)
-        if point.alpha < self._outlier_alpha:  # among ties it has few pieces, but it is the saturated fit
-            return candidate._replace(key=None, dimension=self.engine.objective.size)
-        return candidate
 
     def weighed(self, pilot: Callable[[Self], float], limits: Limits) -> Self:
         if not (self.noise.is_uneven and self.loss.is_smooth) or self.is_signal:  # at a kink only signs count

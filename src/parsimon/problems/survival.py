@@ -1,6 +1,6 @@
 """Cox's model as a problem. Its loss is no sum over rows, and its intercept is only the solvers'."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -30,9 +30,7 @@ class Survival(Regression):
     @classmethod
     def of(cls, of_events: Regression, times: Array) -> "Survival":
         data = replace(of_events.data, durations=times)
-        parts = {field.name: getattr(of_events, field.name) for field in fields(of_events)}
-        parts["data"] = data.with_checksum(np.column_stack([times, data.y]))
-        return cls(**parts)
+        return cls.like(of_events, data=data.with_checksum(np.column_stack([times, data.y])))
 
     def loss_on(self, part: Data, centre: Array | None = None) -> Cox:
         strata, offsets = self.data.strata[0], part.row_values.get("offset")
